@@ -1,0 +1,1 @@
+"""From an AdmissionReview to its answer, without I/O."""

@@ -1,0 +1,1 @@
+"""Whether a pod can be scheduled, where, and why not."""

@@ -1,0 +1,1 @@
+"""The Kubernetes dialect of CEL."""

@@ -1,0 +1,1 @@
+"""Where cluster state comes from: the API server, or files."""

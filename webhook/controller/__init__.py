@@ -1,0 +1,1 @@
+"""The leader's work: holds, the queue and policy status."""

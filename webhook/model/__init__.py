@@ -1,0 +1,1 @@
+"""Compact records of Kubernetes objects, and the indexed cluster."""

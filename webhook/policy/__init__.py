@@ -1,0 +1,1 @@
+"""The schema of the five policy kinds, and matching."""

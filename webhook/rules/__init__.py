@@ -1,0 +1,1 @@
+"""What each policy kind decides."""

@@ -1,0 +1,1 @@
+"""The HTTPS server: routes, probes and metrics."""
