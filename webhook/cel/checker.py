@@ -1,0 +1,163 @@
+"""Resolves names and finds the type errors that are certain. Whatever is in doubt is left to evaluation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from webhook.cel.errors import Unsupported, excerpt
+from webhook.cel.library import OVERLOADS
+from webhook.cel.quantity import Quantity
+from webhook.cel.semver import Semver
+from webhook.cel.tree import Node
+from webhook.cel.values import INT_MAX, INT_MIN, TYPES, UINT_MAX, Option, Type, UInt, type_name
+from webhook.model.budget import Budget
+
+_NAMESPACES = {"base64", "cel", "format", "ip", "json", "lists", "math", "optional", "regex", "sets", "strings"}
+_QUALIFIED_TYPES = {"google", "kubernetes", "net"}
+_ORDERINGS = ("<", "<=", ">", ">=")
+_PREDICATES = ("all", "exists", "exists_one", "existsOne")
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What is known of a value before evaluation."""
+
+    kind: type | None = None
+    entry: "Shape | None" = None
+    fields: Mapping[str, "Shape"] | None = None
+
+
+ANY, BOOL = Shape(), Shape(bool)
+DEVICE = Shape(
+    fields={
+        "driver": Shape(str),
+        "attributes": Shape(dict, Shape(dict)),
+        "capacity": Shape(dict, Shape(dict, Shape(Quantity))),
+        "allowMultipleAllocations": BOOL,
+    }
+)
+Scope = Mapping[str, Shape]
+
+
+def check(tree: Node, variables: Scope, budget: Budget) -> None:
+    """Also rewrites, in place, type names to literals and `namespace.function()` to plain calls."""
+    _expect_bool(tree, _Checker(budget).shape(tree, variables), "the result")
+
+
+def _expect_bool(node: Node, shape: Shape, role: str) -> None:
+    if shape.kind not in (None, bool):
+        hint = " (add .orValue(false) or .hasValue())" if shape.kind is Option else ""
+        raise node.error(f"{role} must be a bool, not {type_name(shape.kind)}{hint}")
+
+
+class _Checker:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+
+    def shape(self, node: Node, scope: Scope) -> Shape:
+        self.budget.spend(5)
+        match node.kind:
+            case "literal":
+                return _literal(node)
+            case "variable":
+                return _variable(node, scope)
+            case "macro":
+                return self._macro(node, scope)
+            case "method":
+                _resolve_namespace(node, scope)
+        shapes = [self.shape(child, scope) for child in node.children]
+        match node.kind:
+            case "call" | "method":
+                return _call(node, [shape.kind for shape in shapes])
+            case "select" | "index" | "has":
+                return _entry(node, shapes[0])
+            case "logic":
+                for term, shape in zip(node.children, shapes, strict=True):
+                    _expect_bool(term, shape, f"each side of {node.value}")
+                return BOOL
+            case "choice":
+                _expect_bool(node, shapes[0], "the test before ?")
+                return shapes[1] if shapes[1] == shapes[2] else ANY
+        return {"list": Shape(list), "map": Shape(dict)}.get(node.kind, ANY)
+
+    def _macro(self, node: Node, scope: Scope) -> Shape:
+        subject = self.shape(node.children[0], scope)
+        inner = {**scope, **dict.fromkeys(node.names, subject if node.value == "cel.bind" else ANY)}
+        for body in node.children[1:]:
+            result = self.shape(body, inner)
+        if node.value in _PREDICATES:
+            _expect_bool(node.children[-1], result, f"the test in {node.value}()")
+            return BOOL
+        return result if node.value == "cel.bind" else ANY
+
+
+def _literal(node: Node) -> Shape:
+    kind = type(node.value)
+    if (kind is int and not INT_MIN <= node.value <= INT_MAX) or (kind is UInt and node.value > UINT_MAX):
+        raise node.error("the number is out of range")
+    return ANY if node.value is None else Shape(kind)
+
+
+def _variable(node: Node, scope: Scope) -> Shape:
+    name = node.value
+    if name in scope:
+        return scope[name]
+    if name in TYPES:
+        node.kind, node.value = "literal", TYPES[name]
+        return Shape(Type)
+    if name in _QUALIFIED_TYPES:
+        raise Unsupported(f"column {node.column}: type names under {name} are not supported")
+    known = [*scope, *(f"{variable}.{field}" for variable in scope for field in scope[variable].fields or ())]
+    close = [option for option in known if option.endswith(f".{name}")] or get_close_matches(name[:100], known[:20], 1)
+    hint = f"did you mean {close[0]}?" if close else "text needs quotes"
+    raise node.error(f'undeclared variable "{excerpt(name)}" ({hint})')
+
+
+def _resolve_namespace(node: Node, scope: Scope) -> None:
+    receiver, *arguments = node.children
+    if receiver.kind != "variable":
+        return
+    name = f"{receiver.value}.{node.value}"
+    is_method = ("method", node.value, len(node.children)) in OVERLOADS
+    is_namespace = receiver.value not in scope and (receiver.value in _NAMESPACES or not is_method)
+    if is_namespace or ("call", name, len(arguments)) in OVERLOADS:
+        node.kind, node.value, node.children = "call", name, arguments
+
+
+def _entry(node: Node, container: Shape) -> Shape:
+    found = container.entry or ANY
+    if container.fields and (name := node.children[1].string) is not None:
+        if name not in container.fields:
+            raise node.children[1].error(
+                f'device has no field "{excerpt(name)}" (it has {", ".join(container.fields)})'
+            )
+        found = container.fields[name]
+    if node.kind == "has":
+        return BOOL
+    return Shape(Option) if node.value or container.kind is Option else found
+
+
+def _call(node: Node, kinds: Sequence[type | None]) -> Shape:
+    name = node.value
+    overloads = OVERLOADS.get((node.kind, name, len(kinds)))
+    if overloads is None:
+        noun, count = ("method", len(kinds) - 1) if node.kind == "method" else ("function", len(kinds))
+        arguments = "1 argument" if count == 1 else f"{count} arguments"
+        raise Unsupported(f"column {node.column}: unknown {noun} {excerpt(name)}() with {arguments}")
+    results = {overload.result for overload in overloads if overload.accepts(kinds)}
+    if not results or (name in ("==", "!=") and None not in kinds and kinds[0] is not kinds[1]):
+        names = ", ".join(type_name(kind or object) for kind in kinds)
+        raise node.error(f"{name} does not apply to ({names}){_hint(name, kinds)}")
+    return Shape(results.pop()) if len(results) == 1 else ANY
+
+
+def _hint(name: str, kinds: Sequence[type | None]) -> str:
+    if name in _ORDERINGS and (Quantity in kinds or Semver in kinds):
+        return f": write a.compareTo(b) {name} 0"
+    if name in ("+", "-") and Quantity in kinds:
+        return ": write a.add(b) or a.sub(b)"
+    if Quantity in kinds:
+        return ": write the amount as quantity('40Gi')"
+    if Semver in kinds or name in ("compareTo", "isGreaterThan", "isLessThan"):
+        return ": write the value as semver('1.2.3') or quantity('40Gi')"
+    return ": unwrap the optional with .orValue(default)" if Option in kinds else ""

@@ -1,0 +1,126 @@
+"""Selectors and conditions, compiled once and cached."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from webhook.cel.device import DeviceValue
+from webhook.cel.errors import CelError, CompileError
+from webhook.cel.reads import Reads
+from webhook.model.budget import Budget
+
+if TYPE_CHECKING:
+    from webhook.cel.compiler import Program
+    from webhook.cel.tree import Node
+
+MAX_BYTES = 10 * 1024
+_CACHE_ENTRIES = 4096
+_CACHE_CHARACTERS = 256 * 1024  # closures take up to a few hundred bytes for each character of source
+_UNLIMITED = 2**62
+
+_Compiled = TypeVar("_Compiled")
+
+
+class Selector:
+    """A CEL expression over `device`.
+
+    `reads` lists every ("attributes" | "capacity", "domain/name") that the result can depend on, besides the
+    driver and allowMultipleAllocations. It is None when that cannot be told.
+
+    `literals` has the attributes that are only tested for presence or compared with string literals, and those
+    literals. All other strings give the same result.
+    """
+
+    __slots__ = ("_program", "literals", "reads", "text")
+
+    def __init__(self, text: str, budget: Budget) -> None:
+        tree, self._program = _compile(text, ("device",), budget)
+        reads = Reads(tree, budget)
+        self.text = text
+        self.reads: tuple[tuple[str, str], ...] | None = reads.entries()
+        self.literals: Mapping[str, frozenset[str]] = reads.literals()
+
+    def matches(self, device: DeviceValue, budget: Budget) -> bool:
+        return self._program.run(budget, device)
+
+
+class Condition:
+    """A CEL expression over `object` and `request`, both plain decoded JSON. One that is not given is null."""
+
+    __slots__ = ("_program", "text", "variables")
+
+    def __init__(self, text: str, budget: Budget) -> None:
+        _, self._program = _compile(text, ("object", "request"), budget)
+        self.text = text
+        self.variables: frozenset[str] = self._program.variables
+
+    def holds(self, variables: Mapping[str, Any], budget: Budget) -> bool:
+        return self._program.run(budget, variables.get("object"), variables.get("request"))
+
+
+def _compile(text: str, variables: tuple[str, ...], budget: Budget) -> "tuple[Node, Program]":
+    # Imported here so that a run that meets no CEL does not pay for the parser and the libraries.
+    from webhook.cel.checker import ANY, DEVICE, check
+    from webhook.cel.compiler import Program
+    from webhook.cel.parser import parse
+
+    tree = parse(text, budget)
+    check(tree, {name: DEVICE if name == "device" else ANY for name in variables}, budget)
+    return tree, Program(tree, variables, budget)
+
+
+class _Cache(Generic[_Compiled]):
+    """The most recently used expressions, failures included."""
+
+    def __init__(self, build: Callable[[str, Budget], _Compiled]) -> None:
+        self._build = build
+        self._entries: OrderedDict[str, _Compiled | CelError] = OrderedDict()
+        self._characters = 0
+
+    def get(self, text: str, budget: Budget | None) -> _Compiled:
+        entry = self._entries.get(text)
+        if entry is None:
+            entry = self._add(text, self._attempt(text, budget or Budget(_UNLIMITED)))
+        else:
+            self._entries.move_to_end(text)
+        if isinstance(entry, CelError):
+            raise type(entry)(*entry.args)
+        return entry
+
+    def _attempt(self, text: str, budget: Budget) -> _Compiled | CelError:
+        if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
+            raise CompileError(f"expression is longer than {MAX_BYTES} bytes")
+        try:
+            return self._build(text, budget)
+        except CelError as error:
+            return type(error)(*error.args)  # without the traceback, which holds the whole parse
+        except RecursionError:
+            return CompileError("expression is too deeply nested")
+
+    def _add(self, text: str, entry: _Compiled | CelError) -> _Compiled | CelError:
+        # Another request may have compiled the same text while this one was paused.
+        if text not in self._entries:
+            self._characters += len(text)
+        entry = self._entries.setdefault(text, entry)
+        while len(self._entries) > _CACHE_ENTRIES or self._characters > _CACHE_CHARACTERS:
+            self._characters -= len(self._entries.popitem(last=False)[0])
+        return entry
+
+
+_selectors = _Cache(Selector)
+_conditions = _Cache(Condition)
+
+
+def compile_selector(text: str, budget: Budget | None = None) -> Selector:
+    """Raises CompileError or Unsupported. Only a first compilation spends from the budget."""
+    return _selectors.get(text, budget)
+
+
+def compile_condition(text: str) -> Condition:
+    """Raises CompileError or Unsupported."""
+    return _conditions.get(text, None)
+
+
+def warm_up() -> None:
+    """Load everything that is otherwise loaded on first use, so that no request waits for it."""
+    compile_condition(r"'\n'.matches('.')").holds({}, Budget(_UNLIMITED))
