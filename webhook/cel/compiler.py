@@ -108,7 +108,7 @@ class _Compiler:
         self.last_slot = slots[-1]
         if node.value == "cel.bind":
             return _bind(slots[0], self.compile(node.children[1], {**scope, node.names[0]: _lazy(slots[0], subject)}))
-        inner = {**scope, **{name: itemgetter(slot) for name, slot in zip(node.names, slots, strict=True)}}
+        inner: Scope = {**scope, **{name: itemgetter(slot) for name, slot in zip(node.names, slots, strict=True)}}
         *guard, body = [self.compile(child, inner) for child in node.children[1:]]
         steps = sum(map(_steps, node.children[1:]))
         return partial(MACROS[node.value], Macro(node.value, subject, slots, guard[0] if guard else None, body, steps))

@@ -52,7 +52,7 @@ def _clause(budget: Budget, verb: str, precision: int, value: Any) -> str:
         if verb == "f":
             return f"{value:,.{precision}f}"
         mantissa, exponent = f"{value:.6e}".split("e")
-        return f"{mantissa}\u202f\u00d7\u202f10{exponent.translate(_SUPERSCRIPT)}".rjust(precision)
+        return f"{mantissa}\u00d710{exponent.translate(_SUPERSCRIPT)}".rjust(precision)
     raise EvalError(f"cannot format a {type_name(kind)} with %{verb}")
 
 

@@ -33,7 +33,7 @@ def _search(budget: Budget, pattern: str, data: bytes, start: int = 0) -> Any:
     budget.spend(5 + len(pattern) // 4)
     program = _compiled(pattern)
     if isinstance(program, str):
-        budget.spend(50)
+        budget.spend(10_000 if "too large" in program else 50)
         raise EvalError(program)
     # Charged whether or not it was cached, so that the verdict does not depend on earlier requests.
     budget.spend(program.programsize * (32 + len(data) - start) >> 7)

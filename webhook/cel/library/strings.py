@@ -47,7 +47,7 @@ def char_at(text: str, index: int) -> str:
 def index_of(text: str, part: str, start: int = 0) -> int:
     if start < 0:
         raise EvalError(f"index out of range: {start}")
-    return text.find(part, start) if part else min(start, len(text))
+    return text.find(part, start) if part else start
 
 
 @method("lastIndexOf")
@@ -58,7 +58,7 @@ def last_index_of(budget: Budget, text: str, part: str, start: int | None = None
     if start < 0:
         raise EvalError(f"index out of range: {start}")
     if not part:
-        return min(start, len(text))
+        return start
     return text.rfind(part, 0, start + len(part)) if start < len(text) else -1
 
 
