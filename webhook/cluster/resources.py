@@ -1,0 +1,78 @@
+"""The kinds that gpuwarden reads or writes, and where the API server keeps them."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    kind: str
+    versions: tuple[str, ...]  # The apiVersions that may serve it, best first.
+    plural: str
+    namespaced: bool
+
+    @property
+    def api_version(self) -> str:
+        return self.versions[0]
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(
+        self,
+        namespace: str | None = None,
+        name: str | None = None,
+        subresource: str | None = None,
+        *,
+        version: str | None = None,
+    ) -> str:
+        scope = ("namespaces", namespace) if self.namespaced and namespace else ()
+        parts = (quote(part, safe="") for part in (*scope, self.plural, name, subresource) if part)
+        return "/".join(("/apis" if self.group else "/api", version or self.api_version, *parts))
+
+
+_CORE = ("v1",)
+_APPS = ("apps/v1",)
+_BATCH = ("batch/v1",)
+_DRA = ("resource.k8s.io/v1",)
+_TAINT_RULES = (*_DRA, "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3")
+_ADMISSION = ("admissionregistration.k8s.io/v1",)
+_POLICY = ("gpuwarden.dev/v1",)
+
+RESOURCES = {
+    resource.kind: resource
+    for resource in (
+        Resource("Namespace", _CORE, "namespaces", namespaced=False),
+        Resource("Node", _CORE, "nodes", namespaced=False),
+        Resource("Pod", _CORE, "pods", namespaced=True),
+        Resource("ResourceQuota", _CORE, "resourcequotas", namespaced=True),
+        Resource("LimitRange", _CORE, "limitranges", namespaced=True),
+        Resource("ConfigMap", _CORE, "configmaps", namespaced=True),
+        Resource("Secret", _CORE, "secrets", namespaced=True),
+        Resource("Event", _CORE, "events", namespaced=True),
+        Resource("RuntimeClass", ("node.k8s.io/v1",), "runtimeclasses", namespaced=False),
+        Resource("PriorityClass", ("scheduling.k8s.io/v1",), "priorityclasses", namespaced=False),
+        Resource("Lease", ("coordination.k8s.io/v1",), "leases", namespaced=True),
+        Resource("DeviceClass", _DRA, "deviceclasses", namespaced=False),
+        Resource("ResourceSlice", _DRA, "resourceslices", namespaced=False),
+        Resource("ResourceClaim", _DRA, "resourceclaims", namespaced=True),
+        Resource("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", namespaced=True),
+        Resource("DeviceTaintRule", _TAINT_RULES, "devicetaintrules", namespaced=False),
+        Resource("MutatingWebhookConfiguration", _ADMISSION, "mutatingwebhookconfigurations", namespaced=False),
+        Resource("ValidatingWebhookConfiguration", _ADMISSION, "validatingwebhookconfigurations", namespaced=False),
+        Resource(
+            "CustomResourceDefinition", ("apiextensions.k8s.io/v1",), "customresourcedefinitions", namespaced=False
+        ),
+        Resource("Deployment", _APPS, "deployments", namespaced=True),
+        Resource("StatefulSet", _APPS, "statefulsets", namespaced=True),
+        Resource("DaemonSet", _APPS, "daemonsets", namespaced=True),
+        Resource("Job", _BATCH, "jobs", namespaced=True),
+        Resource("CronJob", _BATCH, "cronjobs", namespaced=True),
+        Resource("DeviceLimit", _POLICY, "devicelimits", namespaced=False),
+        Resource("ClaimDefaults", _POLICY, "claimdefaults", namespaced=False),
+        Resource("CapacityCheck", _POLICY, "capacitychecks", namespaced=False),
+        Resource("Reservation", _POLICY, "reservations", namespaced=False),
+        Resource("FairShare", _POLICY, "fairshares", namespaced=False),
+    )
+}
