@@ -22,7 +22,7 @@ def parse_quantity(value: str | int | float) -> Amount:
         raise ValueError(f'"{text[:_LONGEST]}" is not a quantity such as 2, 500m or 80Gi')
     digits, suffix, exponent = match.groups()
     if suffix in _BINARY:
-        amount = Fraction(digits) * 2 ** _BINARY[suffix]
+        amount: Fraction = Fraction(digits) * 2 ** _BINARY[suffix]
     else:
         amount = Fraction(digits) * Fraction(10) ** (_DECIMAL[suffix] if suffix else int(exponent or 0))
     return amount.numerator if amount.denominator == 1 else amount

@@ -1,0 +1,81 @@
+"""Devices that draw on the same counters, such as the MIG partitions of one card."""
+
+from functools import lru_cache
+
+from webhook.model.bitsets import lowest, members
+from webhook.model.hardware import Hardware
+from webhook.model.pools import Counter
+from webhook.model.quantity import Amount
+
+Left = tuple[Amount, ...]
+"""What remains of each of a card's counters."""
+
+_MOST_REMEMBERED = 4096
+
+
+class Card:
+    """Devices that affect each other. A device without counters is a card of its own."""
+
+    def __init__(self, counters: tuple[Counter, ...], draws: dict[int, Left]) -> None:
+        self.counters = counters
+        self.draws = draws
+        self.devices = sum(1 << position for position in draws)
+        self.first = lowest(self.devices)
+        self._blocked: dict[Left, int] = {}
+        self._left: dict[int, Left] = {}
+
+    def own(self, devices: int) -> int:
+        """This card's part of a set, numbered from its first device so that alike cards compare equal."""
+        return (devices & self.devices) >> self.first
+
+    def after(self, left: Left, position: int) -> Left:
+        return tuple([remaining - amount for remaining, amount in zip(left, self.draws[position], strict=True)])
+
+    def left_with(self, in_use: int) -> Left:
+        in_use &= self.devices
+        if (left := self._left.get(in_use)) is None:
+            left = tuple(counter.capacity for counter in self.counters)
+            for position in members(in_use):
+                left = self.after(left, position)
+            if len(self._left) < _MOST_REMEMBERED:
+                self._left[in_use] = left
+        return left
+
+    def blocked(self, left: Left) -> int:
+        """The devices that need more of some counter than is left."""
+        if (blocked := self._blocked.get(left)) is None:
+            blocked = sum(1 << position for position in self.draws if self.short_of(left, position))
+            if len(self._blocked) < _MOST_REMEMBERED:
+                self._blocked[left] = blocked
+        return blocked
+
+    def short_of(self, left: Left, position: int) -> Counter | None:
+        for counter, remaining, amount in zip(self.counters, left, self.draws[position], strict=True):
+            if amount and amount > remaining:
+                return counter
+        return None
+
+    def least_draw(self, devices: int) -> Left:
+        return tuple(map(min, zip(*(self.draws[position] for position in members(devices)), strict=True)))
+
+
+@lru_cache(maxsize=512)
+def cards_of(hardware: Hardware) -> tuple[Card, ...]:
+    cards = []
+    for offset, bay in zip(hardware.offsets, hardware.bays, strict=True):
+        layout = bay.layout
+        groups: list[tuple[set[int], list[int]]] = []
+        for position, draw in enumerate(layout.draws):
+            sets, positions = {layout.counters[index].card for index in draw}, [position]
+            for linked in [group for group in groups if group[0] & sets]:
+                groups.remove(linked)
+                sets, positions = sets | linked[0], positions + linked[1]
+            groups.append((sets, positions))
+        for sets, positions in groups:
+            indexes = [index for index, counter in enumerate(layout.counters) if counter.card in sets]
+            draws = {
+                offset + position: tuple(layout.draws[position].get(index, 0) for index in indexes)
+                for position in sorted(positions)
+            }
+            cards.append(Card(tuple(layout.counters[index] for index in indexes), draws))
+    return tuple(cards)

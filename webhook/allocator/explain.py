@@ -1,0 +1,182 @@
+"""Why an attempt failed, in words that a person can act on."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from webhook.allocator.attempt import Attempt, Trial
+from webhook.allocator.hints import describe_failure, describe_no_match, listed
+from webhook.allocator.problem import Offer, Option, Problem, Step
+from webhook.allocator.search import Abort, Solver
+from webhook.model.bitsets import lowest, members
+from webhook.model.budget import Budget, Exhausted
+from webhook.model.claims import MOST_DEVICES_PER_CLAIM, Alternative
+from webhook.model.memo import Memo
+from webhook.model.quantity import format_quantity
+from webhook.model.room import State
+
+_STEPS = 300_000
+
+
+class Miss(NamedTuple):
+    """Nodes with the same `text` are counted together, and the best `most` among them is appended to it."""
+
+    text: str
+    most: int | None = None
+
+
+_misses: Memo[object, tuple[Miss, ...]] = Memo(1024)
+
+
+def explain(attempt: Attempt, budget: Budget, detailed: bool) -> list[str]:
+    """One line for each cause, nearest misses first. Details of busy devices cost time for each node in use."""
+    by_cause: dict[tuple[str, ...], tuple[int, tuple[Miss, ...]]] = {}
+    explainer = _Explainer(attempt, Budget(_STEPS, budget.pause))
+    for trial in attempt.failed:
+        for nodes, misses in explainer.misses(trial, detailed):
+            cause = tuple(miss.text for miss in misses)
+            count, best = by_cause.get(cause, (0, misses))
+            by_cause[cause] = count + nodes.bit_count(), tuple(map(_better, best, misses))
+    ranked = sorted(by_cause.values(), key=lambda entry: ("no device of class" in entry[1][0].text, -entry[0]))
+    lines = [(count, "; ".join(map(_spelled, misses))) for count, misses in ranked]
+    lines += [(nodes.bit_count(), why()) for nodes, why in reversed(attempt.sieve.rejected)]
+    return [f"{count} node{'s' if count != 1 else ''}: {text}" for count, text in lines]
+
+
+def explain_abort(trial: Trial, abort: Abort) -> str:
+    step, choice, device = abort.pick
+    claim, alternatives = trial.requests()[step]
+    if abort.cause == "size":
+        return f'claim "{claim}" asks for more than {MOST_DEVICES_PER_CLAIM} devices, the most that one claim can hold'
+    subject = _subject(claim, alternatives[choice])
+    if abort.cause == "constraint":
+        ties = trial.posed.problem.steps[step].options[choice].ties
+        return f"{subject} asks for all devices, which break {listed(str(trial.posed.constraints[i]) for i in ties)}"
+    failures = trial.posed.offers[step][choice].selection.failures
+    return f"{subject}: {next(describe_failure(why) for devices, why in failures if devices >> device & 1)}"
+
+
+class _Explainer:
+    def __init__(self, attempt: Attempt, budget: Budget) -> None:
+        self.attempt, self.budget = attempt, budget
+        self.layouts = list({bay.layout: 0 for each in attempt.failed for bay in each.posed.problem.hardware.bays})
+        self.no_match: dict[Alternative, str] = {}
+
+    def misses(self, trial: Trial, detailed: bool) -> Iterator[tuple[int, tuple[Miss, ...]]]:
+        room, hardware = self.attempt.room, trial.posed.problem.hardware
+        remaining = trial.nodes
+        try:
+            if room.vacant or trial.record.solver.hopeless:
+                claims = tuple((each.name, each.spec) for each in trial.claims)
+                key = (claims, trial.posed.problem, self.attempt.cluster.class_revision, *self.layouts)
+                yield remaining, _misses.get(key) or _misses.put(key, self._diagnose(trial, State()))
+                return
+            shared = room.shared_state(hardware)
+            for state, nodes in list(room.states.get(hardware, {}).items()) if detailed else ():
+                if nodes & remaining:
+                    yield nodes & remaining, self._diagnose(trial, state.merged(shared))
+                    remaining &= ~nodes
+        except Exhausted:
+            pass
+        if remaining:
+            yield remaining, (Miss("the devices do not suit it" if room.vacant else "the devices it needs are in use"),)
+
+    def _diagnose(self, trial: Trial, state: State) -> tuple[Miss, ...]:
+        problem, requests = trial.record.solver.problem, trial.requests()
+        for step, offers, (claim, alternatives) in zip(problem.steps, trial.posed.offers, requests, strict=True):
+            if not self._solvable(problem, (step,), state):
+                return tuple(
+                    self._miss(trial, option, offer, alternative, state, _subject(claim, alternative))
+                    for option, offer, alternative in zip(step.options, offers, alternatives, strict=True)
+                )
+        names = listed(f'"{claim}/{alternatives[0].name.partition("/")[0]}"' for claim, alternatives in requests)
+        return (Miss(f"requests {names} fit one by one but not together: {self._clash(trial, problem.steps, state)}"),)
+
+    def _miss(self, trial: Trial, option: Option, offer: Offer, wish: Alternative, state: State, subject: str) -> Miss:
+        board = trial.record.solver.board
+        count = option.count or max(option.suitable.bit_count(), 1)
+        needs = f"{subject} needs {option.count or 'all'} device{'' if option.count == 1 else 's'}"
+
+        def too_few(devices: int) -> bool:
+            return devices.bit_count() < count and not (option.count and devices & board.shareable)
+
+        if offer.selection.failures and too_few(option.matches):
+            return Miss(f"{subject}: {describe_failure(offer.selection.failures[0][1])}")
+        if not option.matches:
+            return Miss(f"{subject}: {self._no_match(wish)}")
+        if too_few(option.suitable) and option.suitable != option.matches:
+            return Miss(f"{subject}: {_capacity_problem(trial.posed.problem, option)}")
+        if too_few(option.suitable):
+            return Miss(f"{needs}, and the most that any offers is", option.suitable.bit_count())
+        if too_few(option.usable):
+            return Miss(f"{needs}, but does not tolerate device taint {listed(map(str, offer.tainted))}")
+        free = option.usable if option.admin_access else option.usable & ~state.taken
+        if too_few(free):
+            return Miss(f"{needs}, and the most that any has free is", free.bit_count())
+        if count > MOST_DEVICES_PER_CLAIM:
+            return Miss(f"{needs}, and one claim can hold {MOST_DEVICES_PER_CLAIM}")
+        return Miss(f"{needs}, but {self._clash(trial, (Step(0, (option,)),), state)}")
+
+    def _clash(self, trial: Trial, steps: tuple[Step, ...], state: State) -> str:
+        """There are enough devices: find the constraint, counter or capacity that stands in the way."""
+        problem = trial.record.solver.problem
+        ties = sorted({tie for step in steps for option in step.options for tie in option.ties})
+        if ties and self._solvable(problem, _untied(steps, ties), state):
+            culprits = [tie for tie in ties if self._solvable(problem, _untied(steps, [tie]), state)] or ties
+            return f"{listed(str(trial.posed.constraints[tie]) for tie in culprits)} cannot hold"
+        board = trial.record.solver.board
+        at = board.start(state)
+        for option in (step.options[0] for step in _untied(steps, ties)):
+            for _ in range(min(option.count or option.suitable.bit_count(), MOST_DEVICES_PER_CLAIM)):
+                if free := board.free(option, at):
+                    at = board.take(option, at, lowest(free))
+                    continue
+                for device in members(option.usable & ~board.unavailable(option, at)):
+                    if device in at.shares:
+                        return f"shared capacity runs out ({listed(board.devices[device].traits.capacity)})"
+                    card = board.card_of[device]
+                    if counter := board.partitioned[card].short_of(at.lefts[card], device):
+                        return f'counter "{counter.name}" of "{counter.card_name}" runs out'
+        return "they compete for the same devices"
+
+    def _solvable(self, problem: Problem, steps: tuple[Step, ...], state: State) -> bool:
+        self.budget.spend(50)
+        return isinstance(Solver(Problem(problem.hardware, steps, problem.ties)).solve(state, self.budget), tuple)
+
+    def _no_match(self, wish: Alternative) -> str:
+        if wish not in self.no_match:
+            of_class = self.attempt.cluster.classes[wish.device_class]
+            self.no_match[wish] = describe_no_match(wish, of_class, self.layouts, self.budget)
+        return self.no_match[wish]
+
+
+def _capacity_problem(problem: Problem, option: Option) -> str:
+    traits = problem.hardware.devices[lowest(option.matches & ~option.suitable)].traits
+    for name, amount in option.capacity:
+        if name not in traits.capacity:
+            return f'its devices have no capacity "{name}", only {listed(traits.capacity) or "none"}'
+        if traits.share_for(((name, amount),)) is None:
+            limit = traits.capacity[name]
+            bound = "the request policy allows for" if amount <= limit.amount else f"the {limit.text} of"
+            return f"{format_quantity(amount)} of {name} is more than {bound} a device"
+    return "its capacity requests cannot be met"
+
+
+def _untied(steps: tuple[Step, ...], ties: list[int]) -> tuple[Step, ...]:
+    def loosened(option: Option) -> Option:
+        return msgspec.structs.replace(option, ties=tuple(tie for tie in option.ties if tie not in ties))
+
+    return tuple(Step(step.claim, tuple(map(loosened, step.options))) for step in steps)
+
+
+def _subject(claim: str, alternative: Alternative) -> str:
+    return f'claim "{claim}", request "{alternative.name}"'
+
+
+def _better(first: Miss, second: Miss) -> Miss:
+    return second if (second.most or 0) > (first.most or 0) else first
+
+
+def _spelled(miss: Miss) -> str:
+    return miss.text if miss.most is None else f"{miss.text} {miss.most}"

@@ -1,0 +1,95 @@
+"""What to tell someone whose selector fails or matches nothing."""
+
+from collections.abc import Iterable, Iterator
+
+from webhook.allocator.selection import Failure, select
+from webhook.cel import CelError, CompileError, EvalError, compile_selector
+from webhook.model.bitsets import members
+from webhook.model.budget import Budget
+from webhook.model.claims import Alternative
+from webhook.model.devices import DeviceClass, Traits
+from webhook.model.errors import nearest
+from webhook.model.memo import Memo
+from webhook.model.pools import Layout
+
+_MOST_LISTED = 8
+_LONGEST_QUOTE = 160
+
+_values: Memo[tuple[Layout, int, str, str], frozenset[str]] = Memo(4096)
+
+
+def quoted(selector: str) -> str:
+    text = " ".join(selector.split())
+    return f"`{text}`" if len(text) <= _LONGEST_QUOTE else f"`{text[:_LONGEST_QUOTE]}...`"
+
+
+def listed(values: Iterable[str]) -> str:
+    ordered = sorted(set(values))
+    more = f" and {len(ordered) - _MOST_LISTED} more" if len(ordered) > _MOST_LISTED else ""
+    return ", ".join(ordered[:_MOST_LISTED]) + more
+
+
+def describe_failure(failure: Failure) -> str:
+    error, traits = failure.error, failure.traits
+    if isinstance(error, CompileError):
+        return f"selector {quoted(failure.selector)} is invalid: {error}"
+    text = f"selector {quoted(failure.selector)} fails on a device of {traits.driver}: {error}"
+    if isinstance(error, EvalError) and error.missing_key:
+        return f"{text}; {_instead_of(error.missing_key, failure)}"
+    return text
+
+
+def describe_no_match(alternative: Alternative, of_class: DeviceClass, layouts: list[Layout], budget: Budget) -> str:
+    """Name the first selector that leaves no device, and the values that it had to choose from."""
+    applied = of_class.selectors
+    before = {layout: select(applied, layout, budget).matches for layout in layouts}
+    if not any(before.values()):
+        return f'no device of class "{of_class.name}"'
+    for text in alternative.selectors:
+        applied = (*applied, text)
+        after = {layout: select(applied, layout, budget).matches for layout in layouts}
+        if not any(after.values()):
+            return f"no device matches {quoted(text)}" + "".join(_existing_values(text, before, budget))
+        before = after
+    return "no matching device is within reach"
+
+
+def _instead_of(key: str, failure: Failure) -> str:
+    traits = failure.traits
+    names = [("attributes", name) for name in (*traits.attributes, *traits.serials)]
+    names += [("capacity", traits.qualify(name)) for name in traits.capacity]
+    by_short_name = {name.partition("/")[2]: (section, name.partition("/")[0]) for section, name in reversed(names)}
+    match = nearest(key.rpartition("/")[2], by_short_name)
+    if match is None:
+        return f"it has {listed(by_short_name) or 'no attributes'}; guard optional ones with has()"
+    section, domain = by_short_name[match]
+    if match != key and (section, f"{domain}/{key}") in (compile_selector(failure.selector).reads or ()):
+        return f'did you mean "{match}"?'
+    return f'did you mean device.{section}["{domain}"].{match}?'
+
+
+def _existing_values(text: str, devices: dict[Layout, int], budget: Budget) -> Iterator[str]:
+    try:
+        reads = compile_selector(text, budget).reads or ()
+    except CelError:
+        return
+    for section, name in reads[:4]:
+        values = set().union(*(_values_in(layout, among, section, name) for layout, among in devices.items()))
+        if values:
+            yield f"; {name.partition('/')[2]} is {'one of ' if len(values) > 1 else ''}{listed(values)}"
+
+
+def _values_in(layout: Layout, among: int, section: str, name: str) -> frozenset[str]:
+    key = (layout, among, section, name)
+    if (values := _values.get(key)) is None:
+        shown = (_shown(layout.devices[position].traits, section, name) for position in members(among))
+        values = _values.put(key, frozenset(filter(None, shown)))
+    return values
+
+
+def _shown(traits: Traits, section: str, name: str) -> str:
+    if section == "capacity":
+        return next((each.text for short, each in traits.capacity.items() if traits.qualify(short) == name), "")
+    if (attribute := traits.attributes.get(name)) is None:
+        return ""
+    return f'"{attribute.value}"' if attribute.type == "string" else str(attribute.value).lower()

@@ -1,0 +1,169 @@
+"""Which devices a list of CEL selectors picks, evaluated once for each distinct value that they read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from webhook.cel import CelError, CompileError, EvalError, Selector, compile_selector, device_value
+from webhook.model.bitsets import members
+from webhook.model.budget import Budget
+from webhook.model.devices import Traits
+from webhook.model.memo import Memo
+from webhook.model.pools import Layout
+
+Reads = tuple[tuple[str, str], ...] | None
+Serials = Sequence[tuple[str, ...]]
+
+_ANY_OTHER_SERIAL = "\0"
+
+
+class Failure(NamedTuple):
+    selector: str
+    error: CelError
+    traits: Traits
+
+    @property
+    def aborts(self) -> bool:
+        """Whether the scheduler would stop here, as opposed to gpuwarden not understanding the selector."""
+        return isinstance(self.error, EvalError | CompileError)
+
+
+class Selection(NamedTuple):
+    """Sets of a layout's devices."""
+
+    matches: int
+    failures: tuple[tuple[int, Failure], ...] = ()
+    by_serial: int = 0
+    """Devices whose result turns on a serial such as the UUID. They were judged with a stand-in."""
+    named_serials: frozenset[str] | None = frozenset()
+    """The only serials that can give another result than the stand-in; None if any can."""
+
+    @property
+    def failed(self) -> int:
+        return sum(devices for devices, _ in self.failures)
+
+
+_selections: Memo[tuple[str, Layout, int], Selection] = Memo(8192)
+_verdicts: Memo[tuple[str, object], bool | CelError] = Memo(16384)
+
+
+def select(selectors: Iterable[str], layout: Layout, budget: Budget, serials: Serials | None = None) -> Selection:
+    """Apply selectors in turn, as the scheduler does: each sees only what those before it matched."""
+    matches = (1 << len(layout.devices)) - 1
+    failures: tuple[tuple[int, Failure], ...] = ()
+    by_serial = 0
+    named: frozenset[str] | None = frozenset()
+    for text in selectors:
+        if not matches:
+            break
+        key = (text, layout, matches)
+        found = _selections.get(key) or _selections.put(key, _select(text, layout, matches, budget))
+        if serials is not None and found.by_serial:
+            found = _select_by_serial(text, layout, found, serials, budget)
+        matches, failures, by_serial = found.matches, failures + found.failures, by_serial | found.by_serial
+        named = None if named is None or found.named_serials is None else named | found.named_serials
+    return Selection(matches, failures, by_serial, named)
+
+
+def may_select_driver(selectors: Iterable[str], driver: str, budget: Budget) -> bool:
+    """Whether a device of this driver could match, knowing nothing else about it."""
+    bare = device_value(driver, {}, {}, False)
+    for text in selectors:
+        try:
+            if not compile_selector(text, budget).matches(bare, budget):
+                return False
+        except CelError:
+            continue
+    return True
+
+
+def _select(text: str, layout: Layout, among: int, budget: Budget) -> Selection:
+    try:
+        selector = compile_selector(text, budget)
+    except CelError as error:
+        return Selection(0, ((among, Failure(text, error, layout.devices[next(members(among))].traits)),))
+    results = []
+    by_serial = 0
+    named: frozenset[str] | None = frozenset()
+    for traits, devices in _alike(layout, selector.reads):
+        if not (devices := devices & among):
+            continue
+        read = _serials_read(selector, traits)
+        by_serial |= devices if read else 0
+        if any(name not in selector.literals for name in read):
+            named = None
+            continue
+        if read and named is not None:
+            named = named.union(*(selector.literals[name] for name in read))
+        results.append((devices, traits, _verdict(selector, traits, dict.fromkeys(read, _ANY_OTHER_SERIAL), budget)))
+    return _collect(text, results)._replace(by_serial=by_serial, named_serials=named)
+
+
+def _select_by_serial(text: str, layout: Layout, rough: Selection, serials: Serials, budget: Budget) -> Selection:
+    selector = compile_selector(text, budget)
+    results = []
+    for position in members(rough.by_serial):
+        traits = layout.devices[position].traits
+        values = dict(zip(traits.serials, serials[position], strict=True))
+        read = {name: values[name] for name in _serials_read(selector, traits)}
+        for name, value in read.items():
+            if value not in selector.literals.get(name, (value,)):
+                read[name] = _ANY_OTHER_SERIAL
+        results.append((1 << position, traits, _verdict(selector, traits, read, budget)))
+    exact, others = _collect(text, results), ~rough.by_serial
+    failures = tuple((devices & others, failure) for devices, failure in rough.failures if devices & others)
+    return Selection(rough.matches & others | exact.matches, failures + exact.failures)
+
+
+def _collect(text: str, results: list[tuple[int, Traits, bool | CelError]]) -> Selection:
+    return Selection(
+        sum(devices for devices, _, verdict in results if verdict is True),
+        tuple(
+            (devices, Failure(text, verdict, traits))
+            for devices, traits, verdict in results
+            if isinstance(verdict, CelError)
+        ),
+    )
+
+
+def _verdict(selector: Selector, traits: Traits, serials: Mapping[str, str], budget: Budget) -> bool | CelError:
+    budget.spend(3)
+    key = (selector.text, (_seen(traits, selector.reads), *serials.items()))
+    if (verdict := _verdicts.get(key)) is not None:
+        return verdict
+    budget.spend(20)
+    attributes = {name: {each.type: each.value} for name, each in traits.attributes.items()}
+    attributes |= {name: {"string": value} for name, value in serials.items()}
+    capacity = {name: each.text for name, each in traits.capacity.items()}
+    try:
+        verdict = selector.matches(device_value(traits.driver, attributes, capacity, traits.shareable), budget)
+    except CelError as error:
+        verdict = error.with_traceback(None)
+    return _verdicts.put(key, verdict)
+
+
+def _serials_read(selector: Selector, traits: Traits) -> list[str]:
+    return [name for name in traits.serials if selector.reads is None or ("attributes", name) in selector.reads]
+
+
+@lru_cache(maxsize=4096)
+def _alike(layout: Layout, reads: Reads) -> tuple[tuple[Traits, int], ...]:
+    """The layout's devices, grouped where a selector that reads only `reads` cannot tell them apart."""
+    groups: dict[object, tuple[Traits, int]] = {}
+    for position, device in enumerate(layout.devices):
+        seen = _seen(device.traits, reads)
+        traits, devices = groups.get(seen, (device.traits, 0))
+        groups[seen] = traits, devices | 1 << position
+    return tuple(groups.values())
+
+
+@lru_cache(maxsize=16384)
+def _seen(traits: Traits, reads: Reads) -> object:
+    if reads is None:
+        return traits
+    capacity = {traits.qualify(name): each.text for name, each in traits.capacity.items()}
+    values = (
+        traits.attributes.get(name, name in traits.serials) if section == "attributes" else capacity.get(name)
+        for section, name in reads
+    )
+    return traits.driver, traits.shareable, *values

@@ -1,0 +1,47 @@
+"""How much of each pool is in use: in cards, and as Cluster Autoscaler sees it."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+from webhook.model.claims import PoolId
+from webhook.model.pools import Layout
+from webhook.model.quantity import Amount
+from webhook.model.room import Room
+
+
+class Utilization(NamedTuple):
+    cards: int
+    cards_in_use: Amount
+    autoscaler: Amount | None
+    """None where Cluster Autoscaler gives no figure: a half-published pool."""
+
+    @property
+    def ratio(self) -> Amount:
+        return Fraction(self.cards_in_use) / self.cards if self.cards else 0
+
+
+def utilization(pool_id: PoolId, room: Room) -> Utilization:
+    pool = room.inventory.pools[pool_id][0]
+    layout = pool.layout
+    in_use = {pool.positions[grant.device] for grant in room.grants_in(pool_id) if grant.device in pool.positions}
+    drawn: dict[int, Amount] = {}
+    for position in in_use:
+        for index, amount in layout.draws[position].items():
+            drawn[index] = drawn.get(index, 0) + amount
+    whole_in_use = sum(not layout.draws[position] for position in in_use)
+    return Utilization(
+        layout.whole_cards + layout.partitioned_cards,
+        whole_in_use + sum(layout.card_fractions(drawn).values()),
+        _as_autoscaler(layout, len(in_use), drawn) if pool.complete else None,
+    )
+
+
+def _as_autoscaler(layout: Layout, in_use: int, drawn: dict[int, Amount]) -> Amount:
+    if not layout.counters:
+        return Fraction(in_use, len(layout.devices)) if layout.devices else 0
+    scores: dict[int, Fraction] = {}
+    for index, amount in drawn.items():
+        counter = layout.counters[index]
+        if counter.capacity:
+            scores[counter.card] = max(scores.get(counter.card, Fraction()), Fraction(amount) / counter.capacity)
+    return sum(scores.values(), Fraction()) / layout.partitioned_cards if layout.partitioned_cards else 0

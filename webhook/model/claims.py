@@ -1,0 +1,260 @@
+"""ResourceClaims and their templates."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from sys import intern
+from typing import Any
+
+import msgspec
+
+from webhook.model.decoding import Complete, Json, Metadata, Partial, QuantityText, Value, decode, quantity
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.placement import NodeSelector, Toleration
+from webhook.model.quantity import Amount
+
+MOST_DEVICES_PER_CLAIM = 32
+MOST_SUBREQUESTS = 8
+SPEC_PATHS: dict[str, tuple[str, ...]] = {"ResourceClaim": ("spec",), "ResourceClaimTemplate": ("spec", "spec")}
+POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
+EXTENDED_RESOURCE_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
+
+Capacities = tuple[tuple[str, Amount], ...]
+PoolId = tuple[str, str]
+"""Driver and pool name."""
+
+
+class Alternative(Value, frozen=True):
+    """One way to serve a request: its `exactly`, or one entry of its `firstAvailable`."""
+
+    name: str
+    """As allocation results spell it: `gpu` or `gpu/subrequest`."""
+    device_class: str
+    selectors: tuple[str, ...] = ()
+    count: int | None = 1
+    """None stands for `All`."""
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: Capacities = ()
+
+
+class Request(Value, frozen=True):
+    name: str
+    alternatives: tuple[Alternative, ...]
+
+
+class Constraint(Value, frozen=True):
+    attribute: str
+    distinct: bool
+    requests: tuple[str, ...] = ()
+
+    def covers(self, alternative: str) -> bool:
+        return not self.requests or alternative in self.requests or alternative.partition("/")[0] in self.requests
+
+    def __str__(self) -> str:
+        return f"{'distinctAttribute' if self.distinct else 'matchAttribute'} {self.attribute}"
+
+
+class ClaimSpec(Value, frozen=True):
+    requests: tuple[Request, ...]
+    constraints: tuple[Constraint, ...] = ()
+    unknown_fields: tuple[str, ...] = ()
+
+
+class Grant(Value, frozen=True):
+    """One allocated device."""
+
+    request: str
+    pool: PoolId
+    device: str
+    admin_access: bool = False
+    share: Capacities | None = None
+    """What it consumes of a device that others may use too; None when the device is taken whole."""
+
+
+class Allocation(Value, frozen=True):
+    grants: tuple[Grant, ...]
+    nodes: NodeSelector | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """A ResourceClaim, or a ResourceClaimTemplate with the labels that its claims will get."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    labels: dict[str, str]
+    spec: ClaimSpec
+    allocation: Allocation | None = None
+    owner_pod: str = ""
+    pod_claim_name: str = ""
+    """For a claim generated from a template, its pod's name for it."""
+    made_by_scheduler: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class _Cel(Complete):
+    expression: str
+
+
+class RawSelector(Complete):
+    cel: _Cel | None = None
+
+
+class _Toleration(Complete):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+
+class _Capacity(Complete):
+    requests: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+
+
+class _Alternative(Complete):
+    device_class_name: str
+    name: str = ""
+    selectors: tuple[RawSelector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 0
+    admin_access: bool = False
+    tolerations: tuple[_Toleration, ...] = ()
+    capacity: _Capacity | None = None
+
+
+class _Request(Complete):
+    name: str
+    exactly: _Alternative | None = None
+    first_available: tuple[_Alternative, ...] = ()
+
+
+class _Constraint(Complete):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+    distinct_attribute: str = ""
+
+
+class _Devices(Complete):
+    requests: tuple[_Request, ...] = ()
+    constraints: tuple[_Constraint, ...] = ()
+    config: Any = None
+
+
+class _Spec(Complete):
+    devices: _Devices = msgspec.field(default_factory=_Devices)
+
+
+class _Result(Partial):
+    request: str
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+    share_id: str = msgspec.field(default="", name="shareID")
+    consumed_capacity: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+
+
+class _Results(Partial):
+    results: tuple[_Result, ...] = ()
+
+
+class _Allocation(Partial):
+    devices: _Results = msgspec.field(default_factory=_Results)
+    node_selector: NodeSelector | None = None
+
+
+class _Status(Partial):
+    allocation: _Allocation | None = None
+
+
+class _Claim(Partial):
+    spec: dict[str, Any]
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def read_claim(kind: str, raw: Json, namespace: str = "default") -> Claim:
+    outer = decode(raw, _Claim)
+    inner = decode(outer.spec, _Claim, ("spec",)) if kind == "ResourceClaimTemplate" else outer
+    meta = outer.metadata
+    allocation = outer.status.allocation
+    return Claim(
+        kind,
+        intern(meta.namespace or namespace),
+        meta.name or meta.generate_name,
+        meta.uid,
+        inner.metadata.labels,
+        read_claim_spec(inner.spec, SPEC_PATHS[kind]),
+        Allocation(tuple(map(_grant, allocation.devices.results)), allocation.node_selector) if allocation else None,
+        next((owner.name for owner in meta.owner_references if owner.kind == "Pod"), ""),
+        meta.annotations.get(POD_CLAIM_ANNOTATION, ""),
+        EXTENDED_RESOURCE_ANNOTATION in meta.annotations,
+    )
+
+
+def read_claim_spec(raw: Json, path: FieldPath = ("spec",)) -> ClaimSpec:
+    unknown: list[str] = []
+    devices = decode(raw, _Spec, path, unknown).devices
+    requests = tuple(
+        _request(request, (*path, "devices", "requests", index), unknown)
+        for index, request in enumerate(devices.requests)
+    )
+    constraints = tuple(
+        Constraint(each.match_attribute or each.distinct_attribute, not each.match_attribute, each.requests)
+        for each in devices.constraints
+        if each.match_attribute or each.distinct_attribute
+    )
+    return _shared(ClaimSpec(requests, constraints, tuple(unknown)))
+
+
+def expressions(selectors: tuple[RawSelector, ...]) -> tuple[str, ...]:
+    return tuple(selector.cel.expression for selector in selectors if selector.cel)
+
+
+@lru_cache(maxsize=1024)
+def _shared(spec: ClaimSpec) -> ClaimSpec:
+    return spec
+
+
+def _request(raw: _Request, path: FieldPath, unknown: list[str]) -> Request:
+    if raw.exactly and not raw.first_available:
+        return Request(raw.name, (_alternative(raw.name, raw.exactly, (*path, "exactly"), unknown),))
+    if raw.exactly or not raw.first_available:
+        raise FieldError(path, "needs exactly one of `exactly` and `firstAvailable`")
+    alternatives = (
+        _alternative(f"{raw.name}/{each.name}", each, (*path, "firstAvailable", index), unknown)
+        for index, each in enumerate(raw.first_available)
+    )
+    return Request(raw.name, tuple(alternatives))
+
+
+def _alternative(name: str, raw: _Alternative, path: FieldPath, unknown: list[str]) -> Alternative:
+    if raw.count < 0:
+        raise FieldError((*path, "count"), "must be greater than zero")
+    if raw.allocation_mode not in ("", "ExactCount", "All"):
+        unknown.append(f"allocationMode: {raw.allocation_mode}")
+    return Alternative(
+        name,
+        raw.device_class_name,
+        expressions(raw.selectors),
+        (raw.count or 1) if raw.allocation_mode in ("", "ExactCount") else None,
+        raw.admin_access,
+        tuple(Toleration(each.key, each.operator, each.value, each.effect) for each in raw.tolerations),
+        _capacities(raw.capacity.requests, (*path, "capacity", "requests")) if raw.capacity else (),
+    )
+
+
+def _grant(raw: _Result) -> Grant:
+    share = _capacities(raw.consumed_capacity, ("status", "allocation")) if raw.share_id else None
+    pool = (intern(raw.driver), intern(raw.pool))
+    return Grant(intern(raw.request), pool, intern(raw.device), raw.admin_access, share)
+
+
+def _capacities(raw: dict[str, QuantityText], path: FieldPath) -> Capacities:
+    return tuple(sorted((name, quantity(text, (*path, name))) for name, text in raw.items()))

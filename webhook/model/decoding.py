@@ -1,0 +1,96 @@
+"""Typed views of raw Kubernetes objects, with errors that name the field."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from webhook.model.errors import FieldError, FieldPath, dotted
+from webhook.model.quantity import Amount, parse_quantity
+
+Json = dict[str, Any]
+QuantityText = str | int | float
+T = TypeVar("T")
+
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
+
+
+class Partial(msgspec.Struct, rename="camel", gc=False):
+    """Names only the fields that matter here, and skips the rest."""
+
+
+class Complete(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
+    """Names every field, because one that is not known could change a verdict."""
+
+
+class Value(msgspec.Struct, rename="camel", frozen=True, cache_hash=True, gc=False):
+    """Immutable and hashable, so that it can key an index."""
+
+
+class Owner(Partial):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Partial):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    owner_references: tuple[Owner, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+def object_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def decode(raw: object, view: type[T], path: FieldPath = (), unknown: list[str] | None = None) -> T:
+    """Read `raw` as `view`. Fields that a `Complete` view lacks are listed in `unknown`."""
+    try:
+        return msgspec.convert(raw, view, strict=False)
+    except msgspec.ValidationError:
+        tidied = _tidy(raw, _type_info(view), path, [] if unknown is None else unknown)
+    try:
+        return msgspec.convert(tidied, view, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, location = str(error).partition(" - at `$")
+        steps = (int(index) if index else name for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", location))
+        raise FieldError((*path, *steps), problem[0].lower() + problem[1:].replace("`", "")) from None
+
+
+def quantity(value: QuantityText, path: FieldPath) -> Amount:
+    try:
+        return parse_quantity(value)
+    except ValueError as error:
+        raise FieldError(path, str(error)) from None
+
+
+def _tidy(raw: Any, expected: inspect.Type, path: FieldPath, unknown: list[str]) -> Any:
+    """Drop nulls and unknown fields, and quote whole numbers that should be text."""
+    match expected, raw:
+        case inspect.UnionType(types=(inner, inspect.NoneType())), _:
+            return _tidy(raw, inner, path, unknown)
+        case inspect.StructType(), dict():
+            fields = {field.encode_name: field.type for field in expected.fields}
+            given = {name: value for name, value in raw.items() if value is not None}
+            if expected.forbid_unknown_fields:
+                unknown.extend(dotted((*path, name)) for name in given if name not in fields)
+            return {name: _tidy(given[name], fields[name], (*path, name), unknown) for name in given if name in fields}
+        case inspect.DictType(), dict():
+            present = ((name, value) for name, value in raw.items() if value is not None)
+            return {name: _tidy(value, expected.value_type, (*path, name), unknown) for name, value in present}
+        case inspect.VarTupleType() | inspect.ListType(), list():
+            return [_tidy(item, expected.item_type, (*path, index), unknown) for index, item in enumerate(raw)]
+        case inspect.StrType(), int() if not isinstance(raw, bool):
+            return str(raw)
+    return raw

@@ -1,0 +1,184 @@
+"""Everything that drivers have published, and which nodes reach it."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from weakref import WeakValueDictionary
+
+from webhook.model.bitsets import members
+from webhook.model.claims import PoolId
+from webhook.model.devices import TaintRule
+from webhook.model.hardware import Bay, Hardware, Mount, serial_pattern
+from webhook.model.nodes import Node, NodeIndex
+from webhook.model.pools import Layout, Pool, assemble
+from webhook.model.slices import Slice
+
+
+class Inventory:
+    """Methods that change it return the names of the nodes to mount again."""
+
+    def __init__(self, nodes: NodeIndex) -> None:
+        self.pools: dict[PoolId, tuple[Pool, ...]] = {}
+        """The generations of each pool, newest first."""
+        self.layouts: dict[Layout, int] = {}
+        """How many pools have each layout. There are few, however large the cluster."""
+        self.incomplete: dict[str, set[PoolId]] = {}
+        """Half-published pools by driver."""
+        self.revision = 0
+        """Changes when a new sort of hardware appears or the last of one goes."""
+        self._nodes = nodes
+        self._slices: dict[str, Slice] = {}
+        self._rules: dict[str, TaintRule] = {}
+        self._local: dict[str, set[PoolId]] = {}
+        self._shared: set[PoolId] = set()
+        self._by_serial: dict[str, tuple[PoolId, ...]] = {}
+        self._hardware: WeakValueDictionary[object, Hardware] = WeakValueDictionary()
+
+    def put_slice(self, name: str, new: Slice | None) -> set[str]:
+        old = self._slices.pop(name, None)
+        if new:
+            self._slices[name] = new
+        if old == new:
+            return set()
+        affected = set()
+        for pool_id in {each.pool for each in (old, new) if each}:
+            affected |= self.nodes_reaching(pool_id)
+            slices = [each for each in self._slices_of(pool_id) if each.name != name]
+            self._replace_pool(pool_id, [*slices, new] if new and new.pool == pool_id else slices)
+            affected |= self.nodes_reaching(pool_id)
+        return affected
+
+    def put_rule(self, name: str, new: TaintRule | None) -> set[str]:
+        old = self._rules.pop(name, None)
+        if new:
+            self._rules[name] = new
+        changed = [rule for rule in (old, new) if rule and old != new]
+        covered = (pool_id for rule in changed for pool_id in self.pools if rule.covers_pool(*pool_id))
+        return set().union(*map(self.nodes_reaching, covered))
+
+    def nodes_reaching(self, pool_id: PoolId) -> set[str]:
+        names = set()
+        for each in self._slices_of(pool_id):
+            if each.node:
+                names.add(each.node)
+            else:
+                nodes = self._nodes.selected_by(each.nodes) if each.nodes else self._nodes.everyone
+                names.update(node.name for node in self._nodes.each(nodes))
+        return names
+
+    def pools_with_serial(self, serial: str) -> tuple[PoolId, ...]:
+        return self._by_serial.get(serial, ())
+
+    def owner_of(self, pool_id: PoolId) -> str:
+        """The one node that a pool serves; empty if it is shared or unknown."""
+        generations = self.pools.get(pool_id)
+        return generations[0].slices[0].node if generations and pool_id not in self._shared else ""
+
+    def mount(self, node: Node) -> Mount:
+        seen = []
+        for pool_id in (*self._local.get(node.name, ()), *self._shared):
+            # Generations compare only among the slices that this node can reach.
+            for pool in self.pools[pool_id]:
+                if bay := self._bay(pool, node):
+                    seen.append((pool, bay))
+                    break
+        ordered = sorted(seen, key=lambda view: (_binds_late(view[0]), view[0].id))
+        pools, bays = tuple(pool for pool, _ in ordered), tuple(bay for _, bay in ordered)
+        key = (bays, serial_pattern(pools))
+        hardware = self._hardware.get(key)
+        if hardware is None:
+            hardware = self._hardware[key] = Hardware(*key)
+            self.revision += 1
+        return Mount(hardware, pools)
+
+    def _bay(self, pool: Pool, node: Node) -> Bay | None:
+        reachable = offset = visible = 0
+        for each in pool.slices:
+            here = _reachable(each, node)
+            if here is not None:
+                reachable |= here << offset
+                visible += 1
+            offset += len(each.devices)
+        if not visible:
+            return None
+        return Bay(
+            pool.id[0],
+            pool.layout,
+            reachable,
+            tuple(self._rules_on(pool)),
+            pool.complete,
+            visible == len(pool.slices),
+            pool.duplicate_among(members(reachable)),
+            pool.unknown_fields,
+            (pool.id, pool.names) if pool.id in self._shared else None,
+        )
+
+    def _rules_on(self, pool: Pool) -> Iterator[tuple[TaintRule, int]]:
+        for rule in self._rules.values():
+            if rule.covers_pool(*pool.id) and (not rule.device or rule.device in pool.positions):
+                devices = 1 << pool.positions[rule.device] if rule.device else (1 << len(pool.names)) - 1
+                yield TaintRule(rule.taint, device_class=rule.device_class, selectors=rule.selectors), devices
+
+    def _slices_of(self, pool_id: PoolId) -> Iterator[Slice]:
+        return chain.from_iterable(pool.slices for pool in self.pools.get(pool_id, ()))
+
+    def _replace_pool(self, pool_id: PoolId, slices: list[Slice]) -> None:
+        before = set(self.layouts), set(self.incomplete)
+        old = self.pools.pop(pool_id, ())
+        self._index(pool_id, old, present=False)
+        if slices:
+            generations = sorted({each.generation for each in slices}, reverse=True)
+            new = tuple(assemble(each for each in slices if each.generation == number) for number in generations)
+            self.pools[pool_id] = new
+            self._index(pool_id, new, present=True)
+        self.revision += before != (set(self.layouts), set(self.incomplete))
+
+    def _index(self, pool_id: PoolId, generations: tuple[Pool, ...], present: bool) -> None:
+        if not generations:
+            return
+        nodes = {each.node for pool in generations for each in pool.slices}
+        if len(nodes) == 1 and "" not in nodes:
+            _file(self._local, nodes.pop(), pool_id, present)
+        else:
+            (self._shared.add if present else self._shared.discard)(pool_id)
+        if not generations[0].complete:
+            _file(self.incomplete, pool_id[0], pool_id, present)
+        for pool in generations:
+            self.layouts[pool.layout] = self.layouts.get(pool.layout, 0) + (1 if present else -1)
+            if not self.layouts[pool.layout]:
+                del self.layouts[pool.layout]
+        for serial in _serials(generations):
+            others = tuple(other for other in self._by_serial.pop(serial, ()) if other != pool_id)
+            if present or others:
+                self._by_serial[serial] = (*others, pool_id) if present else others
+
+
+def _reachable(published: Slice, node: Node) -> int | None:
+    """The slice's devices that the node can use, or None if the slice is not for it."""
+    everything = (1 << len(published.devices)) - 1
+    if published.node:
+        return everything if published.node == node.name else None
+    if published.nodes:
+        return everything if published.nodes.accepts(node.name, node.labels) else None
+    chosen = sum(
+        1 << position
+        for position, device in enumerate(published.devices)
+        if device.nodes is None or device.nodes.accepts(node.name, node.labels)
+    )
+    return chosen if chosen or not everything else None
+
+
+def _binds_late(pool: Pool) -> bool:
+    return any(device.binds_late for device in pool.layout.devices)
+
+
+def _serials(generations: Iterable[Pool]) -> set[str]:
+    return {serial for pool in generations for serials in pool.serials for serial in serials}
+
+
+def _file(index: dict[str, set[PoolId]], key: str, pool_id: PoolId, present: bool) -> None:
+    if present:
+        index.setdefault(key, set()).add(pool_id)
+    else:
+        index[key].discard(pool_id)
+        if not index[key]:
+            del index[key]

@@ -1,0 +1,153 @@
+"""Nodes, indexed so that selectors and taints are answered for all of them at once."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from sys import intern
+
+import msgspec
+
+from webhook.model.bitsets import members, toggle
+from webhook.model.decoding import Json, Metadata, Partial, QuantityText, decode
+from webhook.model.placement import NodeSelector, Requirement, Taint, Term
+from webhook.model.resources import Resources, is_extended, read_resources
+
+HOLD_KEY = "gpuwarden.dev/hold"
+"""The label, and the taint, of a node that a Reservation holds."""
+CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    """Only gpuwarden's own."""
+    taints: frozenset[Taint]
+    """A cordon is one of them."""
+    ready: bool
+    allocatable: Resources
+    installed: Resources
+    """`allocatable`, but with the devices that are unhealthy at the moment."""
+
+
+class _Condition(Partial):
+    type: str = ""
+    status: str = ""
+
+
+class _Spec(Partial):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _Status(Partial):
+    allocatable: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+    capacity: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Node(Partial):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def read_node(raw: Json) -> Node:
+    node = decode(raw, _Node)
+    capacity = read_resources(node.status.capacity, ("status", "capacity"))
+    allocatable = read_resources(node.status.allocatable, ("status", "allocatable")) or capacity
+    unhealthy = {
+        name: count for name, count in capacity.items() if is_extended(name) and count > allocatable.get(name, 0)
+    }
+    return Node(
+        intern(node.metadata.name),
+        {intern(key): intern(value) for key, value in node.metadata.labels.items()},
+        {key: value for key, value in node.metadata.annotations.items() if key.startswith("gpuwarden.dev/")},
+        frozenset((*node.spec.taints, CORDON) if node.spec.unschedulable else node.spec.taints),
+        all(condition.status == "True" for condition in node.status.conditions if condition.type == "Ready"),
+        allocatable,
+        allocatable | unhealthy if unhealthy else allocatable,
+    )
+
+
+class NodeIndex:
+    """Gives each node a slot. Every set of nodes here is an integer with the bits of their slots."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Node] = {}
+        self.slots: dict[str, int] = {}
+        self.everyone = 0
+        self.ready = 0
+        self.tainted: dict[Taint, int] = {}
+        self.advertising: dict[str, int] = {}
+        self._by_slot: dict[int, Node] = {}
+        self._with_key: dict[str, int] = {}
+        self._with_label: dict[str, dict[str, int]] = {}
+
+    def put(self, node: Node) -> None:
+        slot = self.slots.get(node.name)
+        if slot is None:
+            slot = self.slots[node.name] = (~self.everyone & (self.everyone + 1)).bit_length() - 1
+        else:
+            self._toggle(self._by_slot[slot], 1 << slot)
+        self.by_name[node.name] = self._by_slot[slot] = node
+        self._toggle(node, 1 << slot)
+
+    def remove(self, name: str) -> None:
+        slot = self.slots.pop(name)
+        self._toggle(self.by_name.pop(name), 1 << slot)
+        del self._by_slot[slot]
+
+    def named(self, names: Iterable[str]) -> int:
+        return sum(1 << self.slots[name] for name in set(names) if name in self.slots)
+
+    def each(self, nodes: int) -> Iterator[Node]:
+        return (self._by_slot[slot] for slot in members(nodes) if slot in self._by_slot)
+
+    def label_values(self, key: str) -> Collection[str]:
+        return self._with_label.get(key, {}).keys()
+
+    def meeting(self, requirements: Iterable[Requirement]) -> int:
+        nodes = self.everyone
+        for requirement in requirements:
+            nodes &= self._meeting(requirement)
+        return nodes
+
+    def selected_by(self, selector: NodeSelector) -> int:
+        nodes = 0
+        for term in selector.node_selector_terms:
+            nodes |= self._in_term(term)
+        return nodes
+
+    def _in_term(self, term: Term) -> int:
+        if not term.match_expressions and not term.match_fields:
+            return 0
+        nodes = self.meeting(term.match_expressions)
+        for field in term.match_fields:
+            nodes &= self.named(field.values) if field.operator == "In" else ~self.named(field.values)
+        return nodes
+
+    def _meeting(self, requirement: Requirement) -> int:
+        if requirement.operator in ("Exists", "DoesNotExist"):
+            nodes = self._with_key.get(requirement.key, 0)
+        else:
+            by_value = self._with_label.get(requirement.key, {})
+            listed = requirement.operator in ("In", "NotIn")
+            nodes = 0
+            for value in requirement.values if listed else filter(requirement.accepts, by_value):
+                nodes |= by_value.get(value, 0)
+        return self.everyone ^ nodes if requirement.operator in ("NotIn", "DoesNotExist") else nodes
+
+    def _toggle(self, node: Node, bit: int) -> None:
+        self.everyone ^= bit
+        if node.ready:
+            self.ready ^= bit
+        for taint in node.taints:
+            toggle(self.tainted, taint, bit)
+        for resource in node.allocatable:
+            toggle(self.advertising, resource, bit)
+        for key, value in node.labels.items():
+            toggle(self._with_key, key, bit)
+            toggle(self._with_label.setdefault(key, {}), value, bit)
+            if key not in self._with_key:
+                del self._with_label[key]

@@ -1,0 +1,131 @@
+"""The compact record of a pod."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from sys import intern
+
+import msgspec
+
+from webhook.model.decoding import Json, Metadata, Partial, decode
+from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec, read_pod_spec, running_footprint
+
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_KEPT_ANNOTATIONS = ("gpuwarden.dev/", "kueue.x-k8s.io/", MIRROR_ANNOTATION)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NONE: Mapping[str, str] = {}
+
+
+@dataclass(slots=True, eq=False)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    spec: PodSpec
+    node: str
+    controller_kind: str
+    controller_uid: str
+    created: datetime | None
+    started: datetime | None
+    """When the kubelet took it, which is when `activeDeadlineSeconds` starts to run."""
+    scheduled: datetime | None
+    finished: bool
+    deleting: bool
+    generated_claims: Mapping[str, str]
+    extended_claim: str
+    """The claim that the scheduler made for extended resources served by DRA."""
+    packed: bytes = b""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def claim_name(self, ref: ClaimRef) -> str:
+        """The ResourceClaim behind a reference; empty while a template's claim has not been generated."""
+        return ref.resource_claim_name or self.generated_claims.get(ref.name, "")
+
+    def as_object(self) -> Json:
+        """Metadata and spec, for CEL conditions. A stored pod without devices has metadata only."""
+        if self.packed:
+            return msgspec.json.decode(zlib.decompress(self.packed), type=Json)
+        metadata = {"name": self.name, "namespace": self.namespace, "labels": dict(self.labels)}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"priority": self.spec.priority}}
+
+
+class _GeneratedClaim(Partial):
+    name: str = ""
+    resource_claim_name: str = ""
+
+
+class _Condition(Partial):
+    type: str = ""
+    status: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Status(Partial):
+    phase: str = ""
+    start_time: datetime | None = None
+    conditions: tuple[_Condition, ...] = ()
+    resource_claim_statuses: tuple[_GeneratedClaim, ...] = ()
+    extended_resource_claim_status: _GeneratedClaim | None = None
+
+
+class _Pod(Partial):
+    spec: RawPodSpec
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def read_pod(raw: Json, namespace: str = "default") -> Pod:
+    pod = decode(raw, _Pod)
+    meta, status = pod.metadata, pod.status
+    controller_kind = controller_uid = ""
+    for owner in meta.owner_references:
+        if owner.controller:
+            controller_kind, controller_uid = owner.kind, owner.uid
+    scheduled = None
+    for condition in status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "True":
+            scheduled = condition.last_transition_time
+    generated = status.resource_claim_statuses
+    return Pod(
+        meta.namespace or namespace,
+        meta.name or meta.generate_name,
+        meta.uid,
+        meta.labels,
+        meta.annotations,
+        read_pod_spec(pod.spec),
+        pod.spec.node_name,
+        controller_kind,
+        controller_uid,
+        meta.creation_timestamp,
+        status.start_time,
+        scheduled,
+        status.phase in ("Succeeded", "Failed"),
+        meta.deletion_timestamp is not None,
+        {claim.name: claim.resource_claim_name for claim in generated} if generated else _NONE,
+        status.extended_resource_claim_status.resource_claim_name if status.extended_resource_claim_status else "",
+    )
+
+
+def read_stored_pod(raw: Json) -> Pod:
+    """Like `read_pod`, but shrunk to be kept by the hundred thousand."""
+    pod = read_pod(raw)
+    pod.namespace, pod.node = intern(pod.namespace), intern(pod.node)
+    pod.controller_kind, pod.controller_uid = intern(pod.controller_kind), intern(pod.controller_uid)
+    pod.labels = {intern(key): intern(value) for key, value in pod.labels.items()}
+    annotations = {key: value for key, value in pod.annotations.items() if key != _LAST_APPLIED}
+    pod.annotations = {key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)} or _NONE
+    if pod.spec.wants_devices and not pod.finished:
+        metadata = {key: value for key, value in (raw.get("metadata") or {}).items() if key != "managedFields"}
+        if "annotations" in metadata:
+            metadata["annotations"] = annotations
+        kept = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
+        pod.packed = zlib.compress(msgspec.json.encode(kept), level=1)
+    elif pod.node and not pod.spec.wants_devices:
+        pod.spec = running_footprint(pod.spec)
+    return pod

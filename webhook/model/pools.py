@@ -1,0 +1,114 @@
+"""Pools: the slices of one generation, with their counters resolved."""
+
+from collections import Counter as Tally
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from webhook.model.claims import PoolId
+from webhook.model.devices import CounterSet, Device
+from webhook.model.placement import Taint
+from webhook.model.quantity import Amount
+from webhook.model.slices import Slice
+
+_Parts = tuple[tuple[tuple[Device, ...], tuple[CounterSet, ...]], ...]
+
+
+class Counter(NamedTuple):
+    card: int
+    """Which counter set it belongs to. One set stands for one physical card."""
+    card_name: str
+    name: str
+    capacity: Amount
+
+
+class Layout:
+    """The devices and counters of a pool, without names. Pools of alike nodes share one."""
+
+    def __init__(self, parts: _Parts) -> None:
+        self.devices = tuple(chain.from_iterable(devices for devices, _ in parts))
+        self.tainted: dict[Taint, int] = {}
+        for position, device in enumerate(self.devices):
+            for taint in device.taints:
+                self.tainted[taint] = self.tainted.get(taint, 0) | 1 << position
+        counters: list[Counter] = []
+        in_slice: dict[tuple[int, str, str], int] = {}
+        in_pool: dict[tuple[str, str], int] = {}
+        sets = [(part, *counter_set) for part, (_, counter_sets) in enumerate(parts) for counter_set in counter_sets]
+        for card, (part, card_name, capacities) in enumerate(sets):
+            for name, capacity in capacities:
+                in_slice[part, card_name, name] = in_pool[card_name, name] = len(counters)
+                counters.append(Counter(card, card_name, name, capacity))
+        self.counters = tuple(counters)
+        # Kubernetes 1.34 finds a counter in the device's own slice; later versions, anywhere in the pool.
+        draws = [
+            {
+                in_slice.get((part, card_name, name), in_pool.get((card_name, name), -1)): amount
+                for card_name, amounts in device.consumes
+                for name, amount in amounts
+            }
+            for part, (devices, _) in enumerate(parts)
+            for device in devices
+        ]
+        self.dangling = any(-1 in draw for draw in draws)
+        self.draws = tuple({index: amount for index, amount in draw.items() if index >= 0} for draw in draws)
+        self.cards = tuple(sum(self.card_fractions(draw).values()) if draw else 1 for draw in self.draws)
+        self.whole_cards = sum(not draw for draw in self.draws)
+        self.partitioned_cards = len({counters[index].card for draw in self.draws for index in draw})
+
+    def card_fractions(self, draw: Mapping[int, Amount]) -> dict[int, Amount]:
+        """How much of each card these counter amounts take."""
+        fractions: dict[int, Amount] = {}
+        for card in {self.counters[index].card for index in draw}:
+            own = {index: each.capacity for index, each in enumerate(self.counters) if each.card == card}
+            # Counters of 1 mark where a partition sits, not how large it is.
+            sized = [Fraction(draw.get(index, 0)) / capacity for index, capacity in own.items() if capacity > 1]
+            taken = Fraction(sum(draw.get(index, 0) > 0 for index in own), len(own))
+            fractions[card] = min(max(sized, default=taken), Fraction(1))
+        return fractions
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pool:
+    id: PoolId
+    slices: tuple[Slice, ...]
+    layout: Layout
+    names: tuple[str, ...]
+    positions: Mapping[str, int]
+    serials: tuple[tuple[str, ...], ...]
+
+    @property
+    def complete(self) -> bool:
+        return len(self.slices) == self.slices[0].expected_slices
+
+    @property
+    def unknown_fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(chain.from_iterable(each.unknown_fields for each in self.slices)))
+
+    def duplicate_among(self, positions: Iterable[int]) -> str:
+        """A name that two of these devices share, which makes the pool invalid."""
+        if len(self.positions) == len(self.names):
+            return ""
+        uses = Tally(self.names[position] for position in positions)
+        return next((name for name, count in uses.items() if count > 1), "")
+
+
+_layouts: WeakValueDictionary[_Parts, Layout] = WeakValueDictionary()
+
+
+def assemble(slices: Iterable[Slice]) -> Pool:
+    ordered = tuple(sorted(slices, key=lambda each: each.name))
+    parts = tuple((each.devices, each.counter_sets) for each in ordered)
+    layout = _layouts.get(parts) or _layouts.setdefault(parts, Layout(parts))
+    names, positions = _numbered(tuple(chain.from_iterable(each.names for each in ordered)))
+    serials = tuple(chain.from_iterable(each.serials for each in ordered))
+    return Pool(ordered[0].pool, ordered, layout, names, positions, serials)
+
+
+@lru_cache(maxsize=256)
+def _numbered(names: tuple[str, ...]) -> tuple[tuple[str, ...], dict[str, int]]:
+    return names, {name: position for position, name in enumerate(names)}

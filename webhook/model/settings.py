@@ -1,0 +1,66 @@
+"""Objects that shape other objects: namespaces, quotas, limit ranges, runtime and priority classes."""
+
+import msgspec
+
+from webhook.model.decoding import Json, Metadata, Partial, QuantityText, decode
+from webhook.model.resources import Resources, read_resources
+
+
+class Named(Partial):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+
+
+class _Amounts(Partial):
+    hard: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+    used: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+
+
+class _Quota(Partial):
+    spec: _Amounts = msgspec.field(default_factory=_Amounts)
+    status: _Amounts = msgspec.field(default_factory=_Amounts)
+
+
+class Limit(Partial):
+    type: str = ""
+    max: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+    default: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+    default_request: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+
+
+class _Limits(Partial):
+    limits: tuple[Limit, ...] = ()
+
+
+class _LimitRange(Partial):
+    spec: _Limits = msgspec.field(default_factory=_Limits)
+
+
+class _Overhead(Partial):
+    pod_fixed: dict[str, QuantityText] = msgspec.field(default_factory=dict)
+
+
+class _Scheduling(Partial):
+    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
+    tolerations: list[Json] = msgspec.field(default_factory=list)
+
+
+class RuntimeClass(Partial):
+    overhead: _Overhead = msgspec.field(default_factory=_Overhead)
+    scheduling: _Scheduling = msgspec.field(default_factory=_Scheduling)
+
+
+class PriorityClass(Partial):
+    value: int = 0
+    global_default: bool = False
+
+
+def read_quota_headroom(raw: Json) -> Resources:
+    """How much more of each resource a ResourceQuota allows."""
+    quota = decode(raw, _Quota)
+    used = read_resources(quota.status.used, ("status", "used"))
+    hard = read_resources(quota.spec.hard, ("spec", "hard"))
+    return {name: limit - used.get(name, 0) for name, limit in hard.items()}
+
+
+def read_container_limits(raw: Json) -> tuple[Limit, ...]:
+    return tuple(limit for limit in decode(raw, _LimitRange).spec.limits if limit.type == "Container")

@@ -1,0 +1,226 @@
+"""ResourceSlices, read so that ten thousand alike devices cost one record."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from sys import intern
+from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from webhook.model.claims import PoolId
+from webhook.model.decoding import Complete, Json, Metadata, Partial, QuantityText, decode, quantity
+from webhook.model.devices import Attribute, Capacity, CounterSet, Device, Traits
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.placement import NodeSelector, Taint
+from webhook.model.quantity import Amount
+
+_SERIAL_NAME = re.compile("uuid|guid|serial", re.IGNORECASE)
+_MOST_COMMON_VALUES = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    name: str
+    pool: PoolId
+    generation: int
+    expected_slices: int
+    node: str
+    nodes: NodeSelector | None
+    """With no `node` either, the slice serves all nodes, or its devices choose."""
+    devices: tuple[Device, ...]
+    names: tuple[str, ...]
+    serials: tuple[tuple[str, ...], ...]
+    counter_sets: tuple[CounterSet, ...]
+    unknown_fields: tuple[str, ...]
+
+
+class _Attribute(Complete, omit_defaults=True):
+    number: int | None = msgspec.field(default=None, name="int")
+    truth: bool | None = msgspec.field(default=None, name="bool")
+    string: str | None = None
+    version: str | None = None
+    ints: tuple[int, ...] | None = None
+    bools: tuple[bool, ...] | None = None
+    strings: tuple[str, ...] | None = None
+    versions: tuple[str, ...] | None = None
+
+
+class _Range(Complete):
+    min: QuantityText | None = None
+    max: QuantityText | None = None
+    step: QuantityText | None = None
+
+
+class _RequestPolicy(Complete):
+    default: QuantityText | None = None
+    valid_values: tuple[QuantityText, ...] = ()
+    valid_range: _Range | None = None
+
+
+class _Capacity(Complete, omit_defaults=True):
+    value: QuantityText
+    request_policy: _RequestPolicy | None = None
+
+
+class _Counter(Complete):
+    value: QuantityText
+
+
+class _Consumption(Complete):
+    counter_set: str
+    counters: dict[str, _Counter] = msgspec.field(default_factory=dict)
+
+
+class _CounterSet(Complete):
+    name: str
+    counters: dict[str, _Counter] = msgspec.field(default_factory=dict)
+
+
+class _Device(Complete, omit_defaults=True):
+    name: str
+    attributes: dict[str, _Attribute] = msgspec.field(default_factory=dict)
+    capacity: dict[str, _Capacity] = msgspec.field(default_factory=dict)
+    consumes_counters: tuple[_Consumption, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    allow_multiple_allocations: bool = False
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    binding_conditions: tuple[str, ...] = ()
+    # Known, and without bearing on which devices a claim can get.
+    binding_failure_conditions: Any = None
+    binds_to_node: Any = None
+    node_allocatable_resources: Any = None
+    node_allocatable_resource_mappings: Any = None
+
+
+class _Pool(Complete):
+    name: str
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class _Spec(Complete):
+    driver: str
+    pool: _Pool
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    per_device_node_selection: bool = False
+    devices: tuple[_Device, ...] = ()
+    shared_counters: tuple[_CounterSet, ...] = ()
+    partition_type_attribute: Any = None
+    skip_node_operations: Any = None
+
+
+class _Slice(Partial):
+    spec: _Spec
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+
+
+class SliceReader:
+    """Remembers the devices it has seen, and which attribute values are common.
+
+    A text attribute is a serial if its name says so, or once it has shown many values. That choice
+    affects speed and memory only, never a verdict.
+    """
+
+    def __init__(self) -> None:
+        self._common: defaultdict[str, set[str]] = defaultdict(set)
+        self._devices: WeakValueDictionary[bytes, Device] = WeakValueDictionary()
+        self._traits: WeakValueDictionary[bytes, Traits] = WeakValueDictionary()
+
+    def read(self, raw: Json) -> Slice:
+        unknown: list[str] = []
+        found = decode(raw, _Slice, unknown=unknown)
+        spec, driver = found.spec, intern(found.spec.driver)
+        if not (spec.node_name or spec.node_selector or spec.all_nodes or spec.per_device_node_selection or unknown):
+            raise FieldError(("spec",), "needs one of nodeName, nodeSelector, allNodes and perDeviceNodeSelection")
+        names = tuple(intern(device.name) for device in spec.devices)
+        serials = [self._take_serials(driver, device) for device in spec.devices]
+        devices = tuple(
+            self._device(driver, device, tuple(serials[index]), ("spec", "devices", index))
+            for index, device in enumerate(spec.devices)
+        )
+        return Slice(
+            found.metadata.name,
+            (driver, intern(spec.pool.name)),
+            spec.pool.generation,
+            spec.pool.resource_slice_count,
+            intern(spec.node_name),
+            spec.node_selector,
+            devices,
+            names,
+            tuple(tuple(values.values()) for values in serials),
+            tuple(_counters(each.name, each.counters, ("spec", "sharedCounters")) for each in spec.shared_counters),
+            tuple(dict.fromkeys(re.sub(r"\[\d+\]", "[]", path) for path in unknown)),
+        )
+
+    def _take_serials(self, driver: str, device: _Device) -> dict[str, str]:
+        serials = {}
+        for name, attribute in device.attributes.items():
+            text = attribute.string
+            if text is None:
+                continue
+            qualified = name if "/" in name else f"{driver}/{name}"
+            if text in (common := self._common[qualified]):
+                continue
+            if len(common) < _MOST_COMMON_VALUES and not _SERIAL_NAME.search(qualified):
+                common.add(text)
+            else:
+                serials[name] = intern(text)
+        for name in serials:
+            del device.attributes[name]
+        return serials
+
+    def _device(self, driver: str, raw: _Device, serials: tuple[str, ...], path: FieldPath) -> Device:
+        raw.name = ""
+        key = msgspec.json.encode((driver, raw, serials))
+        if device := self._devices.get(key):
+            return device
+        seen = msgspec.json.encode((driver, raw.attributes, raw.capacity, raw.allow_multiple_allocations, serials))
+        device = self._devices[key] = Device(
+            self._traits.get(seen) or self._traits.setdefault(seen, _traits(driver, raw, serials, path)),
+            tuple(taint for taint in raw.taints if taint.repels),
+            tuple(
+                _counters(use.counter_set, use.counters, (*path, "consumesCounters")) for use in raw.consumes_counters
+            ),
+            NodeSelector.naming(raw.node_name) if raw.node_name else raw.node_selector,
+            bool(raw.binding_conditions),
+        )
+        return device
+
+
+def _traits(driver: str, raw: _Device, serials: tuple[str, ...], path: FieldPath) -> Traits:
+    qualify = Traits(driver, {}, {}).qualify
+    attributes = {
+        qualify(name): Attribute(type_name, tuple(value) if isinstance(value, list) else value)
+        for name, attribute in raw.attributes.items()
+        for type_name, value in msgspec.to_builtins(attribute).items()
+    }
+    capacity = {name: _capacity(each, (*path, "capacity", name)) for name, each in raw.capacity.items()}
+    return Traits(driver, attributes, capacity, raw.allow_multiple_allocations, tuple(map(qualify, serials)))
+
+
+def _capacity(raw: _Capacity, path: FieldPath) -> Capacity:
+    def optional(text: QuantityText | None) -> Amount | None:
+        return None if text is None else quantity(text, path)
+
+    policy = raw.request_policy or _RequestPolicy()
+    bounds = policy.valid_range or _Range()
+    return Capacity(
+        str(raw.value),
+        quantity(raw.value, path),
+        optional(policy.default),
+        tuple(quantity(text, path) for text in policy.valid_values),
+        optional(bounds.min),
+        optional(bounds.max),
+        optional(bounds.step),
+    )
+
+
+def _counters(name: str, counters: dict[str, _Counter], path: FieldPath) -> CounterSet:
+    amounts = ((intern(counter), quantity(each.value, path)) for counter, each in counters.items())
+    return intern(name), tuple(sorted(amounts))
