@@ -1,5 +1,6 @@
 """A real Kubernetes control plane on loopback: etcd, API server, scheduler and controllers, but no kubelet."""
 
+import asyncio
 import fcntl
 import http.client
 import json
@@ -12,6 +13,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -96,6 +98,29 @@ def eventually(fn, timeout=30, interval=0.05):
         if time.monotonic() > deadline:
             raise AssertionError(f"still {last!r} after {timeout} s") from cause
         time.sleep(interval)
+
+
+async def until(fn, seconds=30):
+    """As `eventually`, for a test whose event loop must keep running."""
+    deadline = time.monotonic() + seconds
+    while not (last := fn()):
+        assert time.monotonic() < deadline, f"still {last!r} after {seconds} s"
+        await asyncio.sleep(0.02)
+    return last
+
+
+@asynccontextmanager
+async def running(*coroutines):
+    """Run the coroutines in the background, and fail if one of them does."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
+        for result in await asyncio.gather(*tasks, return_exceptions=True):
+            if isinstance(result, Exception):
+                raise result
 
 
 class Client:
@@ -271,6 +296,14 @@ class ControlPlane(Client):
     def restart_api_server(self):
         self.stop_api_server()
         self.start_api_server()
+
+    def compact(self):
+        """Make etcd forget its history, which expires watches and lists that bypass the watch cache."""
+        revision = self.create({"kind": "Namespace", "metadata": {"generateName": "compacted-"}})["metadata"]
+        with closing(http.client.HTTPConnection(self._etcd.removeprefix("http://"), timeout=60)) as etcd:
+            etcd.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision["resourceVersion"]}))
+            if (response := etcd.getresponse()).status != 200:
+                raise RequestFailed(response.status, response.read().decode())
 
     def _start_all(self):
         key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
