@@ -48,7 +48,7 @@ class Pruner:
         """Equal for positions that differ only by a swap of alike cards, which have the same future."""
         board = self.board
         lefts = dict(zip(board.partitioned, at.lefts, strict=True))
-        sets = (at.taken, at.in_claim if self._has_admin else 0, *at.allowed)
+        sets = (at.taken, at.in_claim if self.has_admin else 0, *at.allowed)
         cards = sorted(
             (
                 sort,
@@ -80,7 +80,7 @@ class Pruner:
             choices = [devices & candidates for devices in at.values[index]]
             if tie.distinct:
                 most = sum(map(bool, choices))
-            elif candidates & self.board.shareable or self._has_admin:
+            elif candidates & self.board.shareable or self.has_admin:
                 continue
             else:
                 most = max(map(int.bit_count, choices), default=0)
@@ -144,7 +144,7 @@ class Pruner:
         return sorts
 
     @cached_property
-    def _has_admin(self) -> bool:
+    def has_admin(self) -> bool:
         return any(option.admin_access for step in self.board.problem.steps for option in step.options)
 
     @cached_property

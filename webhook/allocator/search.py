@@ -7,7 +7,7 @@ from webhook.allocator.board import Board, Position
 from webhook.allocator.problem import Option, Problem
 from webhook.allocator.pruning import Need, Pruner
 from webhook.model.bitsets import lowest, members
-from webhook.model.budget import Budget, Exhausted
+from webhook.model.budget import Budget
 from webhook.model.claims import MOST_DEVICES_PER_CLAIM
 from webhook.model.room import State
 
@@ -28,7 +28,7 @@ class Abort(Exception):
         self.pick = pick
 
 
-class Undecided:
+class Undecided(Exception):
     """The search ran out of steps."""
 
 
@@ -56,9 +56,7 @@ class Solver:
             return _Search(self, state, budget).run()
         except Abort as abort:
             return abort.with_traceback(None)
-        except (Exhausted, RecursionError):
-            if budget.left < 0:
-                raise
+        except (Undecided, RecursionError):
             return Undecided()
 
     def _least(self, option: Option) -> int:
@@ -156,6 +154,9 @@ class _Search:
     def _pruned(self, ahead: list[list[Need]], at: Position) -> bool:
         if self.solver.literal:
             return False
+        if self.pruner.has_admin:
+            # A later claim may take again, with admin access, what this one took.
+            at = at._replace(in_claim=0)
         if self.pruner.too_few(ahead, at):
             return True
         if self.dead_ends:
@@ -170,4 +171,4 @@ class _Search:
     def _spend(self, steps: int) -> None:
         self.budget.spend(steps)
         if self.budget.left < self.stop_at:
-            raise Exhausted
+            raise Undecided

@@ -14,6 +14,7 @@ class Budget:
 
     Steps, unlike seconds, give the same verdict on every machine. The server passes `pause` to let other
     requests run in between, so anything that spends must not be halfway through iterating live cluster state.
+    `pause` itself raises Exhausted when the request's time is up.
     """
 
     __slots__ = ("_next_stop", "left", "pause")
@@ -22,6 +23,11 @@ class Budget:
         self.left = steps
         self.pause = pause
         self._next_stop = max(steps - PAUSE_EVERY, 0)
+
+    @classmethod
+    def unlimited(cls, pause: Callable[[], object] | None = None) -> "Budget":
+        """For work that must be finished, but should let other requests run."""
+        return cls(1 << 62, pause)
 
     def spend(self, steps: int = 1) -> None:
         self.left -= steps

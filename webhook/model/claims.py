@@ -1,5 +1,6 @@
 """ResourceClaims and their templates."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from sys import intern
@@ -211,6 +212,22 @@ def read_claim_spec(raw: Json, path: FieldPath = ("spec",)) -> ClaimSpec:
         if each.match_attribute or each.distinct_attribute
     )
     return _shared(ClaimSpec(requests, constraints, tuple(unknown)))
+
+
+def read_subrequest(request: str, raw: Json) -> Alternative:
+    return _alternative(f"{request}/{raw['name']}", decode(raw, _Alternative), (), [])
+
+
+def as_exactly(alternative: Alternative) -> Json:
+    """The inverse of reading a request, less what plays no part in allocation."""
+    return {
+        "deviceClassName": alternative.device_class,
+        "selectors": [{"cel": {"expression": text}} for text in alternative.selectors],
+        "allocationMode": "ExactCount" if alternative.count else "All",
+        "count": alternative.count or 0,
+        "tolerations": msgspec.to_builtins(alternative.tolerations),
+        "capacity": {"requests": {name: f"{math.ceil(amount * 10**9)}n" for name, amount in alternative.capacity}},
+    }
 
 
 def expressions(selectors: tuple[RawSelector, ...]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections import Counter as Tally
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -31,6 +31,7 @@ class Layout:
 
     def __init__(self, parts: _Parts) -> None:
         self.devices = tuple(chain.from_iterable(devices for devices, _ in parts))
+        self.driver = self.devices[0].traits.driver if self.devices else ""
         self.tainted: dict[Taint, int] = {}
         for position, device in enumerate(self.devices):
             for taint in device.taints:
@@ -59,6 +60,14 @@ class Layout:
         self.cards = tuple(sum(self.card_fractions(draw).values()) if draw else 1 for draw in self.draws)
         self.whole_cards = sum(not draw for draw in self.draws)
         self.partitioned_cards = len({counters[index].card for draw in self.draws for index in draw})
+
+    @cached_property
+    def value_names(self) -> frozenset[str]:
+        """The qualified name of every attribute and capacity."""
+        traits = {device.traits for device in self.devices}
+        return frozenset(
+            each.qualify(name) for each in traits for name in (*each.attributes, *each.serials, *each.capacity)
+        )
 
     def card_fractions(self, draw: Mapping[int, Amount]) -> dict[int, Amount]:
         """How much of each card these counter amounts take."""

@@ -1,0 +1,106 @@
+"""What the API server does to an object before any webhook sees it, as far as verdicts depend on that."""
+
+import math
+
+import msgspec
+
+from webhook.model.claims import SPEC_PATHS, read_claim
+from webhook.model.cluster import Cluster
+from webhook.model.decoding import Json, quantity
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.pods import read_pod
+from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
+
+_POD_DEFAULTS = {
+    "restartPolicy": "Always",
+    "schedulerName": "default-scheduler",
+    "terminationGracePeriodSeconds": 30,
+}
+_DEFAULT_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+def copy_of(obj: Json) -> Json:
+    return msgspec.json.decode(msgspec.json.encode(obj), type=Json)
+
+
+def with_defaults(kind: str, obj: Json, namespace: str, cluster: Cluster) -> Json:
+    """A copy of a pod, claim or claim template as it would be stored. Raises FieldError if it would be refused."""
+    # Reading comes first: after it, the shapes below can be relied on.
+    read_pod(obj) if kind == "Pod" else read_claim(kind, obj)
+    obj = copy_of(obj)
+    _at(obj, "metadata")["namespace"] = namespace
+    if kind == "Pod":
+        _default_pod(obj["spec"], namespace, cluster)
+    else:
+        _default_requests(_at(obj, *SPEC_PATHS[kind]).get("devices") or {})
+    return obj
+
+
+def _default_pod(spec: Json, namespace: str, cluster: Cluster) -> None:
+    if not spec.get("containers"):
+        raise FieldError(("spec", "containers"), "is required")
+    for name, value in _POD_DEFAULTS.items():
+        spec.setdefault(name, value)
+    for group in ("initContainers", "containers"):
+        for index, container in enumerate(spec.get(group) or ()):
+            _default_resources(container, ("spec", group, index, "resources"), namespace, cluster)
+    if runtime := cluster.runtime_classes.get(str(spec.get("runtimeClassName"))):
+        if runtime.overhead.pod_fixed:
+            spec["overhead"] = dict(runtime.overhead.pod_fixed)
+        if runtime.scheduling.node_selector:
+            _at(spec, "nodeSelector").update(runtime.scheduling.node_selector)
+        _tolerate(spec, runtime.scheduling.tolerations)
+    own = [each.get("key") for each in spec.get("tolerations") or ()]
+    waiting = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
+    _tolerate(spec, [{"key": key} | waiting for key in _DEFAULT_TOLERATIONS if key not in own])
+    default = next((each for each in cluster.priority_classes.values() if each.global_default), None)
+    chosen = cluster.priority_classes.get(str(spec.get("priorityClassName")), default)
+    spec["priority"] = int(spec.get("priority") or (chosen.value if chosen else 0))
+
+
+def _default_resources(container: Json, path: FieldPath, namespace: str, cluster: Cluster) -> None:
+    given = container.get("resources") or {}
+    limits = _as_text(given.get("limits"), (*path, "limits"))
+    requests = limits | _as_text(given.get("requests"), (*path, "requests"))
+    for limit_range in cluster.limit_ranges.get(namespace, {}).values():
+        for limit in limit_range:
+            limits = _as_text(limit.max | limit.default, path) | limits
+            requests = _as_text(limit.max | limit.default | limit.default_request, path) | requests
+    if limits or requests:
+        container["resources"] = given | {
+            name: each for name, each in (("limits", limits), ("requests", requests)) if each
+        }
+
+
+def _as_text(amounts: Json | None, path: FieldPath) -> dict[str, str]:
+    texts = {}
+    for name, value in (amounts or {}).items():
+        texts[name] = str(value or 0)
+        if is_extended(name) and not name.startswith(CLASS_RESOURCE_PREFIX):
+            thousandths = math.ceil(quantity(texts[name], (*path, name)) * 1000)
+            if thousandths % 1000:
+                raise FieldError((*path, name), f"must be a whole number of devices, not {value}")
+    return texts
+
+
+def _default_requests(devices: Json) -> None:
+    for request in devices.get("requests") or ():
+        for each in request.get("firstAvailable") or [request["exactly"]]:
+            each["allocationMode"] = each.get("allocationMode") or "ExactCount"
+            if each["allocationMode"] == "ExactCount":
+                each["count"] = int(each.get("count") or 1)
+            for toleration in each.get("tolerations") or ():
+                toleration.setdefault("operator", "Equal")
+
+
+def _tolerate(spec: Json, tolerations: list[Json]) -> None:
+    own = spec.get("tolerations") or []
+    spec["tolerations"] = own + [each for each in tolerations if each not in own]
+
+
+def _at(obj: Json, *path: str) -> Json:
+    part = obj
+    for name in path:
+        part[name] = part.get(name) or {}
+        part = part[name]
+    return part

@@ -1,0 +1,99 @@
+"""`(review, policies, cluster, now) -> decision`. The server and the CLI both come here."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+import jsonpatch
+
+from webhook.admission.api_defaults import copy_of
+from webhook.admission.cases import open_case
+from webhook.admission.decision import Decision
+from webhook.admission.review import Review
+from webhook.model.claims import read_claim
+from webhook.model.decoding import Json
+from webhook.model.errors import FieldError
+from webhook.model.workloads import TEMPLATE_PATHS
+from webhook.policy.reading import PolicyError, read_policy
+from webhook.rules import capacity, defaults
+from webhook.rules.case import Case, Finding
+from webhook.rules.context import Context, Pause
+from webhook.rules.limits import caps
+
+Validator = Callable[[Case], Iterable[Finding]]
+Mutator = Callable[[Case, Json], Iterable[Finding]]
+"""Edits the draft, a copy of the object, if its policy is enforced."""
+
+REQUEST_VALIDATORS: tuple[Validator, ...] = (caps.validate, capacity.validate)
+"""For new pods, claims and claim templates, and for workloads whose devices are new or changed."""
+POD_UPDATE_VALIDATORS: tuple[Validator, ...] = ()
+BINDING_VALIDATORS: tuple[Validator, ...] = ()
+CLAIM_MUTATORS: tuple[Mutator, ...] = (defaults.mutate,)
+POD_MUTATORS: tuple[Mutator, ...] = ()
+
+
+def mutate(review: Review, context: Context, now: datetime, pause: Pause = None, offline: bool = False) -> Decision:
+    """Never refuses: an object that cannot be read here is left for the API server to reject."""
+    decision = Decision()
+    try:
+        draft = _draft(review, context, now, pause, offline, decision)
+    except FieldError:
+        return Decision()
+    if draft is not None and draft != review.obj:
+        decision.mutated, decision.patch = draft, jsonpatch.make_patch(review.obj, draft).patch
+    return decision
+
+
+def validate(review: Review, context: Context, now: datetime, pause: Pause = None, offline: bool = False) -> Decision:
+    """Raises FieldError for an object that cannot be read."""
+    if review.kind == "Policy":
+        return _validate_policy(review)
+    decision = Decision()
+    if case := open_case(review, context, now, pause, offline):
+        prefix = TEMPLATE_PATHS.get(case.kind)
+        for validator in _validators(case):
+            for finding in validator(case):
+                decision.add(finding._replace(path=(*prefix, *finding.path)) if prefix else finding)
+    return decision
+
+
+def _draft(review: Review, context: Context, now: datetime, pause: Pause, offline: bool, into: Decision) -> Json | None:
+    if review.kind == "ResourceClaim" and review.operation == "UPDATE" and not review.request.get("subResource"):
+        for each in (review.obj, review.old):
+            read_claim(review.kind, each)
+        draft = copy_of(review.obj)
+        defaults.restore(review.old, draft)
+        return draft
+    mutators = _mutators(review, context)
+    if not mutators or (case := open_case(review, context, now, pause, offline)) is None:
+        return None
+    draft = copy_of(review.obj)
+    for mutator in mutators:
+        for finding in mutator(case, draft):
+            into.add(finding)
+    return draft
+
+
+def _mutators(review: Review, context: Context) -> tuple[Mutator, ...]:
+    policies = context.policies
+    if review.operation == "CREATE" and review.kind == "ResourceClaim" and policies.defaults:
+        return CLAIM_MUTATORS
+    if review.operation == "CREATE" and review.kind == "Pod" and (policies.reservations or policies.shares):
+        return POD_MUTATORS
+    return ()
+
+
+def _validators(case: Case) -> tuple[Validator, ...]:
+    if case.kind == "Binding":
+        return BINDING_VALIDATORS
+    return POD_UPDATE_VALIDATORS if case.kind == "Pod" and case.operation == "UPDATE" else REQUEST_VALIDATORS
+
+
+def _validate_policy(review: Review) -> Decision:
+    # A stored policy that is invalid must still accept status, label and finalizer changes.
+    unchanged = review.operation == "UPDATE" and review.obj.get("spec") == review.old.get("spec")
+    if review.operation in ("CREATE", "UPDATE") and not unchanged:
+        try:
+            read_policy(review.obj)
+        except PolicyError as error:
+            return Decision(error=f"invalid policy: {error}", status=422)
+    return Decision()

@@ -1,0 +1,70 @@
+"""The answer to a review, and the one place where a policy's mode is applied."""
+
+from dataclasses import dataclass, field
+
+from webhook.model.decoding import Json
+from webhook.rules.case import Finding
+
+_MOST_FINDINGS = 20
+# Past 4,096 characters in all, the API server cuts each warning to 256. It drops any with a control character.
+_LONGEST_WARNING = 500
+_MOST_WARNINGS = 8
+
+
+@dataclass(slots=True)
+class Decision:
+    violations: list[Finding] = field(default_factory=list)
+    """What it is refused for."""
+    notices: list[Finding] = field(default_factory=list)
+    """What the user is warned of."""
+    audited: list[Finding] = field(default_factory=list)
+    """What policies in `Audit` mode would have said."""
+    error: str = ""
+    """A refusal that comes from no policy."""
+    status: int = 403
+    patch: list[Json] = field(default_factory=list)
+    mutated: Json | None = None
+
+    def add(self, finding: Finding) -> None:
+        mode = finding.policy.spec.mode
+        if mode == "Audit":
+            self.audited.append(finding)
+        elif mode == "Enforce" and finding.refuses:
+            self.violations.append(finding)
+        else:
+            self.notices.append(finding)
+
+    @property
+    def allowed(self) -> bool:
+        return not self.violations and not self.error
+
+    @property
+    def message(self) -> str:
+        told = "; ".join(map(_told, self.violations[:_MOST_FINDINGS]))
+        more = len(self.violations) - _MOST_FINDINGS
+        return printable(self.error or (f"{told}; and {more} more" if more > 0 else told))
+
+    @property
+    def warnings(self) -> list[str]:
+        texts = (printable(_told(finding)) for finding in self.notices[:_MOST_WARNINGS])
+        return [text if len(text) <= _LONGEST_WARNING else f"{text[: _LONGEST_WARNING - 3]}..." for text in texts]
+
+    @property
+    def audit_annotations(self) -> dict[str, str]:
+        groups = (("refused", self.violations), ("warned", self.notices), ("audited", self.audited))
+        return {
+            outcome: ", ".join(
+                [f"{each.policy.kind}/{each.policy.name}: {each.code}" for each in findings[:_MOST_FINDINGS]]
+            )
+            for outcome, findings in groups
+            if findings
+        }
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelled out, so that it cannot forge a line or move a cursor."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _told(finding: Finding) -> str:
+    return f'{finding.policy.kind} "{finding.policy.name}": [{finding.code}] {finding.message}'

@@ -1,0 +1,82 @@
+"""The AdmissionReview wire format."""
+
+from base64 import b64encode
+from typing import NamedTuple
+
+import msgspec
+
+from webhook.admission.decision import Decision
+from webhook.model.decoding import Json
+from webhook.model.errors import InputError
+from webhook.model.versions import builtin_kind
+from webhook.policy.common import API_VERSION
+
+_POLICY_GROUP = API_VERSION.partition("/")[0]
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+class MalformedReview(InputError):
+    """Not something that an API server would send."""
+
+
+class Review(NamedTuple):
+    uid: str
+    kind: str
+    """A Kubernetes kind that gpuwarden knows, `Policy` for its own kinds, or empty."""
+    operation: str
+    namespace: str
+    obj: Json
+    old: Json
+    request: Json
+
+    @property
+    def dry_run(self) -> bool:
+        return bool(self.request.get("dryRun"))
+
+    @property
+    def name(self) -> str:
+        metadata = self.obj.get("metadata")
+        generated = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else ""
+        return str(self.request.get("name") or generated or "")
+
+
+def read_review(body: bytes) -> Review:
+    try:
+        envelope = _decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise MalformedReview(f"the body is not JSON: {error}") from None
+    if type(envelope) is not dict or envelope.get("kind") != "AdmissionReview":
+        raise MalformedReview("the body is not an AdmissionReview")
+    if envelope.get("apiVersion") != "admission.k8s.io/v1":
+        raise MalformedReview("apiVersion must be admission.k8s.io/v1")
+    return review_of(envelope.get("request"))
+
+
+def review_of(request: object) -> Review:
+    match request:
+        case {"uid": str(uid), "operation": str(operation), "kind": {"kind": str(kind)} as of} if isinstance(
+            request, dict
+        ):
+            group, obj, old = of.get("group") or "", request.get("object"), request.get("oldObject") or {}
+        case _:
+            raise MalformedReview("request needs uid, kind and operation")
+    if obj is None and operation not in ("CREATE", "UPDATE"):
+        obj = {}
+    if type(obj) is not dict or type(old) is not dict or type(group) is not str:
+        raise MalformedReview("request.object and request.oldObject must be objects")
+    known = "Policy" if group == _POLICY_GROUP else builtin_kind(group, kind)
+    return Review(uid, known, operation, str(request.get("namespace") or ""), obj, old, request)
+
+
+def write_answer(uid: str, decision: Decision) -> bytes:
+    response: Json = {"uid": uid, "allowed": decision.allowed}
+    if not decision.allowed:
+        response["status"] = {"code": decision.status, "message": decision.message}
+    if decision.warnings:
+        response["warnings"] = decision.warnings
+    if decision.patch:
+        response["patchType"], response["patch"] = "JSONPatch", b64encode(_encode(decision.patch)).decode()
+    if annotations := decision.audit_annotations:
+        response["auditAnnotations"] = annotations
+    return _encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

@@ -1,0 +1,84 @@
+"""The schema of ClaimDefaults."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from webhook.model.decoding import Json
+from webhook.policy.common import Spec
+from webhook.policy.fields import DeviceSelector, Model, Name, Positive, Quantity
+
+REQUESTED = "requested"
+"""The name of the subrequest that holds the user's own request."""
+
+
+class Requests(Model):
+    """Which requests to rewrite. Default: all for the policy's `devices`."""
+
+    device_class_name: Name | None = None
+    """Only requests for this class."""
+    selecting: DeviceSelector | None = None
+    """Only requests that match some published device, and only devices like this."""
+
+
+class Cel(Model):
+    expression: DeviceSelector
+
+
+class Selector(Model):
+    cel: Cel
+
+
+class DeviceToleration(Model):
+    key: str | None = None
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: str | None = None
+    effect: Literal["NoSchedule", "NoExecute"] | None = None
+    toleration_seconds: int | None = None
+
+
+class CapacityRequests(Model):
+    requests: dict[str, Quantity]
+
+
+class Subrequest(Model):
+    """A `firstAvailable` entry. What it leaves out comes from the user's request."""
+
+    name: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+    """A DNS label, unique in the policy and not `requested`."""
+    device_class_name: Name | None = None
+    selectors: Annotated[tuple[Selector, ...], Field(max_length=32)] | None = None
+    """Under `prefer`, added to the user's selectors. Under `fallback`, used in their place."""
+    allocation_mode: Literal["ExactCount", "All"] | None = None
+    count: Positive | None = None
+    tolerations: Annotated[tuple[DeviceToleration, ...], Field(max_length=16)] | None = None
+    capacity: CapacityRequests | None = None
+
+    @model_validator(mode="after")
+    def _all_has_no_count(self) -> Self:
+        if self.allocation_mode == "All" and self.count:
+            raise ValueError("allocationMode All takes no count")
+        return self
+
+    def as_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class ClaimDefaults(Spec):
+    """Rewrites `exactly` requests to `firstAvailable`, with alternatives before and after the user's own."""
+
+    requests: Requests = Field(default_factory=Requests)
+    prefer: tuple[Subrequest, ...] = ()
+    """Tried before the user's request, and narrower than it."""
+    fallback: tuple[Subrequest, ...] = ()
+    """Tried after the user's request."""
+
+    @model_validator(mode="after")
+    def _names_are_unique(self) -> Self:
+        names = [REQUESTED, *(each.name for each in (*self.prefer, *self.fallback))]
+        if len(names) == 1:
+            raise ValueError("needs at least one entry under prefer or fallback")
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            taken = "is reserved for the user's own request" if repeated == REQUESTED else "is used twice"
+            raise ValueError(f'the name "{repeated}" under prefer or fallback {taken}')
+        return self

@@ -1,0 +1,61 @@
+"""What all five policy kinds share."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from webhook.policy.fields import DeviceSelector, Model, Name, Number
+from webhook.policy.matching import Exclusion, Match, Subject
+
+API_VERSION = "gpuwarden.dev/v1"
+
+Mode = Literal["Enforce", "Warn", "Audit"]
+
+
+class Devices(Model):
+    """What counts: the union of the parts. With none given, all Intel, NVIDIA and AMD GPUs."""
+
+    resources: tuple[Name, ...] = ()
+    """Extended resources such as `gpu.intel.com/i915`; `*` and `?` are wildcards."""
+    device_classes: tuple[Name, ...] = ()
+    """DeviceClass names, with wildcards. A request through another class counts if it can get only their devices."""
+    selector: DeviceSelector | None = None
+    """CEL over `device`. Counts any request that could get such a device, through any class."""
+    weights: dict[str, Number] = Field(default_factory=dict)
+    """Cards for each device of a resource or class, in totals and shares."""
+
+    @property
+    def names_any(self) -> bool:
+        return bool(self.resources or self.device_classes or self.selector)
+
+
+class Spec(Model):
+    mode: Mode = "Enforce"
+    """`Warn` admits and tells the user. `Audit` admits and only records. Neither changes objects."""
+    match: Match | None = None
+    """Which objects the policy is about. Default: all."""
+    exclude: tuple[Exclusion, ...] = ()
+    """Objects that match any of these are left alone."""
+    devices: Devices = Field(default_factory=Devices)
+    """Which devices the policy is about."""
+
+    def applies_to(self, subject: Subject, now: datetime, in_doubt: bool) -> bool:
+        """`in_doubt` decides where a condition cannot be evaluated."""
+        if self.match and not self.match.holds(subject, in_doubt):
+            return False
+        return not (self.exclude and any(e.in_force(now) and e.holds(subject, not in_doubt) for e in self.exclude))
+
+
+S_co = TypeVar("S_co", bound=Spec, covariant=True)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy(Generic[S_co]):
+    kind: str
+    name: str
+    spec: S_co
+    uid: str = ""
+    """Empty for a policy from a file."""
+    generation: int = 0

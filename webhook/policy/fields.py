@@ -1,0 +1,78 @@
+"""The value types that policies are written in."""
+
+import re
+from datetime import timedelta
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from webhook.cel import CelError, compile_condition, compile_selector
+from webhook.model.quantity import Amount, parse_quantity
+
+_DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?)(ms|[dhms])"
+_SECONDS: dict[str, Amount] = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": Fraction(1, 1000)}
+_LONGEST_DURATION = timedelta(days=3660)
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        alias_generator=to_camel,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+def _number(value: Any) -> Amount:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("must be a number")
+    amount = parse_quantity(value)
+    if amount < 0:
+        raise ValueError("must not be negative")
+    return amount
+
+
+def _whole(value: Any) -> Amount:
+    if not isinstance(amount := _number(value), int):
+        raise ValueError("must be a whole number")
+    return amount
+
+
+def _quantity(text: str) -> str:
+    _number(text)
+    return text
+
+
+def _duration(value: Any) -> timedelta:
+    text = "0s" if value in (0, "0") else str(value)
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise ValueError(f'"{text}" is not a duration such as 90s, 15m, 1h30m or 2d')
+    seconds = sum(Fraction(digits) * _SECONDS[unit] for digits, unit in re.findall(_DURATION_PART, text))
+    if seconds > _LONGEST_DURATION.total_seconds():
+        raise ValueError(f"must not exceed {_LONGEST_DURATION.days}d")
+    return timedelta(seconds=float(seconds))
+
+
+def _compiled_by(compile_text: Any) -> AfterValidator:
+    def check(text: str) -> str:
+        try:
+            compile_text(text)
+        except CelError as error:
+            raise ValueError(str(error)) from None
+        return text
+
+    return AfterValidator(check)
+
+
+Number = Annotated[Amount, PlainValidator(_number), WithJsonSchema({"type": ["number", "string"]})]
+Whole = Annotated[int, BeforeValidator(_whole), WithJsonSchema({"type": ["integer", "string"]})]
+Positive = Annotated[Whole, Field(ge=1)]
+Duration = Annotated[timedelta, PlainValidator(_duration), WithJsonSchema({"type": "string"})]
+Name = Annotated[str, Field(min_length=1, max_length=317)]
+DeviceSelector = Annotated[str, _compiled_by(compile_selector)]
+Condition = Annotated[str, _compiled_by(compile_condition)]
+Quantity = Annotated[str, AfterValidator(_quantity), WithJsonSchema({"type": ["number", "string"]})]

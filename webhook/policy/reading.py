@@ -1,0 +1,107 @@
+"""From YAML or a custom resource to a policy, with every problem named."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from webhook.model.decoding import Json
+from webhook.model.errors import FieldError, FieldPath, InputError, did_you_mean
+from webhook.policy.capacity_check import CapacityCheck
+from webhook.policy.claim_defaults import ClaimDefaults
+from webhook.policy.common import API_VERSION, Policy, Spec
+from webhook.policy.device_limit import DeviceLimit
+from webhook.policy.fair_share import FairShare
+from webhook.policy.reservation import Reservation
+
+SPECS: dict[str, type[Spec]] = {
+    spec.__name__: spec for spec in (DeviceLimit, ClaimDefaults, CapacityCheck, Reservation, FairShare)
+}
+
+_TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_PLAINER = {
+    "missing": "is required",
+    "model_type": "must be an object",
+    "dict_type": "must be an object",
+    "tuple_type": "must be a list",
+    "string_type": "must be text; put it in quotes",
+}
+
+
+class PolicyError(InputError):
+    def __init__(self, problems: list[FieldError]) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = problems
+
+
+def is_policy(obj: Json) -> bool:
+    """Whether an object is meant as a policy, however misspelled."""
+    return str(obj.get("apiVersion")).startswith("gpuwarden.") or (
+        str(obj.get("kind")) in SPECS and "/" not in str(obj.get("apiVersion"))
+    )
+
+
+def read_policy(obj: Json) -> Policy[Spec]:
+    problems = list(_envelope_problems(obj))
+    spec_type = SPECS.get(str(obj.get("kind")))
+    if spec_type is None:
+        raise PolicyError(problems)
+    try:
+        spec = spec_type.model_validate(_without_nulls(obj).get("spec", {}))
+    except ValidationError as error:
+        raise PolicyError([*problems, *(_problem(each, spec_type) for each in error.errors())]) from None
+    if problems:
+        raise PolicyError(problems)
+    metadata = obj["metadata"]
+    return Policy(obj["kind"], str(metadata["name"]), spec, metadata.get("uid", ""), metadata.get("generation", 0))
+
+
+def _envelope_problems(obj: Json) -> Iterator[FieldError]:
+    if obj.get("apiVersion") != API_VERSION:
+        yield FieldError(("apiVersion",), f"must be {API_VERSION}")
+    if (kind := str(obj.get("kind"))) not in SPECS:
+        yield FieldError(("kind",), f'"{kind}" is not a policy kind{did_you_mean(kind, SPECS)}')
+    metadata = obj.get("metadata")
+    if not isinstance(metadata, dict) or not _NAME.fullmatch(str(metadata.get("name") or "")):
+        yield FieldError(("metadata", "name"), "is required, in lowercase letters, digits, dashes and dots")
+    for name in obj:
+        if name not in _TOP_LEVEL:
+            in_spec = kind in SPECS and name in _fields_at(SPECS[kind], ())
+            hint = "; it belongs under spec" if in_spec else did_you_mean(name, _TOP_LEVEL)
+            yield FieldError((name,), f"unknown field{hint}")
+
+
+def _problem(error: ErrorDetails, spec_type: type[Spec]) -> FieldError:
+    path = error["loc"]
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, FieldError):
+        return FieldError(("spec", *path, *cause.path), cause.problem)
+    if error["type"] == "extra_forbidden":
+        known = _fields_at(spec_type, path[:-1])
+        hint = did_you_mean(str(path[-1]), known) or f"; known here: {', '.join(known)}"
+        return FieldError(("spec", *path), f"unknown field{hint}")
+    message = _PLAINER.get(error["type"]) or str(cause or error["msg"])
+    return FieldError(("spec", *path), re.sub(r"^(Input|String|Tuple) should", "must", message))
+
+
+def _fields_at(model: type[BaseModel], path: FieldPath) -> dict[str, Any]:
+    fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+    names = [step for step in path if isinstance(step, str)]
+    return _fields_at(next(_models_in(fields[names[0]])), tuple(names[1:])) if names else fields
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _without_nulls(value: Any) -> Any:
+    """`match:` with nothing after it means no match, as it does to the API server."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

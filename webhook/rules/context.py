@@ -1,0 +1,82 @@
+"""Policies and cluster together, with the indexes that depend on both."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any, TypeVar, cast
+
+from webhook.model.budget import Budget
+from webhook.model.cluster import Cluster
+from webhook.model.pods import MIRROR_ANNOTATION, Pod
+from webhook.policy.common import Devices
+from webhook.policy.matching import Subject
+from webhook.policy.policies import Policies
+from webhook.rules.scope import Scope
+
+SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+DEFAULT_NAMESPACE = "gpuwarden"
+STEPS_PER_STORED_POD = 100_000
+
+T = TypeVar("T")
+Pause = Callable[[], object] | None
+
+
+class Context:
+    """Lives as long as one set of policies does. The cluster changes underneath it."""
+
+    def __init__(self, policies: Policies, cluster: Cluster, exempt: Iterable[str] = (DEFAULT_NAMESPACE,)) -> None:
+        self.policies = policies
+        self.cluster = cluster
+        self.exempt = frozenset((*SYSTEM_NAMESPACES, *exempt))
+        self._scopes: dict[int, Scope] = {}
+        self._equal_scopes: dict[str, Scope] = {}
+        self._indexes: dict[object, Any] = {}
+        self._expired = 0
+
+    def scope(self, devices: Devices) -> Scope:
+        """`devices` must belong to one of the policies. Equal ones share a scope."""
+        if (scope := self._scopes.get(id(devices))) is None:
+            scope = self._equal_scopes.setdefault(repr(devices), Scope(devices, self.cluster))
+            self._scopes[id(devices)] = scope
+        return scope
+
+    def index(self, build: Callable[["Context", datetime], T], now: datetime) -> T:
+        """The one result of `build`, made on first use and again when an exclusion has expired."""
+        if (expired := self.policies.expired_exclusions(now)) != self._expired:
+            self._expired, self._indexes = expired, {}
+        if build not in self._indexes:
+            self._indexes[build] = build(self, now)
+        return cast(T, self._indexes[build])
+
+    def is_exempt(self, pod: Pod) -> bool:
+        """For a pod that the cluster has stored."""
+        return pod.namespace in self.exempt or (MIRROR_ANNOTATION in pod.annotations and pod.controller_kind == "Node")
+
+    def subject_of(self, pod: Pod) -> Subject:
+        """A stored pod as a match sees it. Who created it is no longer known."""
+        request = {"operation": "CREATE", "namespace": pod.namespace, "name": pod.name}
+        labels = self.cluster.labels_of_namespace(pod.namespace)
+        return Subject(pod.namespace, labels, pod.labels, lambda: {"object": pod.as_object(), "request": request})
+
+
+class PodIndex(ABC):
+    """Something summed over all device pods, brought up to date by looking only at those that changed."""
+
+    def __init__(self, context: Context, now: datetime) -> None:
+        self.context = context
+        self.now = now
+        self._stale = context.cluster.follow_pods()
+
+    def refresh(self, pause: Pause = None) -> None:
+        pace = Budget.unlimited(pause)
+        stale, pods = self._stale.keys, self.context.cluster.device_pods
+        while stale:
+            key, _ = stale.popitem()
+            pod = pods.get(key)
+            # No pause inside an update: another request may be waiting for this index to be current.
+            self.update(key, None if pod and self.context.is_exempt(pod) else pod, Budget(STEPS_PER_STORED_POD))
+            pace.spend(40)
+
+    @abstractmethod
+    def update(self, key: str, pod: Pod | None, budget: Budget) -> None:
+        """Replace what is recorded for `key`. `pod` is None if it has finished, gone or is exempt."""

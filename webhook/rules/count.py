@@ -1,0 +1,109 @@
+"""The one count: how many devices a pod asks for, by every route. Every policy uses it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from webhook.allocator.demand import claim_behind
+from webhook.model.budget import Budget
+from webhook.model.claims import Claim, Request
+from webhook.model.errors import FieldPath
+from webhook.model.pods import Pod
+from webhook.model.podspec import ClaimRef, Container
+from webhook.model.quantity import Amount
+from webhook.rules.scope import Scope, is_monitoring
+
+FindClaim = Callable[[Pod, ClaimRef], Claim | None]
+
+
+class Item(NamedTuple):
+    """One extended resource, or one request of a claim."""
+
+    name: str
+    claim: str
+    """The pod's name for the claim; empty for an extended resource."""
+    shared_as: str
+    """The key of a claim that other pods may name too, and that totals count once."""
+    devices: int
+    cards: Amount
+    admin_access: bool
+
+
+class Count(NamedTuple):
+    items: tuple[Item, ...]
+    aliases: Mapping[str, str] = {}
+    """For a claim that the pod names twice, the later name and the first."""
+
+    @property
+    def devices(self) -> int:
+        return sum([item.devices for item in self.items])
+
+    @property
+    def cards(self) -> Amount:
+        return sum([item.cards for item in self.items])
+
+    def without_admin_access(self) -> "Count":
+        return Count(tuple(item for item in self.items if not item.admin_access), self.aliases)
+
+    def in_container(self, container: Container) -> int:
+        devices = 0
+        uses = [(self.aliases.get(use.name, use.name), use.request) for use in container.claims]
+        for item in self.items:
+            if not item.claim:
+                devices += container.extended.get(item.name, 0)
+            elif (item.claim, "") in uses or (item.claim, item.name) in uses:
+                devices += item.devices
+        return devices
+
+
+def count_pod(pod: Pod, scope: Scope, budget: Budget, find_claim: FindClaim | None = None) -> Count:
+    """A claim or template that does not exist yet counts nothing: it is checked against its pods when it arrives."""
+    items = []
+    for resource, amount in pod.spec.extended.items():
+        unit = scope.resource_unit(resource, budget)
+        if unit.devices:
+            items.append(Item(resource, "", "", amount, amount * unit.cards, is_monitoring(resource)))
+    aliases: dict[str, str] = {}
+    first_names: dict[str, str] = {}
+    for ref in pod.spec.claims:
+        claim = find_claim(pod, ref) if find_claim else claim_behind(pod, ref, scope.cluster)
+        if claim is None:
+            continue
+        if ref.resource_claim_name and first_names.setdefault(claim.key, ref.name) != ref.name:
+            aliases[ref.name] = first_names[claim.key]
+        else:
+            items += _claim_items(claim, ref.name, scope, budget)
+    return Count(tuple(items), aliases)
+
+
+def count_claim(claim: Claim, scope: Scope, budget: Budget) -> Count:
+    return Count(tuple(_claim_items(claim, claim.name or "claim", scope, budget)))
+
+
+def path_of(item: Item, pod: Pod) -> FieldPath:
+    """Where in the pod an item is asked for."""
+    if item.claim:
+        return ("spec", "resourceClaims", [ref.name for ref in pod.spec.claims].index(item.claim))
+    asking = (container for container in pod.spec.containers if item.name in container.extended)
+    return next(((*each.path, "resources", "limits", item.name) for each in asking), ("spec", "overhead", item.name))
+
+
+def _claim_items(claim: Claim, name: str, scope: Scope, budget: Budget) -> Iterator[Item]:
+    shared_as = claim.key if claim.kind == "ResourceClaim" else ""
+    for request in claim.spec.requests:
+        devices, cards = (
+            _allocated(claim, request, scope, budget) if claim.allocation else _asked(request, scope, budget)
+        )
+        if devices:
+            yield Item(request.name, name, shared_as, devices, cards, request.alternatives[0].admin_access)
+
+
+def _asked(request: Request, scope: Scope, budget: Budget) -> tuple[int, Amount]:
+    sizes = [scope.size_of(alternative, budget) for alternative in request.alternatives]
+    return max(size.devices for size in sizes), max(size.cards for size in sizes)
+
+
+def _allocated(claim: Claim, request: Request, scope: Scope, budget: Budget) -> tuple[int, Amount]:
+    by_name = {alternative.name: alternative for alternative in request.alternatives}
+    grants = claim.allocation.grants if claim.allocation else ()
+    sizes = [scope.size_of_grant(grant, by_name[grant.request], budget) for grant in grants if grant.request in by_name]
+    return sum(size.devices for size in sizes), sum(size.cards for size in sizes)

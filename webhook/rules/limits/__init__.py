@@ -1,0 +1,1 @@
+"""DeviceLimit: caps on one pod, and totals over many."""

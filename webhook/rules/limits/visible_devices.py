@@ -1,0 +1,47 @@
+"""NVIDIA's container runtime hands out any GPU that this variable names, whatever the pod requested."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from webhook.model.decoding import Json, Partial, decode
+from webhook.model.errors import FieldPath
+from webhook.policy.common import Policy
+from webhook.policy.device_limit import DeviceLimit
+from webhook.rules.case import Case, Finding
+from webhook.rules.scope import Scope
+
+VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+HARMLESS = ("", "void", "none")
+
+
+class _Variable(Partial):
+    name: str = ""
+    value: Any = None
+    value_from: Any = None
+
+
+class _Container(Partial):
+    name: str = ""
+    env: tuple[_Variable, ...] = ()
+
+
+class _Spec(Partial):
+    init_containers: tuple[_Container, ...] = ()
+    containers: tuple[_Container, ...] = ()
+
+
+def exposures(pod: Json) -> Iterator[tuple[str, FieldPath]]:
+    """Each container that exposes devices this way, and the field that does it."""
+    spec = decode(pod["spec"], _Spec, ("spec",))
+    for group, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, container in enumerate(containers):
+            for position, each in enumerate(container.env):
+                if each.name == VARIABLE and (each.value_from or each.value not in (None, *HARMLESS)):
+                    yield container.name, ("spec", group, index, "env", position)
+
+
+def exposed_devices(policy: Policy[DeviceLimit], scope: Scope, case: Case) -> Iterator[Finding]:
+    for container, path in exposures(case.obj) if policy.spec.has_caps else ():
+        if scope.covers_nvidia(case.budget):
+            problem = f'container "{container}" sets {VARIABLE}, which exposes devices that no cap counts'
+            yield Finding(policy, "visible-devices", problem, "remove it: the driver sets it for you", path)
