@@ -6,7 +6,7 @@ from datetime import datetime
 import jsonpatch
 
 from webhook.admission.api_defaults import copy_of
-from webhook.admission.cases import open_case
+from webhook.admission.cases import open_case, unseen_by
 from webhook.admission.decision import Decision
 from webhook.admission.review import Review
 from webhook.model.claims import read_claim
@@ -48,7 +48,8 @@ def validate(review: Review, context: Context, now: datetime, pause: Pause = Non
     if review.kind == "Policy":
         return _validate_policy(review)
     decision = Decision()
-    if case := open_case(review, context, now, pause, offline):
+    if context.policies and (case := open_case(review, context, now, pause, offline)):
+        decision.unseen = unseen_by(case)
         prefix = TEMPLATE_PATHS.get(case.kind)
         for validator in _validators(case):
             for finding in validator(case):
@@ -66,7 +67,7 @@ def _draft(review: Review, context: Context, now: datetime, pause: Pause, offlin
     mutators = _mutators(review, context)
     if not mutators or (case := open_case(review, context, now, pause, offline)) is None:
         return None
-    draft = copy_of(review.obj)
+    into.unseen, draft = unseen_by(case), copy_of(review.obj)
     for mutator in mutators:
         for finding in mutator(case, draft):
             into.add(finding)

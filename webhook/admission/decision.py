@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from webhook.model.decoding import Json
+from webhook.model.decoding import Json, Reference
 from webhook.rules.case import Finding
 
 _MOST_FINDINGS = 20
@@ -24,6 +24,8 @@ class Decision:
     status: int = 403
     patch: list[Json] = field(default_factory=list)
     mutated: Json | None = None
+    unseen: list[Reference] = field(default_factory=list)
+    """Objects that the decision needed and the cluster view lacks. They may have been made a moment ago."""
 
     def add(self, finding: Finding) -> None:
         mode = finding.policy.spec.mode
@@ -40,23 +42,26 @@ class Decision:
 
     @property
     def message(self) -> str:
-        told = "; ".join(map(_told, self.violations[:_MOST_FINDINGS]))
+        told = "; ".join(map(str, self.violations[:_MOST_FINDINGS]))
         more = len(self.violations) - _MOST_FINDINGS
         return printable(self.error or (f"{told}; and {more} more" if more > 0 else told))
 
     @property
     def warnings(self) -> list[str]:
-        texts = (printable(_told(finding)) for finding in self.notices[:_MOST_WARNINGS])
+        texts = (printable(str(finding)) for finding in self.notices[:_MOST_WARNINGS])
         return [text if len(text) <= _LONGEST_WARNING else f"{text[: _LONGEST_WARNING - 3]}..." for text in texts]
 
     @property
+    def outcomes(self) -> tuple[tuple[str, list[Finding]], ...]:
+        return ("refused", self.violations), ("warned", self.notices), ("audited", self.audited)
+
+    @property
     def audit_annotations(self) -> dict[str, str]:
-        groups = (("refused", self.violations), ("warned", self.notices), ("audited", self.audited))
         return {
             outcome: ", ".join(
                 [f"{each.policy.kind}/{each.policy.name}: {each.code}" for each in findings[:_MOST_FINDINGS]]
             )
-            for outcome, findings in groups
+            for outcome, findings in self.outcomes
             if findings
         }
 
@@ -64,7 +69,3 @@ class Decision:
 def printable(text: str) -> str:
     """Users' text with control characters spelled out, so that it cannot forge a line or move a cursor."""
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def _told(finding: Finding) -> str:
-    return f'{finding.policy.kind} "{finding.policy.name}": [{finding.code}] {finding.message}'

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -48,6 +48,16 @@ class Metadata(Partial):
     owner_references: tuple[Owner, ...] = ()
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+
+
+class Reference(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name)
 
 
 def object_key(namespace: str, name: str) -> str:

@@ -12,6 +12,7 @@ from webhook.model.decoding import Json, Metadata, Partial, decode
 from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec, read_pod_spec, running_footprint
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+QUEUE_GATE = "gpuwarden.dev/queue"
 _KEPT_ANNOTATIONS = ("gpuwarden.dev/", "kueue.x-k8s.io/", MIRROR_ANNOTATION)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NONE: Mapping[str, str] = {}

@@ -47,7 +47,7 @@ def _quantity(text: str) -> str:
     return text
 
 
-def _duration(value: Any) -> timedelta:
+def parse_duration(value: Any) -> timedelta:
     text = "0s" if value in (0, "0") else str(value)
     if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
         raise ValueError(f'"{text}" is not a duration such as 90s, 15m, 1h30m or 2d')
@@ -71,7 +71,7 @@ def _compiled_by(compile_text: Any) -> AfterValidator:
 Number = Annotated[Amount, PlainValidator(_number), WithJsonSchema({"type": ["number", "string"]})]
 Whole = Annotated[int, BeforeValidator(_whole), WithJsonSchema({"type": ["integer", "string"]})]
 Positive = Annotated[Whole, Field(ge=1)]
-Duration = Annotated[timedelta, PlainValidator(_duration), WithJsonSchema({"type": "string"})]
+Duration = Annotated[timedelta, PlainValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, Field(min_length=1, max_length=317)]
 DeviceSelector = Annotated[str, _compiled_by(compile_selector)]
 Condition = Annotated[str, _compiled_by(compile_condition)]

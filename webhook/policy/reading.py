@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from webhook.model.decoding import Json
-from webhook.model.errors import FieldError, FieldPath, InputError, did_you_mean
+from webhook.model.errors import FieldError, FieldPath, InputError, did_you_mean, nearest
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.claim_defaults import ClaimDefaults
 from webhook.policy.common import API_VERSION, Policy, Spec
@@ -39,9 +39,10 @@ class PolicyError(InputError):
 
 def is_policy(obj: Json) -> bool:
     """Whether an object is meant as a policy, however misspelled."""
-    return str(obj.get("apiVersion")).startswith("gpuwarden.") or (
-        str(obj.get("kind")) in SPECS and "/" not in str(obj.get("apiVersion"))
-    )
+    group, kind = str(obj.get("apiVersion")).partition("/")[0], str(obj.get("kind"))
+    if kind == "Reservation":  # Other projects have a kind of this name.
+        return "." not in group or nearest(group, [API_VERSION.partition("/")[0]]) is not None
+    return kind in SPECS or group.startswith("gpuwarden.")
 
 
 def read_policy(obj: Json) -> Policy[Spec]:

@@ -13,6 +13,8 @@ from webhook.rules.case import Case, Finding
 from webhook.rules.count import count_claim, count_pod
 from webhook.rules.defaults import spec_after_defaults
 
+STALE_SECONDS = 60
+
 _MOST_REASONS = 4
 _ANY_NODE = Placement(tolerations=(Toleration(operator="Exists"),))
 
@@ -61,6 +63,8 @@ def _finding(policy: Policy[CapacityCheck], case: Case, demand: Demand, result: 
     if result.cause == "invalid-selector" and not case.offline:
         # The API server has accepted the expression, so it is this dialect that falls short.
         return _say(policy, case, result, "Warn", "capacity-unknown", "capacity could not be checked")
+    if case.context.view_age() > STALE_SECONDS:
+        return _say(policy, case, result, "Warn", "capacity-unknown", "capacity was checked against an old view")
     if result.verdict == "busy":
         waits = case.kind in ("Pod", "ResourceClaim") or spec.when_busy == "Allow"
         return _say(policy, case, result, spec.when_busy if waits else "Warn", "busy", "has to wait for room")

@@ -29,6 +29,9 @@ class Finding(NamedTuple):
     def message(self) -> str:
         return f"{self.problem} ({self.remedy})" if self.remedy else self.problem
 
+    def __str__(self) -> str:
+        return f'{self.policy.kind} "{self.policy.name}": [{self.code}] {self.message}'
+
 
 @dataclass(slots=True)
 class Case:

@@ -28,6 +28,8 @@ class Context:
         self.policies = policies
         self.cluster = cluster
         self.exempt = frozenset((*SYSTEM_NAMESPACES, *exempt))
+        self.view_age: Callable[[], float] = lambda: 0.0
+        """Seconds since the cluster view was last known to be current."""
         self._scopes: dict[int, Scope] = {}
         self._equal_scopes: dict[str, Scope] = {}
         self._indexes: dict[object, Any] = {}

@@ -1,0 +1,74 @@
+"""Admission without an API server: defaults, then mutation, then validation, in the order that it would apply them."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from webhook.admission.api_defaults import with_defaults
+from webhook.admission.decide import mutate, validate
+from webhook.admission.decision import Decision
+from webhook.admission.review import review_of
+from webhook.model.claims import SPEC_PATHS, read_claim
+from webhook.model.cluster import KINDS, NAMESPACED_KINDS, Cluster
+from webhook.model.decoding import Json, decode
+from webhook.model.settings import Named
+from webhook.model.versions import as_v1, kind_of
+from webhook.model.workloads import TEMPLATE_PATHS
+from webhook.rules.context import Context
+
+
+class Checked(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    decision: Decision
+    obj: Json
+    """As it would be stored."""
+
+
+def turn_of(obj: Json) -> int:
+    """Objects are admitted in this order, so that a pod sees its namespace and claims wherever they stand in a file."""
+    kind = kind_of(obj)
+    return KINDS.index(kind) if kind in KINDS else len(KINDS)
+
+
+def prepare(obj: Json, cluster: Cluster, namespace: str) -> tuple[str, str, Json]:
+    """The namespace, the name, and the object as a webhook would first see it."""
+    kind, meta = kind_of(obj), decode(obj, Named).metadata
+    namespace = meta.namespace or (namespace if kind in (*NAMESPACED_KINDS, *TEMPLATE_PATHS, "Binding") else "")
+    obj = as_v1(obj)
+    if kind == "Pod" or kind in SPEC_PATHS:
+        obj = with_defaults(kind, obj, namespace, cluster)
+    return namespace, meta.name or meta.generate_name, obj
+
+
+def admit(obj: Json, context: Context, now: datetime, namespace: str = "default") -> Checked:
+    """Judge the creation of an object, and add it to the context's cluster for those that follow."""
+    cluster = context.cluster
+    namespace, name, obj = prepare(obj, cluster, namespace)
+    kind, (group, _, version) = kind_of(obj), obj["apiVersion"].rpartition("/")
+    is_named = bool((obj.get("metadata") or {}).get("name"))
+    if kind == "Pod" and is_named:
+        cluster.remove("Pod", f"{namespace}/{name}")
+    request = {
+        "uid": "",
+        "kind": {"group": group, "version": version, "kind": obj["kind"]},
+        "operation": "CREATE",
+        "namespace": namespace,
+        "name": name,
+        "dryRun": False,
+    }
+    mutation = mutate(review_of(request | {"object": obj}), context, now, offline=True)
+    obj = mutation.mutated or obj
+    decision = validate(review_of(request | {"object": obj}), context, now, offline=True)
+    decision.notices[:0], decision.audited[:0] = mutation.notices, mutation.audited
+    # A refused claim is stored all the same, so that its pods show what is wrong with them too.
+    if kind in KINDS and name and (decision.allowed or kind != "Pod"):
+        store(obj, namespace, name if is_named else f"{name}{cluster.changes:05x}", cluster)
+    return Checked(obj["kind"], namespace, name, decision, obj)
+
+
+def store(obj: Json, namespace: str, name: str, cluster: Cluster) -> None:
+    existing = cluster.claims.get(f"{namespace}/{name}") if obj["kind"] == "ResourceClaim" else None
+    # Applying a claim again leaves its allocation alone.
+    if existing is None or existing.spec != read_claim("ResourceClaim", obj).spec:
+        cluster.apply(obj | {"metadata": obj["metadata"] | {"name": name, "namespace": namespace}})

@@ -1,0 +1,63 @@
+"""`gpuwarden check`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from webhook.admission.offline import admit, turn_of
+from webhook.cli import options
+from webhook.cli.sources import load_cluster
+from webhook.cli.verdicts import report
+from webhook.cluster.files import Document, read_documents
+from webhook.cluster.loading import load_policies, located, policies_in
+from webhook.model.cluster import Cluster
+from webhook.rules.context import Context
+
+
+@click.command()
+@options.policies(required=True)
+@options.cluster
+@options.kubeconfig
+@options.now
+@options.default_namespace
+@options.namespace
+@options.exempt
+@options.output("text", "json")
+@click.argument("files", nargs=-1, required=True)
+def check(
+    policies: tuple[str, ...],
+    cluster: tuple[str, ...],
+    kubeconfig: str | None,
+    now: datetime,
+    default_namespace: str,
+    namespace: str,
+    exempt: tuple[str, ...],
+    output: str,
+    files: tuple[str, ...],
+) -> None:
+    """Give the webhook's verdict on manifests, without applying them.
+
+    FILES are files or folders; `-` is standard input. No cluster is needed, and none is contacted
+    without --kubeconfig.
+    """
+    in_force = load_policies(policies)
+    documents = read_documents(files)
+    policies_in(documents)
+    context = Context(
+        in_force, load_cluster(cluster, kubeconfig) if cluster or kubeconfig else Cluster(), (namespace, *exempt)
+    )
+    results = {}
+    for index, document in in_turn(documents):
+        with located(document):
+            results[index] = admit(document.body, context, now, default_namespace)
+    report([(results[index], document.where) for index, document in enumerate(documents)], output, len(documents))
+
+
+def in_turn(documents: list[Document]) -> Iterator[tuple[int, Document]]:
+    """The documents with their positions, each after those that it may refer to."""
+    turns = []
+    for document in documents:
+        with located(document):
+            turns.append(turn_of(document.body))
+    return ((index, documents[index]) for index in sorted(range(len(documents)), key=turns.__getitem__))

@@ -1,0 +1,97 @@
+"""`gpuwarden fit`."""
+
+import sys
+
+import click
+
+from webhook.admission.cases import template_pod
+from webhook.admission.offline import prepare, store
+from webhook.allocator import fit as allocator
+from webhook.allocator.attempt import EXTENDED_RESOURCES
+from webhook.allocator.demand import demand_of
+from webhook.allocator.whatif import vacate
+from webhook.cli import options
+from webhook.cli.check import in_turn
+from webhook.cli.printing import print_detail, print_heading, print_json
+from webhook.cli.sources import load_cluster
+from webhook.cluster.files import read_documents
+from webhook.cluster.loading import located
+from webhook.model.cluster import KINDS, Cluster
+from webhook.model.decoding import Json
+from webhook.model.errors import InputError
+from webhook.model.pods import Pod, read_pod
+from webhook.model.versions import kind_of
+from webhook.model.workloads import TEMPLATE_PATHS
+
+
+@click.command()
+@options.cluster
+@options.kubeconfig
+@options.default_namespace
+@options.output("text", "json")
+@click.argument("files", nargs=-1, required=True)
+def fit(
+    cluster: tuple[str, ...], kubeconfig: str | None, default_namespace: str, output: str, files: tuple[str, ...]
+) -> None:
+    """Say whether each pod could be scheduled, where, and if not, why.
+
+    Each pod or workload in FILES is judged alone, without policies. Claims and templates in FILES are visible to it.
+    """
+    documents = read_documents(files)
+    view = load_cluster(cluster, kubeconfig)
+    answers = {}
+    for index, document in in_turn(documents):
+        with located(document):
+            namespace, name, obj = prepare(document.body, view, default_namespace)
+            kind = kind_of(obj)
+            if kind == "Pod":
+                answers[index] = _answer(read_pod(obj, namespace), view)
+            elif kind in TEMPLATE_PATHS:
+                answers[index] = _answer(template_pod(kind, obj, namespace, name, view)[1], view)
+            elif kind in KINDS and name:
+                store(obj, namespace, name, view)
+    if not answers and output == "text":
+        raise InputError(f"no pod or workload in {', '.join(files)}")
+    ordered = [answers[index] for index in sorted(answers)]
+    if output == "json":
+        print_json(ordered)
+    for answer in ordered if output == "text" else ():
+        _print(answer)
+    sys.exit(0 if all(answer["verdict"] in ("fits", "unknown") for answer in ordered) else 1)
+
+
+def _answer(pod: Pod, cluster: Cluster) -> Json:
+    demand, room = demand_of(pod, cluster), cluster.room
+    if (running := cluster.pods.get(pod.key)) and running.node and not running.finished:
+        room = room.fork()
+        vacate(running, cluster, room)
+    result = allocator.fit(demand, cluster, room=room)
+    names = {wanted.key: wanted.name for wanted in demand.claims}
+    held = {key: room.allocations[key] for key in names if key in room.allocations and result.verdict == "fits"}
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "verdict": result.verdict,
+        "node": result.node or None,
+        "devices": [
+            {
+                "claim": names.get(key, EXTENDED_RESOURCES),
+                "request": grant.request,
+                "driver": grant.pool[0],
+                "pool": grant.pool[1],
+                "device": grant.device,
+            }
+            for key, allocation in (held | dict(result.allocations)).items()
+            for grant in allocation.grants
+        ],
+        "reasons": result.reasons(True),
+    }
+
+
+def _print(answer: Json) -> None:
+    where = f" on {answer['node']}" if answer["node"] else ""
+    print_heading(answer["verdict"], f"{answer['namespace']}/{answer['name']}{where}")
+    for device in answer["devices"]:
+        print_detail("{claim}/{request}: {driver}/{pool}/{device}".format_map(device))
+    for reason in answer["reasons"]:
+        print_detail(reason)

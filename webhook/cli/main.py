@@ -1,0 +1,40 @@
+"""The `gpuwarden` command. Each subcommand is imported when it runs, which keeps `check` quick to start."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from webhook import __version__
+from webhook.model.errors import InputError
+
+COMMANDS = ("serve", "check", "fit", "manifests")
+BAD_INPUT = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"webhook.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            from webhook.admission.decision import printable
+
+            for line in str(error).split("\n"):
+                click.echo(f"error: {printable(line)}", err=True)
+            sys.exit(BAD_INPUT)
+
+
+@click.group("gpuwarden", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="gpuwarden")
+def main() -> None:
+    """A GPU admission webhook for Kubernetes.
+
+    Exit status: 0 if all is fine, 1 if something is denied or does not fit, 2 for bad input or usage.
+    """

@@ -1,0 +1,68 @@
+"""`gpuwarden manifests`."""
+
+from base64 import b64encode
+from urllib.parse import urlsplit
+
+import click
+import yaml
+
+from webhook.cli import options
+from webhook.cli.printing import print_json
+from webhook.cluster.resources import RESOURCES
+from webhook.cluster.webhooks import webhook_configurations
+from webhook.model.decoding import Json
+from webhook.model.errors import InputError
+from webhook.policy.reading import SPECS
+from webhook.policy.schema import definition
+from webhook.tls.directory import CA, ensure_directory
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _https_url(text: str) -> str:
+    url = urlsplit(text)
+    if url.scheme != "https" or not url.hostname or url.port == 0 or url.query or url.fragment or url.username:
+        raise ValueError(f'"{text}" is not like https://host:8443')
+    return text.rstrip("/")
+
+
+@click.command()
+@click.option("--url", required=True, type=_https_url, metavar="URL", help="Where the API server reaches `serve`.")
+@options.cert_dir
+@options.namespace
+@options.exempt
+@click.option(
+    "--resource-prefix",
+    multiple=True,
+    metavar="PREFIX",
+    help="Also send pods that ask for extended resources starting with this; repeatable.",
+)
+@options.output("yaml", "json")
+def manifests(
+    url: str, cert_dir: str, namespace: str, exempt: tuple[str, ...], resource_prefix: tuple[str, ...], output: str
+) -> None:
+    """Print the CRDs and webhook configurations for a server outside the cluster."""
+    authority = ensure_directory(cert_dir, [urlsplit(url).hostname or ""]) / CA
+    try:
+        bundle = b64encode(authority.read_bytes()).decode()
+    except OSError as error:
+        raise InputError(f"{authority}: {error.strerror}") from None
+    configurations = webhook_configurations(
+        lambda path: {"url": url + path, "caBundle": bundle}, (namespace, *exempt), resource_prefix
+    )
+    objects = [*definitions(), *configurations]
+    if output == "json":
+        print_json({"apiVersion": "v1", "kind": "List", "items": objects})
+    else:
+        click.echo(as_yaml(objects), nl=False)
+
+
+def definitions() -> list[Json]:
+    return [definition(kind, RESOURCES[kind].plural) for kind in SPECS]
+
+
+def as_yaml(objects: list[Json]) -> str:
+    return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, width=120)

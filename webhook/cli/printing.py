@@ -1,0 +1,30 @@
+"""Output that several commands share."""
+
+from typing import Any
+
+import click
+import msgspec
+
+from webhook.admission.decision import printable
+
+_COLORS = {
+    "allowed": "green",
+    "fits": "green",
+    "busy": "yellow",
+    "unknown": "yellow",
+    "warning": "yellow",
+    "audit": "cyan",
+}
+
+
+def print_json(value: Any) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def print_heading(verdict: str, text: str) -> None:
+    click.echo(f"{click.style(f'{verdict:<8}', fg=_COLORS.get(verdict, 'red'), bold=True)} {printable(text)}")
+
+
+def print_detail(text: str, label: str = "") -> None:
+    prefix = click.style(f"{label}: ", fg=_COLORS.get(label)) if label else ""
+    click.echo(f"{'':<8} {prefix}{printable(text)}")

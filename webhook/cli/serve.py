@@ -1,0 +1,54 @@
+"""`gpuwarden serve`."""
+
+import sys
+from typing import Any
+
+import click
+
+from webhook.cli import options
+
+
+@click.command()
+@options.policies()
+@options.cluster
+@options.kubeconfig
+@click.option("--host", default="127.0.0.1", help="The address to listen on; empty for all.")
+@click.option("--port", default=8443, type=click.IntRange(0, 65535), help="The port to listen on.")
+@options.namespace
+@options.exempt
+@options.cert_dir
+@click.option("--cert-secret", metavar="NAME", help="Share and renew certificates through this Secret instead.")
+@click.option(
+    "--cert-host", "cert_hosts", multiple=True, metavar="NAME", help="A name for new certificates; repeatable."
+)
+@click.option("--cert-lifetime", default="365d", type=options.duration, metavar="TIME", help="For --cert-secret.")
+@click.option("--client-ca", metavar="FILE", help="Take reviews only from clients with a certificate of this CA.")
+@click.option("--client-name", "client_names", multiple=True, metavar="NAME", help="And of this name; repeatable.")
+@click.option(
+    "--drain", default="2s", type=options.duration, metavar="TIME", help="Keep answering this long after SIGTERM."
+)
+@click.option(
+    "--lease", default="10s", type=options.duration, metavar="TIME", help="How long a silent leader keeps its place."
+)
+@click.option(
+    "--log-level",
+    default="info",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    help="Refusals are always logged.",
+)
+def serve(log_level: str, **flags: Any) -> None:
+    """Run the admission webhook."""
+    import uvloop
+
+    from webhook.server import logs
+    from webhook.server import serve as server
+
+    settings = server.Settings(**flags)
+    if settings.cluster and settings.kubeconfig:
+        raise click.UsageError("give either --cluster or --kubeconfig, not both")
+    if settings.client_names and not settings.client_ca:
+        raise click.UsageError("--client-name needs --client-ca")
+    if settings.lease.total_seconds() < 1 or settings.cert_lifetime.total_seconds() < 5:
+        raise click.UsageError("--lease must be at least 1s, and --cert-lifetime at least 5s")
+    with logs.logging_to(sys.stderr.buffer, log_level):
+        uvloop.run(server.serve(settings))

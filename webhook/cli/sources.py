@@ -1,0 +1,58 @@
+"""The cluster that a command looks at: a snapshot, or one listing of a live cluster."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+
+import click
+
+from webhook.cluster.files import read_documents
+from webhook.cluster.loading import located
+from webhook.model.cluster import KINDS, Cluster
+from webhook.model.decoding import Json
+from webhook.model.errors import InputError
+
+_PROGRESS_EVERY = 1000
+
+
+def visit_cluster(
+    snapshots: Sequence[str], kubeconfig: str | None, kinds: Iterable[str], visit: Callable[[Json], None]
+) -> None:
+    """Show `visit` every object of the snapshots or, with none, every live object of these kinds."""
+    if snapshots and kubeconfig:
+        raise click.UsageError("give either --cluster or --kubeconfig, not both")
+    for document in read_documents(snapshots):
+        with located(document):
+            visit(document.body)
+    if not snapshots:
+        import asyncio
+
+        asyncio.run(_visit_live(kubeconfig, kinds, visit))
+
+
+def load_cluster(snapshots: Sequence[str], kubeconfig: str | None) -> Cluster:
+    cluster = Cluster()
+    visit_cluster(snapshots, kubeconfig, KINDS, cluster.apply)
+    return cluster
+
+
+def show_progress(text: str, done: int) -> None:
+    """Small clusters stay silent. A terminal gets one line that is rewritten; a log, a line now and then."""
+    if done % _PROGRESS_EVERY == 0 and sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{text}: {done:,}\r", err=True, nl=False)
+    elif done % (5 * _PROGRESS_EVERY) == 0:
+        click.echo(f"{text}: {done:,}", err=True)
+
+
+async def _visit_live(kubeconfig: str | None, kinds: Iterable[str], visit: Callable[[Json], None]) -> None:
+    from webhook.cluster.api import ApiError, connect
+
+    async with connect(kubeconfig) as api:
+        done = 0
+        for kind in kinds:
+            try:
+                async for obj in api.list(kind):
+                    visit(obj)
+                    show_progress("objects read", done := done + 1)
+            except ApiError as error:
+                if error.status != 404:
+                    raise InputError(f"cannot list {kind}: {error}") from None

@@ -1,0 +1,63 @@
+"""How `check` and `audit` print what they found."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import click
+
+from webhook.admission.offline import Checked
+from webhook.cli.printing import print_detail, print_heading, print_json
+from webhook.model.decoding import Json, object_key
+from webhook.model.errors import FieldPath, dotted
+from webhook.rules.case import Finding
+
+Locate = Callable[[FieldPath], str]
+
+
+def report(results: Sequence[tuple[Checked, Locate | None]], output: str, checked: int) -> None:
+    """Print, and exit with 1 if anything is denied."""
+    denied = sum(not result.decision.allowed for result, _ in results)
+    if output == "json":
+        print_json([_as_json(result) for result, _ in results])
+    else:
+        for result, locate in results:
+            _print(result, locate)
+        click.echo(f"\n{checked} checked, {denied} denied" if results else f"{checked} checked, 0 denied")
+    sys.exit(1 if denied else 0)
+
+
+def _as_json(result: Checked) -> Json:
+    decision = result.decision
+    return {
+        "kind": result.kind,
+        "namespace": result.namespace,
+        "name": result.name,
+        "allowed": decision.allowed,
+        "violations": [_finding(each) for each in decision.violations],
+        "warnings": decision.warnings,
+        "audited": [_finding(each) for each in decision.audited],
+        "object": result.obj,
+    }
+
+
+def _finding(finding: Finding) -> Json:
+    return {
+        "policy": finding.policy.name,
+        "code": finding.code,
+        "field": dotted(finding.path),
+        "message": finding.message,
+    }
+
+
+def _print(result: Checked, locate: Locate | None) -> None:
+    decision = result.decision
+    print_heading(
+        "allowed" if decision.allowed else "denied", f"{result.kind} {object_key(result.namespace, result.name)}"
+    )
+    for finding in decision.violations:
+        print_detail(str(finding))
+        if finding.path:
+            print_detail(f"  at {f'{locate(finding.path)}, ' if locate else ''}{dotted(finding.path)}")
+    for label, findings in (("warning", decision.notices), ("audit", decision.audited)):
+        for finding in findings:
+            print_detail(str(finding), label)

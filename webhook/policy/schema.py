@@ -1,0 +1,128 @@
+"""The policy schema in the forms that others read: JSON Schema for editors, and CustomResourceDefinitions."""
+
+from typing import Any
+
+from webhook.model.decoding import Json
+from webhook.policy.common import API_VERSION
+from webhook.policy.reading import SPECS
+
+_KEPT = (
+    "description",
+    "type",
+    "enum",
+    "pattern",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+    "maxItems",
+    "required",
+)
+_PRESERVE = {"x-kubernetes-preserve-unknown-fields": True}
+_COLUMNS = {
+    "Reservation": (("Phase", ".status.phase"), ("Start", ".status.start"), ("End", ".status.end")),
+    "FairShare": (("Parent", ".spec.parent"), ("Share", ".status.share")),
+}
+
+
+def spec_schema(kind: str) -> Json:
+    """JSON Schema of a kind's `spec`, with no references left in it."""
+    schema = SPECS[kind].model_json_schema()
+    return _inlined(schema, schema.get("$defs", {}))
+
+
+def editor_schema() -> Json:
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": f"{API_VERSION} policy",
+        "type": "object",
+        "required": ["apiVersion", "kind", "metadata"],
+        "properties": {
+            "apiVersion": {"const": API_VERSION},
+            "kind": {"enum": list(SPECS)},
+            "metadata": {"type": "object", "required": ["name"]},
+            "spec": {"type": "object"},
+            "status": {"type": "object"},
+        },
+        "additionalProperties": False,
+        "allOf": [
+            {"if": {"properties": {"kind": {"const": kind}}}, "then": {"properties": {"spec": spec_schema(kind)}}}
+            for kind in SPECS
+        ],
+    }
+
+
+def definition(kind: str, plural: str) -> Json:
+    group, _, version = API_VERSION.partition("/")
+    spec = _structural(spec_schema(kind))
+    columns = (
+        ("Mode", ".spec.mode"),
+        *_COLUMNS.get(kind, ()),
+        ("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+    )
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "categories": ["gpuwarden"]},
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": [
+                        *({"name": name, "type": "string", "jsonPath": path} for name, path in columns),
+                        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+                    ],
+                    "schema": {
+                        "openAPIV3Schema": {
+                            "type": "object",
+                            "description": spec["description"],
+                            "properties": {"spec": spec, "status": {"type": "object", **_PRESERVE}},
+                        }
+                    },
+                }
+            ],
+        },
+    }
+
+
+def _inlined(schema: Json, definitions: Json) -> Json:
+    own = {key: value for key, value in schema.items() if key not in ("$defs", "$ref", "anyOf", "title")}
+    if own.get("default", "") in (None, []):
+        del own["default"]
+    if "$ref" in schema:
+        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions) | own
+    if "anyOf" in schema:
+        (given,) = (each for each in schema["anyOf"] if each != {"type": "null"})
+        return _inlined(given, definitions) | own
+    for key in ("items", "additionalProperties"):
+        if isinstance(own.get(key), dict):
+            own[key] = _inlined(own[key], definitions)
+    if "properties" in own:
+        own["properties"] = {name: _inlined(each, definitions) for name, each in own["properties"].items()}
+    return own
+
+
+def _structural(schema: Json) -> Json:
+    """Unknown fields are kept, not pruned, so that a misspelling is reported instead of silently dropped."""
+    result: dict[str, Any] = {key: schema[key] for key in _KEPT if key in schema}
+    if isinstance(schema.get("type"), list):
+        # A structural schema has one type for each field, and numbers may come quoted.
+        either = {"x-kubernetes-int-or-string": True} if "integer" in schema["type"] else _PRESERVE
+        return {key: value for key, value in result.items() if key == "description"} | either
+    if "items" in schema:
+        result["items"] = _structural(schema["items"])
+    if "properties" in schema:
+        result["properties"] = {name: _structural(each) for name, each in schema["properties"].items()}
+    if isinstance(schema.get("additionalProperties"), dict):
+        result["additionalProperties"] = _structural(schema["additionalProperties"])
+    elif schema.get("type") == "object":
+        result |= _PRESERVE
+    if schema.get("default") == "Enforce":
+        result["default"] = "Enforce"
+    return result

@@ -1,0 +1,101 @@
+"""Answers a review in time, whatever the rules do."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from time import perf_counter
+
+from webhook.admission import decide
+from webhook.admission.decision import Decision
+from webhook.admission.review import Review
+from webhook.cluster.cooperative import cooperatively
+from webhook.cluster.world import World
+from webhook.model.budget import Exhausted
+from webhook.model.claims import SPEC_PATHS
+from webhook.model.decoding import Reference
+from webhook.model.errors import FieldError
+from webhook.model.memo import Memo
+from webhook.rules.context import Context, Pause
+from webhook.server import logs
+
+log = logging.getLogger(__name__)
+
+Phase = Callable[[Review, Context, datetime, Pause], Decision]
+
+_MOST_PODS_PER_CLAIM = 8
+
+
+class Admitter:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._awaited: Memo[Reference, list[Reference]] = Memo(4096)
+        """Pods admitted before a claim or template that they name. The claim may outrun them to the view."""
+
+    async def mutate(self, review: Review, deadline: float) -> Decision:
+        """Never refuses. Validation stops what must not go unmutated."""
+        decision = await self._guarded(decide.mutate, review, deadline)
+        return Decision() if decision.error else decision
+
+    async def validate(self, review: Review, deadline: float) -> Decision:
+        decision = await self._guarded(decide.validate, review, deadline)
+        if decision.unseen and decision.allowed and review.kind == "Pod" and not review.dry_run:
+            self._remember(review, decision.unseen)
+        if not decision.allowed or decision.audited or any(each.refuses for each in decision.notices):
+            _log(review, decision)
+        return decision
+
+    async def _guarded(self, phase: Phase, review: Review, deadline: float) -> Decision:
+        try:
+            return await self._decide(phase, review, deadline)
+        except FieldError as error:
+            return Decision(error=f"the object cannot be read: {error}", status=400)
+        except (Exhausted, TimeoutError):
+            return Decision(error="gpuwarden could not decide in time; retry in a moment", status=503)
+        except Exception:
+            log.exception("deciding on %s %s/%s failed", review.kind, review.namespace, review.name)
+            return Decision(error="gpuwarden failed on this object; its log has the details", status=500)
+
+    async def _decide(self, phase: Phase, review: Review, deadline: float) -> Decision:
+        world = self._world
+        if not world.synced.is_set():
+            await asyncio.wait_for(world.synced.wait(), deadline - perf_counter())
+
+        def work(pause: Pause) -> Decision:
+            return phase(review, world.context, datetime.now(UTC), pause)
+
+        decision = await cooperatively(work, deadline - perf_counter())
+        unseen = decision.unseen
+        if review.kind in SPEC_PATHS:
+            unseen = unseen + (self._awaited.get(Reference(review.kind, review.namespace, review.name)) or [])
+        if unseen and await world.catch_up(unseen, (deadline - perf_counter()) / 2):
+            return await cooperatively(work, deadline - perf_counter())
+        return decision
+
+    def _remember(self, review: Review, unseen: list[Reference]) -> None:
+        pod = Reference("Pod", review.namespace, review.name)
+        for claim in unseen:
+            if claim.kind in SPEC_PATHS:
+                self._awaited.put(claim, [pod, *(self._awaited.get(claim) or ())][:_MOST_PODS_PER_CLAIM])
+
+
+def _log(review: Review, decision: Decision) -> None:
+    user = review.request.get("userInfo")
+    logs.record(
+        {
+            "time": datetime.now(UTC),
+            "level": "info",
+            "message": "admitted against a policy" if decision.allowed else "refused",
+            "kind": review.kind,
+            "namespace": review.namespace,
+            "name": review.name,
+            "user": user.get("username") if isinstance(user, dict) else None,
+            "dryRun": review.dry_run,
+            "error": decision.error or None,
+            "findings": [
+                {"outcome": outcome, "policy": each.policy.name, "code": each.code, "message": each.problem}
+                for outcome, findings in decision.outcomes
+                for each in findings[:20]
+            ],
+        }
+    )

@@ -1,0 +1,147 @@
+"""Starts the server's parts, and stops them in an order that loses no request."""
+
+import asyncio
+import gc
+import logging
+import signal
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import timedelta
+
+from aiohttp import web
+
+from webhook import __version__
+from webhook.cel import warm_up
+from webhook.cluster.api import Api, ApiError, connect
+from webhook.cluster.files import read_documents
+from webhook.cluster.loading import cluster_of, policies_in
+from webhook.cluster.policy_sources import PolicyFiles, PolicyResources
+from webhook.cluster.webhooks import CONFIGURATION_NAME
+from webhook.cluster.world import World
+from webhook.controller.leader import Leader
+from webhook.model.errors import InputError
+from webhook.policy.reading import is_policy
+from webhook.server.app import Routes
+from webhook.tls.directory import DirectorySource
+from webhook.tls.secret import SecretSource
+from webhook.tls.source import CertificateSource
+
+log = logging.getLogger(__name__)
+
+KEEPALIVE_SECONDS = 600
+"""Longer than the API server keeps an idle connection, so that it is always the one to close."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    policies: tuple[str, ...]
+    cluster: tuple[str, ...]
+    kubeconfig: str | None
+    host: str
+    port: int
+    namespace: str
+    exempt: tuple[str, ...]
+    cert_dir: str
+    cert_secret: str | None
+    cert_hosts: tuple[str, ...]
+    cert_lifetime: timedelta
+    client_ca: str | None
+    client_names: tuple[str, ...]
+    drain: timedelta
+    lease: timedelta
+
+
+async def serve(settings: Settings) -> None:
+    warm_up()
+    async with AsyncExitStack() as stack:
+        api = None if settings.cluster else await stack.enter_async_context(connect(settings.kubeconfig, probe=False))
+        world = _world(settings, api)
+        routes = Routes(world, settings.client_names if settings.client_ca else None)
+        certificate = await _certificate(settings, api)
+        routes.metrics.add_gauge(
+            "gpuwarden_certificate_expiry_timestamp_seconds",
+            "When the serving certificate expires.",
+            lambda: certificate.expires.timestamp(),
+        )
+        runner = await _listen(routes, certificate, settings)
+        stack.push_async_callback(runner.cleanup)
+        async with asyncio.TaskGroup() as tasks:
+            background = [tasks.create_task(each) for each in (world.run(), certificate.run(), _settle(world))]
+            leading = None
+            if api:
+                leader = Leader(world, api, settings.lease.total_seconds())
+                routes.metrics.add_gauge("gpuwarden_leader", "1 on the leader.", lambda: leader.elector.is_leader)
+                leading = tasks.create_task(leader.run())
+            received = await _signal()
+            log.info("shutting down")
+            routes.draining = True
+            if leading:
+                leading.cancel()
+            if received == signal.SIGTERM:
+                await asyncio.sleep(settings.drain.total_seconds())
+            await runner.cleanup()
+            for task in background:
+                task.cancel()
+
+
+def _world(settings: Settings, api: Api | None) -> World:
+    source = PolicyFiles(settings.policies) if settings.policies else PolicyResources()
+    documents = read_documents(settings.cluster)
+    if isinstance(source, PolicyResources):
+        policies_in(documents)
+        for document in documents:
+            if is_policy(document.body):
+                source.apply(document.body)
+    return World(source, cluster_of(documents), api, settings.namespace, settings.exempt)
+
+
+async def _certificate(settings: Settings, api: Api | None) -> CertificateSource:
+    if not settings.cert_secret:
+        hosts = settings.cert_hosts if settings.host in ("0.0.0.0", "::", "") else (settings.host, *settings.cert_hosts)
+        return DirectorySource(settings.cert_dir, hosts, client_ca=settings.client_ca)
+    if api is None or not settings.cert_hosts:
+        raise InputError("--cert-secret needs a live cluster, and at least one --cert-host")
+    source = SecretSource(
+        api,
+        settings.namespace,
+        settings.cert_secret,
+        settings.cert_hosts,
+        CONFIGURATION_NAME,
+        lifetime=settings.cert_lifetime,
+        client_ca=settings.client_ca,
+    )
+    while True:
+        try:
+            return await source.start()
+        except ApiError as error:
+            log.warning("waiting for the certificate Secret: %s", error)
+            await asyncio.sleep(2)
+
+
+async def _listen(routes: Routes, certificate: CertificateSource, settings: Settings) -> web.AppRunner:
+    runner = web.AppRunner(
+        routes.application(), access_log=None, keepalive_timeout=KEEPALIVE_SECONDS, shutdown_timeout=10
+    )
+    await runner.setup()
+    try:
+        await web.TCPSite(
+            runner, settings.host or None, settings.port, ssl_context=certificate.context, backlog=1024
+        ).start()
+    except OSError as error:
+        raise InputError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
+    log.info("gpuwarden %s is listening on https://%s:%d", __version__, *runner.addresses[0][:2])
+    return runner
+
+
+async def _settle(world: World) -> None:
+    await world.synced.wait()
+    log.info("ready, with %d nodes and %d policies", len(world.cluster.nodes.by_name), len(world.context.policies))
+    # The view has no reference cycles, and a full collection of a large one would stall every request.
+    gc.freeze()
+
+
+async def _signal() -> int:
+    received: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
+    return await received.get()
