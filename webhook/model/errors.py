@@ -10,8 +10,8 @@ class InputError(Exception):
     """Bad input. The message is complete and is shown without a traceback."""
 
 
-class FieldError(InputError):
-    """Bad input at one field of an object."""
+class FieldError(InputError, ValueError):
+    """Bad input at one field of an object. A ValueError, so that a schema validator can raise it."""
 
     def __init__(self, path: FieldPath, problem: str) -> None:
         super().__init__(f"{dotted(path)}: {problem}" if path else problem)
