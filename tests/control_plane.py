@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 VERSION = "1.34.3"
 PACKAGES = (f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd", "kubernetes-helm")
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "helm")
 GATES = "DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true,DRAExtendedResource=true"
 PATCH_TYPES = {
     "merge": "application/merge-patch+json",

@@ -10,11 +10,16 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from tests.builders import policy
+from tests.builders import namespace, policy
 from tests.control_plane import RequestFailed, eventually, free_port
+from tests.helm import NAMESPACE as OWN_NAMESPACE
+from tests.helm import render
 
 COMMAND = (sys.executable, "-m", "webhook")
+
+_credentials = WeakKeyDictionary()
 
 
 class Warden:
@@ -73,8 +78,12 @@ class Warden:
 
 
 def credentials(plane):
-    """The kubeconfig that the server runs with."""
-    return plane.kubeconfig
+    """A kubeconfig of the chart's ServiceAccount, so that a permission which the chart lacks fails the tests."""
+    if plane not in _credentials:
+        for obj in (namespace(OWN_NAMESPACE), *render("--show-only", "templates/rbac.yaml", eviction=True)):
+            plane.apply(obj)
+        _credentials[plane] = plane.kubeconfig_for(OWN_NAMESPACE, "gpuwarden")
+    return _credentials[plane]
 
 
 def replica(plane, folder, *flags, port=None):

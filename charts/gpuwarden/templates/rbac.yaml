@@ -1,0 +1,107 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpuwarden
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuwarden.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuwarden
+  labels: {{- include "gpuwarden.labels" . | nindent 4 }}
+rules:
+  # The view of the cluster. `get` finds an object that is too new to have reached the view.
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes, resourcequotas, limitranges]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, devicetaintrules]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  # Policies, and what it reports about them.
+  - apiGroups: [gpuwarden.dev]
+    resources: [devicelimits, claimdefaults, capacitychecks, reservations, fairshares]
+    verbs: [list, watch]
+  - apiGroups: [gpuwarden.dev]
+    resources: [devicelimits/status, claimdefaults/status, capacitychecks/status, reservations/status, fairshares/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Holding nodes, and releasing pods from the queue.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [patch]
+  - apiGroups: [gpuwarden.dev]
+    resources: [fairshares]
+    verbs: [release]
+  # caBundle, and the rules that guard held nodes.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [gpuwarden]
+    verbs: [get, patch]
+  {{- if .Values.eviction }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuwarden
+  labels: {{- include "gpuwarden.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuwarden}
+subjects:
+  - {kind: ServiceAccount, name: gpuwarden, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuwarden
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuwarden.labels" . | nindent 4 }}
+# RBAC cannot limit `create` to a name.
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [gpuwarden]
+    verbs: [get, update]
+  # The ledger of admissions in flight.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, get, update]
+  {{- if not .Values.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "gpuwarden.secret" . }}]
+    verbs: [get, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuwarden
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuwarden.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuwarden}
+subjects:
+  - {kind: ServiceAccount, name: gpuwarden, namespace: {{ .Release.Namespace | quote }}}
