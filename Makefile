@@ -18,6 +18,9 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
+generate: .venv/installed
+	$(BIN)/python charts/generate.py
+
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'

@@ -64,8 +64,11 @@ class Warden:
     def post(self, path, body):
         return json.loads(self._call(path, json.dumps(body).encode()))["response"]
 
+    def trust(self):
+        return ssl.create_default_context(cafile=self.certs / "ca.crt")
+
     def _call(self, path, data):
-        tls = ssl.create_default_context(cafile=self.certs / "ca.crt")
+        tls = self.trust()
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls))
         with opener.open(urllib.request.Request(self.url + path, data), timeout=30) as response:
             return response.read().decode()

@@ -1,0 +1,31 @@
+"""Writes the chart's CRDs and webhook configurations from the code behind `gpuwarden manifests`."""
+
+from pathlib import Path
+
+from webhook.cli.manifests import as_yaml, definitions
+from webhook.cluster.webhooks import RESOURCE_PREFIXES, webhook_configurations
+from webhook.model.decoding import Json
+
+FILES = Path(__file__).parent / "gpuwarden" / "files"
+HEADER = "# Written by `make generate`. Do not edit.\n"
+MORE_PREFIXES = "MORE"
+"""Marks where templates/webhooks.yaml puts the value `resourcePrefixes`."""
+
+
+def _client(path: str) -> Json:
+    return {"service": {"name": "gpuwarden", "port": 443, "path": path}}
+
+
+def main() -> None:
+    contents = {f"crds/{crd['spec']['names']['plural']}.yaml": crd for crd in definitions()}
+    contents["webhooks.yaml"] = {
+        "builtInPrefixes": list(RESOURCE_PREFIXES),
+        "configurations": webhook_configurations(_client, (), [MORE_PREFIXES]),
+    }
+    (FILES / "crds").mkdir(exist_ok=True)
+    for name, content in contents.items():
+        (FILES / name).write_text(HEADER + as_yaml([content]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,623 @@
+# Written by `make generate`. Do not edit.
+builtInPrefixes:
+- gpu.intel.com/
+- nvidia.com/
+- amd.com/
+- deviceclass.resource.kubernetes.io/
+configurations:
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingWebhookConfiguration
+  metadata:
+    name: gpuwarden
+  webhooks:
+  - name: pods.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.resourceClaims) || object.spec.?overhead.orValue({}).exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: unmirrored
+      expression: '!(object.metadata.?annotations[?''kubernetes.io/config.mirror''].hasValue() && request.userInfo.?groups.orValue([]).exists(g,
+        g in [''system:nodes'', ''system:masters'']))'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+    reinvocationPolicy: IfNeeded
+  - name: resourceclaims.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - resourceclaims
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: changed
+      expression: oldObject == null || (oldObject.metadata.?annotations[?'gpuwarden.dev/original-requests'].hasValue() &&
+        (object.spec != oldObject.spec || !object.metadata.?annotations[?'gpuwarden.dev/original-requests'].hasValue()))
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingWebhookConfiguration
+  metadata:
+    name: gpuwarden
+  webhooks:
+  - name: pods.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.resourceClaims) || object.spec.?overhead.orValue({}).exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: unmirrored
+      expression: '!(object.metadata.?annotations[?''kubernetes.io/config.mirror''].hasValue() && request.userInfo.?groups.orValue([]).exists(g,
+        g in [''system:nodes'', ''system:masters'']))'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: gates.pods.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: ungated
+      expression: '[oldObject, object].map(p, p.spec.?schedulingGates.orValue([]).exists(g, g.name == ''gpuwarden.dev/queue''))
+        == [true, false]'
+    - name: unreleased
+      expression: request.?options.?fieldManager.orValue('') != 'gpuwarden' || !authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: resourceclaims.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - resourceclaims
+      operations:
+      - CREATE
+      scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: resourceclaimtemplates.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - resourceclaimtemplates
+      operations:
+      - CREATE
+      scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: deployments.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - deployments
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: changed
+      expression: oldObject == null || oldObject.spec.template.spec.?resourceClaims.orValue([]) != object.spec.template.spec.?resourceClaims.orValue([])
+        || (oldObject.spec.template.spec.?containers.orValue([]) + oldObject.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) != (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) || oldObject.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue('')) != object.spec.template.spec.?initContainers.orValue([]).filter(c,
+        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: statefulsets.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - statefulsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: changed
+      expression: oldObject == null || oldObject.spec.template.spec.?resourceClaims.orValue([]) != object.spec.template.spec.?resourceClaims.orValue([])
+        || (oldObject.spec.template.spec.?containers.orValue([]) + oldObject.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) != (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) || oldObject.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue('')) != object.spec.template.spec.?initContainers.orValue([]).filter(c,
+        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: daemonsets.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - daemonsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: changed
+      expression: oldObject == null || oldObject.spec.template.spec.?resourceClaims.orValue([]) != object.spec.template.spec.?resourceClaims.orValue([])
+        || (oldObject.spec.template.spec.?containers.orValue([]) + oldObject.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) != (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) || oldObject.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue('')) != object.spec.template.spec.?initContainers.orValue([]).filter(c,
+        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: jobs.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: changed
+      expression: oldObject == null || oldObject.spec.template.spec.?resourceClaims.orValue([]) != object.spec.template.spec.?resourceClaims.orValue([])
+        || (oldObject.spec.template.spec.?containers.orValue([]) + oldObject.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) != (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) || oldObject.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue('')) != object.spec.template.spec.?initContainers.orValue([]).filter(c,
+        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: cronjobs.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - cronjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.jobTemplate.spec.template.spec.resourceClaims) || object.spec.jobTemplate.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: changed
+      expression: oldObject == null || oldObject.spec.jobTemplate.spec.template.spec.?resourceClaims.orValue([]) != object.spec.jobTemplate.spec.template.spec.?resourceClaims.orValue([])
+        || (oldObject.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + oldObject.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) != (object.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) || oldObject.spec.jobTemplate.spec.template.spec.?initContainers.orValue([]).filter(c,
+        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+        != object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: binding.pods.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: bindings.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: policies.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - gpuwarden.dev
+      apiVersions:
+      - v1
+      resources:
+      - devicelimits
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Cluster
+    - apiGroups:
+      - gpuwarden.dev
+      apiVersions:
+      - v1
+      resources:
+      - claimdefaults
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Cluster
+    - apiGroups:
+      - gpuwarden.dev
+      apiVersions:
+      - v1
+      resources:
+      - capacitychecks
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Cluster
+    - apiGroups:
+      - gpuwarden.dev
+      apiVersions:
+      - v1
+      resources:
+      - reservations
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Cluster
+    - apiGroups:
+      - gpuwarden.dev
+      apiVersions:
+      - v1
+      resources:
+      - fairshares
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Cluster
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
