@@ -38,6 +38,9 @@ class Pod:
     generated_claims: Mapping[str, str]
     extended_claim: str
     """The claim that the scheduler made for extended resources served by DRA."""
+    succeeded: bool = False
+    unschedulable: bool = False
+    """The scheduler has tried, and found no node."""
     packed: bytes = b""
 
     @property
@@ -64,6 +67,7 @@ class _GeneratedClaim(Partial):
 class _Condition(Partial):
     type: str = ""
     status: str = ""
+    reason: str = ""
     last_transition_time: datetime | None = None
 
 
@@ -88,10 +92,12 @@ def read_pod(raw: Json, namespace: str = "default") -> Pod:
     for owner in meta.owner_references:
         if owner.controller:
             controller_kind, controller_uid = owner.kind, owner.uid
-    scheduled = None
+    scheduled, unschedulable = None, False
     for condition in status.conditions:
         if condition.type == "PodScheduled" and condition.status == "True":
             scheduled = condition.last_transition_time
+        elif condition.type == "PodScheduled":
+            unschedulable = condition.reason != "SchedulingGated"
     generated = status.resource_claim_statuses
     return Pod(
         meta.namespace or namespace,
@@ -110,6 +116,8 @@ def read_pod(raw: Json, namespace: str = "default") -> Pod:
         meta.deletion_timestamp is not None,
         {claim.name: claim.resource_claim_name for claim in generated} if generated else _NONE,
         status.extended_resource_claim_status.resource_claim_name if status.extended_resource_claim_status else "",
+        succeeded=status.phase == "Succeeded",
+        unschedulable=unschedulable,
     )
 
 

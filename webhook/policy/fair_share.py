@@ -1,7 +1,69 @@
 """The schema of FairShare."""
 
-from webhook.policy.common import Spec
+import re
+from fractions import Fraction
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from webhook.cel import compile_condition
+from webhook.model.errors import FieldError, FieldPath
+from webhook.policy.common import Devices, Spec
+from webhook.policy.fields import Model, Name, Number
+from webhook.policy.matching import Match
+
+_SMALLEST_WEIGHT = Fraction(1, 10**9)
+_FORGOTTEN_PART = re.compile(r"""(?<![\w."'])request\b(?!\.(?:namespace|operation)\b)""")
+
+
+class Quota(Model):
+    """An amount of one sort of device, in cards."""
+
+    name: Name
+    """Quotas of the same name in one tree lend to each other."""
+    nominal: Number = 0
+    """What this share owns."""
+    borrowing_limit: Number | None = None
+    """How far above its quota it may go. Default: as far as others lend."""
+    lending_limit: Number | None = None
+    """How much of its quota others may use. Default: all."""
+    devices: Devices | None = None
+    """What counts. Default: the policy's `devices`, or else what this name means elsewhere in the tree."""
 
 
 class FairShare(Spec):
     """One node in a tree of quotas that teams may borrow from each other."""
+
+    parent: Name | None = None
+    """The FairShare above this one. Only shares without children match pods."""
+    weight: Number = 1
+    """Siblings borrow in proportion to their weights. At 0, it borrows only what no sibling wants."""
+    quotas: tuple[Quota, ...] = Field(default=(), max_length=32)
+    """What it owns. Of a name that it leaves out it owns nothing, and may borrow."""
+    reclaim: Literal["Never", "Evict"] | None = None
+    """Whether its waiting pods may evict those of shares that borrow. Default: as its parent, and `Never` at a root."""
+    kueue_pods: Literal["Skip", "Queue"] | None = None
+    """`Queue` ignores Kueue's labels, which tenants can write too. Default: as its parent, and `Skip` at a root."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if 0 < self.weight <= _SMALLEST_WEIGHT:
+            raise FieldError(("weight",), "must be 0, or more than 0.000000001")
+        names = [quota.name for quota in self.quotas]
+        for position, name in enumerate(names):
+            if name in names[:position]:
+                raise FieldError(("quotas", position, "name"), f'"{name}" is given twice')
+        _check_repeatable(self.match, ("match",))
+        for position, exclusion in enumerate(self.exclude):
+            _check_repeatable(exclusion, ("exclude", position))
+        return self
+
+
+def _check_repeatable(match: Match | None, path: FieldPath) -> None:
+    text = match.condition if match else None
+    if text and "request" in compile_condition(text).variables and _FORGOTTEN_PART.search(text):
+        raise FieldError(
+            (*path, "condition"),
+            "may read only `object`, `request.namespace` and `request.operation`: it is evaluated again on stored "
+            "pods, where the rest, such as `request.userInfo`, is unknown",
+        )

@@ -1,0 +1,1 @@
+"""FairShare: a tree of quotas, and the queue in front of it."""
