@@ -9,7 +9,7 @@ import click
 from webhook import __version__
 from webhook.model.errors import InputError
 
-COMMANDS = ("serve", "check", "fit", "manifests")
+COMMANDS = ("serve", "check", "fit", "audit", "snapshot", "manifests")
 BAD_INPUT = 2
 
 

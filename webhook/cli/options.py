@@ -6,19 +6,10 @@ from typing import Any
 
 import click
 
-from webhook.policy.fields import parse_duration
+from webhook.policy.fields import parse_duration, parse_moment
 from webhook.rules.context import DEFAULT_NAMESPACE
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-def _moment(text: str | datetime) -> datetime:
-    moment = text if isinstance(text, datetime) else datetime.fromisoformat(text.upper())
-    if moment.tzinfo is None:
-        raise ValueError(f'"{text}" has no time zone; write it like 2027-01-31T03:00:00Z')
-    if not 1970 <= moment.year <= 9000:
-        raise ValueError(f'"{text}" is out of range')
-    return moment.astimezone(UTC)
 
 
 def duration(text: str | timedelta) -> timedelta:
@@ -43,7 +34,7 @@ cluster = click.option(
 kubeconfig = click.option("--kubeconfig", metavar="FILE", help="Credentials for a live cluster.")
 now = click.option(
     "--now",
-    type=_moment,
+    type=parse_moment,
     default=lambda: datetime.now(UTC),
     show_default=False,
     metavar="TIME",

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 import click
 
+from webhook.admission.decision import printable
 from webhook.cluster.files import read_documents
-from webhook.cluster.loading import located
+from webhook.cluster.loading import load_policies, located
 from webhook.model.cluster import KINDS, Cluster
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
+from webhook.policy.policies import Policies
+from webhook.policy.reading import SPECS, PolicyError, is_policy, read_policy
 
 _PROGRESS_EVERY = 1000
 
@@ -27,6 +30,31 @@ def visit_cluster(
         import asyncio
 
         asyncio.run(_visit_live(kubeconfig, kinds, visit))
+
+
+def visit_with_policies(
+    paths: Sequence[str],
+    snapshots: Sequence[str],
+    kubeconfig: str | None,
+    kinds: Iterable[str],
+    visit: Callable[[Json], None],
+) -> Policies:
+    """Like `visit_cluster`. Returns the policies in `paths` or, with none, the cluster's own."""
+    given = load_policies(paths) if paths else None
+    stored = []
+
+    def sort(obj: Json) -> None:
+        if not is_policy(obj):
+            visit(obj)
+        elif given is None:
+            try:
+                stored.append(read_policy(obj))
+            except PolicyError as error:
+                name = obj["metadata"].get("name") if isinstance(obj.get("metadata"), dict) else ""
+                click.echo(printable(f"warning: {obj.get('kind')} {name} is invalid: {error}"), err=True)
+
+    visit_cluster(snapshots, kubeconfig, kinds if paths else (*kinds, *SPECS), sort)
+    return Policies(stored) if given is None else given
 
 
 def load_cluster(snapshots: Sequence[str], kubeconfig: str | None) -> Cluster:

@@ -1,7 +1,7 @@
 """The value types that policies are written in."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from typing import Annotated, Any
 
@@ -57,6 +57,18 @@ def parse_duration(value: Any) -> timedelta:
     return timedelta(seconds=float(seconds))
 
 
+def parse_moment(value: Any) -> datetime:
+    try:
+        moment = datetime.fromisoformat(str(value).upper())
+    except ValueError:
+        raise ValueError(f'"{value}" is not a time such as 2027-01-31T03:00:00Z') from None
+    if moment.tzinfo is None:
+        raise ValueError(f'"{value}" has no time zone; write it like 2027-01-31T03:00:00Z')
+    if not 1970 <= moment.year <= 9000:
+        raise ValueError(f'"{value}" is out of range')
+    return moment.astimezone(UTC)
+
+
 def _compiled_by(compile_text: Any) -> AfterValidator:
     def check(text: str) -> str:
         try:
@@ -72,6 +84,7 @@ Number = Annotated[Amount, PlainValidator(_number), WithJsonSchema({"type": ["nu
 Whole = Annotated[int, BeforeValidator(_whole), WithJsonSchema({"type": ["integer", "string"]})]
 Positive = Annotated[Whole, Field(ge=1)]
 Duration = Annotated[timedelta, PlainValidator(parse_duration), WithJsonSchema({"type": "string"})]
+Moment = Annotated[datetime, PlainValidator(parse_moment), WithJsonSchema({"type": "string", "format": "date-time"})]
 Name = Annotated[str, Field(min_length=1, max_length=317)]
 DeviceSelector = Annotated[str, _compiled_by(compile_selector)]
 Condition = Annotated[str, _compiled_by(compile_condition)]

@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import AwareDatetime, Field, model_validator
+from pydantic import Field, model_validator
 
 from webhook.cel import CelError, compile_condition
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.placement import Requirement
-from webhook.policy.fields import Condition, Model, Name
+from webhook.policy.fields import Condition, Model, Moment, Name
 
 STEPS_PER_CONDITION = 20_000
 
@@ -89,7 +89,7 @@ class Match(Model):
 class Exclusion(Match):
     """A match that a policy leaves alone."""
 
-    until: AwareDatetime | None = None
+    until: Moment | None = None
     """When the exclusion ends, in RFC 3339."""
 
     def in_force(self, now: datetime) -> bool:

@@ -65,15 +65,15 @@ def _finding(policy: Policy[CapacityCheck], case: Case, demand: Demand, result: 
         return _say(policy, case, result, "Warn", "capacity-unknown", "capacity could not be checked")
     if case.context.view_age() > STALE_SECONDS:
         return _say(policy, case, result, "Warn", "capacity-unknown", "capacity was checked against an old view")
-    if result.verdict == "busy":
-        waits = case.kind in ("Pod", "ResourceClaim") or spec.when_busy == "Allow"
-        return _say(policy, case, result, spec.when_busy if waits else "Warn", "busy", "has to wait for room")
-    if result.verdict == "never" and any(
+    at_most_warn: Action = "Allow" if spec.when_busy == "Allow" else "Warn"
+    if result.verdict != "error" and any(
         fit(demand, cluster, _budget(case), room=spare.cluster.vacant_room).verdict == "fits"
         for spare in spec.scaled_to_zero
     ):
-        action: Action = "Allow" if spec.when_busy == "Allow" else "Warn"
-        return _say(policy, case, result, action, "needs-scale-up", "has to wait for the autoscaler to add a node")
+        return _say(policy, case, result, at_most_warn, "needs-scale-up", "has to wait for room, or for a new node")
+    if result.verdict == "busy":
+        action = spec.when_busy if case.kind in ("Pod", "ResourceClaim") else at_most_warn
+        return _say(policy, case, result, action, "busy", "has to wait for room")
     action = spec.when_selector_fails if result.cause else spec.when_never
     # A claim does not know its pod, whose node selector may keep it away from the devices that make it fail.
     if result.verdict == "error" and case.claim and action == "Deny":

@@ -25,6 +25,7 @@ from webhook.policy.claim_defaults import REQUESTED, ClaimDefaults, Subrequest
 from webhook.policy.common import Policy
 from webhook.rules.case import Case, Finding
 from webhook.rules.limits.caps import check_claim
+from webhook.rules.limits.totals import has_room_for
 
 ORIGINAL_REQUESTS = "gpuwarden.dev/original-requests"
 
@@ -47,7 +48,7 @@ def mutate(case: Case, draft: Json) -> Iterator[Finding]:
     if claim is None or claim.kind != "ResourceClaim" or claim.made_by_scheduler:
         return
     requests = (draft["spec"].get("devices") or {}).get("requests") or []
-    original = msgspec.json.encode(requests)
+    original = msgspec.json.encode(requests, order="sorted")
     if len(original) > _LARGEST_ANNOTATION:
         return
     for policy, position, request, prefer, fallback in plan(claim, case):
@@ -171,6 +172,8 @@ def _is_safe(alternative: Alternative, claim: Claim, trial: Claim, case: Case) -
     for headroom in cluster.quota_headroom.get(claim.namespace, {}).values():
         if any(charge > max(before[name], headroom.get(name, charge)) for name, charge in after.items()):
             return False
+    if not has_room_for(claim, trial, case):
+        return False
     limits = (policy for policy in case.context.policies.limits if policy.spec.mode == "Enforce")
     return not any(finding for policy in limits for finding in check_claim(policy, trial, case, for_any_pod=True))
 

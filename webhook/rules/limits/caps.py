@@ -44,10 +44,10 @@ def check_claim(policy: Limit, claim: Claim, case: Case, for_any_pod: bool = Fal
             for finding in _check_pod(policy, pod, count_pod(pod, scope, case.budget, as_if_stored(claim, case))):
                 yield finding._replace(problem=f'in pod "{pod.name}", which uses it, {finding.problem}', path=requests)
                 own = Count(())
-    if claim.made_by_scheduler or any(pod.name == claim.owner_pod for pod in pods):
+    if claim.made_by_scheduler or (pods and (claim.owner_pod or not for_any_pod)):
         return
     # A condition written for pods fails on a claim. That is no doubt worth a refusal: its pods are checked too.
-    if _covers_namespace(policy.spec, case) if for_any_pod else case.matches(policy):
+    if covers_namespace(policy.spec, case) if for_any_pod else case.matches(policy):
         yield from (finding._replace(path=requests) for finding in _check_alone(policy, own))
 
 
@@ -114,7 +114,7 @@ def _check_alone(policy: Limit, count: Count) -> Iterator[Finding]:
         yield Finding(policy, "pod-cap", problem, _remedy(cap))
 
 
-def _covers_namespace(spec: DeviceLimit, case: Case) -> bool:
+def covers_namespace(spec: DeviceLimit, case: Case) -> bool:
     namespace = case.namespace, case.subject.namespace_labels
     whole_namespaces = (each for each in spec.exclude if not each.selector and not each.condition)
     if any(each.in_force(case.now) and each.covers_namespace(*namespace) for each in whole_namespaces):

@@ -1,0 +1,31 @@
+"""`gpuwarden snapshot`."""
+
+import click
+import msgspec
+
+from webhook.cli import options
+from webhook.cli.manifests import as_yaml
+from webhook.cli.sources import visit_cluster
+from webhook.cluster.redaction import redacted
+from webhook.model.cluster import KINDS
+from webhook.model.decoding import Json
+from webhook.model.workloads import TEMPLATE_PATHS
+from webhook.policy.reading import SPECS
+
+
+@click.command()
+@options.kubeconfig
+@options.output("json", "yaml")
+def snapshot(kubeconfig: str | None, output: str) -> None:
+    """Print the live cluster as --cluster needs it, without environment values, commands or other secrets."""
+    parts: list[bytes] = []
+
+    def keep(obj: Json) -> None:
+        parts.append(msgspec.json.encode(redacted(obj)) if output == "json" else as_yaml([redacted(obj)]).encode())
+
+    # Nothing is printed until all is read: half a snapshot would pass for a small cluster.
+    visit_cluster((), kubeconfig, (*KINDS, *TEMPLATE_PATHS, *SPECS), keep)
+    if output == "json":
+        click.echo(b'{"apiVersion":"v1","kind":"List","items":[\n' + b",\n".join(parts) + b"\n]}")
+    else:
+        click.echo(b"---\n".join(parts), nl=False)
