@@ -17,7 +17,7 @@ from webhook.policy.reading import PolicyError, read_policy
 from webhook.rules import capacity, defaults
 from webhook.rules.case import Case, Finding
 from webhook.rules.context import Context, Pause
-from webhook.rules.limits import caps
+from webhook.rules.limits import caps, totals
 
 Validator = Callable[[Case], Iterable[Finding]]
 Mutator = Callable[[Case, Json], Iterable[Finding]]
@@ -51,9 +51,13 @@ def validate(review: Review, context: Context, now: datetime, pause: Pause = Non
     if context.policies and (case := open_case(review, context, now, pause, offline)):
         decision.unseen = unseen_by(case)
         prefix = TEMPLATE_PATHS.get(case.kind)
-        for validator in _validators(case):
-            for finding in validator(case):
-                decision.add(finding._replace(path=(*prefix, *finding.path)) if prefix else finding)
+        validators = _validators(case)
+        findings = [finding for validator in validators for finding in validator(case)]
+        if context.policies.totals and validators is REQUEST_VALIDATORS:
+            over_totals, decision.booking = totals.judge(case)
+            findings += over_totals
+        for finding in findings:
+            decision.add(finding._replace(path=(*prefix, *finding.path)) if prefix else finding)
     return decision
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from webhook.model.decoding import Json, Reference
 from webhook.rules.case import Finding
+from webhook.rules.limits.totals import Booking
 
 _MOST_FINDINGS = 20
 # Past 4,096 characters in all, the API server cuts each warning to 256. It drops any with a control character.
@@ -26,6 +27,8 @@ class Decision:
     mutated: Json | None = None
     unseen: list[Reference] = field(default_factory=list)
     """Objects that the decision needed and the cluster view lacks. They may have been made a moment ago."""
+    booking: Booking | None = None
+    """What the server must get into the ledger of totals before it may admit the object."""
 
     def add(self, finding: Finding) -> None:
         mode = finding.policy.spec.mode
@@ -35,6 +38,11 @@ class Decision:
             self.violations.append(finding)
         else:
             self.notices.append(finding)
+
+    def add_unless_said(self, finding: Finding) -> None:
+        said = (each for _, findings in self.outcomes for each in findings)
+        if not any((each.policy.name, each.code) == (finding.policy.name, finding.code) for each in said):
+            self.add(finding)
 
     @property
     def allowed(self) -> bool:

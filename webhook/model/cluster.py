@@ -118,8 +118,9 @@ class Cluster:
             raise FieldError(("metadata", "name"), "is required")
         namespace = str(meta.get("namespace") or "default") if kind in NAMESPACED_KINDS else ""
         key = object_key(namespace, str(meta["name"]))
-        self._store(kind, key, self._read(kind, as_v1(obj)))
+        record = self._read(kind, as_v1(obj))
         self._versions[kind][key] = str(meta.get("resourceVersion", ""))
+        self._store(kind, key, record)
 
     def remove(self, kind: str, key: str) -> None:
         if self._versions[kind].pop(key, None) is not None:

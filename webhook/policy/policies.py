@@ -21,6 +21,7 @@ class Policies:
     def __init__(self, policies: Iterable[Policy[Spec]] = ()) -> None:
         self._all = sorted(policies, key=lambda policy: (policy.kind, policy.name))
         self.limits = self._of(DeviceLimit)
+        self.totals = tuple(policy for policy in self.limits if policy.spec.has_totals)
         self.defaults = self._of(ClaimDefaults)
         self.capacity_checks = self._of(CapacityCheck)
         self.reservations = self._of(Reservation)

@@ -50,6 +50,9 @@ class Context:
             self._indexes[build] = build(self, now)
         return cast(T, self._indexes[build])
 
+    def pod_indexes(self) -> list["PodIndex"]:
+        return [index for index in self._indexes.values() if isinstance(index, PodIndex)]
+
     def is_exempt(self, pod: Pod) -> bool:
         """For a pod that the cluster has stored."""
         return pod.namespace in self.exempt or (MIRROR_ANNOTATION in pod.annotations and pod.controller_kind == "Node")

@@ -10,6 +10,7 @@ from webhook.admission import decide
 from webhook.admission.decision import Decision
 from webhook.admission.review import Review
 from webhook.cluster.cooperative import cooperatively
+from webhook.cluster.ledger import Ledger, MemoryLedger
 from webhook.cluster.world import World
 from webhook.model.budget import Exhausted
 from webhook.model.claims import SPEC_PATHS
@@ -29,6 +30,7 @@ _MOST_PODS_PER_CLAIM = 8
 class Admitter:
     def __init__(self, world: World) -> None:
         self._world = world
+        self.ledger = Ledger(world, world.api) if world.api else MemoryLedger()
         self._awaited: Memo[Reference, list[Reference]] = Memo(4096)
         """Pods admitted before a claim or template that they name. The claim may outrun them to the view."""
 
@@ -39,6 +41,9 @@ class Admitter:
 
     async def validate(self, review: Review, deadline: float) -> Decision:
         decision = await self._guarded(decide.validate, review, deadline)
+        if decision.booking and decision.allowed:
+            for finding in await self.ledger.book(decision.booking, review.dry_run, deadline - perf_counter()):
+                decision.add_unless_said(finding)
         if decision.unseen and decision.allowed and review.kind == "Pod" and not review.dry_run:
             self._remember(review, decision.unseen)
         if not decision.allowed or decision.audited or any(each.refuses for each in decision.notices):

@@ -13,6 +13,7 @@ from webhook.admission.review import MalformedReview, Review, read_review, write
 from webhook.cluster.webhooks import TIMEOUT_SECONDS
 from webhook.cluster.world import World
 from webhook.server.admitter import Admitter
+from webhook.server.indexer import Indexer
 from webhook.server.metrics import Metrics
 from webhook.tls.source import peer_allowed
 
@@ -26,6 +27,7 @@ class Routes:
         """With `client_names`, reviews need a verified client certificate, of one of those names if any."""
         self.world = world
         self.admitter = Admitter(world)
+        self.indexer = Indexer(world)
         self.metrics = Metrics(world)
         self.draining = False
         self._client_names = client_names
@@ -75,6 +77,8 @@ class Routes:
         if not self.world.synced.is_set():
             waiting = [kind for kind, reflector in self.world.reflectors.items() if not reflector.synced.is_set()]
             return web.Response(status=503, text=f"not yet listed: {', '.join(waiting)}\n")
+        if self.indexer.is_starting:
+            return web.Response(status=503, text="counting pods\n")
         age = self.world.age()
         return web.Response(text=f"ok, but the cluster view is {age:.0f}s old\n" if age >= 1 else "ok\n")
 

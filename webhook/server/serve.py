@@ -67,6 +67,7 @@ async def serve(settings: Settings) -> None:
         stack.push_async_callback(runner.cleanup)
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(each) for each in (world.run(), certificate.run(), _settle(world))]
+            background += [tasks.create_task(each.run()) for each in (routes.indexer, routes.admitter.ledger)]
             leading = None
             if api:
                 leader = Leader(world, api, settings.lease.total_seconds())

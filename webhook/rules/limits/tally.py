@@ -1,0 +1,142 @@
+"""Stored usage, plus the objects that were admitted and have yet to reach the view."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from webhook.model.quantity import Amount, format_quantity
+from webhook.rules.case import Finding
+from webhook.rules.limits.caps import Limit
+from webhook.rules.limits.usage import Account, Charge, Usage
+
+
+class Entry(NamedTuple):
+    """One admitted object. A pod holds its charges. Those of a claim or template count once a pod names it."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    controller: str
+    booked: float
+    charges: tuple[Charge, ...]
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self[:4]
+
+
+class Total(NamedTuple):
+    """One of a policy's two limits, as it stands for one namespace."""
+
+    field: str
+    code: str
+    holder: str
+    limit: Amount
+    stored: Amount
+    booked: Amount
+
+
+class _Booked:
+    """What entries add to one account. A part that is both stored and booked counts as the larger of the two."""
+
+    def __init__(self, stored: Account) -> None:
+        self.stored = stored
+        self.total: Amount = 0
+        self.by_namespace: defaultdict[str, Amount] = defaultdict(int)
+        self.cards: dict[str, Amount] = {}
+        self.by_template: defaultdict[str, set[str]] = defaultdict(set)
+        self.offers: dict[str, Amount] = {}
+
+    def held(self, part: str) -> Amount:
+        return max(self.cards.get(part, 0), self.stored.cards.get(part, 0))
+
+    def parts_after(self, kind: str, charge: Charge) -> Iterator[tuple[str, Amount]]:
+        if kind == "Pod":
+            yield charge.part, max(charge.cards, self.offers.get(charge.part, 0), self.offers.get(charge.template, 0))
+        elif kind == "ResourceClaimTemplate":
+            for part in {*self.stored.by_template.get(charge.part, ()), *self.by_template.get(charge.part, ())}:
+                yield part, charge.cards
+        elif charge.part in self.cards or charge.part in self.stored.cards:
+            yield charge.part, charge.cards
+
+    def add(self, entry: Entry, charge: Charge) -> None:
+        for part, cards in self.parts_after(entry.kind, charge):
+            held = self.held(part)
+            self.cards[part] = max(held, cards)
+            self.total += self.cards[part] - held
+            self.by_namespace[entry.namespace] += self.cards[part] - held
+        if entry.kind != "Pod":
+            self.offers[charge.part] = max(charge.cards, self.offers.get(charge.part, 0))
+        elif charge.template:
+            self.by_template[charge.template].add(charge.part)
+
+
+class Tally:
+    """Valid until the usage changes."""
+
+    def __init__(self, usage: Usage, entries: Iterable[Entry] = (), in_flight: bool = True) -> None:
+        """Entries that are not `in_flight` are spoken of as stored."""
+        self.usage = usage
+        self._in_flight = in_flight
+        self._booked: dict[str, _Booked] = {}
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        for charge in entry.charges:
+            if charge.policy in self.usage.policies:
+                self._under(charge.policy).add(entry, charge)
+
+    def increases(self, entry: Entry) -> dict[Limit, Amount]:
+        """The cards that an entry would add, under each policy where it adds any."""
+        added: dict[Limit, Amount] = {}
+        for charge in entry.charges:
+            if policy := self.usage.policies.get(charge.policy):
+                booked = self._under(charge.policy)
+                for part, cards in booked.parts_after(entry.kind, charge):
+                    if (more := cards - booked.held(part)) > 0:
+                        added[policy] = added.get(policy, 0) + more
+        return added
+
+    def totals(self, policy: Limit, namespace: str) -> Iterator[Total]:
+        booked = self._under(policy.name)
+        if (limit := policy.spec.max_per_namespace) is not None:
+            held = booked.stored.by_namespace.get(namespace, 0), booked.by_namespace.get(namespace, 0)
+            yield Total("maxPerNamespace", "namespace-total", f'in namespace "{namespace}"', limit, *held)
+        if (limit := policy.spec.max_total) is not None:
+            yield Total("maxTotal", "cluster-total", "under this policy", limit, booked.stored.total, booked.total)
+
+    def findings(self, entry: Entry) -> Iterator[Finding]:
+        for policy, more in self.increases(entry).items():
+            for total in self.totals(policy, entry.namespace):
+                if total.stored + total.booked + more > total.limit:
+                    yield self._finding(policy, entry.kind, more, total)
+
+    def _finding(self, policy: Limit, kind: str, more: Amount, total: Total) -> Finding:
+        if more > total.limit:
+            return never_under(policy, kind, more, total)
+        held = f"{format_quantity(total.stored + total.booked)} in use {total.holder}"
+        remedy = "wait for other pods to finish, or ask for fewer"
+        if self._in_flight and total.stored + more <= total.limit:
+            held += f", {format_quantity(total.booked)} of them by creates still in flight"
+            remedy = "retry in a minute: a create that fails gives its cards back"
+        problem = f"{_asks(kind, more)} on top of {held}, {total.field} is {format_quantity(total.limit)}"
+        return Finding(policy, total.code, problem, remedy)
+
+    def _under(self, policy: str) -> _Booked:
+        if (booked := self._booked.get(policy)) is None:
+            booked = self._booked[policy] = _Booked(self.usage.accounts[policy])
+        return booked
+
+
+def never_under(policy: Limit, kind: str, cards: Amount, total: Total) -> Finding:
+    problem = f"{_asks(kind, cards)}, {total.field} is {format_quantity(total.limit)}"
+    return Finding(
+        policy, total.code, problem, "ask for fewer" if total.limit else "these devices are not available here"
+    )
+
+
+def _asks(kind: str, cards: Amount) -> str:
+    who = "the pod asks" if kind == "Pod" else "the pods that use it ask"
+    return f"{who} for {format_quantity(cards)} {'card' if cards == 1 else 'cards'}"

@@ -1,0 +1,48 @@
+"""Keeps the sums over pods current between requests, so that no request has to catch them up."""
+
+import asyncio
+import logging
+from datetime import UTC, datetime
+
+from webhook.cluster.cooperative import cooperatively
+from webhook.cluster.world import World
+from webhook.rules.context import Pause
+from webhook.rules.limits.usage import usage_in
+
+log = logging.getLogger(__name__)
+
+REST_SECONDS = 0.02
+IDLE_SECONDS = 5
+"""An exclusion can expire while nothing changes."""
+
+_BUILDERS = (usage_in,)
+"""Each makes its index if the policies need it. One that is not listed is kept current from its first use on."""
+
+
+class Indexer:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self.is_starting = False
+
+    async def run(self) -> None:
+        self.is_starting = True
+        await self._world.synced.wait()
+        changed, loop = self._world.subscribe(), asyncio.get_running_loop()
+        while True:
+            changed.clear()
+            try:
+                await cooperatively(self._refresh)
+            except Exception:
+                log.exception("indexing pods failed")
+            self.is_starting = False
+            await asyncio.sleep(REST_SECONDS)
+            alarm = loop.call_later(IDLE_SECONDS, changed.set)
+            await changed.wait()
+            alarm.cancel()
+
+    def _refresh(self, pause: Pause) -> None:
+        context, now = self._world.context, datetime.now(UTC)
+        for build in _BUILDERS:
+            build(context, now)
+        for index in context.pod_indexes():
+            index.refresh(pause)
