@@ -52,12 +52,18 @@ class Settings:
 
 
 async def serve(settings: Settings) -> None:
+    # From the start, because the first process of a container ignores any signal that it does not handle.
+    stopped = _signal()
     warm_up()
     async with AsyncExitStack() as stack:
         api = None if settings.cluster else await stack.enter_async_context(connect(settings.kubeconfig, probe=False))
         world = _world(settings, api)
         routes = Routes(world, settings.client_names if settings.client_ca else None)
-        certificate = await _certificate(settings, api)
+        obtained = asyncio.create_task(_certificate(settings, api))
+        await asyncio.wait((obtained, stopped), return_when=asyncio.FIRST_COMPLETED)
+        if obtained.cancel():
+            return
+        certificate = obtained.result()
         routes.metrics.add_gauge(
             "gpuwarden_certificate_expiry_timestamp_seconds",
             "When the serving certificate expires.",
@@ -73,7 +79,7 @@ async def serve(settings: Settings) -> None:
                 leader = Leader(world, api, settings.lease.total_seconds())
                 routes.metrics.add_gauge("gpuwarden_leader", "1 on the leader.", lambda: leader.elector.is_leader)
                 leading = tasks.create_task(leader.run())
-            received = await _signal()
+            received = await stopped
             log.info("shutting down")
             routes.draining = True
             if leading:
@@ -141,8 +147,8 @@ async def _settle(world: World) -> None:
     gc.freeze()
 
 
-async def _signal() -> int:
+def _signal() -> asyncio.Task[int]:
     received: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
-    return await received.get()
+    return asyncio.create_task(received.get())
