@@ -57,6 +57,8 @@ class Cluster:
         self.templates: dict[str, Claim] = {}
         self.classes: dict[str, DeviceClass] = {}
         self.namespace_labels: dict[str, Mapping[str, str]] = {}
+        self.namespace_annotations: dict[str, Mapping[str, str]] = {}
+        """Only gpuwarden's own."""
         self.quota_headroom: dict[str, dict[str, Resources]] = {}
         self.limit_ranges: dict[str, dict[str, tuple[Limit, ...]]] = {}
         self.runtime_classes: dict[str, RuntimeClass] = {}
@@ -136,6 +138,8 @@ class Cluster:
                 return self._slice_reader.read(obj)
             case "Namespace":
                 meta = decode(obj, Named).metadata
+                own = {key: value for key, value in meta.annotations.items() if key.startswith("gpuwarden.dev/")}
+                _put(self.namespace_annotations, meta.name, own or None)
                 return meta.labels | {"kubernetes.io/metadata.name": meta.name}
         return _READERS[kind](obj)
 
@@ -161,6 +165,8 @@ class Cluster:
             case "DeviceClass":
                 old = self._put_class(key, new)
             case "Namespace":
+                if new is None:
+                    self.namespace_annotations.pop(key, None)
                 if (old := _put(self.namespace_labels, key, new)) != new:
                     self._mark_stale(self._device_pods_in.get(key, ()))
             case "ResourceQuota":

@@ -78,6 +78,7 @@ class NodeIndex:
         self.slots: dict[str, int] = {}
         self.everyone = 0
         self.ready = 0
+        self.revision = 0
         self.tainted: dict[Taint, int] = {}
         self.advertising: dict[str, int] = {}
         self._by_slot: dict[int, Node] = {}
@@ -139,6 +140,7 @@ class NodeIndex:
         return self.everyone ^ nodes if requirement.operator in ("NotIn", "DoesNotExist") else nodes
 
     def _toggle(self, node: Node, bit: int) -> None:
+        self.revision += 1
         self.everyone ^= bit
         if node.ready:
             self.ready ^= bit

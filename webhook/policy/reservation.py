@@ -1,7 +1,132 @@
 """The schema of Reservation."""
 
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import AfterValidator, Field, model_validator
+
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.resources import Resources, read_resources
 from webhook.policy.common import Spec
+from webhook.policy.fields import Duration, Model, Positive, Quantity, Whole
+from webhook.policy.matching import LabelSelector, Match
+from webhook.policy.windows import Window, cron_line, moment_of, starts_after, starts_closer_than
+
+MOST_PODS = 5000
+
+_READS_USER = re.compile(r"""\brequest\s*(\.\??\s*|\[\??\s*["'])userInfo\b""")
+
+
+def _zone_name(name: str) -> str:
+    try:
+        if ZoneInfo(name).key != "localtime":
+            return name
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        pass
+    raise ValueError(f'"{name}" is not an IANA time zone, such as Europe/Berlin or UTC')
+
+
+def _plausible(start: datetime) -> datetime:
+    if not 2000 <= start.year < 3000:
+        raise ValueError("must be a time such as 2027-01-31T03:00:00Z, in the years 2000 to 2999")
+    return start
+
+
+def spelled(length: timedelta) -> str:
+    minutes, seconds = divmod(length.total_seconds(), 60)
+    parts = zip((*divmod(minutes, 60), seconds), "hms", strict=True)
+    return "".join(f"{amount:g}{unit}" for amount, unit in parts if amount) or "0s"
+
+
+class PerPod(Model):
+    """What each of the owner's pods needs on one node."""
+
+    devices: Whole = 1
+    """Devices of the policy's `devices`, from a device plugin or through DRA."""
+    cpu: Quantity | None = None
+    """CPUs, as in a container's requests."""
+    memory: Quantity | None = None
+    """Memory, as in a container's requests."""
+
+    @cached_property
+    def requests(self) -> Resources:
+        asked = read_resources({"cpu": self.cpu or 0, "memory": self.memory or 0}, ())
+        return {name: amount for name, amount in asked.items() if amount}
 
 
 class Reservation(Spec):
     """Holds whole nodes for a window of time."""
+
+    node_selector: LabelSelector = Field(default_factory=LabelSelector)
+    """The nodes to choose from. Default: all."""
+    schedule: Annotated[str, Field(max_length=500), AfterValidator(cron_line)] | None = None
+    """When windows start, as a cron line of five fields. Give this or `start`."""
+    start: Annotated[datetime, AfterValidator(_plausible)] | None = None
+    """The start of a single window, in RFC 3339. Without an offset, it is read in `timeZone`."""
+    time_zone: Annotated[str, Field(max_length=100), AfterValidator(_zone_name)] = "UTC"
+    """An IANA name. A repeated hour opens once, and a skipped one opens when the gap ends."""
+    duration: Duration
+    """How long a window stays open, such as `1h30m`."""
+    lead_time: Duration = Field(default_factory=timedelta)
+    """How long before the window the hold starts, so that the nodes can drain. Default: 0."""
+    pods: Annotated[Positive, Field(le=MOST_PODS)] = 1
+    """How many pods to hold room for. The hold ends once as many of the owner's pods are bound."""
+    per_pod: PerPod = Field(default_factory=PerPod)
+    """What each of them needs."""
+    owner: Match = Field(alias="for")
+    """The owner: the pods that may use the held nodes."""
+    when_blocked: Literal["Deny", "Wait"] = "Deny"
+    """For an outsider's pod that has room only on held nodes. `Wait` admits it and lets it wait."""
+    at_start: Literal["Alert", "Evict"] = "Alert"
+    """For outsiders still on the held nodes at the start. `Evict` respects disruption budgets."""
+    hold_against: Literal["DevicePods", "AllPods"] = "DevicePods"
+    """`AllPods` taints the held nodes, which keeps pods without devices away too."""
+
+    @cached_property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.time_zone)
+
+    def windows(self, now: datetime) -> Iterator[Window]:
+        """The windows that have not ended, in order."""
+        after = now - self.duration
+        if self.start is None:
+            starts = starts_after(self.schedule or "", self.zone, after)
+        else:
+            only = self.start.astimezone(UTC) if self.start.tzinfo else moment_of(self.start, self.zone)
+            starts = iter([only] if only > after else [])
+        return (Window(start - self.lead_time, start, start + self.duration) for start in starts)
+
+    @model_validator(mode="after")
+    def _windows_are_sound(self) -> Self:
+        if self.schedule is None and self.start is None:
+            raise FieldError(("schedule",), "is required, or `start` for a single window")
+        if self.schedule and self.start:
+            raise FieldError(("start",), "cannot be given together with `schedule`")
+        if not self.duration:
+            raise FieldError(("duration",), "must be longer than 0s")
+        length = self.lead_time + self.duration
+        if self.schedule and (overlap := starts_closer_than(length, self.schedule, self.zone)):
+            gap, when = overlap
+            raise FieldError(
+                ("duration" if self.duration > gap else "leadTime",),
+                f"leadTime plus duration is {spelled(length)}, which overlaps the next window: "
+                f"the schedule's starts are {spelled(gap)} apart{when}",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _matches_suit_stored_pods(self) -> Self:
+        matches: dict[FieldPath, Match | None] = {("for",): self.owner, ("match",): self.match}
+        matches |= {("exclude", index): each for index, each in enumerate(self.exclude)}
+        for path, match in matches.items():
+            if match and _READS_USER.search(match.condition or ""):
+                raise FieldError(
+                    (*path, "condition"),
+                    "cannot read request.userInfo: a Reservation also judges stored pods, whose creator is unknown; "
+                    "match on the namespace or on object.spec.serviceAccountName",
+                )
+        return self

@@ -27,7 +27,10 @@ class Context:
     def __init__(self, policies: Policies, cluster: Cluster, exempt: Iterable[str] = (DEFAULT_NAMESPACE,)) -> None:
         self.policies = policies
         self.cluster = cluster
+        exempt = tuple(exempt)
         self.exempt = frozenset((*SYSTEM_NAMESPACES, *exempt))
+        self.home = exempt[0] if exempt else DEFAULT_NAMESPACE
+        """gpuwarden's own namespace, which comes first in `exempt`."""
         self.view_age: Callable[[], float] = lambda: 0.0
         """Seconds since the cluster view was last known to be current."""
         self._scopes: dict[int, Scope] = {}

@@ -1,0 +1,45 @@
+"""Which of the owner's pods each hold has seen bound, kept on gpuwarden's own Namespace.
+
+Policies from files have no status, and the pods may be long gone when a replica starts.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+
+import msgspec
+
+from webhook.rules.context import Context
+
+RECORD_KEY = "gpuwarden.dev/holds"
+
+_VERSION = 1
+
+
+class Entry(msgspec.Struct, frozen=True):
+    start: datetime
+    """Of the window."""
+    bound: tuple[str, ...]
+    """The ends of the pods' uids."""
+
+
+class _Record(msgspec.Struct):
+    version: int
+    reservations: dict[str, Entry]
+
+
+def stored_record(context: Context) -> Mapping[str, Entry]:
+    return _read(context.cluster.namespace_annotations.get(context.home, {}).get(RECORD_KEY, ""))
+
+
+def record_text(entries: Mapping[str, Entry]) -> str | None:
+    return msgspec.json.encode(_Record(_VERSION, dict(entries))).decode() if entries else None
+
+
+@lru_cache(maxsize=4)
+def _read(text: str) -> Mapping[str, Entry]:
+    try:
+        record = msgspec.json.decode(text, type=_Record)
+    except msgspec.DecodeError:
+        return {}
+    return record.reservations if record.version == _VERSION else {}
