@@ -13,10 +13,10 @@ metadata:
 rules:
   # The view of the cluster. `get` finds an object that is too new to have reached the view.
   - apiGroups: [""]
-    resources: [namespaces, pods]
+    resources: [namespaces, nodes, pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [nodes, resourcequotas, limitranges]
+    resources: [resourcequotas, limitranges]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]
@@ -47,6 +47,15 @@ rules:
   - apiGroups: [gpuwarden.dev]
     resources: [fairshares]
     verbs: [release]
+  # Freeing the devices of a claim whose pod was turned away from a held node. Newer clusters ask for `binding` too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
+  # The record of reservations that are fulfilled.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ .Release.Namespace | quote }}]
+    verbs: [patch]
   # caBundle, and the rules that guard held nodes.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -85,7 +94,11 @@ rules:
   # The ledger of admissions in flight.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, get, update]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuwarden-ledger]
+    verbs: [get, update]
   {{- if not .Values.certManager.enabled }}
   - apiGroups: [""]
     resources: [secrets]
