@@ -510,3 +510,68 @@ spec:
   - {name: main, image: app, resources: {limits: {gpu.intel.com/i915: '2'}}}
   nodeName: intel-1
 status: {phase: Running}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata: {name: two-gpus, namespace: team-a}
+spec:
+  spec:
+    devices:
+      requests:
+      - name: gpu
+        exactly: {deviceClassName: gpu.nvidia.com, count: 2}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata: {name: eight-gpus, namespace: team-b}
+spec:
+  spec:
+    devices:
+      requests:
+      - name: gpu
+        exactly: {deviceClassName: gpu.nvidia.com, count: 8}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: sweep-1, namespace: team-a, creationTimestamp: '2026-12-01T09:05:00Z'}
+spec:
+  containers:
+  - name: main
+    image: app
+    resources:
+      claims:
+      - {name: two-gpus}
+  resourceClaims:
+  - {name: two-gpus, resourceClaimTemplateName: two-gpus}
+  schedulingGates:
+  - {name: gpuwarden.dev/queue}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: sweep-2, namespace: team-a, creationTimestamp: '2026-12-01T09:06:00Z'}
+spec:
+  containers:
+  - name: main
+    image: app
+    resources:
+      claims:
+      - {name: two-gpus}
+  resourceClaims:
+  - {name: two-gpus, resourceClaimTemplateName: two-gpus}
+  schedulingGates:
+  - {name: gpuwarden.dev/queue}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: pretrain, namespace: team-b, creationTimestamp: '2026-12-01T09:20:00Z'}
+spec:
+  containers:
+  - name: main
+    image: app
+    resources:
+      claims:
+      - {name: eight-gpus}
+  resourceClaims:
+  - {name: eight-gpus, resourceClaimTemplateName: eight-gpus}
+  schedulingGates:
+  - {name: gpuwarden.dev/queue}

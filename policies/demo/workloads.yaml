@@ -82,3 +82,15 @@ spec:
         deviceClassName: mig.nvidia.com
         selectors:
         - cel: {expression: 'device.attributes["gpu.nvidia.com"].profile == "7g.40gb"'}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: sweep-3
+  namespace: team-a
+  annotations: {demo: "This pod joins its team's queue, and is kept off nodes that a reservation holds."}
+spec:
+  containers:
+  - {name: train, image: trainer, resources: {claims: [{name: gpus}]}}
+  resourceClaims:
+  - {name: gpus, resourceClaimTemplateName: two-gpus}

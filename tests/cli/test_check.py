@@ -108,6 +108,8 @@ BAD_MANIFESTS = {
         claim() | {"apiVersion": "resource.k8s.io/v1alpha3"},
         "resource.k8s.io/v1alpha3 is not supported",
     ),
+    "a kind in lowercase": (pod() | {"kind": "pod"}, 'there is no v1 "pod"; did you mean v1 Pod?'),
+    "a kind in the wrong group": (workload("Job", pod()) | {"apiVersion": "apps/v1"}, "did you mean batch/v1 Job?"),
     "no kind": ({"apiVersion": "v1"}, "kind: is required"),
     "a misspelled policy": (policy("DeviceLimit", maxPerPd=1), 'did you mean "maxPerPod"?'),
 }

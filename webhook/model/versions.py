@@ -15,6 +15,7 @@ _KINDS_BY_GROUP = {
     "scheduling.k8s.io": {"PriorityClass"},
     _DRA: {"ResourceClaim", "ResourceClaimTemplate", "ResourceSlice", "DeviceClass", "DeviceTaintRule"},
 }
+_BY_LOWERCASE = {kind.lower(): (group, kind) for group, kinds in _KINDS_BY_GROUP.items() for kind in kinds}
 
 
 def builtin_kind(group: str, kind: str) -> str:
@@ -26,7 +27,16 @@ def kind_of(obj: Json) -> str:
     for field in ("apiVersion", "kind"):
         if not isinstance(obj.get(field), str):
             raise FieldError((field,), "is required, and must be text")
-    return builtin_kind(obj["apiVersion"].rpartition("/")[0], obj["kind"])
+    group, written = obj["apiVersion"].rpartition("/")[0], obj["kind"]
+    if (kind := builtin_kind(group, written)) or group not in _KINDS_BY_GROUP:
+        return kind
+    # Unknown kinds pass unchecked, which one that is only miswritten must not.
+    if meant := _BY_LOWERCASE.get(written.lower().strip(" .")):
+        api_version = f"{meant[0]}/v1".lstrip("/")
+        raise FieldError(
+            ("kind",), f'there is no {obj["apiVersion"]} "{written}"; did you mean {api_version} {meant[1]}?'
+        )
+    return ""
 
 
 def as_v1(obj: Json) -> Json:

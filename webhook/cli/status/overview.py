@@ -1,0 +1,132 @@
+"""What `status` shows, before it is given a form."""
+
+import math
+from collections import Counter
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from webhook.allocator.utilization import Utilization, utilization
+from webhook.model.budget import Budget
+from webhook.model.claims import PoolId
+from webhook.model.decoding import Json
+from webhook.model.quantity import Amount
+from webhook.policy.common import Devices
+from webhook.rules.context import Context
+from webhook.rules.reservation.report import ReservationReport, reservation_reports
+from webhook.rules.scope import Scope
+from webhook.rules.shares.report import ShareReport, Waiter, queue_order, share_reports
+
+INFINITE_SHARE = 2**63 - 1
+"""JSON has no infinity, so this stands for the share of a borrower of weight 0, as it does in Kueue."""
+
+
+class Gauge(NamedTuple):
+    source: str
+    name: str
+    used: Amount
+    total: Amount
+    autoscaler: Amount | None = None
+
+    @property
+    def ratio(self) -> float:
+        return float(self.used / self.total) if self.total else 0.0
+
+
+class Overview(NamedTuple):
+    now: datetime
+    pools: dict[PoolId, Utilization]
+    plugins: list[Gauge]
+    reservations: list[ReservationReport]
+    shares: list[ShareReport]
+    queue: list[Waiter]
+
+    def gauges(self, most_pools: int) -> list[Gauge]:
+        """Each pool or, where there are too many to read, each driver; then the device plugins."""
+        gauges = [Gauge(*pool, use.cards_in_use, use.cards, use.autoscaler) for pool, use in self.pools.items()]
+        if len(gauges) > most_pools:
+            drivers = {driver: list(own) for driver, own in groupby(gauges, key=lambda each: each.source)}
+            gauges = [
+                Gauge(driver, plural(len(own), "pool"), sum(each.used for each in own), sum(each.total for each in own))
+                for driver, own in drivers.items()
+            ]
+        return gauges + self.plugins
+
+    def as_json(self) -> Json:
+        return {
+            "pools": [
+                {
+                    "driver": driver,
+                    "pool": pool,
+                    "utilization": float(use.ratio),
+                    "autoscalerUtilization": None if use.autoscaler is None else float(use.autoscaler),
+                }
+                for (driver, pool), use in self.pools.items()
+            ],
+            "reservations": [
+                {
+                    "name": each.name,
+                    "phase": each.phase,
+                    "start": each.start and each.start.astimezone(UTC),
+                    "end": each.end and each.end.astimezone(UTC),
+                    "nodes": each.nodes,
+                    "problems": each.problems,
+                }
+                for each in self.reservations
+            ],
+            "shares": [
+                {
+                    "name": each.name,
+                    "parent": each.parent,
+                    "share": INFINITE_SHARE if each.share == math.inf else float(each.share),
+                    "usage": {name: _number(quota.usage) for name, quota in each.quotas.items()},
+                    "problems": [each.problem.message] if each.problem else [],
+                }
+                for each in self.shares
+            ],
+            "queue": [each._asdict() for each in self.queue],
+        }
+
+
+def overview_of(context: Context, now: datetime) -> Overview:
+    cluster = context.cluster
+    pools = {pool_id: utilization(pool_id, cluster.room) for pool_id in sorted(cluster.inventory.pools)}
+    reports = reservation_reports(context, now), share_reports(context, now), queue_order(context, now)
+    return Overview(now, pools, _plugins(context), *reports)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def share_text(report: ShareReport) -> str:
+    return "infinite" if report.share == math.inf else f"{float(report.share):.0f}"
+
+
+def window_text(start: datetime, end: datetime, zone: str) -> str:
+    start, end = start.astimezone(ZoneInfo(zone)), end.astimezone(ZoneInfo(zone))
+    clock = "%H:%M:%S" if start.second or end.second else "%H:%M"
+    until = end.strftime(clock if end.date() == start.date() else f"%a {clock}")
+    return f"{start.strftime(f'%a %d %b {clock}')} to {until} {end:%Z}"
+
+
+def _plugins(context: Context) -> list[Gauge]:
+    cluster = context.cluster
+    gpus, budget = Scope(Devices(), cluster), Budget.unlimited()
+    offered = Counter[str]()
+    for node in cluster.nodes.by_name.values():
+        offered.update({name: count for name, count in node.allocatable.items() if "/" in name})
+    used = Counter[str]()
+    for pod in cluster.device_pods.values():
+        if host := cluster.nodes.by_name.get(pod.node):
+            used.update({name: count for name, count in pod.spec.extended.items() if name in host.allocatable})
+    return [
+        Gauge(name, plural(cluster.nodes.advertising[name].bit_count(), "node"), used[name], total)
+        for name, total in sorted(offered.items())
+        if total and gpus.resource_unit(name, budget).devices
+    ]
+
+
+def _number(amount: Amount) -> int | float:
+    return int(amount) if amount == int(amount) else float(amount)

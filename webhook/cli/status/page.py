@@ -1,0 +1,165 @@
+"""`status` as one page with no scripts and nothing to fetch. It is built as a tree, so users' text stays text."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from importlib.resources import files
+from itertools import islice, takewhile
+from xml.etree.ElementTree import Element, tostring
+
+from webhook.admission.decision import printable
+from webhook.cli.status.overview import Overview, plural, share_text, window_text
+from webhook.model.quantity import Amount, format_quantity
+from webhook.policy.windows import Window
+from webhook.rules.reservation.report import ReservationReport
+
+MOST_POOLS = 200
+MOST_WAITING = 200
+MOST_WINDOWS = 400
+DAYS = 7
+
+Child = Element | str
+
+
+def as_html(overview: Overview) -> str:
+    style = Element("style")
+    style.text = files(__package__).joinpath("page.css").read_text()
+    head = _tag(
+        "head",
+        _tag("meta", charset="utf-8"),
+        _tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        _tag("title", "gpuwarden status"),
+        style,
+    )
+    body = _tag(
+        "body",
+        _tag("header", _tag("h1", "gpuwarden"), _tag("span", f"{overview.now:%a %d %b %Y, %H:%M} UTC", class_="quiet")),
+        _section(
+            "Pools", ("Source", "Pool", "Cards in use", "", "Autoscaler"), _pools(overview), "No GPUs are published."
+        ),
+        _section("Reservations", ("Name", _days(overview.now)), _reservations(overview), "There are none."),
+        _section(
+            "Shares",
+            ("Name", "Weight", "Used of reach", "", "Nominal", "Share", "Waiting"),
+            _shares(overview),
+            "There are none.",
+        ),
+        _section("Queue", ("#", "Pod", "Share", "Why it waits"), _queue(overview), "Nobody is waiting."),
+    )
+    return "<!doctype html>\n" + tostring(_tag("html", head, body, lang="en"), encoding="unicode", method="html")
+
+
+def _pools(overview: Overview) -> Iterator[Iterable[Child]]:
+    for each in overview.gauges(MOST_POOLS):
+        autoscaler = "" if each.autoscaler is None else f"{float(each.autoscaler):.0%}"
+        yield (
+            each.source,
+            each.name,
+            _bar(each.ratio),
+            f"{format_quantity(each.used)} of {format_quantity(each.total)}",
+            autoscaler,
+        )
+
+
+def _reservations(overview: Overview) -> Iterator[Iterable[Child]]:
+    for each in overview.reservations:
+        when = window_text(each.start, each.end, each.time_zone) if each.start and each.end else "has passed"
+        notes = [_tag("div", when + (f", on {', '.join(each.nodes)}" if each.nodes else ""), class_="quiet")]
+        notes += [_tag("div", problem, class_="problem") for problem in each.problems]
+        name = _tag("div", _tag("div", each.name), _tag("span", each.phase, class_=f"phase {each.phase}"))
+        yield name, _tag("div", _timeline(each, overview.now), *notes)
+
+
+def _shares(overview: Overview) -> Iterator[Iterable[Child]]:
+    for each in overview.shares:
+        problem = [_tag("div", each.problem.message, class_="problem")] if each.problem else []
+        name = _tag(
+            "div", each.name, *problem, class_="child" if each.depth else "", style=f"margin-left:{each.depth * 1.2}em"
+        )
+        quotas = each.quotas.items()
+        bars = (
+            _bar(_part(quota.usage, quota.reach), _part(min(quota.usage, quota.quota), quota.reach))
+            for _, quota in quotas
+        )
+        used = (f"{format_quantity(quota.usage)} of {format_quantity(quota.reach)} {label}" for label, quota in quotas)
+        nominal = (format_quantity(quota.nominal) for _, quota in quotas)
+        yield (
+            name,
+            format_quantity(each.weight),
+            _lines(bars),
+            _lines(used),
+            _lines(nominal),
+            share_text(each),
+            str(each.waiting),
+        )
+
+
+def _queue(overview: Overview) -> Iterator[Iterable[Child]]:
+    for position, each in enumerate(overview.queue[:MOST_WAITING], 1):
+        yield str(position), f"{each.namespace}/{each.name}", each.share, each.reason
+    if len(overview.queue) > MOST_WAITING:
+        yield "", f"and {plural(len(overview.queue) - MOST_WAITING, 'more pod')}", "", ""
+
+
+def _days(now: datetime) -> Element:
+    days = (_midnight(now) + timedelta(days=day) for day in range(DAYS))
+    return _tag("div", *(_tag("span", f"{day:%a %d}") for day in days), class_="days")
+
+
+def _timeline(report: ReservationReport, now: datetime) -> Element:
+    """Seven days in UTC, from today on."""
+    first, week = _midnight(now), timedelta(days=DAYS)
+
+    def span(start: datetime, end: datetime, kind: str, title: str) -> Element:
+        left, right = (min(max((moment - first) / week, 0), 1) for moment in (start, end))
+        return _tag("i", class_=kind, title=title, style=f"left:{left:.3%};width:{right - left:.3%}")
+
+    spans = []
+    windows: Iterable[Window] = report.policy.spec.windows(now)
+    for window in islice(takewhile(lambda each: each.hold_start < first + week, windows), MOST_WINDOWS):
+        spans.append(span(window.hold_start, window.start, "lead", "lead time"))
+        spans.append(span(window.start, window.end, "window", window_text(window.start, window.end, report.time_zone)))
+    return _tag("div", *spans, span(now, now, "now", "now"), class_="timeline")
+
+
+def _section(title: str, headers: Iterable[Child], rows: Iterable[Iterable[Child]], when_empty: str) -> Element:
+    body = [_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows]
+    table = _tag("table", _tag("tr", *(_tag("th", header) for header in headers)), *body)
+    legend = [_tag("span", _tag("i", class_=kind), text) for kind, text in _LEGENDS.get(title, ()) if body]
+    heading = _tag("h2", title, _tag("span", *legend, class_="legend"))
+    return _tag("section", heading, table if body else _tag("p", when_empty, class_="quiet"), id=title.lower())
+
+
+_LEGENDS = {
+    "Reservations": (("lead", "lead time"), ("window", "window"), ("now", "now; days are in UTC")),
+    "Shares": (("own", "within its quota"), ("borrowed", "borrowed")),
+}
+
+
+def _bar(ratio: float, own: float | None = None) -> Element:
+    own = ratio if own is None else own
+    parts = (("own", min(own, 1)), ("borrowed", min(ratio, 1) - min(own, 1)))
+    return _tag("div", *(_tag("i", class_=kind, style=f"width:{part:.1%}") for kind, part in parts), class_="bar")
+
+
+def _lines(lines: Iterable[Child]) -> Element:
+    return _tag("div", *(_tag("div", line, class_="line") for line in lines))
+
+
+def _part(amount: Amount, whole: Amount) -> float:
+    return float(amount / whole) if whole else 0.0
+
+
+def _midnight(moment: datetime) -> datetime:
+    return moment.replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+def _tag(name: str, /, *children: Child, **attributes: str) -> Element:
+    element = Element(name, {key.rstrip("_"): value for key, value in attributes.items() if value})
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif len(element):
+            element[-1].tail = printable(child)
+        else:
+            element.text = printable(child)
+    return element
