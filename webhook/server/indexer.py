@@ -7,16 +7,14 @@ from datetime import UTC, datetime
 from webhook.cluster.cooperative import cooperatively
 from webhook.cluster.world import World
 from webhook.rules.context import Pause
-from webhook.rules.limits.usage import usage_in
+from webhook.rules.limits.usage import Usage
+from webhook.rules.shares.index import ShareIndex
 
 log = logging.getLogger(__name__)
 
 REST_SECONDS = 0.02
 IDLE_SECONDS = 5
 """An exclusion can expire while nothing changes."""
-
-_BUILDERS = (usage_in,)
-"""Each makes its index if the policies need it. One that is not listed is kept current from its first use on."""
 
 
 class Indexer:
@@ -42,7 +40,9 @@ class Indexer:
 
     def _refresh(self, pause: Pause) -> None:
         context, now = self._world.context, datetime.now(UTC)
-        for build in _BUILDERS:
-            build(context, now)
+        # An index that is not made here is kept current from its first use on.
+        for build, policies in ((Usage, context.policies.totals), (ShareIndex, context.policies.shares)):
+            if policies:
+                context.index(build, now)
         for index in context.pod_indexes():
             index.refresh(pause)

@@ -124,8 +124,3 @@ class Usage(PodIndex):
             self.accounts[charge.policy].hold(namespace, charge)
         if charges:
             self._charges[key] = tuple(charges)
-
-
-def usage_in(context: Context, now: datetime) -> Usage | None:
-    """None if no policy has a total. It is current only after `refresh`."""
-    return context.index(Usage, now) if context.policies.totals else None
