@@ -149,13 +149,13 @@ class Api:
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
         return await self._unless_absent("DELETE", self._path(kind, namespace, name), options) is not None
 
-    async def evict(self, namespace: str, name: str, uid: str) -> None:
+    async def evict(self, namespace: str, name: str, uid: str, dry_run: bool = False) -> None:
         """Fails with 429 while a disruption budget forbids it, 404 if the pod is gone and 409 if it was replaced."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": namespace, "name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}},
+            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else None},
         }
         await self.request("POST", self._path("Pod", namespace, name, "eviction"), eviction)
 

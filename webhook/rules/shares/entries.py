@@ -13,6 +13,8 @@ GROUP_LABEL = "gpuwarden.dev/group"
 GROUP_SIZE = "gpuwarden.dev/group-size"
 LARGEST_GROUP = 10_000
 
+PodId = tuple[str, str]
+"""Key and uid."""
 Turn = tuple[int, float, str]
 """Sorts by priority, then age, then name."""
 
@@ -68,7 +70,7 @@ class Entry:
         return self.members[0].share
 
     @property
-    def id(self) -> str:
+    def id(self) -> PodId:
         return identity(self.members[0].pod)
 
     @property
@@ -76,9 +78,8 @@ class Entry:
         return [member.charge for member in self.members]
 
 
-def identity(pod: Pod) -> str:
-    """Pods in hand-written snapshots have no uid."""
-    return pod.uid or pod.key
+def identity(pod: Pod) -> PodId:
+    return pod.key, pod.uid
 
 
 def group_size(pod: Pod) -> int | None:

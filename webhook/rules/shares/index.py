@@ -1,7 +1,7 @@
 """Who runs and who waits in each share, kept current as pods change."""
 
 from bisect import bisect_left, insort
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable
 from datetime import datetime
 from operator import attrgetter
 
@@ -9,7 +9,7 @@ from webhook.allocator.demand import Demand, demand_of
 from webhook.model.budget import Budget
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.rules.context import Context, Pause, PodIndex
-from webhook.rules.shares.entries import GROUP_LABEL, Entry, Member, entries_of_group, identity
+from webhook.rules.shares.entries import GROUP_LABEL, Entry, Member, PodId, entries_of_group, identity
 from webhook.rules.shares.membership import Forest
 from webhook.rules.shares.tree import Share
 from webhook.rules.shares.usage import Usage
@@ -22,7 +22,7 @@ _TURN = attrgetter("turn")
 
 
 class ShareIndex(PodIndex):
-    def __init__(self, context: Context, now: datetime, released: Container[str] = ()) -> None:
+    def __init__(self, context: Context, now: datetime, released: Container[PodId] = ()) -> None:
         """`released` has the pods to count as running even while the view shows their gate."""
         super().__init__(context, now)
         self.forest = context.index(Forest, now)
@@ -79,11 +79,12 @@ class ShareIndex(PodIndex):
             self._add(key, Member(stored, *assigned, gated, demand, self._lacks(stored, demand)))
             self.arrivals += gated and old is None
 
+    def find(self, pod: PodId) -> Member | None:
+        member = self.members.get(pod[0])
+        return member if member and member.pod.uid == pod[1] else None
+
     def group_of(self, member: Member) -> Iterable[Member]:
         return self._groups[_group_key(member)].values() if member.group else (member,)
-
-    def entries(self) -> Iterator[Entry]:
-        return iter(dict.fromkeys(self.entry_of.values()))
 
     def _lacks(self, pod: Pod, demand: Demand | None) -> str:
         if demand is None:

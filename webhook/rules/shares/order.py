@@ -21,7 +21,7 @@ class _Offer(NamedTuple):
 
 
 class Tournament:
-    """Between `next` calls, `usage` may change only for the share of the entry just handed out."""
+    """After each turn, only the shares above the entry that had it are ranked afresh."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Tournament:
         is_starving: Callable[[Entry], bool] = lambda entry: False,
     ) -> None:
         """`lines` has every share, in tree order."""
-        self._usage, self._is_starving = usage, is_starving
+        self.usage, self._is_starving = usage, is_starving
         self._offers: dict[Share | None, list[_Offer]] = {share: [] for share in (None, *lines)}
         self._last: _Offer | None = None
         for share in reversed(list(lines)):
@@ -64,7 +64,7 @@ class Tournament:
         if not self._offers[share]:
             return
         offer = self._offers[share][0]
-        entry, usage = offer.entry, self._usage
+        entry, usage = offer.entry, self.usage
         borrows, standing = usage.prospect(share, entry.share, usage.cost(entry.share, entry.charges))
         # Counted with its own size, a big entry would lose to small ones for ever.
         if self._is_starving(entry):

@@ -8,9 +8,14 @@ from typing import NamedTuple
 from webhook.model.budget import Budget
 from webhook.model.quantity import Amount
 from webhook.rules.context import Context, Pause
+from webhook.rules.shares.entries import Entry, Reason
 from webhook.rules.shares.index import ShareIndex
 from webhook.rules.shares.order import Tournament
+from webhook.rules.shares.plan import RECLAIMING, Memory, Plan, decide
 from webhook.rules.shares.tree import Problem, Share
+
+ITS_TURN = Reason("turn", "it is its turn, and there is room")
+NO_SHARE = "no enforced share holds it any more"
 
 
 class QuotaReport(NamedTuple):
@@ -67,15 +72,32 @@ def queue_order(context: Context, now: datetime) -> list[Waiter]:
     """Every gated pod: those that can go now, then the rest as their turns would come if room kept appearing."""
     index = context.index(ShareIndex, now)
     index.refresh()
-    return list(_in_order(index))
+    plan = decide(index, Memory(), now)
+    strays = (Waiter(pod.namespace, pod.name, "", NO_SHARE) for _, pod in sorted(index.strays.items()))
+    return [
+        *strays,
+        *(
+            Waiter(member.pod.namespace, member.pod.name, entry.share.name, reason.text)
+            for entry, reason in _in_order(index, plan)
+            for member in entry.members
+        ),
+    ]
 
 
-def _in_order(index: ShareIndex) -> Iterator[Waiter]:
+def _in_order(index: ShareIndex, plan: Plan) -> Iterator[tuple[Entry, Reason]]:
     usage = index.usage.fork()
-    turns = Tournament({share: lines.values() for share, lines in index.lines.items()}, usage, Budget.unlimited())
-    while entry := turns.next():
+    settled = dict.fromkeys(plan.releases, ITS_TURN) | dict.fromkeys(plan.claimants, RECLAIMING)
+    for entry, reason in settled.items():
         usage.book(entry.share, entry.charges)
-        yield from (Waiter(each.pod.namespace, each.pod.name, entry.share.name, "waits") for each in entry.members)
+        yield entry, reason
+    rest = {entry: plan.reason_for(entry) for entry in index.entry_of.values() if entry not in settled}
+    hopeful = {entry for entry, reason in rest.items() if reason.code != "never"}
+    lines = {share: [filter(hopeful.__contains__, line) for line in own.values()] for share, own in index.lines.items()}
+    turns = Tournament(lines, usage, Budget.unlimited())
+    while following := turns.next():
+        usage.book(following.share, following.charges)
+        yield following, rest.pop(following)
+    yield from sorted(rest.items(), key=lambda pair: pair[0].turn)
 
 
 def _waiting_under(share: Share, index: ShareIndex) -> int:

@@ -75,7 +75,7 @@ def grow(policies: Sequence[Policy[FairShare]]) -> list[Share]:
     parents = {policy.name: policy.spec.parent for policy in policies}
     inner = {parent for name, parent in parents.items() if parent != name}
     shares = {policy.name: Share(policy, policy.name not in inner) for policy in policies}
-    roots = []
+    roots: list[Share] = []
     for name, share in shares.items():
         share.problem = _broken_link(name, parents)
         parent = None if share.problem else parents[name]

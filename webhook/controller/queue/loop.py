@@ -1,0 +1,154 @@
+"""Runs a round of the queue whenever something has changed, and acts on its plan."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import monotonic, process_time
+
+from webhook.cluster.api import Api
+from webhook.cluster.cooperative import cooperatively
+from webhook.cluster.world import World
+from webhook.controller.queue.evict import Evictor
+from webhook.controller.queue.narrator import Narrator
+from webhook.controller.queue.release import Releaser
+from webhook.controller.status import Condition, StatusWriter
+from webhook.model.budget import Budget
+from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.rules.shares.entries import PodId, identity
+from webhook.rules.shares.index import ShareIndex
+from webhook.rules.shares.membership import Forest
+from webhook.rules.shares.plan import Memory, Plan, decide
+from webhook.rules.shares.reclaim import Protection
+from webhook.rules.shares.report import report_on
+from webhook.rules.shares.usage import figure
+
+log = logging.getLogger(__name__)
+
+STALE_SECONDS = 2
+HANDOVER_SECONDS = 0.25
+"""For the last leader's releases to reach this view."""
+TICK_SECONDS = 1
+SMALLEST_BATCH = 256
+QUIET_SECONDS, LONGEST_BURST_SECONDS = 0.2, 1.5
+"""Nobody borrows while a burst of pods is still arriving, so that floods that come together are weighed together."""
+SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS = 0.02, 0.4
+STATUS_WRITES_PER_SECOND = 10
+
+
+class Queue:
+    def __init__(self, world: World, api: Api, status: StatusWriter) -> None:
+        self._world, self._status = world, status
+        self._memory = Memory()
+        self._released: set[PodId] = set()
+        """Pods that this leader has let go, until the view shows it."""
+        self._index: ShareIndex | None = None
+        self._releaser, self._evictor, self._narrator = Releaser(api), Evictor(api, self._memory), Narrator(api)
+        self._arrivals = 0
+        self._burst_began = self._last_arrival = self._reported_at = -math.inf
+
+    async def run(self) -> None:
+        changed, listeners = self._world.subscribe(), self._world.cluster.listeners
+        listeners.append(self._forget_when_seen)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._releaser.run())
+                tasks.create_task(self._narrator.run())
+                await asyncio.sleep(HANDOVER_SECONDS)
+                while True:
+                    await self._releaser.until_nearly_done()
+                    changed.clear()
+                    await self._turn(changed, tasks)
+        finally:
+            listeners.remove(self._forget_when_seen)
+
+    async def _turn(self, changed: asyncio.Event, tasks: asyncio.TaskGroup) -> None:
+        started = process_time()
+        try:
+            is_done = self._world.age() > STALE_SECONDS or await self._round(tasks)
+        except Exception:
+            # A round that goes wrong must not take admission down with it.
+            log.exception("a round of the queue failed")
+            self._index, is_done = None, True
+        if is_done:
+            # Resting for several times as long as a round takes leaves the processor to admission.
+            await asyncio.sleep(min(SHORTEST_REST_SECONDS + 5 * (process_time() - started), LONGEST_REST_SECONDS))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(QUIET_SECONDS / 4 if self._burst_began > -math.inf else TICK_SECONDS):
+                    await changed.wait()
+
+    async def _round(self, tasks: asyncio.TaskGroup) -> bool:
+        """Whether there is nothing more to do for now."""
+        context, now = self._world.context, datetime.now(UTC)
+        if self._index is None or self._index.forest is not context.index(Forest, now):
+            if self._index is None or self._index.context.policies.shares != context.policies.shares:
+                self._memory.protection = Protection()
+            self._index = ShareIndex(context, now, self._released)
+            self._arrivals, self._reported_at = 0, -math.inf
+        index = self._index
+        self._evictor.end_reprieves()
+
+        def work(pause: Callable[[], None]) -> Plan:
+            index.refresh(pause)
+            # Every round finds room again for the pods on their way, so it does at least as much new work.
+            most = max(SMALLEST_BATCH, len(index.unbound))
+            return decide(index, self._memory, now, pause, most=most, may_borrow=not self._is_gathering(index))
+
+        plan = await cooperatively(work)
+        if context is not self._world.context:
+            return False
+        for claimant, victims in plan.claimants.items():
+            if victims:
+                self._evictor.start(claimant, victims, tasks)
+        going = [*index.strays.values(), *(member.pod for entry in plan.releases for member in entry.members)]
+        await cooperatively(lambda pause: self._let_go(going, index, Budget.unlimited(pause)))
+        self._narrator.hear(index, plan)
+        await cooperatively(lambda pause: self._report(index, Budget.unlimited(pause)))
+        return plan.is_complete
+
+    def _let_go(self, pods: list[Pod], index: ShareIndex, pace: Budget) -> None:
+        index.recount(pods)
+        for pod in pods:
+            pace.spend(5)
+            if _is_gated(self._world.cluster.pods.get(pod.key), pod.uid):
+                self._released.add(identity(pod))
+                self._releaser.add(pod)
+
+    def _is_gathering(self, index: ShareIndex) -> bool:
+        moment = monotonic()
+        if index.arrivals != self._arrivals:
+            self._arrivals, self._last_arrival = index.arrivals, moment
+            self._burst_began = moment if self._burst_began == -math.inf else self._burst_began
+        if moment - self._last_arrival < QUIET_SECONDS and moment - self._burst_began < LONGEST_BURST_SECONDS:
+            return True
+        self._burst_began = -math.inf
+        return False
+
+    def _forget_when_seen(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:
+        if kind == "Pod" and old and self._released and not _is_gated(new, old.uid):
+            self._released.discard((key, old.uid))
+
+    def _report(self, index: ShareIndex, pace: Budget) -> None:
+        shares = index.forest.shares
+        if monotonic() - self._reported_at < len(shares) / STATUS_WRITES_PER_SECOND:
+            return
+        self._reported_at = monotonic()
+        for share in shares:
+            pace.spend(30)
+            report = report_on(share, index)
+            fields = {
+                "share": "infinite" if isinstance(report.share, float) else figure(report.share),
+                "usage": {name: figure(quota.usage) for name, quota in report.quotas.items()},
+                "waiting": report.waiting,
+            }
+            conditions = [self._evictor.condition] if share.reclaims else []
+            if problem := share.problem:
+                message = f"{problem.message}; until that is mended, this share queues nothing"
+                conditions.append(Condition("Ready", False, problem.reason, message))
+            self._status.report(share.policy, fields, conditions)
+
+
+def _is_gated(pod: Pod | None, uid: str) -> bool:
+    return pod is not None and pod.uid == uid and QUEUE_GATE in pod.spec.gates

@@ -1,0 +1,85 @@
+"""Takes the gate off pods."""
+
+import asyncio
+import logging
+
+from webhook.cluster.api import Api, ApiError
+from webhook.controller.events import tell_pod
+from webhook.model.pods import QUEUE_GATE, Pod
+
+log = logging.getLogger(__name__)
+
+CONCURRENT_PATCHES = 16
+FIRST_RETRY_SECONDS = 0.25
+LAST_RETRY_SECONDS = 15
+
+
+async def release(api: Api, namespace: str, name: str, uid: str) -> bool:
+    """Whether the pod was still there. Its other gates stay, and a newer pod of the same name is left alone."""
+    patch = {"metadata": {"uid": uid}, "spec": {"schedulingGates": [{"name": QUEUE_GATE, "$patch": "delete"}]}}
+    try:
+        await api.patch("Pod", name, namespace, patch, "strategic")
+    except ApiError as error:
+        if error.status == 404 or (error.status in (409, 422) and "uid" in error.message.lower()):
+            return False
+        raise
+    return True
+
+
+async def release_all(api: Api) -> int:
+    """Release every gated pod, and say how many. If some fail, raises the first ApiError after trying them all."""
+    gated = [
+        pod["metadata"]
+        async for pod in api.list("Pod", field_selector="spec.nodeName=")
+        if any(gate["name"] == QUEUE_GATE for gate in pod["spec"].get("schedulingGates", ()))
+    ]
+    slots = asyncio.Semaphore(CONCURRENT_PATCHES)
+
+    async def release_one(namespace: str, name: str, uid: str) -> bool:
+        async with slots:
+            return await release(api, namespace, name, uid)
+
+    calls = (release_one(meta["namespace"], meta["name"], meta["uid"]) for meta in gated)
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results.count(True)
+
+
+class Releaser:
+    """Releases pods in the order given, and keeps trying those that fail without holding up the rest."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._pending: asyncio.Queue[tuple[Pod, float]] = asyncio.Queue()
+        self._has_appetite = asyncio.Event()
+        self._has_appetite.set()
+
+    def add(self, pod: Pod, waited: float = 0) -> None:
+        self._pending.put_nowait((pod, waited))
+        if self._pending.qsize() > 4 * CONCURRENT_PATCHES:
+            self._has_appetite.clear()
+
+    async def until_nearly_done(self) -> None:
+        await self._has_appetite.wait()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(CONCURRENT_PATCHES):
+                tasks.create_task(self._work())
+
+    async def _work(self) -> None:
+        while True:
+            pod, waited = await self._pending.get()
+            if self._pending.qsize() <= 4 * CONCURRENT_PATCHES:
+                self._has_appetite.set()
+            try:
+                await release(self._api, pod.namespace, pod.name, pod.uid)
+            except ApiError as error:
+                delay = min(2 * waited or FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
+                asyncio.get_running_loop().call_later(delay, self.add, pod, delay)
+                if not waited:
+                    log.warning("cannot release pod %s, and will retry: %s", pod.key, error)
+                if not waited and error.status in (400, 403, 422):
+                    await tell_pod(self._api, pod, "ReleaseFailed", f"cannot remove the gate: {error}", warning=True)

@@ -1,0 +1,55 @@
+"""Metrics of shares and of the queue. Every replica works them out from its own view."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import accumulate
+
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from webhook.cluster.world import World
+from webhook.model.budget import Budget
+from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.rules.context import Pause
+from webhook.rules.shares.index import ShareIndex
+from webhook.rules.shares.report import report_on
+
+WAIT_BUCKETS = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
+
+
+class ShareMetrics:
+    def __init__(self, world: World) -> None:
+        self._waits = [0] * (len(WAIT_BUCKETS) + 1)
+        self._seconds = 0.0
+        world.cluster.listeners.append(self._observe)
+
+    def __call__(self, world: World, now: datetime, pause: Pause) -> Iterator[Metric]:
+        value = GaugeMetricFamily("gpuwarden_share", "The dominant share, over the weight.", labels=("share",))
+        usage = GaugeMetricFamily("gpuwarden_share_usage", "Cards in use.", labels=("share", "quota"))
+        pods = GaugeMetricFamily("gpuwarden_queue_pods", "Pods waiting in a share.", labels=("share",))
+        oldest = now
+        if world.context.policies.shares:
+            index, pace = world.context.index(ShareIndex, now), Budget.unlimited(pause)
+            index.refresh(pause)
+            for share in index.forest.shares:
+                report = report_on(share, index)
+                value.add_metric((share.name,), float(report.share))
+                for name, quota in report.quotas.items():
+                    usage.add_metric((share.name, name), float(quota.usage))
+                if share.is_leaf:
+                    pods.add_metric((share.name,), report.waiting)
+                    oldest = min([oldest, *(each.pod.created or now for each in index.waiting[share].values())])
+                pace.spend(30 + report.waiting)
+        yield from (value, usage, pods)
+        age = (now - oldest).total_seconds()
+        yield GaugeMetricFamily("gpuwarden_queue_oldest_seconds", "Age of the pod that has waited longest.", age)
+        buckets = list(zip((*map(str, WAIT_BUCKETS), "+Inf"), accumulate(self._waits), strict=True))
+        yield HistogramMetricFamily("gpuwarden_queue_wait_seconds", "From creation to release.", buckets, self._seconds)
+
+    def _observe(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:
+        if kind != "Pod" or not (old and new and new.created) or old.uid != new.uid:
+            return
+        if QUEUE_GATE in old.spec.gates and QUEUE_GATE not in new.spec.gates:
+            seconds = max((datetime.now(UTC) - new.created).total_seconds(), 0)
+            self._waits[bisect_left(WAIT_BUCKETS, seconds)] += 1
+            self._seconds += seconds
