@@ -1,0 +1,1 @@
+"""Measures gpuwarden against its targets. Run `python -m benchmarks --help`."""
