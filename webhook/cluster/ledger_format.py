@@ -62,7 +62,7 @@ def read_contents(config_map: Json) -> Contents:
 
 
 def as_config_map(contents: Contents, namespace: str, resource_version: str) -> Json:
-    entries = [_as_json(entry) for entry in contents.entries]
+    entries = [_encoded(entry) for entry in contents.entries]
     ledger = {"version": 1, "written": contents.written, "seen": contents.seen, "entries": entries}
     return {
         "apiVersion": "v1",
@@ -73,12 +73,13 @@ def as_config_map(contents: Contents, namespace: str, resource_version: str) -> 
 
 
 def size_of(entry: Entry) -> int:
-    return len(msgspec.json.encode(_as_json(entry)))
+    return len(_encoded(entry))
 
 
-def _as_json(entry: Entry) -> Json:
+@lru_cache(maxsize=4096)
+def _encoded(entry: Entry) -> msgspec.Raw:
     charges = [(policy, part, str(cards), template) for policy, part, cards, template in entry.charges]
-    return entry._asdict() | {"charges": charges}
+    return msgspec.Raw(msgspec.json.encode(entry._asdict() | {"charges": charges}))
 
 
 @lru_cache(maxsize=256)
