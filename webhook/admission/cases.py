@@ -17,6 +17,7 @@ from webhook.rules.case import Case
 from webhook.rules.context import Context, Pause
 from webhook.rules.limits.caps import pods_waiting_for
 from webhook.rules.limits.visible_devices import exposures
+from webhook.rules.reservation.admission import pod_to_bind
 
 STEPS_PER_REVIEW = 400_000
 _MOST_PODS_AWAITED = 8
@@ -55,6 +56,8 @@ def unseen_by(case: Case) -> list[Reference]:
     cluster, namespace = case.context.cluster, case.namespace
     unseen = [] if namespace in cluster.namespace_labels else [Reference("Namespace", "", namespace)]
     pods = [case.pod] if case.pod and case.operation == "CREATE" else []
+    if case.kind == "Binding" and (bound := pod_to_bind(case)).name and bound.key not in cluster.pods:
+        unseen.append(bound)
     if claim := case.claim:
         pods = pods_waiting_for(claim, case)[:_MOST_PODS_AWAITED]
         if claim.owner_pod and f"{namespace}/{claim.owner_pod}" not in cluster.pods:

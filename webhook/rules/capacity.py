@@ -1,6 +1,7 @@
 """CapacityCheck: the scheduler's answer at apply time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from webhook.allocator.demand import Demand, Wanted, demand_of
 from webhook.allocator.fit import STEPS_PER_FIT, Fit, fit
@@ -12,6 +13,7 @@ from webhook.policy.common import Policy
 from webhook.rules.case import Case, Finding
 from webhook.rules.count import count_claim, count_pod
 from webhook.rules.defaults import spec_after_defaults
+from webhook.rules.reservation.marks import without_holds
 
 STALE_SECONDS = 60
 
@@ -34,7 +36,9 @@ def validate(case: Case) -> Iterator[Finding]:
 def pod_demand(case: Case) -> Demand:
     """What the pod under review will need, with the defaults that its generated claims will get."""
     assert case.pod
-    return demand_of(case.pod, case.context.cluster, lambda template: spec_after_defaults(template, case))
+    demand = demand_of(case.pod, case.context.cluster, lambda template: spec_after_defaults(template, case))
+    # Holds are the Reservation's to judge, which does not depend on whether the nodes are marked yet.
+    return replace(demand, placement=without_holds(demand.placement)) if case.context.policies.reservations else demand
 
 
 def _concerns(policy: Policy[CapacityCheck], case: Case) -> bool:

@@ -79,6 +79,7 @@ def _yields_to(bid: Bid, other: Bid) -> bool:
 class _Chooser:
     def __init__(self, context: Context, now: datetime, pause: Pause) -> None:
         self._context, self._now, self._pace = context, now, Budget.unlimited(pause)
+        self._spaces: dict[str, Space] = {}
 
     def considerate(self, bid: Bid, taken: int, rivals: Sequence[Bid]) -> Choice:
         """Leaves a later hold the nodes that it cannot do without, if others will do."""
@@ -86,7 +87,10 @@ class _Chooser:
         choice = self._alone(bid, taken)
         for rival in rivals:
             new, wanted = named(choice.nodes) & ~bid.kept, rival.policy.spec.pods
-            if new and self._alone(rival, taken | bid.kept | new, ranked=False).pods < wanted:
+            left = self._space(rival).candidates & ~(taken | bid.kept)
+            if not new & left or (left & ~new).bit_count() >= wanted:
+                continue
+            if self._alone(rival, taken | bid.kept | new, ranked=False).pods < wanted:
                 needed = named(self._alone(rival, taken | bid.kept, ranked=False).nodes)
                 if (other := self._alone(bid, taken | needed)).pods >= bid.policy.spec.pods:
                     choice, taken = other, taken | needed
@@ -94,13 +98,19 @@ class _Chooser:
 
     def _alone(self, bid: Bid, taken: int, ranked: bool = True) -> Choice:
         """Before a hold starts, only whether there are enough nodes matters, so they are not ranked."""
-        space, pods = Space(bid.policy.spec, self._context, self._now, bid.served), bid.policy.spec.pods
-        candidates = space.candidates() & ~taken
+        space, pods = self._space(bid), bid.policy.spec.pods
+        candidates = space.candidates & ~taken
         picked = fewest(self._offers(space, candidates & bid.kept, pods, True), pods)
         if (lacking := pods - sum(offer.pods for offer in picked)) > 0:
             ranked = ranked and bid.window.hold_start <= self._now
             picked += fewest(self._offers(space, candidates & ~bid.kept, lacking, ranked), lacking)
         return Choice(tuple(picked))
+
+    def _space(self, bid: Bid) -> Space:
+        if bid.policy.name not in self._spaces:
+            self._spaces[bid.policy.name] = Space(bid.policy.spec, self._context, self._now, bid.served)
+            self._pace.spend(100)
+        return self._spaces[bid.policy.name]
 
     def _offers(self, space: Space, nodes: int, pods: int, all_of_them: bool) -> list[Offer]:
         offers, room = [], 0

@@ -5,8 +5,6 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from webhook.model.bitsets import union
-from webhook.model.nodes import HOLD_KEY
-from webhook.model.placement import Requirement
 from webhook.model.pods import Pod
 from webhook.policy.common import Policy
 from webhook.policy.matching import Subject
@@ -14,7 +12,7 @@ from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import Context, Pause
 from webhook.rules.reservation.choice import Bid, Choice, choose
-from webhook.rules.reservation.marks import hold_value
+from webhook.rules.reservation.marks import marked_for
 from webhook.rules.reservation.standing import FOREVER, NEVER, backfills_until, standing_of
 from webhook.rules.reservation.tally import Tally
 
@@ -75,7 +73,7 @@ class Calendar:
 
     def holds(self, now: datetime, pause: Pause = None, wait: bool = False) -> list[Hold]:
         """While another caller is choosing, the nodes are those already marked, unless `wait` is set."""
-        self._advance(now, pause)
+        self.advance(now, pause)
         bids = [bid for bid in self._bids() if bid.policy.name in self.tallies] if self.tallies else []
         if bids and not self._is_current(bids, now):
             if self._choosing and not wait:
@@ -85,12 +83,12 @@ class Calendar:
 
     def choices(self, now: datetime, pause: Pause = None) -> dict[str, Choice]:
         """The nodes of each hold, and for a hold yet to start, some that would do."""
-        self._advance(now, pause)
+        self.advance(now, pause)
         if not self._is_current([bid for bid in self._bids() if bid.policy.name in self.tallies], now):
             self._choose(now, pause)
         return self._choices
 
-    def _advance(self, now: datetime, pause: Pause) -> None:
+    def advance(self, now: datetime, pause: Pause) -> None:
         # Requests overlap, so one may carry a slightly earlier time than the last.
         if not self._read_at - CHOICE_LASTS <= now < self.next_change:
             self._read_windows(now)
@@ -118,7 +116,7 @@ class Calendar:
             if window and tally is None:
                 yield Bid(policy, window)
             elif window and tally is not None and not tally.is_full:
-                marked = index.meeting((Requirement(HOLD_KEY, "In", (hold_value(policy.name),)),))
+                marked = marked_for(policy.name, index)
                 yield Bid(policy, window, marked or index.named(self._choices.get(policy.name, Choice()).nodes), tally)
 
     def _facts(self, bids: list[Bid]) -> object:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from hashlib import sha256
 
 from webhook.model.decoding import Json
-from webhook.model.nodes import HOLD_KEY
+from webhook.model.nodes import HOLD_KEY, NodeIndex
 from webhook.model.placement import NodeSelector, Placement, Requirement, Taint, Term, Toleration
 from webhook.model.pods import Pod
 
@@ -23,6 +23,10 @@ _ANY_NODE = Requirement("", "DoesNotExist")
 def hold_value(reservation: str) -> str:
     """A policy's name as a label value."""
     return reservation if len(reservation) <= _LONGEST_VALUE else f"{reservation[:50]}_{_digest(reservation)}"
+
+
+def marked_for(reservation: str, index: NodeIndex) -> int:
+    return index.meeting((Requirement(HOLD_KEY, "In", (hold_value(reservation),)),))
 
 
 def hold_taint(reservation: str) -> Taint:
@@ -60,7 +64,6 @@ def confined(terms: Sequence[Json] | None, reservations: Iterable[str], pass_key
     return result
 
 
-@lru_cache(maxsize=4096)
 def without_holds(placement: Placement) -> Placement:
     """Where the pod could run if no node were marked."""
     affinity = placement.affinity

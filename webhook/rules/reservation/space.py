@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from webhook.allocator.cards import cards_of
@@ -13,7 +14,7 @@ from webhook.model.nodes import HOLD_KEY, Node
 from webhook.model.pods import Pod
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import STEPS_PER_STORED_POD, Context
-from webhook.rules.reservation.standing import FOREVER, devices_of, gone_by, stays
+from webhook.rules.reservation.standing import FOREVER, NEVER, devices_of, gone_by, stays
 from webhook.rules.scope import is_monitoring
 
 _DEVICES = "devices"
@@ -23,7 +24,7 @@ class Offer(NamedTuple):
     """What one node has for a Reservation. The best sorts first."""
 
     free_at: datetime
-    """When the pods now on it will have left room for all that it can take."""
+    """When the pods now on it will have left room for all that it can take; the earliest time if they have."""
     unused_by_owner: bool
     devices_in_use: int
     node: str
@@ -42,6 +43,7 @@ class Space:
             self._needs[_DEVICES] = spec.per_pod.devices
         self._published: dict[Hardware, int] = {}
 
+    @cached_property
     def candidates(self) -> int:
         """The ready, matching nodes that are large enough for one pod."""
         index, room = self._context.cluster.nodes, self._context.cluster.vacant_room
@@ -75,11 +77,11 @@ class Space:
                 leaving.append((gone_by(pod, self._now), taken))
         pods = min(self._fitting(free), most)
         # From the last to leave back to the first, until one is found that the pods have to wait for.
-        free_at = self._now
+        free_at = NEVER
         for moment, taken in sorted(leaving, key=lambda each: each[0], reverse=True):
             self._take(free, taken)
             if self._fitting(free) < pods:
-                free_at = max(moment, self._now)
+                free_at = moment if moment > self._now else NEVER
                 break
         in_use = sum(taken[_DEVICES] for _, taken in leaving)
         return Offer(free_at if pods else FOREVER, not used_by_owner, in_use, node.name, pods)

@@ -1,0 +1,64 @@
+"""Holds outlive their leader and their nodes. The policy comes from a file, so there is no status to lean on."""
+
+from contextlib import ExitStack
+
+from tests.control_plane import eventually
+from tests.offline import write
+from tests.reservation.scene import (
+    OWNER,
+    bound,
+    furnish,
+    gpu_pod,
+    held,
+    owner_pod,
+    reservation,
+    tainted,
+    unschedulable,
+)
+from tests.warden import register, replica, wait_until_called
+from webhook.model.nodes import HOLD_KEY
+from webhook.rules.reservation.marks import PASS_PREFIX
+
+
+def test_the_promise_survives_the_leader_and_a_node_and_stays_kept(control_plane, tmp_path):
+    plane = control_plane
+    furnish(plane)
+    policies = write(tmp_path / "policy.yaml", reservation(pods=2, whenBlocked="Wait"))
+    leader, follower = (replica(plane, tmp_path, "-p", policies) for _ in range(2))
+    register(plane, follower.url, follower.certs)
+
+    def leave_stale_marks():
+        labels = {HOLD_KEY: "gone", f"{PASS_PREFIX}0": ""}
+        taints = [{"key": HOLD_KEY, "value": "gone", "effect": "NoSchedule"}, {"key": "own", "effect": "NoSchedule"}]
+        plane.patch("Node", "dra-a", None, {"metadata": {"labels": labels}, "spec": {"taints": taints}})
+
+    with ExitStack() as stack:
+        stack.enter_context(leader)
+        eventually(lambda: held(plane) == ["plugin-a", "plugin-b"])
+        stack.enter_context(follower)
+        wait_until_called(plane)
+        first = bound(plane, plane.create(owner_pod("first", on="plugin-a")))
+        eventually(lambda: plane.get("Namespace", "gpuwarden")["metadata"].get("annotations"))
+        plane.delete("Pod", "first", OWNER)
+
+        leader.kill()
+        waiting = plane.create(gpu_pod("waiting", on=first))
+        assert unschedulable(plane, waiting)
+        not_ready = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+        plane.patch("Node", "plugin-b", None, not_ready, subresource="status")
+        eventually(lambda: held(plane) == ["plugin-a", "plugin-c"])
+
+        assert bound(plane, plane.create(owner_pod("second", on="plugin-c"))) == "plugin-c"
+        assert bound(plane, waiting) == first
+        eventually(lambda: not held(plane))
+        plane.delete("Pod", "second", OWNER)
+
+        follower.kill()
+        leave_stale_marks()
+        follower.start()
+        eventually(lambda: not tainted(plane))
+        assert 'gpuwarden_reservation_phase{phase="Fulfilled",reservation="plugin"} 1.0' in follower.get("/metrics")
+        assert not held(plane)
+        cleaned = plane.get("Node", "dra-a")
+        assert [taint["key"] for taint in cleaned["spec"]["taints"]] == ["own"]
+        assert not any(key.startswith("gpuwarden") for key in cleaned["metadata"]["labels"])
