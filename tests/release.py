@@ -38,6 +38,8 @@ class Release:
         """Started at the same moment, as a Deployment would."""
         command, *arguments = self.command_of("Deployment", "gpuwarden")
         assert command == "serve"
+        # Spares the wait for an earlier test's leader to expire.
+        self.plane.kubectl("delete", "lease", "--namespace", NAMESPACE, "--all")
         replicas = [Replica(self.plane.folder) for _ in range(count)]
         for each in replicas:
             each.flags = list(map(str, (*arguments, "--host=127.0.0.1", f"--port={each.port}", *flags)))

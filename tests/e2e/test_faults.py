@@ -55,7 +55,12 @@ def client_certificate(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def release(kube_bin, client_certificate):
+def audit_log(tmp_path_factory):
+    return tmp_path_factory.mktemp("audit") / "log"
+
+
+@pytest.fixture(scope="module")
+def release(kube_bin, client_certificate, audit_log):
     kubeconfig, admission = (client_certificate.with_name(name) for name in ("kubeconfig", "admission.json"))
     user = dict.fromkeys(("client-certificate", "client-key"), str(client_certificate))
     kubeconfig.write_text(json.dumps({"apiVersion": "v1", "kind": "Config", "users": [{"name": HOST, "user": user}]}))
@@ -63,7 +68,11 @@ def release(kube_bin, client_certificate):
     settings = version | {"kind": "WebhookAdmissionConfiguration", "kubeConfigFile": str(kubeconfig)}
     plugins = [{"name": f"{phase}AdmissionWebhook", "configuration": settings} for phase in ("Mutating", "Validating")]
     admission.write_text(json.dumps(version | {"kind": "AdmissionConfiguration", "plugins": plugins}))
-    with cluster(f"--admission-control-config-file={admission}", scheduler=False, controllers=False) as release:
+    rules = [{"level": "Metadata", "verbs": ["create"], "namespaces": ["default"]}]
+    audit = audit_log.with_name("policy.json")
+    audit.write_text(json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}))
+    flags = (f"--admission-control-config-file={admission}", f"--audit-policy-file={audit}")
+    with cluster(*flags, f"--audit-log-path={audit_log}", scheduler=False, controllers=False) as release:
         release.apply()
         release.plane.create(namespace())
         yield release
@@ -103,7 +112,7 @@ def traffic(plane, clients=3):
     outcomes, stopping = [], threading.Event()
 
     def send():
-        while not stopping.wait(0.05):
+        while not stopping.wait(0.1):
             outcomes.extend(outcome(plane, gpus) for gpus in (1, 4))
 
     with ThreadPoolExecutor(clients) as pool:
@@ -217,6 +226,14 @@ def test_the_off_switch_admits_everything_until_it_is_removed(release, plane):
             plane.kubectl("label", "namespace", NAMESPACE, "gpuwarden.dev/off-")
         eventually(lambda: outcome(plane, 4) == "4: pod-cap")
         eventually(lambda: ready()["status"] == "True")
+
+
+def test_an_audit_policy_admits_and_tells_both_logs(release, plane, audit_log):
+    with release.replicas(1) as (replica,):
+        enforce(plane, policy("DeviceLimit", "cap", maxPerPod=1, mode="Audit"))
+        plane.create(pod(gpus=2, namespace="default"), dry_run=True)
+        eventually(lambda: '"pods.gpuwarden.dev/audited":"DeviceLimit/cap: pod-cap"' in audit_log.read_text())
+        eventually(lambda: '"message":"admitted against a policy"' in replica.log.read_text())
 
 
 def test_only_the_api_server_may_send_reviews(release, plane, client_certificate):

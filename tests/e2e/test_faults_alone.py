@@ -26,7 +26,12 @@ CAP = policy("DeviceLimit", maxPerPod=1)
 
 
 @pytest.fixture
-async def ask(aiohttp_client, tmp_path, monkeypatch):
+def mode():
+    return "Enforce"
+
+
+@pytest.fixture
+async def client(aiohttp_client, tmp_path, monkeypatch, mode):
     """A server with one more rule, which crashes or never ends for pods of those names."""
 
     def faulty(phase, review, context, now, pause):
@@ -38,9 +43,12 @@ async def ask(aiohttp_client, tmp_path, monkeypatch):
 
     for name in ("mutate", "validate"):
         monkeypatch.setattr(decide, name, partial(faulty, getattr(decide, name)))
-    world = World(PolicyFiles([write(tmp_path / "cap.yaml", CAP)]))
-    client = await aiohttp_client(Routes(world).application())
+    world = World(PolicyFiles([write(tmp_path / "cap.yaml", policy("DeviceLimit", maxPerPod=1, mode=mode))]))
+    return await aiohttp_client(Routes(world).application())
 
+
+@pytest.fixture
+def ask(client):
     async def ask(path, **fields):
         response = await client.post(path, json=review(pod(**fields)))
         return (await response.json())["response"]
@@ -70,8 +78,11 @@ async def test_a_rule_that_never_ends_is_cut_off_and_holds_nobody_up(ask):
 
 
 @pytest.mark.parametrize("name", ["crash", "endless"])
-async def test_a_mutation_that_fails_leaves_the_object_to_validation(ask, name):
-    assert await ask("/mutate?timeout=100ms", name=name, gpus=1) == {"uid": "review-uid", "allowed": True}
+@pytest.mark.parametrize(("route", "mode"), [("mutate", "Enforce"), ("validate", "Audit"), ("validate", "Warn")])
+async def test_in_mutation_or_with_nothing_enforced_a_fault_admits_and_is_counted(ask, client, name, route):
+    assert await ask(f"/{route}?timeout=100ms", name=name, gpus=1) == {"uid": "review-uid", "allowed": True}
+    metrics = await (await client.get("/metrics")).text()
+    assert f'gpuwarden_reviews_total{{kind="Pod",result="error",route="{route}"}} 1.0' in metrics
 
 
 @pytest.fixture

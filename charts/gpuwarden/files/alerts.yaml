@@ -14,7 +14,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $value | humanizePercentage }} of reviews end in an error.'
-          description: Those objects are refused without a verdict. The log has the cause.
+          description: Those objects get no verdict, and are refused if any policy is enforced. The log has the cause.
       - alert: GpuwardenReviewsSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(gpuwarden_review_seconds_bucket[5m]))) > 1
         for: 15m

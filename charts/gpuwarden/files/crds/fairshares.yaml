@@ -247,6 +247,82 @@ spec:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
+              parent:
+                description: The FairShare above this one. Only shares without children match pods.
+                type: string
+                minLength: 1
+                maxLength: 317
+              weight:
+                description: Siblings borrow in proportion to their weights. At 0, it borrows only what no sibling wants.
+                x-kubernetes-preserve-unknown-fields: true
+              quotas:
+                description: What it owns. Of a name that it leaves out it owns nothing, and may borrow.
+                type: array
+                maxItems: 32
+                items:
+                  description: An amount of one sort of device, in cards.
+                  type: object
+                  required:
+                  - name
+                  properties:
+                    name:
+                      description: Quotas of the same name in one tree lend to each other.
+                      type: string
+                      minLength: 1
+                      maxLength: 317
+                    nominal:
+                      description: What this share owns.
+                      x-kubernetes-preserve-unknown-fields: true
+                    borrowingLimit:
+                      description: 'How far above its quota it may go. Default: as far as others lend.'
+                      x-kubernetes-preserve-unknown-fields: true
+                    lendingLimit:
+                      description: 'How much of its quota others may use. Default: all.'
+                      x-kubernetes-preserve-unknown-fields: true
+                    devices:
+                      description: 'What counts. Default: the policy''s `devices`, or else what this name means elsewhere
+                        in the tree.'
+                      type: object
+                      properties:
+                        resources:
+                          description: Extended resources such as `gpu.intel.com/i915`; `*` and `?` are wildcards.
+                          type: array
+                          items:
+                            type: string
+                            minLength: 1
+                            maxLength: 317
+                        deviceClasses:
+                          description: DeviceClass names, with wildcards. A request through another class counts if it can
+                            get only their devices.
+                          type: array
+                          items:
+                            type: string
+                            minLength: 1
+                            maxLength: 317
+                        selector:
+                          description: CEL over `device`. Counts any request that could get such a device, through any class.
+                          type: string
+                        weights:
+                          description: Cards for each device of a resource or class, in totals and shares.
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-preserve-unknown-fields: true
+              reclaim:
+                description: 'Whether its waiting pods may evict those of shares that borrow. Default: as its parent, and
+                  `Never` at a root.'
+                type: string
+                enum:
+                - Never
+                - Evict
+              kueuePods:
+                description: '`Queue` ignores Kueue''s labels, which tenants can write too. Default: as its parent, and `Skip`
+                  at a root.'
+                type: string
+                enum:
+                - Skip
+                - Queue
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object

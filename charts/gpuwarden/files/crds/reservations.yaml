@@ -45,6 +45,9 @@ spec:
           spec:
             description: Holds whole nodes for a window of time.
             type: object
+            required:
+            - duration
+            - for
             properties:
               mode:
                 description: '`Warn` admits and tells the user. `Audit` admits and only records. Neither changes objects.'
@@ -250,6 +253,172 @@ spec:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
+              nodeSelector:
+                description: 'The nodes to choose from. Default: all.'
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      properties:
+                        key:
+                          type: string
+                          minLength: 1
+                          maxLength: 317
+                        operator:
+                          type: string
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                        values:
+                          type: array
+                          items:
+                            type: string
+                      x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
+              schedule:
+                description: When windows start, as a cron line of five fields. Give this or `start`.
+                type: string
+                maxLength: 500
+              start:
+                description: The start of a single window, in RFC 3339. Without an offset, it is read in `timeZone`.
+                type: string
+              timeZone:
+                description: An IANA name. A repeated hour opens once, and a skipped one opens when the gap ends.
+                type: string
+                maxLength: 100
+              duration:
+                description: How long a window stays open, such as `1h30m`.
+                type: string
+              leadTime:
+                description: 'How long before the window the hold starts, so that the nodes can drain. Default: 0.'
+                type: string
+              pods:
+                description: How many pods to hold room for. The hold ends once as many of the owner's pods are bound.
+                x-kubernetes-int-or-string: true
+              perPod:
+                description: What each of them needs.
+                type: object
+                properties:
+                  devices:
+                    description: Devices of the policy's `devices`, from a device plugin or through DRA.
+                    x-kubernetes-int-or-string: true
+                  cpu:
+                    description: CPUs, as in a container's requests.
+                    x-kubernetes-preserve-unknown-fields: true
+                  memory:
+                    description: Memory, as in a container's requests.
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
+              for:
+                description: 'The owner: the pods that may use the held nodes.'
+                type: object
+                properties:
+                  namespaces:
+                    description: Namespace names; `*` and `?` are wildcards.
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 317
+                  namespaceSelector:
+                    description: The namespace's labels.
+                    type: object
+                    properties:
+                      matchLabels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      matchExpressions:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - key
+                          - operator
+                          properties:
+                            key:
+                              type: string
+                              minLength: 1
+                              maxLength: 317
+                            operator:
+                              type: string
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            values:
+                              type: array
+                              items:
+                                type: string
+                          x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  selector:
+                    description: The object's own labels, which tenants control. For a workload, those of its pod template.
+                    type: object
+                    properties:
+                      matchLabels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      matchExpressions:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - key
+                          - operator
+                          properties:
+                            key:
+                              type: string
+                              minLength: 1
+                              maxLength: 317
+                            operator:
+                              type: string
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            values:
+                              type: array
+                              items:
+                                type: string
+                          x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  condition:
+                    description: CEL over `object` and `request`. For a workload, `object` is the pod that it will create.
+                    type: string
+                x-kubernetes-preserve-unknown-fields: true
+              whenBlocked:
+                description: For an outsider's pod that has room only on held nodes. `Wait` admits it and lets it wait.
+                type: string
+                enum:
+                - Deny
+                - Wait
+              atStart:
+                description: For outsiders still on the held nodes at the start. `Evict` respects disruption budgets.
+                type: string
+                enum:
+                - Alert
+                - Evict
+              holdAgainst:
+                description: '`AllPods` taints the held nodes, which keeps pods without devices away too.'
+                type: string
+                enum:
+                - DevicePods
+                - AllPods
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object

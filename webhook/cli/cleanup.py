@@ -1,0 +1,77 @@
+"""`gpuwarden cleanup`."""
+
+import asyncio
+import time
+
+import click
+
+from webhook.cli import options
+from webhook.cluster.api import Api, ApiError, connect
+from webhook.cluster.world import OFF_LABEL
+from webhook.controller.holds import release as holds
+from webhook.controller.leader import LEASE_NAME
+from webhook.controller.queue import release as queue
+from webhook.model.decoding import Json
+from webhook.model.errors import InputError
+from webhook.model.pods import QUEUE_GATE
+from webhook.rules.context import DEFAULT_NAMESPACE
+
+POLL_SECONDS = 0.5
+
+
+@click.command()
+@options.kubeconfig
+@click.option("--namespace", default=DEFAULT_NAMESPACE, help="The namespace that gpuwarden ran in.")
+def cleanup(kubeconfig: str | None, namespace: str) -> None:
+    """Remove gpuwarden's gates, node labels and taints, once it has stopped."""
+    asyncio.run(_clean(kubeconfig, namespace))
+
+
+async def _clean(kubeconfig: str | None, namespace: str) -> None:
+    async with connect(kubeconfig) as api:
+        try:
+            await _wait_out_leader(api, namespace)
+        except ApiError as error:
+            raise InputError(f"cannot tell whether gpuwarden has stopped: {error}") from None
+        failures = []
+        # Nodes first, so that released pods find them open.
+        for step in (_open_nodes, _release_pods):
+            try:
+                await step(api)
+            except ApiError as error:
+                failures.append(f"the cleanup is incomplete: {error}")
+        if failures:
+            raise InputError("\n".join(failures))
+
+
+async def _open_nodes(api: Api) -> None:
+    names = await holds.release_all(api)
+    listed = f": {', '.join(names)}" if names else ""
+    click.echo(f"removed hold labels and taints from {_count(len(names), 'node')}{listed}")
+
+
+async def _release_pods(api: Api) -> None:
+    click.echo(f"removed the gate {QUEUE_GATE} from {_count(await queue.release_all(api), 'pod')}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+async def _wait_out_leader(api: Api, namespace: str) -> None:
+    """A leader would put the holds back. A dead one is told from a live one by its Lease staying as it is."""
+
+    async def lease() -> Json:
+        found: Json = (await api.get("Lease", LEASE_NAME, namespace) or {}).get("spec", {})
+        return found
+
+    first = latest = await lease()
+    expires = time.monotonic() + first.get("leaseDurationSeconds", 0)
+    while (holder := latest.get("holderIdentity")) and time.monotonic() < expires:
+        if latest != first:
+            raise InputError(
+                f"gpuwarden is still running as {holder}; stop it first, "
+                f"or have it release everything: kubectl label namespace {namespace} {OFF_LABEL}=true"
+            )
+        await asyncio.sleep(POLL_SECONDS)
+        latest = await lease()
