@@ -37,10 +37,12 @@ class Admitter:
     async def mutate(self, review: Review, deadline: float) -> Decision:
         """Never refuses. Validation stops what must not go unmutated."""
         decision = await self._guarded(decide.mutate, review, deadline)
-        return Decision() if decision.error else decision
+        return Decision(status=decision.status) if decision.error else decision
 
     async def validate(self, review: Review, deadline: float) -> Decision:
         decision = await self._guarded(decide.validate, review, deadline)
+        if decision.error and review.kind != "Policy" and self._enforces_nothing():
+            return Decision(status=decision.status)
         if decision.booking and decision.allowed:
             for finding in await self.ledger.book(decision.booking, review.dry_run, deadline - perf_counter()):
                 decision.add_unless_said(finding)
@@ -49,6 +51,11 @@ class Admitter:
         if not decision.allowed or decision.audited or any(each.refuses for each in decision.notices):
             _log(review, decision)
         return decision
+
+    def _enforces_nothing(self) -> bool:
+        """Then not even a fault may refuse: trying policies out must be safe."""
+        world = self._world
+        return world.synced.is_set() and all(policy.spec.mode != "Enforce" for policy in world.context.policies)
 
     async def _guarded(self, phase: Phase, review: Review, deadline: float) -> Decision:
         try:

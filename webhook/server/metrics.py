@@ -16,6 +16,8 @@ from webhook.cluster.world import World
 from webhook.model.budget import Budget
 from webhook.policy.reading import SPECS
 from webhook.rules.context import Pause
+from webhook.server.reservation_metrics import reservation_metrics
+from webhook.server.share_metrics import ShareMetrics
 
 LATENCY_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 MOST_POOLS_LISTED = 500
@@ -32,10 +34,10 @@ class Metrics:
         self._findings: Counter[tuple[str, str, str, str]] = Counter()
         self._latencies = {route: [0] * (len(LATENCY_BUCKETS) + 1) for route in ("mutate", "validate")}
         self._seconds = dict.fromkeys(self._latencies, 0.0)
-        self.sources: list[Source] = [_view, _pools]
+        self.sources: list[Source] = [_view, _pools, ShareMetrics(world), reservation_metrics]
 
     def observe(self, route: str, kind: str, decision: Decision, seconds: float) -> None:
-        result = "allowed" if decision.allowed else "error" if decision.status >= 500 else "denied"
+        result = "error" if decision.status >= 500 else "allowed" if decision.allowed else "denied"
         self._reviews[route, kind or "Other", result] += 1
         self._latencies[route][bisect_left(LATENCY_BUCKETS, seconds)] += 1
         self._seconds[route] += seconds
