@@ -68,7 +68,6 @@ def test_whole_node_pods_starve_in_a_stream_of_small_ones_until_nodes_are_reserv
         for each in run:
             plane.create(each)
         assert sorted(bound(plane, each) for each in run) == nodes
-        print(f"bound {datetime.now(UTC) - start} after the start")
     eventually(lambda: status_of(plane, route).get("phase") == "Fulfilled" and not held(plane))
 
 

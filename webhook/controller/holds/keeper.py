@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -144,7 +144,7 @@ class HoldKeeper:
             calls += (partial(tolerate, self._api, pod, hold.policy.name) for pod in needs.tolerations)
         return calls
 
-    async def _attempt(self, calls: Iterable[Call]) -> None:
+    async def _attempt(self, calls: list[Call]) -> None:
         """A call that fails holds up no other. The next round makes it again."""
         remaining = iter(calls)
 
@@ -155,7 +155,7 @@ class HoldKeeper:
                 except ApiError as error:
                     self._trouble = self._trouble or str(error)
 
-        await asyncio.gather(*(work() for _ in range(CALLS_AT_ONCE)))
+        await asyncio.gather(*(work() for _ in calls[:CALLS_AT_ONCE]))
 
 
 def _marks(hold: Hold, needs: Needs) -> Marks:

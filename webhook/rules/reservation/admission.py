@@ -70,7 +70,7 @@ def validate(case: Case) -> Iterator[Finding]:
         here = case.context.cluster.nodes.named((pod.node,))
         for hold in against:
             if hold.nodes & here:
-                yield _blocked(hold, case, f'names the node "{pod.node}"', here, can_wait=False)
+                yield _blocked(hold, case, "names a held node", here, can_wait=False)
         return
     demand, enforced = pod_demand(case), union(hold.nodes for hold in against if hold.is_enforced)
     verdicts: dict[int, Verdict] = {}
