@@ -18,17 +18,19 @@ from webhook.rules import capacity, defaults
 from webhook.rules.case import Case, Finding
 from webhook.rules.context import Context, Pause
 from webhook.rules.limits import caps, totals
+from webhook.rules.reservation import admission as reservation
+from webhook.rules.shares import gate
 
 Validator = Callable[[Case], Iterable[Finding]]
 Mutator = Callable[[Case, Json], Iterable[Finding]]
 """Edits the draft, a copy of the object, if its policy is enforced."""
 
-REQUEST_VALIDATORS: tuple[Validator, ...] = (caps.validate, capacity.validate)
+REQUEST_VALIDATORS: tuple[Validator, ...] = (caps.validate, capacity.validate, reservation.validate, gate.validate)
 """For new pods, claims and claim templates, and for workloads whose devices are new or changed."""
-POD_UPDATE_VALIDATORS: tuple[Validator, ...] = ()
-BINDING_VALIDATORS: tuple[Validator, ...] = ()
+POD_UPDATE_VALIDATORS: tuple[Validator, ...] = (gate.validate_update,)
+BINDING_VALIDATORS: tuple[Validator, ...] = (reservation.validate_binding,)
 CLAIM_MUTATORS: tuple[Mutator, ...] = (defaults.mutate,)
-POD_MUTATORS: tuple[Mutator, ...] = ()
+POD_MUTATORS: tuple[Mutator, ...] = (reservation.mutate, gate.mutate)
 
 
 def mutate(review: Review, context: Context, now: datetime, pause: Pause = None, offline: bool = False) -> Decision:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from webhook.cluster.api import Api, ApiError
 from webhook.cluster.lease import Elector
 from webhook.cluster.world import World
+from webhook.controller.holds.keeper import HoldKeeper
+from webhook.controller.queue.loop import Queue
 from webhook.controller.status import StatusWriter
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class Leader:
         status = StatusWriter(world, api)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(status.run())
+            tasks.create_task(Queue(world, api, status).run())
+            tasks.create_task(HoldKeeper(world, api, status).run())
 
     async def _ensure_namespace(self) -> None:
         """A server outside the cluster has no namespace of its own yet."""
