@@ -33,7 +33,7 @@ Servers are real processes behind TLS, with metrics and default logging on. Ever
 for the cap are refused. Latencies are at a fixed rate, whatever the answers do.
 Targets 2 to 4 use a replayer in place of an API server. It sends {EVENTS_PER_SECOND} watch events a second, and two
 more for each admitted pod. There a latency is a pod's /mutate plus its /validate, with the write to the ledger of
-totals, at {scale.RATE} pods a second; the cap's p99 is that of one /validate at the same rate.
+totals, at {{rate}} pods a second; the cap's p99 is that of one /validate at the same rate.
 Targets 5 and 6 use a real control plane, whose scheduler may make 500 calls a second."""
 
 
@@ -46,13 +46,15 @@ Targets 5 and 6 use a real control plane, whose scheduler may make 500 calls a s
     metavar="DIR",
     help="Sample the server with py-spy during each row, into DIR/ROW.txt and DIR/ROW.folded. `memory` is its start.",
 )
-def main(rows: tuple[str, ...], quick: bool, profile: Path | None) -> None:
+@click.option("--rate", type=click.IntRange(1), help="Pods a second for targets 2 to 4.")
+def main(rows: tuple[str, ...], quick: bool, rate: int | None, profile: Path | None) -> None:
     """Measure gpuwarden against its targets. Exits with 1 if a row could not be measured."""
     chosen = {row for each in rows or TARGETS for row in TARGETS.get(each, (each,))}
     load, results, failed = os.getloadavg()[0], list[Result](), False
     gc.disable()  # A collection in the load generator would look like a slow answer.
     with tempfile.TemporaryDirectory(prefix="gpuwarden-bench-") as folder:
-        bench = Bench(Path(folder), QUICK if quick else FULL, chosen, profile and profile.absolute())
+        sizes = QUICK if quick else FULL
+        bench = Bench(Path(folder), sizes._replace(rate=rate or sizes.rate), chosen, profile and profile.absolute())
         for measure, targets in GROUPS:
             if wanted := [row for target in targets for row in TARGETS[target] if row in chosen]:
                 print(f"measuring {', '.join(wanted)}", file=sys.stderr)
@@ -69,7 +71,7 @@ def main(rows: tuple[str, ...], quick: bool, profile: Path | None) -> None:
         goal = f"{'≥' if each.at_least else '≤'} {each.bound}"
         print(f"| {each.target} | {each.what} | {each.figures} | {each.ratio:.2f} | {goal} | {each.verdict} |")
     caveats = " Quick size." * quick + " Profiled, which slows the server." * bool(profile)
-    print(f"\n{_hardware()}; load average {load:.1f} at the start.{caveats}\n\n{METHOD}")
+    print(f"\n{_hardware()}; load average {load:.1f} at the start.{caveats}\n\n{METHOD.format(rate=bench.sizes.rate)}")
     sys.exit(failed or any(each.flaw for each in results))
 
 

@@ -31,13 +31,15 @@ class Sizes(NamedTuple):
     nodes: int
     seconds: float
     """Of each latency row."""
+    rate: int
+    """Pods a second, for targets 2 to 4."""
     reviews: int
     creates: int
     waiting: int
 
 
-FULL = Sizes(nodes=5000, seconds=8, reviews=12_000, creates=400, waiting=10_000)
-QUICK = Sizes(nodes=500, seconds=1.5, reviews=1500, creates=60, waiting=600)
+FULL = Sizes(nodes=5000, seconds=8, rate=100, reviews=12_000, creates=400, waiting=10_000)
+QUICK = Sizes(nodes=500, seconds=2, rate=25, reviews=1500, creates=60, waiting=600)
 
 
 class Result(NamedTuple):

@@ -55,7 +55,7 @@ def policies(nodes: int) -> list[Json]:
     start = (datetime.now(UTC) + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
     reservation = {"start": start, "duration": "1h", "leadTime": "2h", "pods": 2, "perPod": {"devices": 8}}
     return [
-        policy("DeviceLimit", "limits", match=teams, maxPerPod=32, maxPerNamespace=cards, maxTotal=4 * cards),
+        policy("DeviceLimit", "limits", match=teams, maxPerPod=32, maxPerNamespace=10**5, maxTotal=10**6),
         policy(
             "ClaimDefaults",
             "roomy",
@@ -114,22 +114,23 @@ BY_VERDICT = {
 
 
 def _probes(rng: Random, free_uuids: list[str]) -> Iterator[Json]:
-    twenty = list(range(20))
+    many = list(range(60))
     for index in range(PROBES):
         memory = f'device.capacity["{NVIDIA}"].memory.compareTo(quantity("{20_000 + index}Mi")) >= 0'
         # A small cluster has fewer free cards than probes, so the text alone must make each selector new.
         one_card = f'{attribute("uuid")} in ["{rng.choice(free_uuids)}", "GPU-{uid(rng)}"]'
-        costly = f"{twenty}.all(a, {twenty}.all(b, {twenty}.all(c, a + b + c + {attribute('index')} > -{index + 1})))"
-        # Enough memory and compute on a node, but no arrangement of the partitions has room for them all.
-        crowded = [_partition("2g.10gb", 24, f"many-{index}"), _partition("3g.20gb", 1, f"one-{index}")]
-        for row, requests in (
-            ("new-selector", [request(where=memory)]),
-            ("uuid", [request(where=one_card)]),
-            ("costly-selector", [request(where=costly)]),
-            ("hard-search", crowded),
+        costly = f"{many}.all(a, {many}.all(b, {many}.all(c, a + b + c + {attribute('index')} > -{index + 1})))"
+        # Nine pairs of partitions, each on one card. A node has room for eight, which only a long search finds out.
+        pairs = [_partition("2g.10gb", 2, f"pair-{index}-{pair}") for pair in range(9)]
+        together = [{"matchAttribute": f"{NVIDIA}/parentUUID", "requests": [pair["name"]]} for pair in pairs]
+        for row, requests, fields in (
+            ("new-selector", [request(where=memory)], {}),
+            ("uuid", [request(where=one_card)], {}),
+            ("costly-selector", [request(where=costly)], {}),
+            ("hard-search", pairs, {"constraints": together}),
         ):
             team, name = probe(row, index)
-            yield template(*requests, name=name, namespace=team)
+            yield template(*requests, name=name, namespace=team, **fields)
 
 
 def _hardware(rng: Random, name: str, pool: str, cards: list[str]) -> Iterator[Json]:

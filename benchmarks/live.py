@@ -4,6 +4,7 @@ import re
 import ssl
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from http.client import HTTPSConnection
@@ -33,6 +34,7 @@ _SETUPS = {
     "cap": "cap",
     "total": "total",
 }
+_VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
 _NAME = re.compile(rb'"metadata":\{"name":"([^"]+)"')
 
 
@@ -90,12 +92,12 @@ async def queue(bench: Bench) -> list[Result]:
                 list(pool.map(plane.create, objects))
         print(f"  {waiting} pods wait", file=sys.stderr)
         with (
-            closing(_watch_pods(plane)) as watch,
+            closing(_pod_events(plane, _version(plane))) as watch,
             bench.gpuwarden(cluster.shares(waiting), "--kubeconfig", plane.kubeconfig) as server,
             bench.profiling("queue", server),
         ):
             released, release_rate = _rate(watch, waiting, b'"schedulingGates":[', present=False)
-        with closing(_watch_pods(plane)) as watch:
+        with closing(_pod_events(plane, _version(plane))) as watch:
             plane.start_scheduler()
             bound, bind_rate = _rate(watch, released, b'"nodeName":"', present=True)
     figures = f"{release_rate:.0f}/s ({released:,} pods), {bind_rate:.0f}/s ({bound:,} pods)"
@@ -147,26 +149,35 @@ def _admission_policy() -> list[Json]:
     ]
 
 
-def _watch_pods(plane: ControlPlane) -> HTTPSConnection:
-    version = plane.request("GET", "/api/v1/pods", limit=1)["metadata"]["resourceVersion"]
+def _pod_events(plane: ControlPlane, version: str) -> Iterator[bytes]:
+    """Ends after a silence. The API server drops a watcher that falls behind, so it starts again where it was."""
     token = yaml.safe_load(Path(plane.kubeconfig).read_text())["users"][0]["user"]["token"]
-    tls = ssl.create_default_context(cafile=plane.ca_file)
-    watch = HTTPSConnection("127.0.0.1", plane.port, timeout=SILENCE_SECONDS, context=tls)
-    watch.request(
-        "GET", f"/api/v1/pods?watch=true&resourceVersion={version}", headers={"Authorization": f"Bearer {token}"}
-    )
-    return watch
+    tls, headers = ssl.create_default_context(cafile=plane.ca_file), {"Authorization": f"Bearer {token}"}
+    with (
+        closing(HTTPSConnection("127.0.0.1", plane.port, timeout=SILENCE_SECONDS, context=tls)) as watch,
+        suppress(TimeoutError),
+    ):
+        while True:
+            watch.request("GET", f"/api/v1/pods?watch=true&resourceVersion={version}", headers=headers)
+            for line in watch.getresponse():
+                if not (found := _VERSION.search(line)):
+                    raise RuntimeError(f"watching pods failed: {line[:300]!r}")
+                version = found[1].decode()
+                yield line
 
 
-def _rate(watch: HTTPSConnection, most: int, mark: bytes, present: bool) -> tuple[int, float]:
+def _version(plane: ControlPlane) -> str:
+    return plane.request("GET", "/api/v1/pods", limit=1)["metadata"]["resourceVersion"]
+
+
+def _rate(events: Iterator[bytes], most: int, mark: bytes, present: bool) -> tuple[int, float]:
     """Pods a second that gain or lose `mark`, from the first that does. Events are not decoded, to spare the CPU."""
     names: set[bytes] = set()
     first = last = 0.0
-    with suppress(TimeoutError):
-        for line in watch.getresponse() if most else ():
-            if (mark in line) == present and (name := _NAME.search(line)) and name[1] not in names:
-                names.add(name[1])
-                first, last = first or perf_counter(), perf_counter()
-            if len(names) >= most or (first and perf_counter() > first + PHASE_SECONDS):
-                break
+    for line in events:
+        if (mark in line) == present and (name := _NAME.search(line)) and name[1] not in names:
+            names.add(name[1])
+            first, last = first or perf_counter(), perf_counter()
+        if len(names) >= most or (first and perf_counter() > first + PHASE_SECONDS):
+            break
     return len(names), (len(names) - 1) / (last - first) if last > first else 0

@@ -35,6 +35,7 @@ class Samples:
     seconds: list[float] = field(default_factory=list)
     answers: list[bytes] = field(default_factory=list)
     """To the last request of each job."""
+    cpu_seconds: float = 0
 
     @property
     def median(self) -> float:

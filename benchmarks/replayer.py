@@ -86,7 +86,10 @@ class Replayer:
         if request.path == "/relist":
             if request.method == "POST":
                 self._expire_watches()
-            return web.json_response({"relisting": len(self._relisting)})
+            return web.json_response({"left": len(self._relisting)})
+        if request.path == "/booked":
+            ledger = self.store.get("ConfigMap", f"gpuwarden/{LEDGER}")
+            return web.json_response({"left": len(read_contents(ledger).entries) if ledger else 0})
         parts = request.path.split("/")[3 if request.path.startswith("/api/") else 4 :]
         namespace, parts = (parts[1], parts[2:]) if len(parts) > 2 and parts[0] == "namespaces" else ("", parts)
         if not parts or (kind := _KINDS.get(parts[0])) is None:

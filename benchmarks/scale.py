@@ -20,7 +20,6 @@ from benchmarks.pods import TEAMS, new_pod, review_of, uid
 from tests.offline import write
 from webhook.model.decoding import Json
 
-RATE = 100
 SMALL = 50
 MOST_MEBIBYTES = 500
 RELIST_SECONDS = 90
@@ -32,11 +31,12 @@ _VERDICT_OF_CODE = {"busy": "busy", "never-fits": "never", "capacity-unknown": "
 
 
 class Rig:
-    """One server on one replayer."""
+    """One server on one replayer. Each row starts once the server has caught up with the one before."""
 
     def __init__(self, bench: Bench, server: Server, replayer: Server, load: Load) -> None:
         self.bench, self.server, self._replayer, self._load = bench, server, replayer, load
-        self.count = int(bench.sizes.seconds * RATE)
+        self._rate = bench.sizes.rate
+        self.count = int(bench.sizes.seconds * self._rate)
         self._rng = Random(3)
         self._patches: dict[str, list[Json]] = {}
 
@@ -64,30 +64,37 @@ class Rig:
 
     async def latency(self, row: str) -> Samples:
         jobs = self.jobs(row, self.count)
+        await self._until_done("/booked")
         with self.bench.profiling(row, self.server):
-            return await self._load.open_loop(jobs, RATE)
+            before = self.server.cpu_seconds()
+            samples = await self._load.open_loop(jobs, self._rate)
+        samples.cpu_seconds = self.server.cpu_seconds() - before
+        return samples
 
     async def beside_hard_requests(self, row: str) -> tuple[Samples, Samples]:
         """Ordinary pods, and the hard ones, of which one is in flight at all times."""
         ordinary, hard = self.jobs("fits", self.count), self.jobs(row, cluster.PROBES)
+        await self._until_done("/booked")
         with self.bench.profiling(row, self.server):
-            others = asyncio.create_task(self._load.open_loop(ordinary, RATE, until=lambda: hog.done()))
+            others = asyncio.create_task(self._load.open_loop(ordinary, self._rate, until=lambda: hog.done()))
             hog = asyncio.create_task(self._load.closed_loop(hard, 1, until=others.done))
             return await others, await hog
 
     async def during_relist(self) -> tuple[Samples, float]:
         """Every watch expires at once."""
-        jobs = self.jobs("fits", min(RELIST_SECONDS * RATE, 12 * self.count))
+        jobs = self.jobs("fits", RELIST_SECONDS * self._rate)
+        await self._until_done("/booked")
         with self.bench.profiling("relist", self.server):
-            relist = asyncio.create_task(self._relist())
-            return await self._load.open_loop(jobs, RATE, until=relist.done), await relist
+            relist = asyncio.create_task(self._until_done("/relist", start=True))
+            return await self._load.open_loop(jobs, self._rate, until=relist.done), await relist
 
-    async def _relist(self) -> float:
-        started = perf_counter()
+    async def _until_done(self, path: str, start: bool = False) -> float:
+        """The seconds until the replayer has nothing left under `path`."""
+        started, look = perf_counter(), f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
         async with Load(self._replayer.port, self.bench.tls, 1) as control, asyncio.timeout(2 * RELIST_SECONDS):
-            request = post("/relist", {})
-            while msgspec.json.decode((await control.closed_loop([[request]], 1)).answers[0])["relisting"]:
-                request = b"GET /relist HTTP/1.1\r\nHost: localhost\r\n\r\n"
+            request = post(path, {}) if start else look
+            while msgspec.json.decode((await control.closed_loop([[request]], 1)).answers[0])["left"]:
+                request = look
                 await asyncio.sleep(0.05)
         return perf_counter() - started
 
@@ -116,13 +123,13 @@ async def _rig(bench: Bench, nodes: int) -> AsyncIterator[Rig]:
 
 
 async def measure(bench: Bench) -> list[Result]:
-    nodes, results = bench.sizes.nodes, []
+    nodes, rate, results = bench.sizes.nodes, bench.sizes.rate, []
     rows = [row for row in VERDICTS if row in bench.rows]
     if rows:
         with cap.cap_only(bench) as server:
             async with Load(server.port, bench.tls) as load:
                 await load.closed_loop(cap.reviews(0, 200), 1)
-                cap_p99 = (await load.open_loop(cap.reviews(1, int(bench.sizes.seconds * RATE)), RATE)).p99
+                cap_p99 = (await load.open_loop(cap.reviews(1, int(bench.sizes.seconds * rate)), rate)).p99
         async with _rig(bench, SMALL) as rig:
             small = {row: await rig.latency(row) for row in rows}
     if "memory" in bench.rows:
@@ -138,7 +145,8 @@ async def measure(bench: Bench) -> list[Result]:
         for row in (row for row in HARD if row in bench.rows):
             others, hard = await rig.beside_hard_requests(row)
             verdicts = ", ".join(f"{count} {verdict}" for verdict, count in _verdicts(hard).items())
-            results.append(_stall(row, others, usual, f"hard ones took {ms(hard.median)} ({verdicts})"))
+            result = _stall(row, others, usual, f"hard ones took {ms(hard.median)} ({verdicts})")
+            results.append(result._replace(flaw=result.flaw or _unexpected("unknown", hard)))
         resident = rig.server.mebibytes("VmRSS")
         if bench.rows & {"relist", "memory"}:
             others, seconds = await rig.during_relist()
@@ -151,7 +159,9 @@ async def measure(bench: Bench) -> list[Result]:
 
 def _flatness(row: str, small: Samples, large: Samples, cap_p99: float, nodes: int) -> list[Result]:
     flaw = _unexpected(VERDICTS[row], small) or _unexpected(VERDICTS[row], large)
-    medians, tails = f"{ms(large.median)}, {ms(small.median)}", f"{ms(large.p99)}, {ms(cap_p99)}"
+    cpu = ", ".join(ms(each.cpu_seconds / len(each.seconds)) for each in (large, small))
+    medians = f"{ms(large.median)}, {ms(small.median)}; all CPU per pod {cpu}"
+    tails = f"{ms(large.p99)}, {ms(cap_p99)}"
     return [
         Result(
             2, f"`{row}`: median at {nodes:,} nodes, over {SMALL}", medians, large.median / small.median, 2, flaw=flaw
