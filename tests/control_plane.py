@@ -293,6 +293,9 @@ class ControlPlane(Client):
         )
         eventually(self._ready, timeout=180, interval=0.1)
 
+    def start_scheduler(self):
+        self._start_component("kube-scheduler")
+
     def restart_api_server(self):
         self.stop_api_server()
         self.start_api_server()
@@ -325,19 +328,23 @@ class ControlPlane(Client):
             "--election-timeout=100",
         )
         self.start_api_server()
-        component = (
+        if self._scheduler:
+            self.start_scheduler()
+        if self._controllers:
+            controllers = "--controllers=*,-node-lifecycle-controller,-taint-eviction-controller"
+            self._start_component("kube-controller-manager", controllers)
+
+    def _start_component(self, name, *flags):
+        self._start(
+            name,
             f"--kubeconfig={self.kubeconfig}",
             f"--feature-gates={self._gates}",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
+            *flags,
         )
-        if self._scheduler:
-            self._start("kube-scheduler", *component)
-        if self._controllers:
-            controllers = "--controllers=*,-node-lifecycle-controller,-taint-eviction-controller"
-            self._start("kube-controller-manager", *component, controllers)
 
     def _ready(self):
         for name, process in self._processes.items():

@@ -23,6 +23,8 @@ EXTENDED_RESOURCES = "extended-resources"
 """The name of the claim that the scheduler makes for extended resources served by DRA."""
 
 _MOST_STATES = 4096
+_MOST_RECHECKED = 8
+"""Once a node is found, how many of those that need a problem of their own are still searched for an abort."""
 
 
 class Record:
@@ -32,6 +34,14 @@ class Record:
         self.solver = Solver(problem)
         self.misfits: set[State] = set()
         self.others: dict[State, Outcome] = {}
+        self.hopeless = self.solver.hopeless
+        """Not even an empty node would do."""
+
+    def reconsider(self, budget: Budget) -> bool:
+        """After a misfit, try an empty node: if that fails too, no other state needs a search."""
+        if not (self.solver.may_abort or self.solver.all_shared):
+            self.hopeless = self.outcome(State(), budget) is None
+        return self.hopeless
 
     def outcome(self, state: State, budget: Budget) -> Outcome:
         if state in self.misfits:
@@ -79,12 +89,16 @@ class Attempt:
         self.aborted: tuple[Trial, Abort] | None = None
         self.invalid_pool = ""
         self.doubt = ""
+        self.stalled = ""
+        """Why the scheduler would abort for now, whichever node fits."""
         self.failed: list[Trial] = []
 
     def run(self, keep_allocations: bool = True) -> "Attempt":
         sieve, demand = self.sieve, self.demand
         by_dra = {name: served for name in demand.requests if (served := self.cluster.class_for_resource(name))}
         sieve.check_placement()
+        sieve.check_plugins(by_dra)
+        sieve.check_taints()
         sieve.check_resources(by_dra)
         pending = tuple(each for each in demand.claims if not (keep_allocations and self._pin(each)))
         if not by_dra and not any(each.spec.requests for each in pending):
@@ -132,8 +146,9 @@ class Attempt:
             singled = group if posed.named_serials is None else group & self._nodes_with(posed.named_serials)
             if group != singled:
                 yield self._trial(claims, posed, group ^ singled)
+            rechecks = _MOST_RECHECKED
             for slot in members(singled):
-                if self.found:
+                if self.found and (rechecks := rechecks - 1) < 0:
                     break
                 if site := self._site(slot, hardware):
                     yield self._trial(claims, pose(specs, hardware, classes, self.budget, site.mount.pools), 1 << slot)
@@ -160,7 +175,7 @@ class Attempt:
         if self.found and not record.solver.may_abort:
             return
         self.failed.append(trial)
-        if record.solver.hopeless:
+        if record.hopeless:
             return
         states, shared = self.room.states.get(hardware, {}), self.room.shared_state(hardware)
         for state in list(states if any(shared) else filterfalse(record.misfits.__contains__, states)):
@@ -169,6 +184,8 @@ class Attempt:
             outcome = record.outcome(state.merged(shared) if any(shared) else state, self.budget)
             if isinstance(outcome, Abort) and not self.room.vacant:
                 self.aborted = trial, outcome
+                return
+            if outcome is None and len(states) > 1 and record.reconsider(self.budget):
                 return
             if isinstance(outcome, Undecided):
                 self.doubt = "the search for devices ran out of steps"
@@ -179,11 +196,15 @@ class Attempt:
 
     def _doubt_about(self, trial: Trial) -> str:
         problem = trial.posed.problem
-        for bay in problem.hardware.bays:
-            if not (bay.complete and bay.wholly_visible) and any(
-                option.count is None for step in problem.steps for option in step.options
-            ):
-                return f"it asks for all devices while a pool of {bay.driver} is only partly published"
+        wants_all = any(option.count is None for step in problem.steps for option in step.options)
+        for bay in problem.hardware.bays if wants_all else ():
+            if not bay.complete:
+                self.stalled = f"it asks for all devices while a pool of {bay.driver} is only partly published"
+                return self.stalled
+            if not bay.wholly_visible:
+                return (
+                    f"it asks for all devices, which Kubernetes 1.34 refuses where {bay.driver} splits a pool by node"
+                )
         return trial.posed.doubt
 
     def _settle_on(self, nodes: int, trial: Trial | None = None, picks: tuple[Pick, ...] = ()) -> None:

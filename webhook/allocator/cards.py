@@ -21,12 +21,17 @@ class Card:
         self.draws = draws
         self.devices = sum(1 << position for position in draws)
         self.first = lowest(self.devices)
+        self.design = repr((self.own(self.devices), list(draws.values())))
+        """Equal for cards whose devices draw alike."""
         self._blocked: dict[Left, int] = {}
         self._left: dict[int, Left] = {}
 
     def own(self, devices: int) -> int:
         """This card's part of a set, numbered from its first device so that alike cards compare equal."""
         return (devices & self.devices) >> self.first
+
+    def holds(self, devices: int) -> bool:
+        return not devices & ~self.devices
 
     def after(self, left: Left, position: int) -> Left:
         return tuple([remaining - amount for remaining, amount in zip(left, self.draws[position], strict=True)])

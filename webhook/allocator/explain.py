@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from webhook.allocator.attempt import Attempt, Trial
-from webhook.allocator.hints import describe_failure, describe_no_match, listed
+from webhook.allocator.attempt import EXTENDED_RESOURCES, Attempt, Trial
+from webhook.allocator.hints import describe_absence, describe_failure, describe_no_match, listed
+from webhook.allocator.nodes import Distance
 from webhook.allocator.problem import Offer, Option, Problem, Step
 from webhook.allocator.search import Abort, Solver
-from webhook.model.bitsets import lowest, members
+from webhook.model.bitsets import lowest, members, union
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.claims import MOST_DEVICES_PER_CLAIM, Alternative
+from webhook.model.devices import DeviceClass
 from webhook.model.memo import Memo
 from webhook.model.quantity import format_quantity
 from webhook.model.room import State
@@ -31,17 +33,26 @@ _misses: Memo[object, tuple[Miss, ...]] = Memo(1024)
 
 def explain(attempt: Attempt, budget: Budget, detailed: bool) -> list[str]:
     """One line for each cause, nearest misses first. Details of busy devices cost time for each node in use."""
-    by_cause: dict[tuple[str, ...], tuple[int, tuple[Miss, ...]]] = {}
+    by_cause: dict[tuple[Distance, tuple[str, ...]], tuple[int, tuple[Miss, ...]]] = {}
     explainer = _Explainer(attempt, Budget(_STEPS, budget.pause))
     for trial in attempt.failed:
+        distance = _distance(trial, attempt)
         for nodes, misses in explainer.misses(trial, detailed):
-            cause = tuple(miss.text for miss in misses)
+            cause = distance, tuple(miss.text for miss in misses)
             count, best = by_cause.get(cause, (0, misses))
             by_cause[cause] = count + nodes.bit_count(), tuple(map(_better, best, misses))
-    ranked = sorted(by_cause.values(), key=lambda entry: ("no device of class" in entry[1][0].text, -entry[0]))
-    lines = [(count, "; ".join(map(_spelled, misses))) for count, misses in ranked]
-    lines += [(nodes.bit_count(), why()) for nodes, why in reversed(attempt.sieve.rejected)]
-    return [f"{count} node{'s' if count != 1 else ''}: {text}" for count, text in lines]
+    ranked = sorted(by_cause.items(), key=lambda entry: -entry[1][0])
+    lines = [(distance, count, "; ".join(map(_spelled, misses))) for (distance, _), (count, misses) in ranked]
+    lines += [(distance, nodes.bit_count(), why()) for distance, nodes, why in reversed(attempt.sieve.rejected)]
+    lines.sort(key=lambda line: line[0])
+    return [f"{count} node{'s' if count != 1 else ''}: {text}" for _, count, text in lines]
+
+
+def _distance(trial: Trial, attempt: Attempt) -> Distance:
+    steps = trial.posed.problem.steps
+    if not all(any(option.matches or option.aborting for option in step.options) for step in steps):
+        return Distance.UNEQUIPPED
+    return Distance.TOO_SMALL if trial.record.hopeless and not attempt.room.vacant else Distance.NEAR
 
 
 def explain_abort(trial: Trial, abort: Abort) -> str:
@@ -67,7 +78,7 @@ class _Explainer:
         room, hardware = self.attempt.room, trial.posed.problem.hardware
         remaining = trial.nodes
         try:
-            if room.vacant or trial.record.solver.hopeless:
+            if room.vacant or trial.record.hopeless:
                 claims = tuple((each.name, each.spec) for each in trial.claims)
                 key = (claims, trial.posed.problem, self.attempt.cluster.class_revision, *self.layouts)
                 yield remaining, _misses.get(key) or _misses.put(key, self._diagnose(trial, State()))
@@ -90,7 +101,7 @@ class _Explainer:
                     self._miss(trial, option, offer, alternative, state, _subject(claim, alternative))
                     for option, offer, alternative in zip(step.options, offers, alternatives, strict=True)
                 )
-        names = listed(f'"{claim}/{alternatives[0].name.partition("/")[0]}"' for claim, alternatives in requests)
+        names = listed(_short_subject(claim, alternatives[0]) for claim, alternatives in requests)
         return (Miss(f"requests {names} fit one by one but not together: {self._clash(trial, problem.steps, state)}"),)
 
     def _miss(self, trial: Trial, option: Option, offer: Offer, wish: Alternative, state: State, subject: str) -> Miss:
@@ -124,7 +135,8 @@ class _Explainer:
         ties = sorted({tie for step in steps for option in step.options for tie in option.ties})
         if ties and self._solvable(problem, _untied(steps, ties), state):
             culprits = [tie for tie in ties if self._solvable(problem, _untied(steps, [tie]), state)] or ties
-            return f"{listed(str(trial.posed.constraints[tie]) for tie in culprits)} cannot hold"
+            names = listed(str(trial.posed.constraints[tie]) for tie in culprits)
+            return f"{names} cannot hold{_limit_of(culprits[0], trial, steps, state) if len(culprits) == 1 else ''}"
         board = trial.record.solver.board
         at = board.start(state)
         for option in (step.options[0] for step in _untied(steps, ties)):
@@ -138,6 +150,12 @@ class _Explainer:
                     card = board.card_of[device]
                     if counter := board.partitioned[card].short_of(at.lefts[card], device):
                         return f'counter "{counter.name}" of "{counter.card_name}" runs out'
+        options = [option for step in steps for option in step.options]
+        needed = sum(min(each.count or each.suitable.bit_count() for each in step.options) for step in steps)
+        offered = union(board.free(each, board.start(state)) for each in options)
+        if needed > offered.bit_count() and not offered & board.shareable:
+            which = "match and are free" if any(state) else "match"
+            return f"they need {needed} devices, of {offered.bit_count()} that {which}"
         return "they compete for the same devices"
 
     def _solvable(self, problem: Problem, steps: tuple[Step, ...], state: State) -> bool:
@@ -146,9 +164,33 @@ class _Explainer:
 
     def _no_match(self, wish: Alternative) -> str:
         if wish not in self.no_match:
-            of_class = self.attempt.cluster.classes[wish.device_class]
+            of_class = self.attempt.cluster.classes.get(wish.device_class) or DeviceClass(wish.device_class)
             self.no_match[wish] = describe_no_match(wish, of_class, self.layouts, self.budget)
         return self.no_match[wish]
+
+
+def _limit_of(tie: int, trial: Trial, steps: tuple[Step, ...], state: State) -> str:
+    """What the devices offer a constraint, where that alone is too little."""
+    board, constraint = trial.record.solver.board, trial.posed.constraints[tie]
+    values = board.problem.ties[tie].values
+    tied = [option for step in steps for option in step.options if tie in option.ties]
+    for option in tied:
+        if option.matches and not option.matches & union(values):
+            devices = (board.devices[position].traits for position in members(option.matches))
+            return f": {describe_absence(constraint.attribute, devices)}"
+    free = union(board.free(option, board.start(state)) for option in tied)
+    sizes = [size for devices in values if (size := (devices & free).bit_count())]
+    most = len(sizes) if constraint.distinct else max(sizes, default=0)
+    needed = sum(
+        min(each.count or each.suitable.bit_count() if tie in each.ties else 0 for each in step.options)
+        for step in steps
+    )
+    if most >= needed:
+        return ""
+    which = "free devices" if any(state) else "devices"
+    if constraint.distinct:
+        return f": the {which} have {most} different value{'' if most == 1 else 's'}"
+    return f": the most {which} with one value is {most}"
 
 
 def _capacity_problem(problem: Problem, option: Option) -> str:
@@ -171,7 +213,11 @@ def _untied(steps: tuple[Step, ...], ties: list[int]) -> tuple[Step, ...]:
 
 
 def _subject(claim: str, alternative: Alternative) -> str:
-    return f'claim "{claim}", request "{alternative.name}"'
+    return alternative.name if claim == EXTENDED_RESOURCES else f'claim "{claim}", request "{alternative.name}"'
+
+
+def _short_subject(claim: str, alternative: Alternative) -> str:
+    return alternative.name if claim == EXTENDED_RESOURCES else f'"{claim}/{alternative.name.partition("/")[0]}"'
 
 
 def _better(first: Miss, second: Miss) -> Miss:

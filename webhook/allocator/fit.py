@@ -7,14 +7,13 @@ from typing import Literal
 from webhook.allocator.attempt import Attempt, Found
 from webhook.allocator.demand import Demand
 from webhook.allocator.explain import explain, explain_abort
-from webhook.allocator.selection import may_select_driver, select
+from webhook.allocator.unsettled import unsettled
 from webhook.cel import CompileError
 from webhook.model.budget import Budget, Exhausted
-from webhook.model.claims import Allocation, Alternative, Grant
+from webhook.model.claims import Allocation, Grant
 from webhook.model.cluster import Cluster
 from webhook.model.errors import did_you_mean
 from webhook.model.placement import NodeSelector
-from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
 from webhook.model.room import Room
 
 STEPS_PER_FIT = 400_000
@@ -59,6 +58,8 @@ def _judge(demand: Demand, cluster: Cluster, room: Room, nodes: int, budget: Bud
         return _because(
             "error", explain_abort(trial, abort), _selector_trouble(now) if abort.cause == "selector" else ""
         )
+    if now.stalled and not room.vacant:
+        return _because("unknown", now.stalled)
     if now.found:
         return Fit("fits", node=now.found.site.node.name, allocations=dict(_allocations(now.found)))
     if now.doubt:
@@ -70,7 +71,7 @@ def _judge(demand: Demand, cluster: Cluster, room: Room, nodes: int, budget: Bud
         return Fit("fits", node=ever.found.site.node.name, allocations=dict(_allocations(ever.found)))
     if ever.found:
         return Fit("busy", lambda detailed: explain(now, budget, detailed))
-    if doubt := ever.doubt or _half_published(ever) or _unpublished(demand, cluster, ever.room, budget):
+    if doubt := ever.doubt or unsettled(ever):
         return _because("unknown", doubt)
     return Fit("never", lambda detailed: explain(ever, budget, detailed), cause=_selector_trouble(ever))
 
@@ -83,7 +84,7 @@ def _unanswerable(demand: Demand, cluster: Cluster, room: Room) -> Fit | None:
     if demand.node and demand.node not in room.sites:
         return _because("unknown", f'node "{demand.node}" does not exist yet')
     for wanted in demand.claims:
-        if wanted.key in cluster.room.allocations:
+        if wanted.key in (cluster.room if room.vacant else room).allocations:
             continue
         if wanted.spec.unknown_fields:
             return _because("unknown", f'claim "{wanted.name}" has the unknown field {wanted.spec.unknown_fields[0]}')
@@ -102,44 +103,6 @@ def _missing_class(name: str, cluster: Cluster) -> Fit:
     if not cluster.classes:
         return _because("unknown", "no DeviceClass is installed yet")
     return _because("never", f'DeviceClass "{name}" does not exist{did_you_mean(name, cluster.classes)}')
-
-
-def _half_published(attempt: Attempt) -> str:
-    """The slices that are still to come might hold what it needs."""
-    classes = attempt.cluster.classes
-    for trial in attempt.failed:
-        wanted = {each.device_class for _, alternatives in trial.requests() for each in alternatives}
-        for bay in trial.posed.problem.hardware.bays:
-            if not bay.complete and any(
-                select(classes[name].selectors, bay.layout, attempt.budget).matches
-                or may_select_driver(classes[name].selectors, bay.driver, attempt.budget)
-                for name in wanted
-            ):
-                return f"a pool of {bay.driver} is only partly published"
-    return ""
-
-
-def _unpublished(demand: Demand, cluster: Cluster, room: Room, budget: Budget) -> str:
-    """With nothing of a kind in the whole cluster, its driver may be starting or its nodes scaled to zero."""
-    names = [each.device_class for each in _alternatives(demand)]
-    for resource in filter(is_extended, demand.requests):
-        column, served = room.free.get(resource), cluster.class_for_resource(resource)
-        if column and column.most(room.nodes.everyone):
-            continue
-        if served is None:
-            known = [*room.nodes.advertising, *(CLASS_RESOURCE_PREFIX + name for name in cluster.classes)]
-            return f"no node offers {resource} yet{did_you_mean(resource, set(known) - {resource})}"
-        names.append(served.name)
-    for name in dict.fromkeys(names):
-        selectors = cluster.classes[name].selectors if name in cluster.classes else ()
-        selections = (select(selectors, layout, budget) for layout in list(room.inventory.layouts))
-        if not any(found.matches or found.by_serial for found in selections):
-            return f'no device of class "{name}" is published yet'
-    return ""
-
-
-def _alternatives(demand: Demand) -> Iterator[Alternative]:
-    return (each for wanted in demand.claims for request in wanted.spec.requests for each in request.alternatives)
 
 
 def _selector_trouble(attempt: Attempt) -> Cause:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from webhook.allocator.selection import Failure, select
 from webhook.cel import CelError, CompileError, EvalError, compile_selector
 from webhook.model.bitsets import members
@@ -51,7 +53,15 @@ def describe_no_match(alternative: Alternative, of_class: DeviceClass, layouts: 
         if not any(after.values()):
             return f"no device matches {quoted(text)}" + "".join(_existing_values(text, before, budget))
         before = after
-    return "no matching device is within reach"
+    return "matching devices exist only elsewhere"
+
+
+def describe_absence(attribute: str, devices: Iterable[Traits]) -> str:
+    """For a constraint on an attribute that none of the devices has."""
+    names = {name for traits in devices for name in (*traits.attributes, *traits.serials)}
+    by_short_name = {name.partition("/")[2]: name for name in sorted(names)}
+    match = nearest(attribute.rpartition("/")[2], by_short_name)
+    return "no matching device has that attribute" + (f'; did you mean "{by_short_name[match]}"?' if match else "")
 
 
 def _instead_of(key: str, failure: Failure) -> str:
@@ -92,4 +102,4 @@ def _shown(traits: Traits, section: str, name: str) -> str:
         return next((each.text for short, each in traits.capacity.items() if traits.qualify(short) == name), "")
     if (attribute := traits.attributes.get(name)) is None:
         return ""
-    return f'"{attribute.value}"' if attribute.type == "string" else str(attribute.value).lower()
+    return msgspec.json.encode(attribute.value).decode()

@@ -1,13 +1,14 @@
 """The scheduler's filters that come before devices, applied to all nodes at once."""
 
 from collections.abc import Callable, Collection, Iterable
+from enum import IntEnum
 from functools import partial
 
 from webhook.allocator.demand import Demand
 from webhook.model.errors import did_you_mean
 from webhook.model.nodes import CORDON, HOLD_KEY, NodeIndex
 from webhook.model.placement import NodeSelector, Requirement, Taint, Term, tolerated
-from webhook.model.resources import format_resource
+from webhook.model.resources import format_resource, is_extended
 from webhook.model.room import Room
 
 PASSING_TAINTS = (
@@ -25,29 +26,53 @@ PASSING_TAINTS = (
 """Prefixes of taints that say what state a node is in, not whom it is for."""
 
 
+class Distance(IntEnum):
+    """How far some nodes are from taking the pod. Reasons are given nearest first."""
+
+    NEAR = 0
+    FILTERED = 1
+    TOO_SMALL = 2
+    UNEQUIPPED = 3
+    UNWANTED = 4
+
+
 class Sieve:
     """The nodes that are still in the running, and why the others are not."""
 
     def __init__(self, demand: Demand, room: Room, among: int) -> None:
         self.demand, self.room = demand, room
         self.nodes = among
-        self.rejected: list[tuple[int, Callable[[], str]]] = []
+        self.rejected: list[tuple[Distance, int, Callable[[], str]]] = []
 
-    def keep(self, nodes: int, why_not: Callable[[], str]) -> None:
+    def keep(self, nodes: int, why_not: Callable[[], str], distance: Distance = Distance.FILTERED) -> None:
         if lost := self.nodes & ~nodes:
-            self.rejected.append((lost, why_not))
+            self.rejected.append((distance, lost, why_not))
             self.nodes ^= lost
 
     def check_placement(self) -> None:
         demand, index = self.demand, self.room.nodes
         placement = demand.placement
         if demand.node:
-            self.keep(index.named((demand.node,)), lambda: f'not the pod\'s nodeName "{demand.node}"')
+            self.keep(
+                index.named((demand.node,)), lambda: f'not the pod\'s nodeName "{demand.node}"', Distance.UNWANTED
+            )
         for requirement in self._lasting(placement.node_selector):
-            self.keep(index.meeting((requirement,)), partial(_unlabelled, requirement, index))
+            self.keep(index.meeting((requirement,)), partial(_unlabelled, requirement, index), Distance.UNWANTED)
         if placement.affinity:
-            self.keep(index.selected_by(self._affinity(placement.affinity)), lambda: "outside the required affinity")
-        for taint, nodes in index.tainted.items():
+            inside = index.selected_by(self._affinity(placement.affinity))
+            self.keep(inside, lambda: "outside the required affinity", Distance.UNWANTED)
+
+    def check_plugins(self, served_by_dra: Collection[str]) -> None:
+        for resource in self.demand.requests:
+            if is_extended(resource) and resource not in served_by_dra:
+                column = self.room.free.get(resource)
+                equipped = self.room.nodes.advertising.get(resource, 0) | (
+                    column.at_least(1, self.nodes) if column else 0
+                )
+                self.keep(equipped, partial("no {}".format, resource), Distance.UNEQUIPPED)
+
+    def check_taints(self) -> None:
+        for taint, nodes in self.room.nodes.tainted.items():
             if nodes & self.nodes and self._repels(taint):
                 self.keep(~nodes, partial(_tainted, taint))
 

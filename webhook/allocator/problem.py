@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from webhook.allocator.selection import Failure, Selection, select
+from webhook.allocator.selection import Failure, Selection, may_select_driver, select
 from webhook.model.bitsets import members
 from webhook.model.budget import Budget
 from webhook.model.claims import Alternative, Capacities, ClaimSpec, Constraint
@@ -111,7 +111,7 @@ class _Poser:
         tainted: dict[Taint, int] = {}
         for index, (offset, bay) in enumerate(zip(self.hardware.offsets, self.hardware.bays, strict=True)):
             self.budget.spend(10)
-            if bay.unknown_fields and self._select(of_class, index)[:2] != (0, ()):
+            if bay.unknown_fields and may_select_driver(of_class, bay.driver, self.budget):
                 self.doubt = f"a pool of {bay.driver} has the unknown field {bay.unknown_fields[0]}"
             # Later versions skip a pool whose counters are not all there.
             reachable = 0 if bay.layout.dangling else bay.reachable

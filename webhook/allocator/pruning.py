@@ -1,10 +1,11 @@
 """Ways to see that a position has no solution without trying it. None of them ever cuts off a solution."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 
 from webhook.allocator.board import Board, Position
 from webhook.allocator.cards import Card, Left
+from webhook.allocator.packing import cannot_pack
 from webhook.allocator.problem import Option
 from webhook.model.bitsets import members, union
 from webhook.model.quantity import Amount
@@ -36,30 +37,51 @@ class Pruner:
                 needed, pooled = needed + least, pooled | devices
         return needed > pooled.bit_count()
 
-    def too_little(self, requests: list[list[Need]], at: Position) -> bool:
-        """The same for counters, shared capacity and distinct values. Slower, so kept for hard searches."""
+    def too_little(self, requests: list[list[Need]], at: Position, spend: Callable[[int], None]) -> bool:
+        """The same for counters, shared capacity and constraints. Slower, so kept for hard searches."""
+        board = self.board
+        per_option = 6 + 5 * (len(board.partitioned) + board.shareable.bit_count())
+        spend(per_option * sum(map(len, requests)) + sum(map(len, at.values)))
         possible = [[need for need in needs if self._most_for(need[0], at) >= need[1]] for needs in requests]
         if not all(possible):
             return True
         certain = [needs[0] for needs in possible if len(needs) == 1]
-        return self._too_few_values(certain, at) or self._counters_overdrawn(certain, at)
+        if self._too_few_values(certain, at) or (board.partitioned and self._counters_overdrawn(certain, at)):
+            return True
+        lefts = dict(zip(board.partitioned, at.lefts, strict=True))
+        return cannot_pack(self._groups(possible, at), ((card, lefts.get(card, ())) for card in board.cards), spend)
 
-    def shape(self, at: Position) -> Hashable:
-        """Equal for positions that differ only by a swap of alike cards, which have the same future."""
+    def shape(self, at: Position, marked: Iterable[int]) -> Hashable:
+        """Equal for positions that differ only by a swap of alike cards, which have the same future.
+
+        `marked` devices are unlike the others for a reason that the position does not show.
+        """
         board = self.board
         lefts = dict(zip(board.partitioned, at.lefts, strict=True))
-        sets = (at.taken, at.in_claim if self.has_admin else 0, *at.allowed)
+        sets = (at.taken, at.in_claim if self.has_admin else 0, *marked, *at.allowed)
+        # With lists, the devices that are still allowed do not tell which values are still open.
+        values = at.values if self._has_lists else ()
         cards = sorted(
             (
                 sort,
                 [card.own(devices) for devices in sets],
                 lefts.get(card, ()),
                 [(position - card.first, at.shares[position]) for position in card.draws if position in at.shares],
+                [sorted(card.own(each) for each in tie if card.holds(each)) for tie in values],
             )
             for card, sort in zip(board.cards, self._sorts, strict=True)
         )
-        # With lists, the devices that are still allowed do not tell which values are still common.
-        return repr(cards), at.claim_size, at.values if self._has_lists else ()
+        spread = [[each for each in tie if not any(card.holds(each) for card in board.cards)] for tie in values]
+        return repr((cards, spread)), at.claim_size
+
+    def _groups(self, requests: list[list[Need]], at: Position) -> dict[int, int]:
+        """The least number of devices needed from each set of candidates, by the requests that share none."""
+        groups: dict[int, int] = {}
+        for needs in requests:
+            devices = union(self.board.candidates(option, at) for option, _ in needs)
+            if not devices & self.board.shareable and not any(option.admin_access for option, _ in needs):
+                groups[devices] = groups.get(devices, 0) + min(count for _, count in needs)
+        return groups
 
     def _most_for(self, option: Option, at: Position) -> Amount:
         board = self.board
@@ -128,7 +150,7 @@ class Pruner:
             # A value found on this card alone, such as its UUID, makes it no different from its twins.
             values = [
                 sorted(
-                    (0, card.own(each)) if each | card.devices == card.devices else (1, card.own(each), each)
+                    (0, card.own(each)) if card.holds(each) else (1, card.own(each), each)
                     for each in tie.values
                     if each & card.devices
                 )
@@ -139,7 +161,7 @@ class Pruner:
                 for position in members(card.devices & board.shareable)
             ]
             sets = [card.own(each) for option in options for each in (option.suitable, option.usable, option.aborting)]
-            description = repr((card.own(card.devices), list(card.draws.values()), sets, values, capacities))
+            description = repr((card.design, sets, values, capacities))
             sorts.append(numbers.setdefault(description, len(numbers)))
         return sorts
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from webhook.allocator.board import Board, Position
 from webhook.allocator.problem import Option, Problem
 from webhook.allocator.pruning import Need, Pruner
-from webhook.model.bitsets import lowest, members
+from webhook.model.bitsets import lowest, members, union
 from webhook.model.budget import Budget
 from webhook.model.claims import MOST_DEVICES_PER_CLAIM
 from webhook.model.room import State
@@ -32,6 +32,10 @@ class Undecided(Exception):
     """The search ran out of steps."""
 
 
+class _Harder(Exception):
+    """Taking the first free devices has failed."""
+
+
 Outcome = tuple[Pick, ...] | Abort | Undecided | None
 
 
@@ -43,11 +47,14 @@ class Solver:
         self.board = Board(problem)
         self.pruner = Pruner(self.board)
         options = [option for step in problem.steps for option in step.options]
-        # Pruning could skip the very device at which the scheduler aborts.
-        self.literal = any(option.aborting or (option.count is None and option.ties) for option in options)
+        self.ordered = any(option.count is None and option.ties for option in options)
+        """`All` under a constraint fails or aborts by which bad device comes first, so alike cards cannot swap."""
+        self.aborting = [option for option in options if option.aborting]
         self.needs = [[(option, self._least(option)) for option in step.options] for step in problem.steps]
-        self.may_abort = self.literal or self._oversized() is not None
+        self.may_abort = self.ordered or bool(self.aborting) or self._oversized() is not None
         self.hopeless = not self.may_abort and self.pruner.too_few(self.needs, self.board.start(State()))
+        self.all_shared = self.board.shareable & union(option.suitable for option in options if option.count is None)
+        """`All` leaves out those of these devices that are full, so it can fit a busy node and not an empty one."""
 
     def solve(self, state: State, budget: Budget) -> Outcome:
         """Raises Exhausted if `budget` ends before the search's own limit does."""
@@ -89,9 +96,32 @@ class _Search:
         self.budget = budget
         self.stop_at = budget.left - STEPS_PER_SEARCH
         self.dead_ends: set[Hashable] = set()
+        self.thorough = False
+        # Pruning could skip the very device at which the scheduler aborts.
+        self.literal = solver.ordered or any(
+            option.aborting & ~self.board.unavailable(option, self.start) for option in solver.aborting
+        )
+        self.full = {
+            option: sum(
+                1 << device
+                for device in members(option.suitable & solver.all_shared)
+                if not self.board.more_shares(option, self.start, device)
+            )
+            for step in (self.steps if solver.all_shared else ())
+            for option in step.options
+            if option.count is None
+        }
 
     def run(self) -> tuple[Pick, ...] | None:
         self._spend(10 + len(self.board.partitioned))
+        try:
+            return self._serve(0, self.start)
+        except _Harder:
+            self.thorough = True
+        # A claim that fails even with the node to itself would fail after every choice of those before it.
+        for index in range(len(self.steps) - 1, 0, -1):
+            if self.steps[index].claim != self.steps[index - 1].claim and self._serve(index, self.start) is None:
+                return None
         return self._serve(0, self.start)
 
     def _serve(self, index: int, at: Position) -> tuple[Pick, ...] | None:
@@ -128,17 +158,15 @@ class _Search:
             picks = self._take(index, choice, count - 1, device + 1 - again, self.board.take(option, at, device))
             if picks is not None:
                 return (Pick(index, choice, device), *picks)
+            if not (self.thorough or self.literal):
+                raise _Harder
         # `first` need not be in the key: a solution with an earlier device would have been found by now.
         self.dead_ends.add(self._key(index, choice, count, at))
         return None
 
     def _take_all(self, index: int, choice: int, at: Position) -> tuple[Pick, ...] | None:
         option, board = self.steps[index].options[choice], self.board
-        devices = [
-            device
-            for device in members(option.suitable)
-            if not board.shareable >> device & 1 or board.more_shares(option, self.start, device)
-        ]
+        devices = list(members(option.suitable & ~self.full.get(option, 0)))
         if not devices or at.claim_size + len(devices) > MOST_DEVICES_PER_CLAIM:
             return None
         for device in devices:
@@ -152,21 +180,17 @@ class _Search:
         return None if picks is None else (*(Pick(index, choice, device) for device in devices), *picks)
 
     def _pruned(self, ahead: list[list[Need]], at: Position) -> bool:
-        if self.solver.literal:
+        if self.literal:
             return False
         if self.pruner.has_admin:
             # A later claim may take again, with admin access, what this one took.
             at = at._replace(in_claim=0)
-        if self.pruner.too_few(ahead, at):
-            return True
-        if self.dead_ends:
-            self._spend(6 * len(ahead) * len(self.board.cards))
-            return self.pruner.too_little(ahead, at)
-        return False
+        return self.pruner.too_few(ahead, at) or (self.thorough and self.pruner.too_little(ahead, at, self._spend))
 
     def _key(self, index: int, choice: int, count: int, at: Position) -> Hashable:
         self._spend(4 * len(self.board.cards))
-        return index, choice, count, self.pruner.shape(at)
+        shape = repr(at) if self.solver.ordered else self.pruner.shape(at, self.full.values())
+        return index, choice, count, shape
 
     def _spend(self, steps: int) -> None:
         self.budget.spend(steps)

@@ -73,6 +73,10 @@ class Inventory:
         generations = self.pools.get(pool_id)
         return generations[0].slices[0].node if generations and pool_id not in self._shared else ""
 
+    def shared_pools(self) -> list[Pool]:
+        """The newest generation of each pool that is not for one node alone."""
+        return [self.pools[pool_id][0] for pool_id in self._shared]
+
     def mount(self, node: Node) -> Mount:
         seen = []
         for pool_id in (*self._local.get(node.name, ()), *self._shared):

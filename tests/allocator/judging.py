@@ -1,0 +1,59 @@
+"""`fit` on manifests."""
+
+from tests import builders as build
+from webhook.allocator.attempt import EXTENDED_RESOURCES
+from webhook.allocator.demand import demand_of
+from webhook.allocator.fit import fit
+from webhook.model.cluster import Cluster
+from webhook.model.pods import read_pod
+
+
+def judge(pod, cluster, **options):
+    """The fit, and its devices as (claim, request, driver, pool, device)."""
+    demand = demand_of(read_pod(pod), cluster)
+    result = fit(demand, cluster, **options)
+    names = {wanted.key: wanted.name for wanted in demand.claims}
+    return result, [
+        (names.get(key, EXTENDED_RESOURCES), grant.request, *grant.pool, grant.device)
+        for key, allocation in result.allocations.items()
+        for grant in allocation.grants
+    ]
+
+
+def ask(objects, wish, **options):
+    """`wish` is a pod, or a claim for a pod to use. The class of NVIDIA's driver is installed."""
+    cluster = Cluster.of([build.device_class(), *objects])
+    if wish["kind"] != "Pod":
+        cluster.apply(wish)
+        wish = build.pod(claims=[wish["metadata"]["name"]])
+    return judge(wish, cluster, **options)
+
+
+def machine(name="node", devices=None, **fields):
+    """A node and its one slice; by default, with two GPUs."""
+    return [build.node(name), build.resource_slice(name, build.gpus(2) if devices is None else devices, **fields)]
+
+
+def mig_machine(name="node", cards=1):
+    parts = [build.mig_card(f"card-{index}") for index in range(cards)]
+    return [build.node(name)] + [
+        build.resource_slice(name, devices, name=f"{name}-{index}", counters=counters, slices=cards)
+        for index, (devices, counters) in enumerate(parts)
+    ]
+
+
+def holding(*devices, node="node", **fields):
+    """Another workload's claim on these devices."""
+    return build.allocated(build.claim(name="-".join((node, *devices))), node, *devices, **fields)
+
+
+def profile(name, count=1):
+    return build.request(name.replace(".", "-"), count=count, where=f'{build.attribute("profile")} == "{name}"')
+
+
+def matching(attribute, kind="matchAttribute", **fields):
+    return {kind: f"{build.NVIDIA}/{attribute}", **fields}
+
+
+def distinct(attribute, **fields):
+    return matching(attribute, "distinctAttribute", **fields)

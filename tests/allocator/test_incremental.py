@@ -1,0 +1,126 @@
+"""A cluster that has seen any history answers like one built from its present objects. SEEDS=500 runs more."""
+
+import ast
+import copy
+import os
+import random
+
+import pytest
+
+from tests import builders as build
+from tests.allocator.judging import judge
+from tests.allocator.scenarios import Scenario
+from webhook.allocator.demand import demand_of
+from webhook.allocator.utilization import utilization
+from webhook.allocator.whatif import place, vacate
+from webhook.model.cluster import Cluster
+from webhook.model.pods import read_pod
+
+SEEDS = range(int(os.environ.get("SEEDS", "25")))
+
+
+def key_of(obj):
+    meta = obj["metadata"]
+    return obj["kind"], "/".join(filter(None, (meta.get("namespace"), meta["name"])))
+
+
+def varied(obj, scenario, rng):
+    """Another version of the object."""
+    obj = copy.deepcopy(obj)
+    spec = obj["spec"]
+    match obj["kind"], rng.randrange(4):
+        case "Node", 0:
+            spec["unschedulable"] = True
+        case "Node", 1:
+            del obj["status"]["allocatable"]["cpu"]
+        case "Node", _:
+            obj["metadata"]["labels"]["rack"] = rng.choice(["r0", "r1", "r2"])
+        case "ResourceSlice", 0:
+            spec["pool"]["generation"] += rng.choice([-1, 1])
+        case "ResourceSlice", 1:
+            spec["pool"]["name"] = rng.choice(scenario.nodes)
+        case "ResourceSlice", 2:
+            spec["devices"] = spec.get("devices", [])[:0:-1]
+        case "ResourceSlice", _ if "nodeName" in spec:
+            del spec["nodeName"]
+            spec |= rng.choice([{"allNodes": True}, {"nodeName": rng.choice(scenario.nodes)}])
+        case "ResourceClaim", _:
+            obj.pop("status", None)
+        case "Pod", 0:
+            obj["status"] = {"phase": "Succeeded"}
+        case "Pod", _:
+            spec["nodeName"] = rng.choice(scenario.nodes)
+        case "DeviceTaintRule", _:
+            spec["deviceSelector"] = {"pool": rng.choice(scenario.nodes)}
+        case "DeviceClass", _:
+            del spec["extendedResourceName"]
+    return obj
+
+
+def with_tags(scenario):
+    """The scenario with `parentUUID` under a name that does not give it away as a serial."""
+    text = repr((scenario.objects, scenario.pod)).replace("parentUUID", "tag")
+    scenario.objects, scenario.pod = ast.literal_eval(text)
+    return scenario
+
+
+def other_tags(scenario, count):
+    """A slice that uses up the values that are remembered as common."""
+    devices = [build.device(f"d{index}", tag=f"other-{index}") for index in range(count)]
+    return build.resource_slice("elsewhere", devices, scenario.driver)
+
+
+def answers(cluster, scenario, room=None):
+    """Node by node, since which of several nodes is named depends on the order in which they came."""
+    room = room or cluster.room
+    found = {"verdict": judge(scenario.pod, cluster, room=room)[0].verdict}
+    for name in scenario.nodes:
+        result, devices = judge(scenario.pod, cluster, room=room, among=cluster.nodes.named([name]))
+        found[name] = result.verdict, devices
+    return found | {pool: utilization(pool, room) for pool in cluster.inventory.pools}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_history_leaves_no_trace(seed):
+    rng, scenario, cluster = random.Random(seed), Scenario(seed), Cluster()
+    if seed % 2:
+        cluster.apply(others := other_tags(with_tags(scenario), rng.randint(58, 64)))
+        cluster.remove(*key_of(others))
+    present = {}
+    for _ in range(4):
+        changes = rng.sample(scenario.objects, len(scenario.objects)) + rng.choices(scenario.objects, k=3)
+        for index, obj in enumerate(changes):
+            disturbance = rng.random() if index >= len(scenario.objects) else rng.uniform(0.6, 3)
+            if disturbance < 0.3:
+                present.pop(key_of(obj), None)
+                cluster.remove(*key_of(obj))
+            else:
+                present[key_of(obj)] = varied(obj, scenario, rng) if disturbance < 0.9 else obj
+                cluster.apply(present[key_of(obj)])
+        assert answers(cluster, scenario) == answers(Cluster.of(present.values()), scenario)
+    for key in rng.sample(sorted(present), len(present)):
+        cluster.remove(*key)
+    inventory, room = cluster.inventory, cluster.room
+    assert not any((inventory.pools, inventory.layouts, inventory.incomplete, room.equipped, room.states, room.sites))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_fork_changes_like_the_cluster_would_and_leaves_it_alone(seed):
+    scenario = Scenario(seed)
+    cluster = Cluster.of(scenario.objects)
+    before, fork = answers(cluster, scenario), cluster.room.fork()
+    for pod in cluster.pods.values():
+        vacate(pod, cluster, fork)
+    for key in cluster.claims:
+        fork.allocate(key, None)
+    idle = Cluster.of(
+        obj for obj in scenario.objects if obj["kind"] == "Node" or not (obj["kind"] == "Pod" or "status" in obj)
+    )
+    assert answers(cluster, scenario, fork) == answers(idle, scenario)
+    result, _ = judge(scenario.pod, cluster, room=fork)
+    if result.verdict == "fits":
+        second = fork.fork()
+        place(demand_of(read_pod(scenario.pod), cluster), result, second)
+        assert result.allocations.items() <= second.allocations.items()
+        assert answers(cluster, scenario, fork) == answers(idle, scenario)
+    assert answers(cluster, scenario) == before
