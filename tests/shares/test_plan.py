@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.builders import container, device_class, gpus, node, policy, request, resource_slice, template
+from tests.offline import NOW
 from tests.shares.simulation import Simulation, cohort, in_group, team
 from webhook.rules.shares.entries import GROUP_SIZE
 
@@ -92,6 +93,17 @@ def test_a_pod_for_hardware_that_is_scaled_to_zero_is_released():
     fitting, _ = simulation.submit("a", 8), simulation.submit("a", 9)
     simulation.settle()
     assert simulation.released == [fitting]
+
+
+def test_a_held_node_is_room_only_for_the_reservations_own_pods():
+    spec = {"start": NOW.isoformat(), "duration": "1h", "pods": 1, "perPod": {"devices": 4}}
+    reservation = policy("Reservation", **spec, **{"for": {"selector": {"matchLabels": {"nightly": "yes"}}}})
+    simulation = pool(100, 4, extra=[reservation])
+    outsider = simulation.submit("a")
+    assert simulation.reason(outsider).code == "reserved"
+    own = simulation.submit("a", labels={"nightly": "yes"})
+    simulation.step()
+    assert simulation.released == [own]
 
 
 def test_a_pod_waits_for_its_template_and_is_then_counted():

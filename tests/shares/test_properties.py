@@ -14,7 +14,7 @@ from webhook.rules.shares.report import report_on
 RESOURCES = {"intel": I915, "amd": "amd.com/gpu"}
 LEAVES = "abcd"
 SEEDS = range(40)
-SEEDS_THAT_CYCLE_WITHOUT_SHIELDS = (133, 160, 185)
+SEEDS_THAT_TEMPT_CYCLES = (133, 160, 185, 226)
 
 
 def random_tree(rng, reclaim):
@@ -103,7 +103,7 @@ def test_no_quota_idles_unless_it_is_kept_for_a_starving_pod():
 
 def test_reclaim_comes_to_rest_and_every_claimant_gets_in():
     evictions = 0
-    for seed in (*SEEDS, *SEEDS_THAT_CYCLE_WITHOUT_SHIELDS):
+    for seed in (*SEEDS, *SEEDS_THAT_TEMPT_CYCLES):
         for _, simulation in histories(seed, "Evict"):
             simulation.step()
             claimants = [key for key, _ in simulation.memory.claimants]

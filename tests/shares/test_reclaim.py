@@ -1,5 +1,7 @@
 """Whom a round evicts."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.builders import node
@@ -93,6 +95,16 @@ def test_room_that_comes_free_first_stays_with_the_claimant():
     simulation.delete(simulation.evicted[0])
     simulation.submit("a")
     assert not simulation.step()
+
+
+def test_a_pod_that_could_land_on_the_claimants_node_waits_but_not_for_ever():
+    simulation = pool(100, cluster=[node(gpus=4), node("other", gpus=1)], b={"weight": 9})
+    simulation.start("a")
+    simulation.submit("b", 4)
+    simulation.step()
+    assert simulation.reason(simulation.submit("a")).code == "kept"
+    simulation.now += timedelta(minutes=2)
+    assert simulation.step()
 
 
 def test_nobody_is_evicted_for_a_pod_that_no_node_could_take():

@@ -36,6 +36,8 @@ class Member:
     """None once it is bound."""
     lacks: str = ""
     """A claim or template without which its cost is unknown."""
+    standings: tuple[str, ...] = ()
+    """What each Reservation takes it for."""
 
     @property
     def group(self) -> str:
@@ -62,7 +64,7 @@ class Entry:
         assert demand
         claims = tuple(wanted.spec for wanted in demand.claims)
         named = tuple(ref.resource_claim_name for ref in pod.spec.claims)
-        shape = (pod.namespace, pod.spec, claims, named, tuple(member.charge.own.items()))
+        shape = (pod.namespace, pod.spec, claims, named, tuple(member.charge.own.items()), member.standings)
         return cls((member,), member.turn, shape, _lacking((member,)))
 
     @property

@@ -97,8 +97,7 @@ def _check_claim(claim: Claim, case: Case) -> Iterator[Finding]:
     """Swapping a claim under a pod that is past the queue would give it devices that nobody counted."""
     context = case.context
     stored = context.cluster.claims if claim.kind == "ResourceClaim" else context.cluster.templates
-    generated = (claim.owner_pod and claim.pod_claim_name) or claim.made_by_scheduler
-    if not context.policies.shares or generated or claim.key in stored:
+    if not context.policies.shares or claim.key in stored:
         return
     past = [pod for pod in pods_waiting_for(claim, case) if _takes_unqueued(pod, claim)]
     forest = context.index(Forest, case.now)
@@ -114,4 +113,6 @@ def _check_claim(claim: Claim, case: Case) -> Iterator[Finding]:
 def _takes_unqueued(pod: Pod, claim: Claim) -> bool:
     if pod.node or pod.deleting or QUEUE_GATE in pod.spec.gates:
         return False
-    return claim.kind == "ResourceClaim" or not pod.generated_claims
+    if claim.kind == "ResourceClaim":
+        return any(pod.claim_name(ref) == claim.name for ref in pod.spec.claims)
+    return not pod.generated_claims

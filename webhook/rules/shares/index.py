@@ -9,6 +9,7 @@ from webhook.allocator.demand import Demand, demand_of
 from webhook.model.budget import Budget
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.rules.context import Context, Pause, PodIndex
+from webhook.rules.reservation.standing import standing_of
 from webhook.rules.shares.entries import GROUP_LABEL, Entry, Member, PodId, entries_of_group, identity
 from webhook.rules.shares.membership import Forest
 from webhook.rules.shares.tree import Share
@@ -75,8 +76,11 @@ class ShareIndex(PodIndex):
         if gated and not (assigned and assigned[0].queues):
             self.strays[key] = stored
         elif assigned:
-            demand = None if stored.node else demand_of(stored, self.context.cluster)
-            self._add(key, Member(stored, *assigned, gated, demand, self._lacks(stored, demand)))
+            context = self.context
+            demand = None if stored.node else demand_of(stored, context.cluster)
+            reservations = context.policies.reservations if gated else ()
+            standings = tuple(standing_of(stored, each, context, self.now) for each in reservations)
+            self._add(key, Member(stored, *assigned, gated, demand, self._lacks(stored, demand), standings))
             self.arrivals += gated and old is None
 
     def find(self, pod: PodId) -> Member | None:

@@ -104,6 +104,10 @@ class Outlook:
             seated.append(member)
         return None
 
+    def nodes_of(self, entry: Entry) -> int:
+        seats = (self._seats.get(member.pod.key) for member in entry.members)
+        return self.room.nodes.named(seat.node for seat in seats if seat)
+
     def unseat(self, members: Iterable[Member]) -> None:
         for member in members:
             if seat := self._seats.pop(member.pod.key, None):

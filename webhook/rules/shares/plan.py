@@ -20,6 +20,8 @@ ROOM_HELD = timedelta(minutes=2)
 """How long a released pod that fits may stay unbound before its room is offered to others."""
 ROOM_HELD_AFTER_FAILURE = timedelta(seconds=15)
 """The same once the scheduler has failed it. Longer than the scheduler's longest back-off."""
+NODES_PROMISED = timedelta(minutes=2)
+"""How long pods are held back for fear that they land on a claimant's node. Its victims may never stop."""
 
 AHEAD = Reason("ahead", "other pods are ahead of it")
 RECLAIMING = Reason("reclaim", "pods of shares that borrow have to stop first")
@@ -32,7 +34,8 @@ class Memory:
 
     overtaken: dict[PodId, Amount] = field(default_factory=dict)
     fitting_since: dict[PodId, datetime] = field(default_factory=dict)
-    claimants: list[PodId] = field(default_factory=list)
+    claimants: dict[PodId, datetime] = field(default_factory=dict)
+    """With when each was first promised room."""
     evicted: set[PodId] = field(default_factory=set)
     """Whether or not the view shows it yet."""
     protection: Protection = field(default_factory=Protection)
@@ -75,6 +78,7 @@ class _Round:
         self._present = Outlook(judge, index.usage.fork(), index.context.cluster.room.fork())
         self._later: Outlook | None = None
         """As it will be when the pods that are leaving have left, and their claimants have come."""
+        self._promised_nodes = 0
         memory.overtaken = {pod: cards for pod, cards in memory.overtaken.items() if _is_unbound(index.find(pod))}
         memory.evicted = {pod for pod in memory.evicted if index.find(pod)}
         memory.protection.forget_those_gone(index)
@@ -103,7 +107,7 @@ class _Round:
                 plan.reasons[entry.share, entry.shape] = reason
             turns.usage = (self._later or self._present).usage
         self._overtaking.finish()
-        self._memory.claimants = [entry.id for entry in plan.claimants]
+        self._memory.claimants = {entry.id: self._promised_at(entry) for entry in plan.claimants}
         return plan
 
     def _seat_released(self) -> None:
@@ -136,7 +140,7 @@ class _Round:
             entry = self._index.entry_of.get(pod[0])
             if entry is None or entry.id != pod or entry.unready:
                 continue
-            if self._release(entry) is None or self._promise(entry, []):
+            if self._release(entry) is None or (entry.share.reclaims and self._reclaim(entry)):
                 served.add(entry)
         return served
 
@@ -145,7 +149,7 @@ class _Round:
         usage, leaf = self._present.usage, entry.share
         if not self._may_borrow and leaf.parent and usage.prospect(leaf, leaf, usage.cost(leaf, entry.charges))[0]:
             return AHEAD
-        if kept := self._keep.against(entry):
+        if kept := self._keep.against(entry) or self._displaces_claimant(entry):
             if (reason := self._present.obstacle(entry)) is None:
                 return kept
         elif (reason := self._release(entry)) is None:
@@ -185,7 +189,27 @@ class _Round:
         if self._later is None or self._later.take(entry):
             return False
         self._plan.claimants[entry] = victims
+        lacks_room = self._present.seat(entry.members) is not None
+        self._present.unseat(entry.members)
+        if lacks_room and self._judge.now - self._promised_at(entry) < NODES_PROMISED:
+            self._promised_nodes |= self._later.nodes_of(entry)
         return True
+
+    def _promised_at(self, entry: Entry) -> datetime:
+        return self._memory.claimants.get(entry.id, self._judge.now)
+
+    def _displaces_claimant(self, entry: Entry) -> Reason | None:
+        """The scheduler chooses the node, and may choose one whose free part a claimant counts on."""
+        if not self._promised_nodes or self._present.shortages(entry):
+            return None
+        for member in entry.members:
+            nodes = self._promised_nodes
+            while nodes and (name := self._judge.fit(member, self._present.room, nodes).node):
+                node = self._present.room.nodes.named((name,))
+                if not node or not self._judge.fit(member, self._look_ahead().room, node).node:
+                    return _PROMISED
+                nodes ^= node
+        return None
 
     def _look_ahead(self) -> Outlook:
         if self._later is None:

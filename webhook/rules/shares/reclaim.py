@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from webhook.rules.shares.entries import Entry, Member, PodId, identity
 from webhook.rules.shares.index import ShareIndex
 from webhook.rules.shares.outlook import Outlook, Undo
 from webhook.rules.shares.tree import Share
-from webhook.rules.shares.usage import Standing
+from webhook.rules.shares.usage import Charge, Standing
 
 MOST_CANDIDATES = 256
 """Looked at for each pod of the claimant."""
@@ -66,7 +67,7 @@ class Reclaim:
 
     def run(self) -> list[Member]:
         """The victims, already removed from the outlook; or nobody, if the entry would not fit even then."""
-        if any(share is self._leaf for share, _ in self._shortages):
+        if any(share is self._leaf for share, _ in self._shortages) or not (self._owns or self._trails_anyone()):
             return []
         if not (self._by_final_share() or self._by_initial_share()):
             for _, undos in self._taken:
@@ -79,6 +80,14 @@ class Reclaim:
                 self._remove(victim)
                 needed.append(victim)
         return [member for victim in reversed(needed) for member in victim]
+
+    def _trails_anyone(self) -> bool:
+        """Settles most searches at little cost: in a fair pool, nobody does."""
+        for share, parent in pairwise(self._leaf.path):
+            self._outlook.judge.pace.spend(len(parent.children))
+            if self._prospect(share) < max(map(self._usage.standing, parent.children)):
+                return True
+        return False
 
     def _by_final_share(self) -> bool:
         leaves = [share for share, running in self._index.running.items() if running and self._is_rival(share)]
@@ -144,6 +153,9 @@ class Reclaim:
             group = self._index.group_of(member)
             victim = [each for each in group if not each.waits and each.pod.key not in self._outlook.gone]
             seen.update(victim)
+            too_big = self._too_big.get(leaf)
+            if too_big and _charges(victim) == _charges(too_big[-1]):
+                continue
             is_protected = any(self._protection.covers(identity(each.pod), self._leaf, self._owns) for each in victim)
             if not is_protected and any(map(self._is_in_the_way, victim)):
                 yield victim
@@ -161,6 +173,10 @@ class Reclaim:
 
     def _fits(self) -> bool:
         return self._outlook.obstacle(self._entry) is None
+
+
+def _charges(victim: Victim) -> list[Charge]:
+    return [member.charge for member in victim]
 
 
 def _put_back(undos: list[Undo]) -> None:

@@ -1,0 +1,240 @@
+"""The queue between a real API server and a real scheduler."""
+
+import asyncio
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.builders import device_class, gpus, namespace, node, pod, resource_slice, template, workload
+from tests.control_plane import RequestFailed, eventually
+from tests.shares.simulation import GATE, in_group
+from tests.warden import credentials, enforce, installed
+from webhook.cluster.api import connect
+from webhook.cluster.files import read_documents
+from webhook.controller.queue.release import release_all
+
+TEAMS = ("team-a", "team-b")
+EXAMPLE = [each.body for each in read_documents([str(Path(__file__).parents[2] / "policies/fair-share.yaml")])]
+RECLAIMING = EXAMPLE[0] | {"spec": EXAMPLE[0]["spec"] | {"reclaim": "Evict"}}
+OTHER = {"name": "example.com/other"}
+
+
+@pytest.fixture(scope="module")
+def warden(control_plane):
+    hardware = [node("n1", gpus=8), node("n2", gpus=8), node("dra"), device_class(), resource_slice("dra", gpus(2))]
+    for obj in (*map(namespace, TEAMS), *hardware):
+        control_plane.create(obj)
+    with installed(control_plane) as running:
+        yield running
+        assert "Traceback" not in running.log.read_text()
+
+
+@pytest.fixture
+def plane(control_plane, warden):
+    enforce(control_plane, *EXAMPLE)
+    yield control_plane
+    for team in TEAMS:
+        control_plane.request("DELETE", f"/api/v1/namespaces/{team}/pods", {"gracePeriodSeconds": 0})
+
+
+def submit(plane, team, names, gpus=1, **fields):
+    return [plane.create(pod(name=f"pod-{name}", namespace=team, gpus=gpus, **fields)) for name in names]
+
+
+def bound(plane):
+    pods = (each for each in plane.list("Pod") if "nodeName" in each["spec"])
+    return Counter(each["metadata"]["namespace"] for each in pods if "deletionTimestamp" not in each["metadata"])
+
+
+def gates(plane, name, team="team-a"):
+    return plane.get("Pod", f"pod-{name}", team)["spec"].get("schedulingGates", [])
+
+
+def told(plane, created, text):
+    selector = f"involvedObject.uid={created['metadata']['uid']}"
+    return any(text in each["message"] for each in plane.list("Event", fieldSelector=selector))
+
+
+def stop_terminating(plane):
+    """As a kubelet would."""
+    for each in plane.list("Pod"):
+        if "deletionTimestamp" in (meta := each["metadata"]):
+            plane.delete("Pod", meta["name"], meta["namespace"])
+
+
+def condition(plane, name, kind):
+    return next((each for each in plane.get("FairShare", name)["status"]["conditions"] if each["type"] == kind), {})
+
+
+def waiting_pod(plane, **fields):
+    (created,) = submit(plane, "team-a", ["waits"], **in_group("never-whole", 2), **fields)
+    return created
+
+
+def test_a_pod_is_gated_released_and_bound_and_keeps_other_gates(plane):
+    assert submit(plane, "team-a", ["plain"])[0]["spec"]["schedulingGates"] == GATE
+    submit(plane, "team-a", ["both"], schedulingGates=[OTHER])
+    eventually(lambda: bound(plane) == {"team-a": 1} and gates(plane, "both") == [OTHER])
+
+
+def test_two_floods_end_at_one_to_three(plane, warden):
+    for name in ("n1", "n2"):
+        plane.patch("Node", name, None, {"spec": {"unschedulable": True}})
+    last = [submit(plane, team, range(20))[-1] for team in TEAMS]
+    eventually(lambda: all(told(plane, each, "no node has room") for each in last))
+    for name in ("n1", "n2"):
+        plane.patch("Node", name, None, {"spec": {"unschedulable": False}})
+    eventually(lambda: bound(plane) == {"team-a": 4, "team-b": 12})
+    eventually(lambda: told(plane, last[1], 'it asks for 1 gpu, and share "research" uses 16 of 16'))
+    status = {"share": "250", "usage": {"gpu": "12"}, "waiting": 8}
+    eventually(lambda: status.items() <= plane.get("FairShare", "team-b")["status"].items())
+    metrics = warden.get("/metrics")
+    assert 'gpuwarden_share{share="team-a"} 250.0' in metrics
+    assert 'gpuwarden_queue_pods{share="team-b"} 8.0' in metrics
+    assert "gpuwarden_queue_wait_seconds_count 0" not in metrics
+
+
+def test_a_late_team_gets_its_share_back_across_a_change_of_leader(plane, warden):
+    enforce(plane, RECLAIMING)
+    early = submit(plane, "team-a", range(16))
+    eventually(lambda: bound(plane) == {"team-a": 16})
+    late = submit(plane, "team-b", range(14))
+    eventually(lambda: bound(plane) == {"team-a": 4})
+    eventually(lambda: told(plane, late[0], "have to stop first"))
+    eventually(lambda: any(told(plane, each, 'so that share "team-b" gets its part') for each in early))
+    warden.stop()
+    warden.start()
+    submit(plane, "team-a", range(16, 20))
+    stop_terminating(plane)
+    eventually(lambda: bound(plane) == {"team-a": 4, "team-b": 12})
+    assert len(plane.list("Pod", "team-a")) == 8
+
+
+def test_a_disruption_budget_spares_its_pods_and_their_fellow_victims(plane, warden):
+    enforce(plane, RECLAIMING)
+    guarded = submit(plane, "team-a", ["guarded"], 4, labels={"guard": "yes"})[0]
+    submit(plane, "team-a", ["free"], 4, nodeSelector={"kubernetes.io/hostname": node_of(plane, guarded)})
+    eventually(lambda: bound(plane) == {"team-a": 2})
+    ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+    plane.patch("Pod", "pod-guarded", "team-a", ready, subresource="status")
+    plane.kubectl("create", "pdb", "guard", "-n", "team-a", "--selector=guard=yes", "--min-available=1")
+    submit(plane, "team-b", ["big"], 8, nodeSelector={"kubernetes.io/hostname": node_of(plane, guarded)})
+    eventually(lambda: "cannot evict pod team-a/pod-guarded" in warden.log.read_text())
+    eventually(lambda: told(plane, plane.get("Pod", "pod-big", "team-b"), "no node has room"))
+    assert bound(plane) == {"team-a": 2}
+
+
+def node_of(plane, created):
+    meta = created["metadata"]
+    return eventually(lambda: plane.get("Pod", meta["name"], meta["namespace"])["spec"].get("nodeName"))
+
+
+def test_a_group_is_released_together(plane):
+    first = submit(plane, "team-a", range(2), 4, **in_group("job", 3))[0]
+    eventually(lambda: told(plane, first, 'group "job" has'))
+    assert gates(plane, 0) == gates(plane, 1) == GATE
+    submit(plane, "team-a", [2], 4, **in_group("job", 3))
+    eventually(lambda: bound(plane) == {"team-a": 3})
+
+
+def test_pods_wait_for_their_template_and_then_for_its_devices(plane):
+    created = submit(plane, "team-a", range(3), 0, templates=["late"])
+    eventually(lambda: told(plane, created[0], '"late" does not exist yet'))
+    plane.create(template(name="late"))
+    eventually(lambda: bound(plane) == {"team-a": 2} and told(plane, created[2], "no node has room"), timeout=60)
+    assert gates(plane, 2) == GATE
+
+
+def test_what_can_never_be_held_or_skips_the_scheduler_is_refused(plane):
+    with pytest.raises(RequestFailed, match="share-too-small"):
+        plane.create(workload("Job", pod(gpus=17)))
+    with pytest.raises(RequestFailed, match="queue-node-name"):
+        plane.create(pod(gpus=1, nodeName="n1"))
+
+
+def test_a_tenant_can_neither_remove_the_gate_nor_bind_past_it(plane):
+    plane.kubectl("create", "serviceaccount", "tenant", "-n", "team-a")
+    plane.kubectl("create", "role", "pods", "-n", "team-a", "--verb=*", "--resource=pods")
+    plane.kubectl("create", "rolebinding", "pods", "-n", "team-a", "--role=pods", "--serviceaccount=team-a:tenant")
+    waiting_pod(plane)
+    patch = [plane.bin / "kubectl", "--kubeconfig", plane.kubeconfig_for("team-a", "tenant"), "patch", "pod"]
+    patch += ["pod-waits", "-n", "team-a", "--type=merge", "-p", '{"spec": {"schedulingGates": null}}']
+
+    def refusal(manager):
+        return subprocess.run([*patch, f"--field-manager={manager}"], capture_output=True, text=True).stderr
+
+    eventually(lambda: "queue-gate-removed" in refusal("kubectl"))
+    assert "queue-gate-removed" in refusal("gpuwarden")
+    with pytest.raises(RequestFailed, match="queue-gate-removed"):
+        plane.patch("Pod", "pod-waits", "team-a", {"spec": {"schedulingGates": None}})
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "pod-waits"}, "target": {"name": "n1"}}
+    with pytest.raises(RequestFailed, match="schedulingGates"):
+        plane.request("POST", "/api/v1/namespaces/team-a/pods/pod-waits/binding", binding)
+
+
+def test_a_pod_that_arrives_while_mutation_is_down_is_refused(plane):
+    kind = "MutatingWebhookConfiguration"
+    working = plane.get(kind, "gpuwarden")["webhooks"]
+
+    def refusal():
+        try:
+            plane.create(pod(gpus=1), dry_run=True)
+        except RequestFailed as error:
+            return error.message
+        return ""
+
+    plane.patch(kind, "gpuwarden", None, {"webhooks": working[1:]})
+    try:
+        assert "retry in a moment" in eventually(refusal)
+    finally:
+        plane.patch(kind, "gpuwarden", None, {"webhooks": working})
+        eventually(lambda: not refusal())
+
+
+def test_deleting_a_share_or_its_parent_releases_its_pods(plane):
+    waiting_pod(plane)
+    plane.delete("FairShare", "team-a")
+    eventually(lambda: bound(plane) == {"team-a": 1})
+    submit(plane, "team-b", ["waits"], **in_group("never-whole", 2))
+    plane.delete("FairShare", "research")
+    eventually(lambda: bound(plane) == {"team-a": 1, "team-b": 1})
+    eventually(lambda: condition(plane, "team-b", "Ready").get("reason") == "MissingParent")
+
+
+def test_the_off_switch_releases_pods(plane):
+    waiting_pod(plane)
+    plane.kubectl("label", "namespace", "gpuwarden", "gpuwarden.dev/off=true")
+    try:
+        eventually(lambda: bound(plane) == {"team-a": 1})
+    finally:
+        plane.kubectl("label", "namespace", "gpuwarden", "gpuwarden.dev/off-")
+
+
+def test_a_share_says_when_it_may_not_evict(plane):
+    rules = plane.get("ClusterRole", "gpuwarden")["rules"]
+    fewer = [rule for rule in rules if "pods/eviction" not in rule["resources"]]
+    plane.patch("ClusterRole", "gpuwarden", None, {"rules": fewer})
+    try:
+        enforce(plane, RECLAIMING)
+        submit(plane, "team-a", range(2), 8)
+        eventually(lambda: bound(plane) == {"team-a": 2})
+        submit(plane, "team-b", ["late"])
+        eventually(lambda: condition(plane, "team-b", "CanEvict").get("reason") == "Forbidden")
+    finally:
+        plane.patch("ClusterRole", "gpuwarden", None, {"rules": rules})
+
+
+def test_gates_come_off_without_the_server(plane, warden):
+    async def clean_up():
+        async with connect(str(credentials(plane))) as api:
+            return await release_all(api)
+
+    waiting_pod(plane, schedulingGates=[OTHER])
+    warden.stop()
+    try:
+        assert asyncio.run(clean_up()) == 1
+        assert gates(plane, "waits") == [OTHER]
+    finally:
+        warden.start()
