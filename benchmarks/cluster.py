@@ -12,6 +12,7 @@ from webhook.model.decoding import Json
 CARDS_PER_NODE = 8
 PODS_PER_NODE = 30
 MIG = "mig.nvidia.com"
+RESERVED = "H100"
 PROBES = 1000
 """Templates of each sort that no pod has used, so that their selectors are new to the server."""
 
@@ -36,7 +37,7 @@ def objects(nodes: int, seed: int = 1) -> Iterator[Json]:
         for offset, used in enumerate(rng.sample(rng.choice(_USE), 5)):
             name, cards = f"{pool.lower()}-{5 * block + offset:04}", [f"GPU-{uid(rng)}" for _ in range(CARDS_PER_NODE)]
             taken = rng.sample(range(CARDS_PER_NODE), used)
-            if pool in MEMORY:
+            if pool in MEMORY and pool != RESERVED:
                 uuids += [card for index, card in enumerate(cards) if index not in taken]
             yield from _hardware(rng, name, pool, cards)
             yield from _pods(rng, name, pool, taken)
@@ -66,7 +67,7 @@ def policies(nodes: int) -> list[Json]:
         policy(
             "Reservation",
             "training",
-            nodeSelector={"matchLabels": {"pool": "H100"}},
+            nodeSelector={"matchLabels": {"pool": RESERVED}},
             **reservation,
             **{"for": {"namespaces": [TEAMS[0]]}},
         ),
