@@ -20,6 +20,7 @@ bench: .venv/installed
 
 generate: .venv/installed
 	$(BIN)/python charts/generate.py
+	$(BIN)/python docs/generate.py
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,83 @@
+"""The manual and the examples say what the code does."""
+
+import doctest
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import jsonschema
+import pytest
+import yaml
+
+from docs.generate import generated
+from tests.offline import gpuwarden
+from webhook.cli.main import main
+from webhook.policy.reading import is_policy, read_policy
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "certs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(text, id=f"{page.name}-{index}")
+        for page in PAGES
+        for index, text in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M))
+    ]
+
+
+EXAMPLES = [pytest.param(path.read_text(), id=path.name) for path in sorted((ROOT / "policies").glob("*.yaml"))]
+
+
+@pytest.mark.parametrize("text", blocks("yaml") + EXAMPLES)
+def test_policies_are_valid_to_the_code_and_to_editors(text):
+    schema = json.loads((ROOT / "docs/policy.schema.json").read_bytes())
+    documents = list(yaml.safe_load_all(text))
+    assert documents
+    for document in (each for each in documents if isinstance(each, dict) and is_policy(each)):
+        assert read_policy(document).name == document["metadata"]["name"]
+        jsonschema.validate(document, schema)
+
+
+@pytest.mark.parametrize("text", blocks("console"))
+def test_transcripts(text, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for command, shown in re.findall(r"^\$ gpuwarden (.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
+        printed = gpuwarden(*shlex.split(command)).output
+        flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        assert doctest.OutputChecker().check_output(shown, printed, flags), printed
+
+
+@pytest.mark.parametrize("text", blocks("sh"))
+def test_commands_use_flags_that_exist(text):
+    for name, arguments in re.findall(r"(?:^|\| |bin/)gpuwarden (\w+)([^|>#&\n]*)", text.replace("\\\n", " "), re.M):
+        command = main.get_command(click.Context(main), name)
+        known = {flag for parameter in command.params for flag in parameter.opts}
+        assert set(re.findall(r"(?<= )--?[a-z][-a-z]*", arguments)) <= known
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_generated_files_are_current():
+    stale = [path.name for path, text in generated().items() if path.read_text() != text]
+    assert not stale, "run `make generate`"
+
+
+def test_the_demo():
+    run = subprocess.run([sys.executable, ROOT / "policies/demo/run.py"], capture_output=True, text=True, check=True)
+    verdicts = dict(reversed(each) for each in re.findall(r"^(allowed|denied) +\w+ \S+/(\S+)", run.stdout, re.M))
+    assert {name for name, verdict in verdicts.items() if verdict == "denied"} == {"two-streams", "typo", "sixteen"}
+    for told in ('did you mean "productName"', "requested, 3g-20gb", "[busy]", "schedulingGates", "affinity"):
+        assert told in " ".join(run.stdout.split())
