@@ -11,6 +11,7 @@ from time import monotonic, process_time
 from webhook.cluster.api import Api
 from webhook.cluster.cooperative import cooperatively
 from webhook.cluster.world import World
+from webhook.controller.queue.burst import Burst
 from webhook.controller.queue.evict import Evictor
 from webhook.controller.queue.narrator import Narrator
 from webhook.controller.queue.release import Releaser
@@ -30,10 +31,8 @@ log = logging.getLogger(__name__)
 STALE_SECONDS = 2
 HANDOVER_SECONDS = 0.25
 """For the last leader's releases to reach this view."""
-TICK_SECONDS = 1
+TICK_SECONDS, TICK_SECONDS_IN_BURST = 1, 0.05
 SMALLEST_BATCH = 256
-QUIET_SECONDS, LONGEST_BURST_SECONDS = 0.2, 1.5
-"""Nobody borrows while a burst of pods is still arriving, so that floods that come together are weighed together."""
 SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS = 0.02, 0.4
 STATUS_WRITES_PER_SECOND = 10
 
@@ -46,8 +45,8 @@ class Queue:
         """Pods that this leader has let go, until the view shows it."""
         self._index: ShareIndex | None = None
         self._releaser, self._evictor, self._narrator = Releaser(api), Evictor(api, self._memory), Narrator(api)
-        self._arrivals = 0
-        self._burst_began = self._last_arrival = self._reported_at = -math.inf
+        self._burst = Burst()
+        self._reported_at = -math.inf
 
     async def run(self) -> None:
         changed, listeners = self._world.subscribe(), self._world.cluster.listeners
@@ -76,7 +75,7 @@ class Queue:
             # Resting for several times as long as a round takes leaves the processor to admission.
             await asyncio.sleep(min(SHORTEST_REST_SECONDS + 5 * (process_time() - started), LONGEST_REST_SECONDS))
             with suppress(TimeoutError):
-                async with asyncio.timeout(QUIET_SECONDS / 4 if self._burst_began > -math.inf else TICK_SECONDS):
+                async with asyncio.timeout(TICK_SECONDS_IN_BURST if self._burst.pods else TICK_SECONDS):
                     await changed.wait()
 
     async def _round(self, tasks: asyncio.TaskGroup) -> bool:
@@ -86,15 +85,17 @@ class Queue:
             if self._index is None or self._index.context.policies.shares != context.policies.shares:
                 self._memory.protection = Protection()
             self._index = ShareIndex(context, now, self._released)
-            self._arrivals, self._reported_at = 0, -math.inf
+            self._reported_at = -math.inf
         index = self._index
         self._evictor.end_reprieves()
 
         def work(pause: Callable[[], None]) -> Plan:
+            arrivals = index.arrivals
             index.refresh(pause)
+            is_gathering = self._burst.goes_on(index.arrivals - arrivals, monotonic())
             # Every round finds room again for the pods on their way, so it does at least as much new work.
             most = max(SMALLEST_BATCH, len(index.unbound))
-            return decide(index, self._memory, now, pause, most=most, may_borrow=not self._is_gathering(index))
+            return decide(index, self._memory, now, pause, most=most, may_borrow=not is_gathering)
 
         plan = await cooperatively(work)
         if context is not self._world.context:
@@ -115,16 +116,6 @@ class Queue:
             if _is_gated(self._world.cluster.pods.get(pod.key), pod.uid):
                 self._released.add(identity(pod))
                 self._releaser.add(pod)
-
-    def _is_gathering(self, index: ShareIndex) -> bool:
-        moment = monotonic()
-        if index.arrivals != self._arrivals:
-            self._arrivals, self._last_arrival = index.arrivals, moment
-            self._burst_began = moment if self._burst_began == -math.inf else self._burst_began
-        if moment - self._last_arrival < QUIET_SECONDS and moment - self._burst_began < LONGEST_BURST_SECONDS:
-            return True
-        self._burst_began = -math.inf
-        return False
 
     def _forget_when_seen(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:
         if kind == "Pod" and old and self._released and not _is_gated(new, old.uid):
