@@ -5,7 +5,7 @@ import base64
 import json
 
 import jsonpatch
-from aiohttp.test_utils import TestClient, TestServer
+from aiohttp.test_utils import RawTestServer, TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -162,7 +162,7 @@ def test_check_agrees_with_serve(tmp_path_factory, policies, obj):
 async def served(policy_file, obj):
     world = World(PolicyFiles([policy_file]), Cluster.of(CLUSTER))
     _, _, obj = prepare(obj, world.cluster, "default")
-    async with TestClient(TestServer(Routes(world).application())) as client:
+    async with TestClient(RawTestServer(Routes(world).handle)) as client:
         mutation = (await (await client.post("/mutate", json=review(obj))).json())["response"]
         obj = jsonpatch.apply_patch(obj, json.loads(base64.b64decode(mutation.get("patch", "W10="))))
         verdict = (await (await client.post("/validate", json=review(obj))).json())["response"]

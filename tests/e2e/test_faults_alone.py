@@ -11,6 +11,7 @@ from datetime import timedelta
 from functools import partial
 
 import pytest
+from aiohttp.test_utils import RawTestServer
 
 from tests.builders import node, pod, policy
 from tests.control_plane import eventually, free_port
@@ -44,7 +45,7 @@ async def client(aiohttp_client, tmp_path, monkeypatch, mode):
     for name in ("mutate", "validate"):
         monkeypatch.setattr(decide, name, partial(faulty, getattr(decide, name)))
     world = World(PolicyFiles([write(tmp_path / "cap.yaml", policy("DeviceLimit", maxPerPod=1, mode=mode))]))
-    return await aiohttp_client(Routes(world).application())
+    return await aiohttp_client(RawTestServer(Routes(world).handle))
 
 
 @pytest.fixture

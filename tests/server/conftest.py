@@ -1,4 +1,5 @@
 import pytest
+from aiohttp.test_utils import RawTestServer
 
 from tests.offline import write
 from webhook.cluster.policy_sources import PolicyFiles
@@ -13,7 +14,7 @@ def serving(aiohttp_client, tmp_path):
 
     async def start(policies, cluster=()):
         world = World(PolicyFiles([write(tmp_path / "policies.yaml", *policies)]), Cluster.of(cluster))
-        client = await aiohttp_client(Routes(world).application())
+        client = await aiohttp_client(RawTestServer(Routes(world).handle))
         client.world = world
         return client
 

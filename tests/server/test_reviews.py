@@ -190,3 +190,22 @@ async def test_policy_files_are_reloaded_and_a_bad_edit_keeps_the_last_good_set(
         write(tmp_path / "policies.yaml", policy("DeviceLimit", maxPerPd=3))
         await until(lambda: source.errors)
         assert await asyncio.gather(allowed(2), allowed(3)) == [True, False]
+
+
+async def test_a_body_in_chunks_or_after_100_continue(serving):
+    async def chunks(*parts):
+        for part in parts:
+            yield part
+
+    client, body = await serving(POLICIES), json.dumps(review(pod())).encode()
+    assert (await client.post("/validate", data=chunks(body[:9], body[9:]))).status == 200
+    assert (await client.post("/validate", data=body, expect100=True)).status == 200
+    assert (await client.post("/validate", data=chunks(*[b" " * (1 << 20)] * 33))).status == 413
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [("GET", "/validate", 405), ("POST", "/readyz", 405), ("GET", "/", 404), ("GET", "/readyz?verbose", 200)],
+)
+async def test_other_requests(serving, method, path, status):
+    assert (await (await serving(POLICIES)).request(method, path)).status == status

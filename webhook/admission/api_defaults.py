@@ -26,7 +26,7 @@ def copy_of(obj: Json) -> Json:
 def with_defaults(kind: str, obj: Json, namespace: str, cluster: Cluster) -> Json:
     """A copy of a pod, claim or claim template as it would be stored. Raises FieldError if it would be refused."""
     # Reading comes first: after it, the shapes below can be relied on.
-    read_pod(obj) if kind == "Pod" else read_claim(kind, obj)
+    _ = read_pod(obj).spec.requests if kind == "Pod" else read_claim(kind, obj)
     obj = copy_of(obj)
     _at(obj, "metadata")["namespace"] = namespace
     if kind == "Pod":

@@ -1,19 +1,18 @@
 """The answer to a review, and the one place where a policy's mode is applied."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from webhook.model.decoding import Json, Reference
 from webhook.rules.case import Finding
 from webhook.rules.limits.totals import Booking
 
-_MOST_FINDINGS = 20
+MOST_FINDINGS = 20
 # Past 4,096 characters in all, the API server cuts each warning to 256. It drops any with a control character.
 _LONGEST_WARNING = 500
 _MOST_WARNINGS = 8
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(Struct):
     violations: list[Finding] = field(default_factory=list)
     """What it is refused for."""
     notices: list[Finding] = field(default_factory=list)
@@ -50,8 +49,8 @@ class Decision:
 
     @property
     def message(self) -> str:
-        told = "; ".join(map(str, self.violations[:_MOST_FINDINGS]))
-        more = len(self.violations) - _MOST_FINDINGS
+        told = "; ".join(map(str, self.violations[:MOST_FINDINGS]))
+        more = len(self.violations) - MOST_FINDINGS
         return printable(self.error or (f"{told}; and {more} more" if more > 0 else told))
 
     @property
@@ -60,18 +59,12 @@ class Decision:
         return [text if len(text) <= _LONGEST_WARNING else f"{text[: _LONGEST_WARNING - 3]}..." for text in texts]
 
     @property
-    def outcomes(self) -> tuple[tuple[str, list[Finding]], ...]:
-        return ("refused", self.violations), ("warned", self.notices), ("audited", self.audited)
-
-    @property
-    def audit_annotations(self) -> dict[str, str]:
-        return {
-            outcome: ", ".join(
-                [f"{each.policy.kind}/{each.policy.name}: {each.code}" for each in findings[:_MOST_FINDINGS]]
-            )
-            for outcome, findings in self.outcomes
-            if findings
-        }
+    def outcomes(self) -> list[tuple[str, list[Finding]]]:
+        """The findings, by what came of them. Outcomes without any are left out."""
+        if not (self.violations or self.notices or self.audited):
+            return []
+        groups = ("refused", self.violations), ("warned", self.notices), ("audited", self.audited)
+        return [group for group in groups if group[1]]
 
 
 def printable(text: str) -> str:

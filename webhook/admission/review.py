@@ -1,15 +1,15 @@
 """The AdmissionReview wire format."""
 
 from base64 import b64encode
-from typing import NamedTuple
 
 import msgspec
 
-from webhook.admission.decision import Decision
+from webhook.admission.decision import MOST_FINDINGS, Decision
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.versions import builtin_kind
 from webhook.policy.common import API_VERSION
+from webhook.rules.case import Finding
 
 _POLICY_GROUP = API_VERSION.partition("/")[0]
 _decode = msgspec.json.Decoder().decode
@@ -20,7 +20,7 @@ class MalformedReview(InputError):
     """Not something that an API server would send."""
 
 
-class Review(NamedTuple):
+class Review(msgspec.Struct, gc=False):
     uid: str
     kind: str
     """A Kubernetes kind that gpuwarden knows, `Policy` for its own kinds, or empty."""
@@ -54,13 +54,12 @@ def read_review(body: bytes) -> Review:
 
 
 def review_of(request: object) -> Review:
-    match request:
-        case {"uid": str(uid), "operation": str(operation), "kind": {"kind": str(kind)} as of} if isinstance(
-            request, dict
-        ):
-            group, obj, old = of.get("group") or "", request.get("object"), request.get("oldObject") or {}
-        case _:
-            raise MalformedReview("request needs uid, kind and operation")
+    if type(request) is not dict or type(of := request.get("kind")) is not dict:
+        raise MalformedReview("request needs uid, kind and operation")
+    uid, operation, kind, group = request.get("uid"), request.get("operation"), of.get("kind"), of.get("group") or ""
+    if type(uid) is not str or type(operation) is not str or type(kind) is not str:
+        raise MalformedReview("request needs uid, kind and operation")
+    obj, old = request.get("object"), request.get("oldObject") or {}
     if obj is None and operation not in ("CREATE", "UPDATE"):
         obj = {}
     if type(obj) is not dict or type(old) is not dict or type(group) is not str:
@@ -73,10 +72,14 @@ def write_answer(uid: str, decision: Decision) -> bytes:
     response: Json = {"uid": uid, "allowed": decision.allowed}
     if not decision.allowed:
         response["status"] = {"code": decision.status, "message": decision.message}
-    if decision.warnings:
+    if decision.notices:
         response["warnings"] = decision.warnings
     if decision.patch:
         response["patchType"], response["patch"] = "JSONPatch", b64encode(_encode(decision.patch)).decode()
-    if annotations := decision.audit_annotations:
-        response["auditAnnotations"] = annotations
+    if outcomes := decision.outcomes:
+        response["auditAnnotations"] = {outcome: _summary(findings) for outcome, findings in outcomes}
     return _encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+
+def _summary(findings: list[Finding]) -> str:
+    return ", ".join([f"{each.policy.kind}/{each.policy.name}: {each.code}" for each in findings[:MOST_FINDINGS]])

@@ -2,39 +2,69 @@
 
 import asyncio
 import math
+import threading
 from collections.abc import Callable
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from greenlet import getcurrent, greenlet
+from greenlet import greenlet
 
 from webhook.model.budget import Exhausted
 
 SLICE_SECONDS = 0.0002
+_MOST_IDLE = 16
+_PAUSED = object()
 
 T = TypeVar("T")
+Work = Callable[[Callable[[], None]], T]
 
 
-async def cooperatively(work: Callable[[Callable[[], None]], T], seconds: float = math.inf) -> T:
+class _Worker:
+    """Reused, because a new greenlet maps fresh memory for its frames, which costs as much as checking a cap."""
+
+    def __init__(self) -> None:
+        self.greenlet = greenlet(self._serve)
+        self.deadline = self.slice_ends = 0.0
+
+    def _serve(self, work: Work[Any]) -> None:
+        while True:
+            work = self.greenlet.parent.switch(work(self._pause))
+
+    def _pause(self) -> None:
+        if (now := perf_counter()) > self.slice_ends:
+            self.greenlet.parent.switch(_PAUSED)
+            self.slice_ends = perf_counter() + SLICE_SECONDS
+        if now > self.deadline:
+            raise Exhausted
+
+
+class _Idle(threading.local):
+    def __init__(self) -> None:
+        self.workers: list[_Worker] = []
+
+
+_idle = _Idle()
+
+
+async def cooperatively(work: Work[T], seconds: float = math.inf) -> T:
     """Call `work(pause)`, letting the loop run whenever it pauses after a slice of time.
 
     A thread would keep the GIL for 5 ms at a time, and could be interrupted anywhere. A greenlet yields only
     where the core says that it is safe. Once `seconds` have passed, `pause` raises Exhausted.
     """
-    started = perf_counter()
-    deadline, slice_ends = started + seconds, started + SLICE_SECONDS
-
-    def pause() -> None:
-        nonlocal slice_ends
-        if (now := perf_counter()) > slice_ends:
-            getcurrent().parent.switch()
-            slice_ends = perf_counter() + SLICE_SECONDS
-        if now > deadline:
-            raise Exhausted
-
-    worker = greenlet(work)
-    result: T = worker.switch(pause)
-    while not worker.dead:
-        await asyncio.sleep(0)
-        result = worker.switch()
+    idle, started = _idle.workers, perf_counter()
+    worker = idle.pop() if idle else _Worker()
+    worker.deadline, worker.slice_ends = started + seconds, started + SLICE_SECONDS
+    result: T = worker.greenlet.switch(work)
+    try:
+        while result is _PAUSED:
+            await asyncio.sleep(0)
+            result = worker.greenlet.switch()
+    except asyncio.CancelledError:
+        worker.greenlet.throw()
+        raise
+    if len(idle) < _MOST_IDLE:
+        idle.append(worker)
+    else:
+        worker.greenlet.throw()
     return result

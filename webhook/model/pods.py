@@ -9,7 +9,7 @@ from sys import intern
 import msgspec
 
 from webhook.model.decoding import Json, Metadata, Partial, decode
-from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec, read_pod_spec, running_footprint
+from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 QUEUE_GATE = "gpuwarden.dev/queue"
@@ -105,7 +105,7 @@ def read_pod(raw: Json, namespace: str = "default") -> Pod:
         meta.uid,
         meta.labels,
         meta.annotations,
-        read_pod_spec(pod.spec),
+        PodSpec(pod.spec),
         pod.spec.node_name,
         controller_kind,
         controller_uid,
@@ -135,6 +135,5 @@ def read_stored_pod(raw: Json) -> Pod:
             metadata["annotations"] = annotations
         kept = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
         pod.packed = zlib.compress(msgspec.json.encode(kept), level=1)
-    elif pod.node and not pod.spec.wants_devices:
-        pod.spec = running_footprint(pod.spec)
+    pod.spec = pod.spec.shrink(is_bound=bool(pod.node))
     return pod

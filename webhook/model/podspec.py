@@ -1,17 +1,14 @@
 """What a pod asks for. Pods of one workload share one record."""
 
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
 
 from webhook.model.decoding import Partial, QuantityText, Value
 from webhook.model.errors import FieldPath
+from webhook.model.memo import Memo
 from webhook.model.placement import NodeSelector, Placement, Requirement, Toleration
-from webhook.model.resources import Resources, added, is_extended, largest, read_resources
-
-_LARGEST_SHARED = 8192
+from webhook.model.resources import Resources, added, is_extended, largest, read_amount, read_resources
 
 
 class ClaimUse(Value, frozen=True):
@@ -27,29 +24,11 @@ class ClaimRef(Value, frozen=True):
     resource_claim_template_name: str = ""
 
 
-class Container(NamedTuple):
+class Container(msgspec.Struct, gc=False):
     name: str
     path: FieldPath
     extended: Resources
     claims: tuple[ClaimUse, ...]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class PodSpec:
-    requests: Resources
-    """What the scheduler reserves, the pod's own slot (`pods`) included."""
-    extended: Resources = field(default_factory=dict)
-    containers: tuple[Container, ...] = ()
-    claims: tuple[ClaimRef, ...] = ()
-    placement: Placement = field(default_factory=Placement)
-    gates: tuple[str, ...] = ()
-    priority: int = 0
-    deadline_seconds: int | None = None
-    grace_seconds: int = 30
-
-    @property
-    def wants_devices(self) -> bool:
-        return bool(self.extended or self.claims)
 
 
 class _Requirements(Partial):
@@ -65,6 +44,7 @@ class _Container(Partial):
 
 
 class _NodeAffinity(Partial):
+    preferred_during_scheduling_ignored_during_execution: tuple[Partial, ...] | None = None
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
 
 
@@ -92,62 +72,119 @@ class RawPodSpec(Partial):
     termination_grace_period_seconds: int = 30
 
 
-def read_pod_spec(raw: RawPodSpec) -> PodSpec:
-    text = msgspec.json.encode(msgspec.structs.replace(raw, node_name=""))
-    return _shared(text) if len(text) <= _LARGEST_SHARED else _build(raw)
+class PodSpec:
+    """Compared by identity. A cap needs only the devices, so the rest is worked out when first asked for."""
 
-
-@lru_cache(maxsize=4096)
-def running_footprint(spec: PodSpec) -> PodSpec:
-    """All that is worth keeping of a bound pod without devices."""
-    return replace(spec, containers=(), placement=Placement())
-
-
-@lru_cache(maxsize=4096)
-def _shared(text: bytes) -> PodSpec:
-    return _build(msgspec.json.decode(text, type=RawPodSpec))
-
-
-def _build(raw: RawPodSpec) -> PodSpec:
-    containers = []
-    running: Resources = {}
-    peak: Resources = {}
-    for group, members in (("initContainers", raw.init_containers), ("containers", raw.containers)):
-        for index, member in enumerate(members):
-            path = ("spec", group, index)
-            asked = _asked(member.resources, (*path, "resources"))
-            containers.append(Container(member.name, path, _extended(asked), member.resources.claims))
-            if group == "containers" or member.restart_policy == "Always":
-                running = added(running, asked)
-            else:
-                peak = largest(peak, added(running, asked))
-    requests = largest(running, peak)
-    if raw.resources:
-        limits = read_resources(raw.resources.limits, ("spec", "resources", "limits"))
-        requests = limits | requests | read_resources(raw.resources.requests, ("spec", "resources", "requests"))
-    requests = added(requests, read_resources(raw.overhead, ("spec", "overhead")))
-    node_affinity = raw.affinity.node_affinity if raw.affinity else None
-    return PodSpec(
-        requests={name: amount for name, amount in requests.items() if amount} | {"pods": 1},
-        extended=_extended(requests),
-        containers=tuple(containers),
-        claims=raw.resource_claims,
-        placement=Placement(
-            tuple(Requirement(key, "In", (value,)) for key, value in raw.node_selector.items()),
-            node_affinity.required_during_scheduling_ignored_during_execution if node_affinity else None,
-            raw.tolerations,
-        ),
-        gates=tuple(gate.name for gate in raw.scheduling_gates),
-        priority=raw.priority,
-        deadline_seconds=raw.active_deadline_seconds,
-        grace_seconds=raw.termination_grace_period_seconds,
+    __slots__ = (
+        *("_placement", "_raw", "_requests", "claims", "containers", "deadline_seconds"),
+        *("extended", "gates", "grace_seconds", "priority", "wants_devices"),
     )
+
+    def __init__(self, raw: RawPodSpec) -> None:
+        self._raw = raw
+        self._requests: Resources | None = None
+        self._placement: Placement | None = None
+        containers = [
+            Container(member.name, path, _devices(member.resources, path), member.resources.claims)
+            for path, member in _members(raw)
+        ]
+        self.containers = tuple(containers)
+        self.extended = _reserved(raw, [each.extended for each in containers])
+        if raw.overhead:
+            self.extended = added(self.extended, _extended(read_resources(raw.overhead, ("spec", "overhead"))))
+        self.claims = raw.resource_claims
+        self.wants_devices = bool(self.extended or self.claims)
+        self.gates = tuple([gate.name for gate in raw.scheduling_gates]) if raw.scheduling_gates else ()
+        self.priority = raw.priority
+        self.deadline_seconds = raw.active_deadline_seconds
+        self.grace_seconds = raw.termination_grace_period_seconds
+
+    @property
+    def requests(self) -> Resources:
+        """What the scheduler reserves, the pod's own slot (`pods`) included."""
+        if self._requests is None:
+            raw = self._raw
+            requests = _reserved(raw, [_asked(member.resources, path) for path, member in _members(raw)])
+            if raw.resources:
+                limits = read_resources(raw.resources.limits, ("spec", "resources", "limits"))
+                requests = (
+                    limits | dict(requests) | read_resources(raw.resources.requests, ("spec", "resources", "requests"))
+                )
+            requests = added(requests, read_resources(raw.overhead, ("spec", "overhead"))) | dict(self.extended)
+            self._requests = {name: amount for name, amount in requests.items() if amount} | {"pods": 1}
+        return self._requests
+
+    @property
+    def placement(self) -> Placement:
+        if self._placement is None:
+            raw = self._raw
+            affinity = raw.affinity.node_affinity if raw.affinity else None
+            self._placement = Placement(
+                tuple([Requirement(key, "In", (value,)) for key, value in raw.node_selector.items()]),
+                affinity.required_during_scheduling_ignored_during_execution if affinity else None,
+                raw.tolerations,
+            )
+        return self._placement
+
+    def shrink(self, is_bound: bool) -> "PodSpec":
+        """For keeping by the hundred thousand: alike pods get one record, and those without devices a smaller one."""
+        requests = self.requests
+        if is_bound and not self.wants_devices:
+            self.containers, self._placement = (), _ANYWHERE
+        self._placement, self._raw = _shared_placement(self.placement), _FORGOTTEN
+        devices = [(each.name, each.path, each.claims, *each.extended.items()) for each in self.containers]
+        limits = self.priority, self.deadline_seconds, self.grace_seconds
+        key = (*requests.items(), *devices, self.claims, self._placement, self.gates, limits)
+        return _stored.get(key) or _stored.put(key, self)
+
+
+_ANYWHERE = Placement()
+_FORGOTTEN = RawPodSpec()
+_NO_DEVICES: Resources = {}
+_stored: Memo[object, PodSpec] = Memo(8192)
+
+
+@lru_cache(maxsize=1024)
+def _shared_placement(placement: Placement) -> Placement:
+    return placement
+
+
+def _members(raw: RawPodSpec) -> list[tuple[FieldPath, _Container]]:
+    members: list[tuple[FieldPath, _Container]] = []
+    for index, member in enumerate(raw.init_containers):
+        members.append((("spec", "initContainers", index), member))
+    for index, member in enumerate(raw.containers):
+        members.append((("spec", "containers", index), member))
+    return members
+
+
+def _reserved(raw: RawPodSpec, asked: list[Resources]) -> Resources:
+    """Containers and sidecars add up. An init container runs beside the sidecars before it. The larger sum wins."""
+    running = peak = _NO_DEVICES
+    for index, amounts in enumerate(asked):
+        if not amounts:
+            continue
+        together = added(running, amounts) if running else amounts
+        if index >= len(raw.init_containers) or raw.init_containers[index].restart_policy == "Always":
+            running = together
+        else:
+            peak = largest(peak, together)
+    return largest(running, peak) if peak else running
 
 
 def _asked(raw: _Requirements, path: FieldPath) -> Resources:
-    limits = read_resources(raw.limits, (*path, "limits"))
-    # A device class resource may request less than its limit; the limit is the worst case.
-    return largest(limits | read_resources(raw.requests, (*path, "requests")), _extended(limits))
+    limits = read_resources(raw.limits, (*path, "resources", "limits"))
+    return limits | read_resources(raw.requests, (*path, "resources", "requests"))
+
+
+def _devices(raw: _Requirements, path: FieldPath) -> Resources:
+    """A device class resource may request less than its limit, so this takes the larger."""
+    devices: dict[str, int] = {}
+    for section, amounts in (("limits", raw.limits), ("requests", raw.requests)):
+        for name in amounts:
+            if is_extended(name) and (amount := read_amount(name, amounts[name], (*path, "resources", section))):
+                devices[name] = max(amount, devices.get(name, 0))
+    return devices or _NO_DEVICES
 
 
 def _extended(resources: Resources) -> Resources:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from sys import intern
 
-from webhook.model.decoding import QuantityText, quantity
+from webhook.model.decoding import QuantityText
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.quantity import format_quantity
+from webhook.model.quantity import format_quantity, parse_quantity
 
 Resources = Mapping[str, int]
 """Whole numbers: CPU in thousandths, everything else rounded up."""
@@ -19,13 +20,21 @@ def is_extended(resource: str) -> bool:
 
 
 def read_resources(raw: Mapping[str, QuantityText], path: FieldPath) -> dict[str, int]:
-    amounts = {}
-    for name, text in raw.items():
-        amount = quantity(text, (*path, name))
-        if amount < 0:
-            raise FieldError((*path, name), "must not be negative")
-        amounts[intern(name)] = math.ceil(amount * 1000 if name == "cpu" else amount)
-    return amounts
+    return {intern(name): read_amount(name, text, path) for name, text in raw.items()}
+
+
+def read_amount(name: str, text: QuantityText, path: FieldPath) -> int:
+    try:
+        return _whole(text, name == "cpu")
+    except ValueError as error:
+        raise FieldError((*path, name), str(error)) from None
+
+
+@lru_cache(maxsize=4096)
+def _whole(text: QuantityText, in_thousandths: bool) -> int:
+    if (amount := parse_quantity(text)) < 0:
+        raise ValueError("must not be negative")
+    return math.ceil(amount * 1000 if in_thousandths else amount)
 
 
 def added(first: Resources, second: Resources, sign: int = 1) -> dict[str, int]:

@@ -1,15 +1,14 @@
 """The HTTP routes."""
 
 import re
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from functools import lru_cache
 from time import perf_counter
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from webhook.admission.decision import Decision
-from webhook.admission.review import MalformedReview, Review, read_review, write_answer
+from webhook.admission.review import MalformedReview, read_review, write_answer
 from webhook.cluster.webhooks import TIMEOUT_SECONDS
 from webhook.cluster.world import World
 from webhook.server.admitter import Admitter
@@ -21,6 +20,8 @@ LARGEST_REVIEW = 32 << 20
 SHARE_OF_TIMEOUT = 0.8
 """The rest is for the answer to travel."""
 
+_JSON = {"Content-Type": "application/json"}
+
 
 class Routes:
     def __init__(self, world: World, client_names: Collection[str] | None = None) -> None:
@@ -31,46 +32,45 @@ class Routes:
         self.metrics = Metrics(world)
         self.draining = False
         self._client_names = client_names
+        self._phases = {"/mutate": self.admitter.mutate, "/validate": self.admitter.validate}
+        self._pages = {"/healthz": self._healthz, "/readyz": self._readyz, "/metrics": self._metrics}
 
-    def application(self) -> web.Application:
-        app = web.Application(client_max_size=LARGEST_REVIEW + 1)
-        app.router.add_post("/mutate", self._reviews("mutate", self.admitter.mutate))
-        app.router.add_post("/validate", self._reviews("validate", self.admitter.validate))
-        app.router.add_get("/healthz", self._healthz)
-        app.router.add_get("/readyz", self._readyz)
-        app.router.add_get("/metrics", self._metrics)
-        return app
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        """For aiohttp's low-level server. With five fixed paths, an Application's router is only a cost."""
+        started = perf_counter()
+        path, _, query = request.raw_path.partition("?")
+        decide = self._phases.get(path)
+        if decide is None or request.method != "POST":
+            return await self._page(path, request.method)
+        names = self._client_names
+        if names is not None and not peer_allowed(request.get_extra_info("peercert"), names):
+            return web.Response(status=403, text="a client certificate of the API server is required\n")
+        try:
+            review = read_review(request.content.read_nowait() if request.content.is_eof() else await _body(request))
+        except MalformedReview as error:
+            self.metrics.count_malformed(path[1:])
+            return web.Response(status=400, text=f"{error}\n")
+        decision = await decide(review, started + SHARE_OF_TIMEOUT * _timeout(query))
+        response = web.Response(body=write_answer(review.uid, decision), headers=_JSON)
+        if self.draining:
+            # The API server does not retry on a connection that closes under it, so hand each one back closed.
+            response.force_close()
+        self.metrics.observe(path[1:], review.kind, decision, perf_counter() - started)
+        return response
 
-    def _reviews(
-        self, route: str, decide: Callable[[Review, float], Awaitable[Decision]]
-    ) -> Callable[[web.Request], Awaitable[web.Response]]:
-        async def handle(request: web.Request) -> web.Response:
-            started = perf_counter()
-            if self._client_names is not None and not peer_allowed(
-                request.get_extra_info("peercert"), self._client_names
-            ):
-                return web.Response(status=403, text="a client certificate of the API server is required\n")
-            if (size := request.content_length or 0) > LARGEST_REVIEW:
-                raise web.HTTPRequestEntityTooLarge(LARGEST_REVIEW, size)
-            try:
-                review = read_review(await request.read())
-            except MalformedReview as error:
-                self.metrics.count_malformed(route)
-                return web.Response(status=400, text=f"{error}\n")
-            decision = await decide(review, started + SHARE_OF_TIMEOUT * _timeout(request.rel_url.raw_query_string))
-            response = web.Response(body=write_answer(review.uid, decision), content_type="application/json")
-            if self.draining:
-                # The API server does not retry on a connection that closes under it, so hand each one back closed.
-                response.force_close()
-            self.metrics.observe(route, review.kind, decision, perf_counter() - started)
-            return response
+    async def _page(self, path: str, method: str) -> web.Response:
+        if path in self._phases:
+            raise web.HTTPMethodNotAllowed(method, ["POST"])
+        if path not in self._pages:
+            raise web.HTTPNotFound
+        if method not in ("GET", "HEAD"):
+            raise web.HTTPMethodNotAllowed(method, ["GET", "HEAD"])
+        return await self._pages[path]()
 
-        return handle
-
-    async def _healthz(self, request: web.Request) -> web.Response:
+    async def _healthz(self) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def _readyz(self, request: web.Request) -> web.Response:
+    async def _readyz(self) -> web.Response:
         """A stale view stays ready: an old answer to a cap is better than none."""
         if self.draining:
             return web.Response(status=503, text="shutting down\n")
@@ -82,8 +82,17 @@ class Routes:
         age = self.world.age()
         return web.Response(text=f"ok, but the cluster view is {age:.0f}s old\n" if age >= 1 else "ok\n")
 
-    async def _metrics(self, request: web.Request) -> web.Response:
+    async def _metrics(self) -> web.Response:
         return web.Response(body=await self.metrics.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+async def _body(request: web.BaseRequest) -> bytes:
+    """For a body that did not arrive together with its headers."""
+    if (size := request.content_length or 0) > LARGEST_REVIEW:
+        raise web.HTTPRequestEntityTooLarge(LARGEST_REVIEW, size)
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    return await request.clone(client_max_size=LARGEST_REVIEW + 1).read()
 
 
 @lru_cache(maxsize=64)

@@ -125,10 +125,9 @@ async def _certificate(settings: Settings, api: Api | None) -> CertificateSource
             await asyncio.sleep(2)
 
 
-async def _listen(routes: Routes, certificate: CertificateSource, settings: Settings) -> web.AppRunner:
-    runner = web.AppRunner(
-        routes.application(), access_log=None, keepalive_timeout=KEEPALIVE_SECONDS, shutdown_timeout=10
-    )
+async def _listen(routes: Routes, certificate: CertificateSource, settings: Settings) -> web.ServerRunner:
+    server = web.Server(routes.handle, access_log=None, keepalive_timeout=KEEPALIVE_SECONDS, auto_decompress=False)
+    runner = web.ServerRunner(server, shutdown_timeout=10)
     await runner.setup()
     try:
         await web.TCPSite(

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from webhook.model.decoding import Json, Partial, decode
 from webhook.model.errors import FieldPath
 from webhook.policy.common import Policy
@@ -12,6 +14,8 @@ from webhook.rules.scope import Scope
 
 VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 HARMLESS = ("", "void", "none")
+
+_VARIABLE_BYTES = VARIABLE.encode()
 
 
 class _Variable(Partial):
@@ -41,7 +45,10 @@ def exposures(pod: Json) -> Iterator[tuple[str, FieldPath]]:
 
 
 def exposed_devices(policy: Policy[DeviceLimit], scope: Scope, case: Case) -> Iterator[Finding]:
-    for container, path in exposures(case.obj) if policy.spec.has_caps else ():
+    # Searching the text is several times quicker than reading every variable, and hardly any pod has this one.
+    if _VARIABLE_BYTES not in msgspec.json.encode(case.obj["spec"]) or not policy.spec.has_caps:
+        return
+    for container, path in exposures(case.obj):
         if scope.covers_nvidia(case.budget):
             problem = f'container "{container}" sets {VARIABLE}, which exposes devices that no cap counts'
             yield Finding(policy, "visible-devices", problem, "remove it: the driver sets it for you", path)
