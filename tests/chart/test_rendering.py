@@ -102,6 +102,11 @@ def test_it_may_watch_what_it_follows_and_no_more():
     assert {grant[:2] for grant in grants(the("ClusterRole", render())) if grant[2] == "watch"} == followed
 
 
+def test_no_permission_is_listed_twice():
+    rules = [json.dumps(each, sort_keys=True) for each in the("ClusterRole", render())["rules"]]
+    assert len(rules) == len(set(rules))
+
+
 def test_it_may_evict_only_when_told():
     without, with_ = (grants(the("ClusterRole", render(eviction=each))) for each in (False, True))
     assert with_ - without == {("", "pods/eviction", "create")}

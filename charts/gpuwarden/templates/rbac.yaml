@@ -44,15 +44,6 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, patch]
-  # The record of fulfilled holds.
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [{{ .Release.Namespace | quote }}]
-    verbs: [patch]
-  # Giving back the devices that a refused binding leaves allocated on a held node.
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
   - apiGroups: [gpuwarden.dev]
     resources: [fairshares]
     verbs: [release]
