@@ -24,6 +24,7 @@ def utc(text):
 
 STARTS = {
     "the default zone is UTC": ({}, "2027-01-15 12:00", ["2027-01-16 03:00", "2027-01-17 03:00"]),
+    "a question mark, as in a CronJob": ({"schedule": "0 3 ? * MON"}, "2027-01-15 12:00", ["2027-01-18 03:00"]),
     "local time is kept over a change": (
         {"timeZone": BERLIN},
         "2027-03-27 00:00",

@@ -32,7 +32,8 @@ class Window(NamedTuple):
 
 def cron_line(text: str) -> str:
     """The five fields that `text` stands for. Raises ValueError."""
-    line = _SHORTHANDS.get(text.strip(), text)
+    # A CronJob's schedule may have ? for *.
+    line = _SHORTHANDS.get(text.strip(), text.replace("?", "*"))
     if len(line.split()) != 5:
         raise ValueError(f'"{text}" must have five fields: minute, hour, day of month, month and day of week')
     try:
