@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.builders import NAMESPACE, pod, workload
+from tests.builders import NAMESPACE, container, pod, workload
 from tests.control_plane import RequestFailed, eventually
 from tests.offline import gpuwarden, write
 from tests.reservation.scene import (
@@ -15,6 +15,7 @@ from tests.reservation.scene import (
     binding_rules,
     bound,
     clear,
+    condition,
     furnish,
     gpu_pod,
     held,
@@ -108,6 +109,16 @@ def test_an_owner_pod_made_under_another_reservation_gets_its_node(plane):
     eventually(lambda: len(tainted(plane)) == 3)
     plane.patch("Pod", "early", OWNER, {"spec": {"schedulingGates": None}})
     assert bound(plane, early) in held(plane)
+
+
+def test_the_owners_small_pods_take_a_held_node_last(plane):
+    for name in ("plugin-b", "plugin-c"):
+        bound(plane, plane.create(pod(container(gpus=2, limits={"cpu": "24"}), name=name, nodeName=name)))
+    enforce(plane, reservation())
+    eventually(lambda: held(plane) == ["plugin-a"])
+    small = (gpu_pod(f"small-{index}", size=2, namespace=OWNER) for index in range(3))
+    assert [bound(plane, plane.create(each)) == "plugin-a" for each in small] == [False, False, True]
+    eventually(lambda: condition(plane, "plugin", "AtRisk").get("reason") == "NoRoom")
 
 
 def test_check_gives_the_clusters_verdicts(plane, tmp_path):

@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 
-from tests.builders import node, pod, policy
+from tests.builders import I915, container, node, pod, policy
 from tests.offline import NOW, context_of
 from webhook.model.nodes import HOLD_KEY
 from webhook.rules.reservation.report import reservation_reports
 
 OWNER = "ml-prod"
+MONITOR = container(gpus=1, resource=f"{I915}_monitoring")
 
 
 def at(minutes):

@@ -6,9 +6,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.builders import container, device_class, gpus, mig_card, namespace, node, pod, resource_slice
+from tests.builders import (
+    allocated,
+    claim,
+    container,
+    device_class,
+    gpus,
+    mig_card,
+    namespace,
+    node,
+    pod,
+    request,
+    resource_slice,
+)
 from tests.offline import NOW, context_of
-from tests.reservation.nightly import OWNER, at, marked, nightly, nodes, report, running
+from tests.reservation.nightly import MONITOR, OWNER, at, marked, nightly, nodes, report, running
 from webhook.rules.reservation.choice import fewest
 from webhook.rules.reservation.holds import nodes_closed_to
 from webhook.rules.reservation.record import RECORD_KEY, Entry, record_text
@@ -20,6 +32,10 @@ NEEDS_CPU = {"perPod": {"devices": 8, "cpu": 16}}
 PARTITIONS, COUNTERS = mig_card("card")
 MIG = [device_class(), node("a"), resource_slice("a", PARTITIONS, counters=COUNTERS)]
 SMALLEST = {"selector": 'device.attributes["gpu.nvidia.com"].profile == "1g.5gb"'}
+
+DRA = [device_class(), *nodes("ab", 0), resource_slice("a", gpus(8)), resource_slice("b", gpus(8))]
+ALL_OF_A = [each["name"] for each in gpus(8)]
+WATCHING_A = allocated(claim(request(count="All", adminAccess=True)), "a", *ALL_OF_A, adminAccess=True)
 
 
 def of_a_daemon(obj):
@@ -52,6 +68,9 @@ CHOICES = {
     "CPU in use": (NEEDS_CPU, [*nodes("ab"), hog("a")], "b"),
     "a daemon's CPU is never free": (NEEDS_CPU, [*nodes("a"), of_a_daemon(hog("a"))], ""),
     "DRA": ({}, [device_class(), *nodes("ab", 0), resource_slice("a", gpus(4)), resource_slice("b", gpus(8))], "b"),
+    "a claim in use, with no pod": ({}, [*DRA, allocated(claim(), "a", "gpu-0")], "b"),
+    "admin access takes no room": ({}, [*DRA, WATCHING_A, of_a_daemon(pod(claims=["claim"], nodeName="a"))], "a"),
+    "nor does monitoring": ({}, [*nodes("a"), of_a_daemon(pod(MONITOR, nodeName="a"))], "a"),
     "only the policy's devices": (
         {"devices": {"resources": ["amd.com/gpu"]}},
         [*nodes("a"), *nodes("b", resource="amd.com/gpu")],
@@ -101,6 +120,14 @@ def run(on="a", gpus=8, since=61, **fields):
     return running(on, gpus, since, namespace=OWNER, **fields)
 
 
+def test_a_fulfilled_reservation_is_left_its_node_for_the_next_window():
+    hourly = nightly("hourly", schedule="@hourly", leadTime="10m", duration="30m", **ONLY_A)
+    long = nightly("long", **{"for": {"namespaces": ["other"]}})
+    context = context_of([hourly, long], [*nodes(), run(since=-1, phase="Succeeded")])
+    found = [[(each.phase, each.nodes) for each in reservation_reports(context, at(minutes))] for minutes in (0, 55)]
+    assert found == [[("Fulfilled", ()), ("Holding", ("b",))], [("Holding", ("a",)), ("Holding", ("b",))]]
+
+
 def recorded(start, where="gpuwarden"):
     own = namespace(where)
     own["metadata"]["annotations"] = {RECORD_KEY: record_text({"nightly": Entry(at(start), ("x", "y"))})}
@@ -118,6 +145,7 @@ PHASES = {
     "they came early": (0, [run(since=-5), run("b", since=-5)], "Fulfilled"),
     "small pods in the lead time": (70, [run(gpus=1, since=-5), run("b", gpus=1, since=-5)], "Open"),
     "pods left from yesterday": (70, [run(since=-1380), run("b", since=-1380)], "Open"),
+    "pods of a later window, in a newer snapshot": (70, [run(since=1501), run("b", since=1501)], "Open"),
     "pods without devices": (70, [run(gpus=0), run("b", gpus=0)], "Open"),
     "someone else's pods": (70, [running("a", 8, 61), running("b", 8, 61)], "Open"),
     "they are gone, but on record": (70, [recorded(60)], "Fulfilled"),
@@ -161,6 +189,7 @@ RISKS = {
     "which is an outsider under AllPods": ({"holdAgainst": "AllPods"}, [hog("a")], 0, ["OutsidersRemain"]),
     "unless it is exempt": ({"holdAgainst": "AllPods"}, [hog("a", namespace="kube-system")], 0, []),
     "or a daemon": ({"holdAgainst": "AllPods"}, [of_a_daemon(hog("a"))], 0, []),
+    "a daemon's device, with room beside it": ({"perPod": {"devices": 7}}, [of_a_daemon(running("a"))], 0, []),
 }
 
 

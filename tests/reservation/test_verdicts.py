@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.builders import pod, policy, workload
 from tests.offline import NOW, check, codes, context_of, review
-from tests.reservation.nightly import OWNER, at, marked, nightly, nodes, running
+from tests.reservation.nightly import MONITOR, OWNER, at, marked, nightly, nodes, running
 from webhook.admission.decide import mutate, validate
 from webhook.admission.review import review_of
 from webhook.model.decoding import Reference, decode
@@ -14,7 +14,7 @@ from webhook.model.nodes import HOLD_KEY
 from webhook.model.placement import NodeSelector
 from webhook.model.pods import read_pod
 from webhook.rules.reservation.holds import holds_at
-from webhook.rules.reservation.marks import PASS_PREFIX, confined, hold_value, lets_in, pass_of
+from webhook.rules.reservation.marks import PASS_PREFIX, aversion_to, confined, hold_value, lets_in, pass_of
 from webhook.rules.reservation.waiting import Waiting
 
 ON_A = {"nodeSelector": {"kubernetes.io/hostname": "a"}}
@@ -56,6 +56,7 @@ VERDICTS = {
     "the grace period counts": ({}, gpu_pod(activeDeadlineSeconds=3570, **ON_A), [], DENY),
     "a deadline of ages": ({}, gpu_pod(activeDeadlineSeconds=2**62, **ON_A), [], DENY),
     "no devices": ({}, pod(**ON_A), [], ADMIT),
+    "monitoring takes no room": ({}, pod(MONITOR, nodeName="a"), [], ADMIT),
     "exempt": ({}, gpu_pod(namespace="kube-system", **ON_A), [], ADMIT),
     "not matched": ({"match": {"namespaces": ["other"]}}, gpu_pod(**ON_A), [], ADMIT),
     "excluded": ({"exclude": [{"namespaces": ["team-a"]}]}, gpu_pod(**ON_A), [], ADMIT),
@@ -121,6 +122,16 @@ def test_who_gets_onto_a_held_node(spec, obj, expected):
 )
 def test_pods_that_are_left_alone(spec, obj):
     assert "affinity" not in admitted(obj, **spec)["spec"]
+
+
+FOND = {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}}
+
+
+@pytest.mark.parametrize(("gpus", "added"), [(7, [aversion_to("nightly")]), (8, [])])
+def test_only_the_owners_small_pods_are_steered_away_and_they_keep_their_preferences(gpus, added):
+    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+    mutated = admitted(gpu_pod(gpus=gpus, namespace=OWNER, affinity={"nodeAffinity": {preferred: [FOND]}}))
+    assert admitted(mutated)["spec"]["affinity"]["nodeAffinity"][preferred] == [FOND, *added]
 
 
 PASS = f"{PASS_PREFIX}mine"

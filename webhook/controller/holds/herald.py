@@ -18,7 +18,6 @@ from webhook.rules.capacity import STALE_SECONDS
 from webhook.rules.context import Context, Pause
 from webhook.rules.reservation.marks import marked_for
 from webhook.rules.reservation.report import ReservationReport, outsiders_on, reservation_reports, some_of
-from webhook.rules.reservation.standing import stays
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ class Herald:
             index = context.cluster.nodes
             marked = [node.name for node in index.each(index.named(report.nodes) & marked_for(report.name, index))]
             outsiders = outsiders_on(marked, report.policy, context, now, Budget.unlimited(pause))
-            return [pod for pod in outsiders if not pod.deleting and not stays(pod, context)]
+            return [pod for pod in outsiders if not pod.deleting]
 
         if self._world.age() > STALE_SECONDS:
             return [Condition("Evicted", False, "StaleView", "the view of the cluster is too old to evict by")]

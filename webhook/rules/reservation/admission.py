@@ -1,6 +1,6 @@
 """What a Reservation says to new pods and to bindings, and what it adds to pods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -18,11 +18,20 @@ from webhook.policy.reservation import Reservation, spelled
 from webhook.rules.capacity import STALE_SECONDS, pod_demand
 from webhook.rules.case import Case, Finding
 from webhook.rules.reservation.holds import Hold, holds_at
-from webhook.rules.reservation.marks import confined, hold_taint, hold_value, lets_in, pass_of, toleration_of
+from webhook.rules.reservation.marks import (
+    aversion_to,
+    confined,
+    hold_taint,
+    hold_value,
+    lets_in,
+    pass_of,
+    toleration_of,
+)
 from webhook.rules.reservation.report import some_of
-from webhook.rules.reservation.standing import standing_of
+from webhook.rules.reservation.standing import devices_of, standing_of
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class _Target(Partial):
@@ -53,9 +62,14 @@ def mutate(case: Case, draft: Json) -> Iterator[Finding]:
     affinity = _part(_part(spec, "affinity"), "nodeAffinity")
     own = None if affinity.get(_REQUIRED) is None else affinity[_REQUIRED].get("nodeSelectorTerms") or []
     affinity[_REQUIRED] = {"nodeSelectorTerms": confined(own, welcome, pass_of(pod))}
-    tolerations = spec.get("tolerations") or []
-    if missing := [each for each in map(toleration_of, welcome) if each not in tolerations]:
-        spec["tolerations"] = tolerations + missing
+    _add(spec, "tolerations", map(toleration_of, welcome))
+    # The scheduler favours empty nodes, so the owner's everyday work would break up the ones drained for its run.
+    too_small_for = (
+        policy.name
+        for policy, standing in standings.items()
+        if standing == "owner" and 0 < devices_of(pod, policy.spec, context) < policy.spec.per_pod.devices
+    )
+    _add(affinity, _PREFERRED, map(aversion_to, too_small_for))
     return iter(())
 
 
@@ -113,6 +127,12 @@ def _part(obj: Json, name: str) -> Json:
     part: Json = obj.get(name) or {}
     obj[name] = part
     return part
+
+
+def _add(obj: Json, name: str, items: Iterable[Json]) -> None:
+    present = obj.get(name) or []
+    if missing := [each for each in items if each not in present]:
+        obj[name] = present + missing
 
 
 def _may_lapse(spec: Reservation, now: datetime) -> bool:

@@ -16,7 +16,7 @@ from webhook.rules.reservation.space import Offer, Space
 
 
 class Bid(NamedTuple):
-    """A Reservation's current window, or else its next."""
+    """A Reservation's current window, or its next if there is none or it is fulfilled."""
 
     policy: Policy[Reservation]
     window: Window

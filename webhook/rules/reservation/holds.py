@@ -1,6 +1,6 @@
 """The holds in force at a moment. Admission, the queue, `status` and the leader all ask here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -59,6 +59,7 @@ class Calendar:
         """For the windows whose hold has started."""
         self.next_change = NEVER
         """When a hold next starts, or a window opens or ends."""
+        self._following: dict[str, Window] = {}
         self._read_at = now
         self._choices: dict[str, Choice] = {}
         self._holds: list[Hold] = []
@@ -74,7 +75,7 @@ class Calendar:
     def holds(self, now: datetime, pause: Pause = None, wait: bool = False) -> list[Hold]:
         """While another caller is choosing, the nodes are those already marked, unless `wait` is set."""
         self.advance(now, pause)
-        bids = [bid for bid in self._bids() if bid.policy.name in self.tallies] if self.tallies else []
+        bids = self._started(self._bids()) if self.tallies else []
         if bids and not self._is_current(bids, now):
             if self._choosing and not wait:
                 return [Hold(bid.policy, bid.window, bid.kept) for bid in bids]
@@ -84,7 +85,7 @@ class Calendar:
     def choices(self, now: datetime, pause: Pause = None) -> dict[str, Choice]:
         """The nodes of each hold, and for a hold yet to start, some that would do."""
         self.advance(now, pause)
-        if not self._is_current([bid for bid in self._bids() if bid.policy.name in self.tallies], now):
+        if not self._is_current(self._started(self._bids()), now):
             self._choose(now, pause)
         return self._choices
 
@@ -96,10 +97,13 @@ class Calendar:
             tally.refresh(now, pause)
 
     def _read_windows(self, now: datetime) -> None:
-        windows, tallies = {}, {}
+        windows, tallies, self._following = {}, {}, {}
         for policy in self._context.policies.reservations:
-            if window := next(policy.spec.windows(now), None):
+            upcoming = policy.spec.windows(now)
+            if window := next(upcoming, None):
                 windows[policy.name] = window
+                if following := next(upcoming, None):
+                    self._following[policy.name] = following
                 if (tally := self.tallies.get(policy.name)) is not None and tally.window == window:
                     tallies[policy.name] = tally
                 elif window.hold_start <= now:
@@ -118,6 +122,12 @@ class Calendar:
             elif window and tally is not None and not tally.is_full:
                 marked = marked_for(policy.name, index)
                 yield Bid(policy, window, marked or index.named(self._choices.get(policy.name, Choice()).nodes), tally)
+            elif following := self._following.get(policy.name):
+                # Fulfilled, but a hold that starts now may last into its next window.
+                yield Bid(policy, following)
+
+    def _started(self, bids: Iterable[Bid]) -> list[Bid]:
+        return [bid for bid in bids if bid.policy.name in self.tallies and bid.window == self.windows[bid.policy.name]]
 
     def _facts(self, bids: list[Bid]) -> object:
         cluster = self._context.cluster
@@ -130,7 +140,7 @@ class Calendar:
 
     def _choose(self, now: datetime, pause: Pause) -> None:
         bids, cluster = list(self._bids()), self._context.cluster
-        started = [bid for bid in bids if bid.policy.name in self.tallies]
+        started = self._started(bids)
         facts, changes = self._facts(started), cluster.changes
         self._choosing += 1
         try:

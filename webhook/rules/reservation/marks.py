@@ -37,6 +37,12 @@ def toleration_of(reservation: str) -> Json:
     return {"key": HOLD_KEY, "operator": "Equal", "value": hold_value(reservation), "effect": "NoSchedule"}
 
 
+def aversion_to(reservation: str) -> Json:
+    """A preferred affinity term for the nodes that it does not hold."""
+    elsewhere = {"key": HOLD_KEY, "operator": "NotIn", "values": [hold_value(reservation)]}
+    return {"weight": 100, "preference": {"matchExpressions": [elsewhere]}}
+
+
 def pass_of(pod: Pod) -> str:
     """The key of the pod's pass. Pods of one namespace that may run equally long share it."""
     runtime = pod.spec.deadline_seconds and pod.spec.deadline_seconds + pod.spec.grace_seconds

@@ -13,7 +13,7 @@ from webhook.policy.windows import Window
 from webhook.rules.context import Context, Pause
 from webhook.rules.reservation.choice import Choice
 from webhook.rules.reservation.holds import Calendar, Phase
-from webhook.rules.reservation.standing import gone_by, standing_of
+from webhook.rules.reservation.standing import gone_by, standing_of, stays
 
 Reason = Literal["NotEnoughNodes", "OutsidersRemain", "NoRoom"]
 REASONS: tuple[Reason, ...] = get_args(Reason)
@@ -80,11 +80,11 @@ def reservation_reports(context: Context, now: datetime, pause: Pause = None) ->
 def outsiders_on(
     nodes: Iterable[str], policy: Policy[Reservation], context: Context, now: datetime, pace: Budget
 ) -> Iterator[Pod]:
-    """Only those that are outsiders beyond doubt, since they may be evicted for it."""
+    """Those that should leave: outsiders beyond doubt, since they may be evicted for it, and not part of their node."""
     for node in nodes:
         for pod in list(context.cluster.pods_on.get(node, {}).values()):
             pace.spend(10)
-            if standing_of(pod, policy, context, now, in_doubt=False) == "outsider":
+            if not stays(pod, context) and standing_of(pod, policy, context, now, in_doubt=False) == "outsider":
                 yield pod
 
 

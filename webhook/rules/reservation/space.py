@@ -15,7 +15,7 @@ from webhook.model.pods import Pod
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import STEPS_PER_STORED_POD, Context
 from webhook.rules.reservation.standing import FOREVER, NEVER, devices_of, gone_by, stays
-from webhook.rules.scope import is_monitoring
+from webhook.rules.vendors import is_monitoring
 
 _DEVICES = "devices"
 
@@ -42,6 +42,7 @@ class Space:
         if spec.per_pod.devices:
             self._needs[_DEVICES] = spec.per_pod.devices
         self._published: dict[Hardware, int] = {}
+        self._positions: dict[Hardware, int] = {}
 
     @cached_property
     def candidates(self) -> int:
@@ -83,7 +84,7 @@ class Space:
             if self._fitting(free) < pods:
                 free_at = moment if moment > self._now else NEVER
                 break
-        in_use = sum(taken[_DEVICES] for _, taken in leaving)
+        in_use = max(sum(taken[_DEVICES] for _, taken in leaving), self._allocated_on(node))
         return Offer(free_at if pods else FOREVER, not used_by_owner, in_use, node.name, pods)
 
     def _take(self, free: dict[str, int], taken: dict[str, int]) -> None:
@@ -104,11 +105,21 @@ class Space:
         site = self._context.cluster.room.sites.get(node.name)
         return max([*by_plugin, self._devices_in(site.mount.hardware) if site else 0])
 
+    def _allocated_on(self, node: Node) -> int:
+        """A claim may hold devices with no pod on the node to show for them."""
+        site = self._context.cluster.room.sites.get(node.name)
+        return (site.state.taken & self._usable_in(site.mount.hardware)).bit_count() if site else 0
+
     def _devices_in(self, hardware: Hardware) -> int:
         if hardware not in self._published:
-            usable = union(self._usable(bay) << at for at, bay in zip(hardware.offsets, hardware.bays, strict=True))
-            self._published[hardware] = _largest_together(hardware, usable)
+            self._published[hardware] = _largest_together(hardware, self._usable_in(hardware))
         return self._published[hardware]
+
+    def _usable_in(self, hardware: Hardware) -> int:
+        if hardware not in self._positions:
+            bays = zip(hardware.offsets, hardware.bays, strict=True)
+            self._positions[hardware] = union(self._usable(bay) << at for at, bay in bays)
+        return self._positions[hardware]
 
     def _usable(self, bay: Bay) -> int:
         if bay.shared:

@@ -46,9 +46,10 @@ def standing_of(
 
 
 def devices_of(pod: Pod, spec: Reservation, context: Context) -> int:
+    """Those that it keeps from others, which admin access and monitoring do not."""
     if not pod.spec.wants_devices:
         return 0
-    return count_pod(pod, context.scope(spec.devices), Budget(STEPS_PER_STORED_POD)).devices
+    return count_pod(pod, context.scope(spec.devices), Budget(STEPS_PER_STORED_POD)).without_admin_access().devices
 
 
 def runtime_of(pod: Pod) -> timedelta | None:

@@ -60,7 +60,7 @@ class Tally:
 
     def _counts(self, pod: Pod, now: datetime) -> bool:
         spec, context, moment = self.policy.spec, self._context, bound_at(pod) or now
-        if moment < self._since or standing_of(pod, self.policy, context, now) != "owner":
+        if not self._since <= moment < self.window.end or standing_of(pod, self.policy, context, now) != "owner":
             return False
         node = context.cluster.nodes.by_name.get(pod.node)
         if node and not spec.node_selector.accepts(node.labels):
