@@ -63,3 +63,10 @@ def test_a_total_blames_the_pods_that_came_last(tmp_path):
 def test_running_is_not_held_against_a_pod(tmp_path):
     share = policy("FairShare", quotas=[{"name": "gpu", "nominal": 8}])
     assert refused(tmp_path, policy("CapacityCheck", whenBusy="Deny"), share) == []
+
+
+def test_a_workload_with_bad_metadata_is_bad_input(tmp_path):
+    snapshot = write(tmp_path / "cluster.yaml", workload("Job", pod(gpus=1)) | {"metadata": 1})
+    result = gpuwarden("audit", "-p", write(tmp_path / "p.yaml", policy("DeviceLimit", maxPerPod=1)), "-c", snapshot)
+    assert result.exit_code == 2
+    assert "cluster.yaml:3: metadata" in result.output

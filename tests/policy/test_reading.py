@@ -35,6 +35,14 @@ PROBLEMS = {
         policy("ClaimDefaults", fallback=[{"name": "requested"}]),
         'spec: the name "requested" under prefer or fallback is reserved for the user\'s own request',
     ),
+    "a toleration that the API server would refuse": (
+        policy("ClaimDefaults", fallback=[{"name": "a", "tolerations": [{"operator": "Exists", "value": "x"}]}]),
+        "spec.fallback[0].tolerations[0]: operator Exists takes no value",
+    ),
+    "more devices than a claim can get": (
+        policy("ClaimDefaults", fallback=[{"name": "a", "count": 33}]),
+        "spec.fallback[0]: count must not exceed 32, the most that one claim can get",
+    ),
     "two problems": (
         policy("DeviceLimit", maxPerPod=-1, maxTotal=-1),
         "spec.maxPerPod: must not be negative; spec.maxTotal: must not be negative",
@@ -70,3 +78,13 @@ def test_quoted_numbers_and_empty_fields_change_nothing():
         "DeviceLimit", maxPerPod="2", maxTotal="1500m", match={"namespaces": ["2024"], "selector": None}, exclude=None
     )
     assert read_policy(plain).spec == read_policy(quoted).spec
+
+
+@pytest.mark.parametrize(("field", "good", "bad"), [("key", "example.com/a_b", "a b"), ("value", "A-1.b", "-a")])
+def test_a_default_toleration_follows_label_syntax(field, good, bad):
+    def read(text):
+        return read_policy(policy("ClaimDefaults", fallback=[{"name": "a", "tolerations": [{field: text}]}]))
+
+    assert read(good).spec.fallback[0].as_json()["tolerations"][0][field] == good
+    with pytest.raises(PolicyError, match=rf"tolerations\[0\]\.{field}: must match"):
+        read(bad)

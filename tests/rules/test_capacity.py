@@ -1,6 +1,7 @@
 import pytest
 
 from tests.builders import (
+    I915,
     INTEL,
     NVIDIA,
     allocated,
@@ -16,7 +17,7 @@ from tests.builders import (
     template,
     workload,
 )
-from tests.offline import NOW, check, context_of
+from tests.offline import NOW, check, codes, context_of
 from webhook.admission.offline import admit
 
 PRODUCT = attribute("productName")
@@ -32,6 +33,11 @@ H100S = resource_slice("h100", gpus(8, productName="H100", nvlink=True))
 H100 = claim(request(where=f'{PRODUCT} == "H100"'))
 LINKED = claim(request(where=attribute("nvlink")))
 SPARE = {"scaledToZero": [{"node": {"metadata": {"labels": {"pool": "big"}}}, "resourceSlices": [H100S]}]}
+GPU_TAINT = [node("big", gpus=8, taints=[{"key": I915, "value": "present", "effect": "NoSchedule"}])]
+OWN_TAINT = [node("big", gpus=8, taints=[{"key": "spot", "effect": "NoSchedule"}])]
+GATES = [{"name": "kueue.x-k8s.io/admission"}]
+DAEMON = pod(gpus=1, nodeSelector={"pool": "small"})
+DAEMON["metadata"]["ownerReferences"] = [{"kind": "DaemonSet", "name": "agent", "controller": True}]
 
 CASES = {
     "fits": ({}, [], [claim()], None),
@@ -92,6 +98,29 @@ CASES = {
         [claim(), pod(claims=["claim"])],
         "warn needs-scale-up",
     ),
+    "a taint that admission may tolerate for a workload's pods": (
+        {},
+        GPU_TAINT,
+        [workload("Deployment", pod(gpus=8))],
+        "warn capacity-unknown",
+    ),
+    "but has not for this pod": ({}, GPU_TAINT, [pod(gpus=8)], "deny never-fits"),
+    "any other taint": ({}, OWN_TAINT, [workload("Job", pod(gpus=8))], "deny never-fits"),
+    "unless the Job is suspended": (
+        {},
+        OWN_TAINT,
+        [workload("Job", pod(gpus=8), suspend=True)],
+        "warn capacity-unknown",
+    ),
+    "or is Kueue's": (
+        {},
+        OWN_TAINT,
+        [workload("Deployment", pod(gpus=8, labels={"kueue.x-k8s.io/queue-name": "a"}))],
+        "warn capacity-unknown",
+    ),
+    "or the pod is gated": ({}, OWN_TAINT, [pod(gpus=8, schedulingGates=GATES)], "warn capacity-unknown"),
+    "a gated pod that no toleration helps": ({}, OWN_TAINT, [pod(gpus=9, schedulingGates=GATES)], "deny never-fits"),
+    "a DaemonSet's pod for a node without GPUs": ({}, [], [DAEMON], "warn never-fits"),
     "more than even that has": (SPARE, [], [claim(request(count=9))], "deny never-fits"),
 }
 
@@ -108,3 +137,15 @@ def test_a_stale_view_refuses_nothing():
     context.view_age = lambda: 600
     decision = admit(pod(gpus=5), context, NOW).decision
     assert (decision.allowed, [each.code for each in decision.notices]) == (True, ["capacity-unknown"])
+
+
+def test_a_fallback_does_not_hide_a_misspelled_attribute():
+    policies = [policy("CapacityCheck"), policy("ClaimDefaults", fallback=[{"name": "any", "selectors": []}])]
+    result = check(policies, claim(request(where=f'{attribute("productname")} == "L4"')), cluster=CLUSTER)
+    assert codes(result) == ["selector-fails"]
+    assert "productName" in result.decision.message
+
+
+def test_a_class_that_the_view_lacks_is_looked_up_before_a_refusal():
+    result = check([policy("CapacityCheck")], claim(request(device_class="just-made")), cluster=CLUSTER)
+    assert ("DeviceClass", "", "just-made") in result.decision.unseen

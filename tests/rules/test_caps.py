@@ -307,3 +307,19 @@ def test_a_refusal_names_the_policy_both_numbers_and_the_way_out():
 def test_other_modes_admit(mode, warned, audited):
     decision = check([policy("DeviceLimit", mode=mode, maxPerPod=1)], pod(gpus=2)).decision
     assert (decision.allowed, len(decision.warnings), len(decision.audited)) == (True, warned, audited)
+
+
+@pytest.mark.parametrize("resource", ["gpu.intel.com/i915_monitoring", "gpu.intel.com/monitoring"])
+def test_monitoring_resources_go_with_the_devices_that_they_open(resource):
+    deny = policy("DeviceLimit", adminAccess="Deny", devices={"resources": [I915]})
+    assert codes(check([deny], pod(container(gpus=1, resource=resource)))) == ["admin-access"]
+
+
+def test_one_spent_budget_does_not_change_what_later_pods_count():
+    nic = device_class(
+        "fast-nic", 'device.driver == "nic.example.com" && 1 < 2', extendedResourceName="example.com/nic"
+    )
+    context = context_of([policy("DeviceLimit", maxPerPod=0)], [*CLUSTER, nic])
+    scope = context.scope(context.policies.limits[0].spec.devices)
+    asking = read_pod(pod(container(gpus=1, resource="example.com/nic")))
+    assert [count_pod(asking, scope, Budget(steps)).devices for steps in (0, 100_000)] == [1, 0]

@@ -8,8 +8,9 @@ from webhook.admission.cases import template_pod
 from webhook.admission.offline import Checked, admit
 from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.cluster import Cluster
-from webhook.model.decoding import Json
+from webhook.model.decoding import Json, decode
 from webhook.model.pods import read_pod
+from webhook.model.settings import Named
 from webhook.model.versions import as_v1, kind_of
 from webhook.model.workloads import TEMPLATE_PATHS
 from webhook.policy.common import Policy, Spec
@@ -31,6 +32,7 @@ class Audit:
             if pod.spec.wants_devices and not pod.finished:
                 self.objects.append(obj)
         elif kind in TEMPLATE_PATHS:
+            decode(obj, Named)  # Bad metadata is reported here, where its file and line are known.
             if template_pod(kind, obj, "", "", self.cluster)[1].spec.wants_devices:
                 self.objects.append(obj)
         else:

@@ -60,6 +60,8 @@ def unseen_by(case: Case) -> list[Reference]:
         unseen.append(bound)
     if claim := case.claim:
         pods = pods_waiting_for(claim, case)[:_MOST_PODS_AWAITED]
+        classes = (each.device_class for request in claim.spec.requests for each in request.alternatives)
+        unseen += [Reference("DeviceClass", "", name) for name in classes if name not in cluster.classes]
         if claim.owner_pod and f"{namespace}/{claim.owner_pod}" not in cluster.pods:
             unseen.append(Reference("Pod", namespace, claim.owner_pod))
     for pod in pods:

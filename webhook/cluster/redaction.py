@@ -7,7 +7,7 @@ from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json
 from webhook.model.pods import MIRROR_ANNOTATION
 from webhook.model.workloads import TEMPLATE_PATHS
-from webhook.rules.limits.visible_devices import VARIABLE
+from webhook.rules.limits.visible_devices import HARMLESS, VARIABLE
 
 _ANNOTATIONS = ("gpuwarden.dev/", "resource.kubernetes.io/", "kueue.x-k8s.io/", MIRROR_ANNOTATION)
 _METADATA = (
@@ -63,7 +63,11 @@ def _pod(pod: Json) -> Json:
 
 
 def _container(container: Json) -> Json:
-    exposing = [each for each in container.get("env") or () if each.get("name") == VARIABLE]
+    exposing = [
+        {"name": VARIABLE, "value": "redacted"}
+        for each in container.get("env") or ()
+        if each.get("name") == VARIABLE and (each.get("valueFrom") or each.get("value", "") not in HARMLESS)
+    ]
     return _picked(container, _CONTAINER) | ({"env": exposing} if exposing else {})
 
 

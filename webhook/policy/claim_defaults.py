@@ -4,12 +4,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from webhook.model.claims import MOST_DEVICES_PER_CLAIM
 from webhook.model.decoding import Json
 from webhook.policy.common import Spec
 from webhook.policy.fields import DeviceSelector, Model, Name, Positive, Quantity
 
 REQUESTED = "requested"
 """The name of the subrequest that holds the user's own request."""
+
+# What the API server would refuse in a subrequest must be refused here, or it breaks every claim that gets it.
+_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_LABEL_TEXT = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LARGEST = 2**31 - 1
 
 
 class Requests(Model):
@@ -30,11 +36,17 @@ class Selector(Model):
 
 
 class DeviceToleration(Model):
-    key: str | None = None
+    key: Annotated[str, Field(pattern=rf"^(({_SUBDOMAIN}/)?{_LABEL_TEXT})?$", max_length=317)] | None = None
     operator: Literal["Equal", "Exists"] = "Equal"
-    value: str | None = None
+    value: Annotated[str, Field(pattern=rf"^({_LABEL_TEXT})?$")] | None = None
     effect: Literal["NoSchedule", "NoExecute"] | None = None
-    toleration_seconds: int | None = None
+    toleration_seconds: Annotated[int, Field(ge=-_LARGEST, le=_LARGEST)] | None = None
+
+    @model_validator(mode="after")
+    def _exists_has_no_value(self) -> Self:
+        if self.operator == "Exists" and self.value:
+            raise ValueError("operator Exists takes no value")
+        return self
 
 
 class CapacityRequests(Model):
@@ -55,9 +67,11 @@ class Subrequest(Model):
     capacity: CapacityRequests | None = None
 
     @model_validator(mode="after")
-    def _all_has_no_count(self) -> Self:
+    def _count_is_possible(self) -> Self:
         if self.allocation_mode == "All" and self.count:
             raise ValueError("allocationMode All takes no count")
+        if self.count and self.count > MOST_DEVICES_PER_CLAIM:
+            raise ValueError(f"count must not exceed {MOST_DEVICES_PER_CLAIM}, the most that one claim can get")
         return self
 
     def as_json(self) -> Json:

@@ -1,13 +1,18 @@
 """CapacityCheck: the scheduler's answer at apply time."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+
+import msgspec
 
 from webhook.allocator.demand import Demand, Wanted, demand_of
 from webhook.allocator.fit import STEPS_PER_FIT, Fit, fit
-from webhook.model.budget import Budget
+from webhook.allocator.selection import select
+from webhook.model.budget import Budget, Exhausted
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.placement import Placement, Toleration
+from webhook.model.pods import QUEUE_GATE
 from webhook.policy.capacity_check import Action, CapacityCheck
 from webhook.policy.common import Policy
 from webhook.rules.case import Case, Finding
@@ -18,7 +23,9 @@ from webhook.rules.reservation.marks import without_holds
 STALE_SECONDS = 60
 
 _MOST_REASONS = 4
-_ANY_NODE = Placement(tolerations=(Toleration(operator="Exists"),))
+_ANY_TAINT = (Toleration(operator="Exists"),)
+_ANY_NODE = Placement(tolerations=_ANY_TAINT)
+_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def validate(case: Case) -> Iterator[Finding]:
@@ -75,12 +82,14 @@ def _finding(policy: Policy[CapacityCheck], case: Case, demand: Demand, result: 
         for spare in spec.scaled_to_zero
     ):
         return _say(policy, case, result, at_most_warn, "needs-scale-up", "has to wait for room, or for a new node")
+    if spec.when_never == "Deny" and result.verdict == "never" and _may_fit_once_tolerated(case, demand):
+        return _say(policy, case, result, "Warn", "capacity-unknown", "needs a toleration that may be added later")
     if result.verdict == "busy":
         action = spec.when_busy if case.kind in ("Pod", "ResourceClaim") else at_most_warn
         return _say(policy, case, result, action, "busy", "has to wait for room")
     action = spec.when_selector_fails if result.cause else spec.when_never
     # A claim does not know its pod, whose node selector may keep it away from the devices that make it fail.
-    if result.verdict == "error" and case.claim and action == "Deny":
+    if result.verdict == "error" and case.claim and action == "Deny" and not _has_hopeless_selector(demand, case):
         elsewhere = fit(demand, cluster, _budget(case), room=cluster.vacant_room)
         action = "Deny" if elsewhere.verdict == "never" or elsewhere.cause else "Warn"
     if result.cause:
@@ -88,11 +97,48 @@ def _finding(policy: Policy[CapacityCheck], case: Case, demand: Demand, result: 
     return _say(policy, case, result, action, "never-fits", "can never be scheduled")
 
 
+def _has_hopeless_selector(demand: Demand, case: Case) -> bool:
+    """One that fails on some devices and matches none, as a misspelling does. A fallback must not hide it."""
+    cluster, budget = case.context.cluster, _budget(case)
+    alternatives = [each for claim in demand.claims for request in claim.spec.requests for each in request.alternatives]
+    with suppress(Exhausted):
+        for each in alternatives:
+            if served := cluster.classes.get(each.device_class):
+                selectors = (*served.selectors, *each.selectors)
+                found = [select(selectors, layout, budget) for layout in list(cluster.inventory.layouts)]
+                if any(one.failures for one in found) and not any(one.matches | one.by_serial for one in found):
+                    return True
+    return False
+
+
+def _may_fit_once_tolerated(case: Case, demand: Demand) -> bool:
+    if not (later := _later_tolerations(case)):
+        return False
+    placement = msgspec.structs.replace(demand.placement, tolerations=(*demand.placement.tolerations, *later))
+    return fit(replace(demand, placement=placement), case.context.cluster, _budget(case)).verdict != "never"
+
+
+def _later_tolerations(case: Case) -> tuple[Toleration, ...]:
+    """What others commonly add between this review and scheduling."""
+    if (pod := case.pod) is None:
+        return ()
+    suspended = case.kind == "Job" and case.request["object"]["spec"].get("suspend")
+    if suspended or _KUEUE_LABEL in pod.labels or any(gate != QUEUE_GATE for gate in pod.spec.gates):
+        return _ANY_TAINT
+    if case.kind == "Pod":
+        return ()
+    # The ExtendedResourceToleration admission plugin edits pods, but not their templates.
+    return tuple(Toleration(resource, "Exists", effect="NoSchedule") for resource in pod.spec.extended)
+
+
 def _say(
     policy: Policy[CapacityCheck], case: Case, result: Fit, action: Action, code: str, text: str
 ) -> Finding | None:
     if action == "Allow":
         return None
+    # The DaemonSet controller gives up a round at the first refusal, so one unfit node would hold up the others.
+    if case.pod and case.pod.controller_kind == "DaemonSet":
+        action = "Warn"
     reasons = result.reasons(False)
     shown = reasons[: _MOST_REASONS if action == "Deny" else 1]
     problem = f"{text}: {'. '.join(shown)}" if shown else text

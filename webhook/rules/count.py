@@ -10,7 +10,8 @@ from webhook.model.errors import FieldPath
 from webhook.model.pods import Pod
 from webhook.model.podspec import ClaimRef, Container
 from webhook.model.quantity import Amount
-from webhook.rules.scope import Scope, is_monitoring
+from webhook.rules.scope import Scope
+from webhook.rules.vendors import is_monitoring
 
 FindClaim = Callable[[Pod, ClaimRef], Claim | None]
 

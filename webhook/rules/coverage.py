@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from webhook.model.cluster import Cluster
 from webhook.policy.common import Spec
-from webhook.rules.scope import GPU_CLASSES
+from webhook.rules.vendors import GPU_CLASSES
 
 
 def unmatched_resources(spec: Spec, cluster: Cluster, prefixes: Iterable[str]) -> list[str]:

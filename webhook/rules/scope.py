@@ -17,20 +17,7 @@ from webhook.model.pools import Layout
 from webhook.model.quantity import Amount
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
 from webhook.policy.common import Devices
-
-GPU_RESOURCES = (
-    "gpu.intel.com/*",
-    "nvidia.com/gpu",
-    "nvidia.com/gpu.*",
-    "nvidia.com/pgpu",
-    "nvidia.com/mig-*",
-    "nvidia.com/[A-Z]*",  # Named after the product, as for vGPU and passthrough.
-    "amd.com/gpu",
-    "amd.com/?px_nps*",
-)
-GPU_DRIVERS = ("gpu.intel.com", "gpu.nvidia.com", "gpu.amd.com")
-GPU_CLASSES = (*GPU_DRIVERS, "mig.nvidia.com")
-NOT_DEVICES = ("gpu.intel.com/millicores", "gpu.intel.com/memory.max", "gpu.intel.com/tiles")
+from webhook.rules.vendors import GPU_CLASSES, GPU_DRIVERS, GPU_RESOURCES, NOT_DEVICES, monitored_by
 
 _DOMAIN_LITERAL = re.compile(r"""["']([a-z0-9-]+(?:\.[a-z0-9-]+)+)["']""")
 
@@ -63,7 +50,12 @@ class Scope:
             return size
         served = self.cluster.class_for_resource(resource)
         class_name = served.name if served else resource.removeprefix(CLASS_RESOURCE_PREFIX)
-        size = self.size_of(Alternative("", class_name), budget) if served or class_name != resource else NOTHING
+        by_class = served or class_name != resource
+        try:
+            size = self._size_of(Alternative("", class_name), budget) if by_class else NOTHING
+        except Exhausted:
+            # The worst case is for this review alone, so it is not kept.
+            return Size(1, self._weight(resource, 1))
         if self._names_resource(resource) or size.devices:
             size = Size(1, self._weight(resource, size.cards if size.devices else 1))
         return self._sizes.put(key, size)
@@ -171,7 +163,7 @@ class Scope:
     def _names_resource(self, resource: str) -> bool:
         if resource in NOT_DEVICES:
             return False
-        return _any_match(resource, self.resources) or _any_match(resource.removesuffix("_monitoring"), self.resources)
+        return any(_any_match(each, self.resources) for each in (resource, *monitored_by(resource)))
 
     def _names_class(self, name: str) -> bool:
         served = self.cluster.classes.get(name)
@@ -202,11 +194,6 @@ class Scope:
         if name in self._weights:
             return self._weights[name]
         return next((weight for pattern, weight in self._weights.items() if fnmatchcase(name, pattern)), otherwise)
-
-
-def is_monitoring(resource: str) -> bool:
-    """Intel's device plugin gives access to all of a node's GPUs through these."""
-    return resource.startswith("gpu.intel.com/") and resource.endswith("monitoring")
 
 
 def _could(found: Selection) -> int:

@@ -304,6 +304,8 @@ spec:
                         properties:
                           key:
                             type: string
+                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            maxLength: 317
                           operator:
                             type: string
                             enum:
@@ -311,6 +313,7 @@ spec:
                             - Exists
                           value:
                             type: string
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           effect:
                             type: string
                             enum:
@@ -318,6 +321,8 @@ spec:
                             - NoExecute
                           tolerationSeconds:
                             type: integer
+                            minimum: -2147483647
+                            maximum: 2147483647
                         x-kubernetes-preserve-unknown-fields: true
                     capacity:
                       type: object
@@ -380,6 +385,8 @@ spec:
                         properties:
                           key:
                             type: string
+                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            maxLength: 317
                           operator:
                             type: string
                             enum:
@@ -387,6 +394,7 @@ spec:
                             - Exists
                           value:
                             type: string
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           effect:
                             type: string
                             enum:
@@ -394,6 +402,8 @@ spec:
                             - NoExecute
                           tolerationSeconds:
                             type: integer
+                            minimum: -2147483647
+                            maximum: 2147483647
                         x-kubernetes-preserve-unknown-fields: true
                     capacity:
                       type: object
