@@ -147,6 +147,54 @@ def test_small_pods_fill_in_until_they_have_taken_as_much_as_the_big_one_asks():
     assert simulation.reason(simulation.submit("a")).code == "kept"
 
 
+def run_small(simulation, times):
+    """Starts small pods now, as far as they are released. Returns those."""
+    keys = [simulation.submit("b") for _ in range(times)]
+    simulation.step()
+    scheduled = [{"type": "PodScheduled", "status": "True", "lastTransitionTime": simulation.now.isoformat()}]
+    for key in keys:
+        if key in simulation.released:
+            simulation.edit(key, "status", conditions=scheduled)
+        else:
+            simulation.delete(key)
+    return [key for key in keys if key in simulation.released]
+
+
+@pytest.mark.parametrize(("quota", "nodes"), [(4, [100]), (100, [4])], ids=["quota", "room"])
+def test_nothing_idles_behind_a_pod_that_never_finishes(quota, nodes):
+    simulation = pool(quota, *nodes)
+    endless = simulation.start("b")
+    big = simulation.submit("a", 4, priority=1)
+    started = []
+    for minutes in (0, 0, 0, 59, 2, 600, 600):
+        simulation.now += timedelta(minutes=minutes)
+        small = run_small(simulation, 3)
+        started.append(len(small))
+        for key in small:
+            simulation.delete(key)
+    assert started == [3, 3, 0, 0, 3, 3, 3]
+
+    (last,) = run_small(simulation, 1)
+    simulation.delete(endless)
+    simulation.now += timedelta(minutes=2)
+    assert not run_small(simulation, 1)
+    simulation.delete(last)
+    simulation.step()
+    assert simulation.released[-1] == big
+
+
+def test_long_pods_that_do_finish_cannot_starve_a_big_one():
+    simulation = pool(4)
+    ends = {simulation.start("b"): hour for hour in (1, 3, 5, 7)}
+    big = simulation.submit("a", 4, priority=1)
+    for hour in range(60):
+        simulation.now += timedelta(hours=1)
+        for key in [key for key, end in ends.items() if end == hour]:
+            simulation.delete(key)
+        ends |= dict.fromkeys(run_small(simulation, 1), hour + 8)
+    assert big in simulation.released
+
+
 def test_nothing_is_kept_for_a_pod_that_outsiders_keep_out():
     simulation = pool(100, 8)
     simulation.start("kube-system", containers=[container(limits={"cpu": "1"})])

@@ -12,8 +12,8 @@ from webhook.rules.shares.entries import Entry, Member, PodId, Reason, identity
 from webhook.rules.shares.index import ShareIndex
 from webhook.rules.shares.order import Tournament
 from webhook.rules.shares.outlook import Judge, Outlook
-from webhook.rules.shares.reclaim import Protection, Reclaim
-from webhook.rules.shares.starvation import Keep, Overtaking
+from webhook.rules.shares.reclaim import MOST_ATTEMPTS_IN_VAIN, Protection, Reclaim
+from webhook.rules.shares.starvation import Keep, Overtaking, Vigil
 from webhook.rules.shares.tree import Share
 
 ROOM_HELD = timedelta(minutes=2)
@@ -33,6 +33,7 @@ class Memory:
     """What one round leaves for the next. A new leader starts without it, which only restarts these counts."""
 
     overtaken: dict[PodId, Amount] = field(default_factory=dict)
+    vigils: dict[PodId, Vigil] = field(default_factory=dict)
     fitting_since: dict[PodId, datetime] = field(default_factory=dict)
     claimants: dict[PodId, datetime] = field(default_factory=dict)
     """With when each was first promised room."""
@@ -80,11 +81,12 @@ class _Round:
         """As it will be when the pods that are leaving have left, and their claimants have come."""
         self._promised_nodes = 0
         memory.overtaken = {pod: cards for pod, cards in memory.overtaken.items() if _is_unbound(index.find(pod))}
+        memory.vigils = {pod: vigil for pod, vigil in memory.vigils.items() if pod in memory.overtaken}
         memory.evicted = {pod for pod in memory.evicted if index.find(pod)}
         memory.protection.forget_those_gone(index)
         self._overtaking = Overtaking(memory.overtaken)
         self._stuck: list[Member] = []
-        self._keep = Keep(index, self._present, self._stuck)
+        self._keep = Keep(index, self._present, self._stuck, memory.vigils)
 
     def run(self, most: int | None) -> Plan:
         plan, index = self._plan, self._index
@@ -178,6 +180,8 @@ class _Round:
             return False
         if self._promise(entry, []):
             return True
+        if self._memory.protection.evicted_in_vain.get(entry.id, 0) >= MOST_ATTEMPTS_IN_VAIN:
+            return False
         later = self._look_ahead()
         victims = Reclaim(entry, later, self._index, self._memory.protection).run()
         if not (victims and self._promise(entry, victims)):

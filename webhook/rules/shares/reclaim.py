@@ -13,6 +13,8 @@ from webhook.rules.shares.usage import Charge, Standing
 
 MOST_CANDIDATES = 256
 """Looked at for each pod of the claimant."""
+MOST_ATTEMPTS_IN_VAIN = 2
+"""A disruption budget may allow each victim and never all of them, and those evicted come back."""
 
 Victim = list[Member]
 """One pod, or all the pods of a group."""
@@ -34,6 +36,8 @@ class Protection:
     """Pods whose eviction has just been refused."""
     shields: dict[PodId, frozenset[str]] = field(default_factory=dict)
     final: set[PodId] = field(default_factory=set)
+    evicted_in_vain: dict[PodId, int] = field(default_factory=dict)
+    """For a claimant, how often some of its victims were evicted and the next was refused."""
 
     def covers(self, pod: PodId, claimant: Share, owns: bool) -> bool:
         return pod in self.spared or pod in self.final or (not owns and claimant.name in self.shields.get(pod, ()))
@@ -49,6 +53,7 @@ class Protection:
     def forget_those_gone(self, index: ShareIndex) -> None:
         self.shields = {pod: shield for pod, shield in self.shields.items() if index.find(pod)}
         self.final &= self.shields.keys()
+        self.evicted_in_vain = {pod: times for pod, times in self.evicted_in_vain.items() if index.find(pod)}
 
 
 class Reclaim:

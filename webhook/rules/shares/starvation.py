@@ -1,6 +1,9 @@
 """Small pods may pass a blocked one until they have taken as many cards as it asks for. Then room is kept for it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from webhook.model.quantity import Amount
 from webhook.rules.shares.entries import Entry, Member, PodId, Reason
@@ -10,6 +13,32 @@ from webhook.rules.shares.tree import Share
 from webhook.rules.shares.usage import Usage
 
 MOST_NODES_TRIED = 16
+FIRST_PATIENCE = timedelta(hours=1)
+RECONSIDER_AFTER = timedelta(minutes=1)
+
+
+@dataclass(slots=True)
+class Vigil:
+    """The keeping of room for one entry.
+
+    Pods that outlast its patience are taken to run for ever, so that nothing idles behind them. The patience then
+    doubles, so that pods which do finish cannot starve the entry, however long each runs.
+    """
+
+    patience: timedelta = FIRST_PATIENCE
+    since: datetime | None = None
+    outlasted_at: datetime | None = None
+    """When the last wait began that ended in vain."""
+    rests_until: datetime | None = None
+
+    def run_out(self, now: datetime) -> None:
+        if self.since and now - self.since >= self.patience:
+            self.outlasted_at, self.since, self.patience = self.since, None, 2 * self.patience
+
+    def gave_up_on(self, member: Member) -> bool:
+        pod = member.pod
+        began = pod.scheduled or pod.started or pod.created
+        return bool(self.outlasted_at and began and pod.node and began <= self.outlasted_at)
 
 
 class Overtaking:
@@ -42,9 +71,9 @@ class Overtaking:
 class Keep:
     """The quota and the nodes that are kept for starving entries in one round."""
 
-    def __init__(self, index: ShareIndex, outlook: Outlook, stuck: list[Member]) -> None:
+    def __init__(self, index: ShareIndex, outlook: Outlook, stuck: list[Member], vigils: dict[PodId, Vigil]) -> None:
         """`stuck` are released pods that may never run, and so never finish."""
-        self._index, self._outlook, self._stuck = index, outlook, stuck
+        self._index, self._outlook, self._stuck, self._vigils = index, outlook, stuck, vigils
         self._usage: Usage | None = None
         self._quota_for: dict[Share, Entry] = {}
         self._nodes_for: list[tuple[int, Entry]] = []
@@ -60,9 +89,16 @@ class Keep:
             self._usage.book(entry.share, entry.charges)
 
     def add(self, entry: Entry) -> None:
-        """Keeps nothing for an entry that would not fit even if all the queue's pods finished."""
-        if self._nodes_against(entry) or self._is_blocked_for_good(entry) or (nodes := self._drain(entry)) is None:
+        """Keeps nothing for an entry that would not fit even if all the pods that may yet finish did."""
+        vigil, now = self._vigils.setdefault(entry.id, Vigil()), self._outlook.judge.now
+        vigil.run_out(now)
+        if (vigil.rests_until and now < vigil.rests_until) or self._nodes_against(entry):
             return
+        if self._is_blocked_for_good(entry, vigil) or (nodes := self._drain(entry, vigil)) is None:
+            vigil.since = None
+            vigil.rests_until = now + RECONSIDER_AFTER if vigil.outlasted_at else None
+            return
+        vigil.since = vigil.since or now
         shortages = {name: share for share, name in self._outlook.shortages(entry)}
         if nodes and not shortages:
             self._nodes_for.append((nodes, entry))
@@ -80,15 +116,24 @@ class Keep:
                 return _kept_for(starving)
         return None
 
-    def _is_blocked_for_good(self, entry: Entry) -> bool:
+    def _is_blocked_for_good(self, entry: Entry, vigil: Vigil) -> bool:
         lasting = Usage()
-        for member in self._stuck:
+        # Those given up on only become fewer, so they need no counting while room is being kept.
+        given_up = self._given_up_on(entry.share.root, vigil) if vigil.outlasted_at and not vigil.since else ()
+        for member in (*self._stuck, *given_up):
             self._outlook.judge.pace.spend(5)
             if member not in entry.members:
                 lasting.book(member.share, (member.charge,))
         return bool(lasting.shortages(entry.share, lasting.cost(entry.share, entry.charges)))
 
-    def _drain(self, entry: Entry) -> int | None:
+    def _given_up_on(self, root: Share, vigil: Vigil) -> Iterator[Member]:
+        for share, running in self._index.running.items():
+            for member in running.values() if share.root is root else ():
+                self._outlook.judge.pace.spend()
+                if vigil.gave_up_on(member):
+                    yield member
+
+    def _drain(self, entry: Entry, vigil: Vigil) -> int | None:
         """Nodes that would make room for the entry if the queue's pods left them."""
         outlook, judge = self._outlook, self._outlook.judge
         cluster, nodes = judge.context.cluster, 0
@@ -102,7 +147,8 @@ class Keep:
                 node = judge.fit(member, cluster.vacant_room, ~nodes & judge.open_to(member)).node
                 nodes |= cluster.nodes.named((node,))
                 tenants = [self._index.members.get(key) for key in cluster.pods_on.get(node, ())]
-                undos += [outlook.remove(each) for each in tenants if each and each.pod.key not in outlook.gone]
+                leaving = (each for each in tenants if each and not vigil.gave_up_on(each))
+                undos += [outlook.remove(each) for each in leaving if each.pod.key not in outlook.gone]
                 if not node:
                     break
             if member not in seated[-1:]:
