@@ -13,7 +13,7 @@ from tests.shares.simulation import GATE, in_group
 from tests.warden import credentials, enforce, installed
 from webhook.cluster.api import connect
 from webhook.cluster.files import read_documents
-from webhook.controller.queue.release import release_all
+from webhook.controller.queue.release import release, release_all
 
 TEAMS = ("team-a", "team-b")
 EXAMPLE = [each.body for each in read_documents([str(Path(__file__).parents[2] / "policies/fair-share.yaml")])]
@@ -224,6 +224,48 @@ def test_a_share_says_when_it_may_not_evict(plane):
         eventually(lambda: condition(plane, "team-b", "CanEvict").get("reason") == "Forbidden")
     finally:
         plane.patch("ClusterRole", "gpuwarden", None, {"rules": rules})
+
+
+def test_a_refused_release_is_retried(plane):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["UPDATE"]}
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": "object.metadata.name != 'pod-fluid'"}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": "frozen", "validationActions": ["Deny"]},
+    }
+    group = "admissionregistration.k8s.io/v1"
+    collections = [f"/apis/{group}/validatingadmission{each}" for each in ("policies", "policybindings")]
+
+    def is_frozen():
+        try:
+            plane.patch("Pod", "pod-fluid", "team-a", {"metadata": {"labels": {"touched": "yes"}}})
+        except RequestFailed as error:
+            return "frozen" in error.message
+        return False
+
+    (created,) = submit(plane, "team-a", ["fluid"], **in_group("pair", 2))
+    for path, (kind, spec) in zip(collections, specs.items(), strict=True):
+        plane.request("POST", path, {"apiVersion": group, "kind": kind, "metadata": {"name": "frozen"}, "spec": spec})
+    try:
+        eventually(is_frozen)
+        submit(plane, "team-a", ["other"], **in_group("pair", 2))
+        eventually(lambda: told(plane, created, "cannot remove the gate"))
+    finally:
+        for path in collections:
+            plane.request("DELETE", f"{path}/frozen")
+    eventually(lambda: bound(plane) == {"team-a": 2})
+
+
+def test_a_release_leaves_a_newer_pod_of_the_same_name_alone(plane):
+    async def release_older():
+        async with connect(str(credentials(plane))) as api:
+            return await release(api, "team-a", "pod-waits", "an-older-uid")
+
+    waiting_pod(plane)
+    assert not asyncio.run(release_older())
+    assert gates(plane, "waits") == GATE
 
 
 def test_gates_come_off_without_the_server(plane, warden):

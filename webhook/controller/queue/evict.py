@@ -46,6 +46,9 @@ class Evictor:
             while all(allowed) and done < len(pods) and await self._evict(pods[done]):
                 done += 1
             self._memory.evicted.difference_update(map(identity, pods[done:]))
+            if 0 < done < len(pods):
+                in_vain = self._memory.protection.evicted_in_vain
+                in_vain[claimant.id] = in_vain.get(claimant.id, 0) + 1
             for pod in pods[:done]:
                 log.info("evicted pod %s for share %s", pod.key, claimant.share.name)
                 message = f'evicted from borrowed quota, so that share "{claimant.share.name}" gets its part'
@@ -55,7 +58,8 @@ class Evictor:
         try:
             await self._api.evict(pod.namespace, pod.name, pod.uid, dry_run)
         except ApiError as error:
-            if error.status in (404, 409):
+            # A 409 may be a lost race for the budget, which leaves the pod running.
+            if error.status == 404:
                 return True
             log.warning("cannot evict pod %s: %s", pod.key, error)
             if error.status == 403 and "pods/eviction" in error.message:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 
 from webhook.cluster.api import Api, ApiError
 from webhook.controller.events import tell_pod
@@ -13,6 +14,8 @@ CONCURRENT_PATCHES = 16
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 15
 
+_OTHER_UID = re.compile(r"metadata\.uid: Invalid value|Precondition failed: UID")
+
 
 async def release(api: Api, namespace: str, name: str, uid: str) -> bool:
     """Whether the pod was still there. Its other gates stay, and a newer pod of the same name is left alone."""
@@ -20,7 +23,7 @@ async def release(api: Api, namespace: str, name: str, uid: str) -> bool:
     try:
         await api.patch("Pod", name, namespace, patch, "strategic")
     except ApiError as error:
-        if error.status == 404 or (error.status in (409, 422) and "uid" in error.message.lower()):
+        if error.status == 404 or (error.status in (409, 422) and _OTHER_UID.search(error.message)):
             return False
         raise
     return True
