@@ -63,6 +63,12 @@ def test_a_share_with_a_missing_parent_neither_gates_nor_refuses():
     assert (codes(result), result.obj["spec"].get("schedulingGates")) == ([], None)
 
 
+@pytest.mark.parametrize(("parent", "text"), [("gone", "does not exist"), ("team-a", "form a cycle")])
+def test_a_pod_of_a_broken_share_is_warned(parent, text):
+    (notice,) = check([team("team-a", 1, parent=parent)], pod(gpus=1)).decision.notices
+    assert (notice.code, text in notice.message) == ("share-broken", True)
+
+
 @pytest.mark.parametrize(("mode", "told"), [("Warn", "notices"), ("Audit", "audited")])
 def test_other_modes_only_say_that_the_pod_would_wait(mode, told):
     running = pod(name="running", gpus=3, nodeName="node")

@@ -34,8 +34,12 @@ def mutate(case: Case, draft: Json) -> Iterator[Finding]:
 def validate(case: Case) -> Iterator[Finding]:
     if case.claim:
         yield from _check_claim(case.claim, case)
-    elif case.pod and (assigned := _assign(case, queued=False)) and assigned[0].problem is None:
-        yield from _check_pod(case.pod, *assigned, case)
+    elif case.pod and (assigned := _assign(case, queued=False)):
+        if broken := assigned[0].problem:
+            problem = f"the pod is not queued: {broken.message}"
+            yield Finding(assigned[0].policy, "share-broken", problem, refuses=False)
+        else:
+            yield from _check_pod(case.pod, *assigned, case)
 
 
 def validate_update(case: Case) -> Iterator[Finding]:
