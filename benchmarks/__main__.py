@@ -31,9 +31,9 @@ GROUPS = ((cap.measure, "1"), (scale.measure, "234"), (live.creation, "5"), (liv
 METHOD = f"""\
 Servers are real processes behind TLS, with metrics and default logging on. Every review differs, and half of those
 for the cap are refused. Latencies are at a fixed rate, whatever the answers do.
-Targets 2 to 4 use a replayer in place of an API server. It sends {EVENTS_PER_SECOND} watch events a second, and two
-more for each admitted pod. There a latency is a pod's /mutate plus its /validate, with the write to the ledger of
-totals, at {{rate}} pods a second; the cap's p99 is that of one /validate at the same rate.
+Targets 2 to 4 use a replayer in place of an API server. It sends {EVENTS_PER_SECOND} watch events a second.
+There a latency is a pod's /mutate plus its /validate, at {{rate}} pods a second; the cap's p99 is that of one /validate
+at the same rate. In the row `total` it includes the write to the ledger, and each pod brings two more events.
 Targets 5 and 6 use a real control plane, whose scheduler may make 500 calls a second."""
 
 

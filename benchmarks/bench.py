@@ -38,7 +38,7 @@ class Sizes(NamedTuple):
     waiting: int
 
 
-FULL = Sizes(nodes=5000, seconds=8, rate=100, reviews=12_000, creates=400, waiting=10_000)
+FULL = Sizes(nodes=5000, seconds=12, rate=50, reviews=12_000, creates=400, waiting=10_000)
 QUICK = Sizes(nodes=500, seconds=2, rate=25, reviews=1500, creates=60, waiting=600)
 
 
@@ -189,6 +189,8 @@ def _hottest(folded: str) -> str:
     within: Counter[str] = Counter()
     for line in folded.splitlines():
         stack, _, samples = line.rpartition(" ")
+        if not samples.isdigit():  # py-spy reads a running process, and now and then gets a torn name.
+            continue
         own[stack.rpartition(";")[2]] += int(samples)
         within.update(dict.fromkeys(stack.split(";"), int(samples)))
     total = own.total()

@@ -16,6 +16,9 @@ RESERVED = "H100"
 PROBES = 1000
 """Templates of each sort that no pod has used, so that their selectors are new to the server."""
 
+CAPPED, TOTALLED = TEAMS[:50], TEAMS[50:]
+"""All teams have a cap. The second half also have totals, so each of their pods is written to the ledger."""
+
 MEMORY = {"H100": "80Gi", "A100": "40Gi", "L4": "24Gi"}
 _POOLS = ("i915", "i915", "H100", "H100", "A100", "A100", "L4", "L4", "L4", "mig")
 # Cards in use on five nodes of a pool: 28 of 40, and no node is empty.
@@ -46,7 +49,7 @@ def objects(nodes: int, seed: int = 1) -> Iterator[Json]:
 
 def probe(row: str, index: int) -> tuple[str, str]:
     """The namespace and name of a template."""
-    return TEAMS[index % len(TEAMS)], f"{row}-{index}"
+    return CAPPED[index % len(CAPPED)], f"{row}-{index}"
 
 
 def policies(nodes: int) -> list[Json]:
@@ -56,7 +59,8 @@ def policies(nodes: int) -> list[Json]:
     start = (datetime.now(UTC) + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
     reservation = {"start": start, "duration": "1h", "leadTime": "2h", "pods": 2, "perPod": {"devices": 8}}
     return [
-        policy("DeviceLimit", "limits", match=teams, maxPerPod=32, maxPerNamespace=10**5, maxTotal=10**6),
+        policy("DeviceLimit", "cap", match=teams, maxPerPod=32),
+        policy("DeviceLimit", "total", match={"namespaces": ["team-0[5-9]?"]}, maxPerNamespace=10**5, maxTotal=10**6),
         policy(
             "ClaimDefaults",
             "roomy",

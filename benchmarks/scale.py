@@ -23,7 +23,7 @@ from webhook.model.decoding import Json
 SMALL = 50
 MOST_MEBIBYTES = 500
 RELIST_SECONDS = 90
-VERDICTS = {"fits": "fits", "busy": "busy", "never": "never", "new-selector": "fits", "uuid": "fits"}
+VERDICTS = {"fits": "fits", "busy": "busy", "never": "never", "new-selector": "fits", "uuid": "fits", "total": "fits"}
 HARD = ("costly-selector", "hard-search")
 STALLS = (*HARD, "relist")
 
@@ -49,8 +49,9 @@ class Rig:
         await self._load.closed_loop([job for row in cluster.BY_VERDICT for job in self.jobs(row, 100)], 1)
 
     def jobs(self, row: str, count: int) -> list[Job]:
-        if templates := cluster.BY_VERDICT.get(row):
-            asked = [(self._rng.choice(TEAMS), self._rng.choice(templates)) for _ in range(count)]
+        teams = cluster.TOTALLED if row == "total" else cluster.CAPPED
+        if templates := cluster.BY_VERDICT.get("fits" if row == "total" else row):
+            asked = [(self._rng.choice(teams), self._rng.choice(templates)) for _ in range(count)]
         else:
             asked = [cluster.probe(row, index) for index in range(min(count, cluster.PROBES))]
         jobs = []

@@ -45,6 +45,8 @@ def open_case(review: Review, context: Context, now: datetime, pause: Pause, off
         claim = read_claim(kind, obj, namespace)
     elif kind != "Binding":
         return None
+    if pod and pod.spec.claims:
+        context.size_up(pod, pause)
     labels = pod.labels if pod else claim.labels if claim else {}
     namespace_labels = context.cluster.labels_of_namespace(namespace)
     subject = Subject(namespace, namespace_labels, labels, lambda: {"object": obj, "request": request})

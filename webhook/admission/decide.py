@@ -21,14 +21,9 @@ from webhook.rules.limits import caps, totals
 from webhook.rules.reservation import admission as reservation
 from webhook.rules.shares import gate
 
-Validator = Callable[[Case], Iterable[Finding]]
 Mutator = Callable[[Case, Json], Iterable[Finding]]
 """Edits the draft, a copy of the object, if its policy is enforced."""
 
-REQUEST_VALIDATORS: tuple[Validator, ...] = (caps.validate, capacity.validate, reservation.validate, gate.validate)
-"""For new pods, claims and claim templates, and for workloads whose devices are new or changed."""
-POD_UPDATE_VALIDATORS: tuple[Validator, ...] = (gate.validate_update,)
-BINDING_VALIDATORS: tuple[Validator, ...] = (reservation.validate_binding,)
 CLAIM_MUTATORS: tuple[Mutator, ...] = (defaults.mutate,)
 POD_MUTATORS: tuple[Mutator, ...] = (reservation.mutate, gate.mutate)
 
@@ -41,7 +36,7 @@ def mutate(review: Review, context: Context, now: datetime, pause: Pause = None,
     except FieldError:
         return Decision()
     if draft is not None and draft != review.obj:
-        decision.mutated, decision.patch = draft, jsonpatch.make_patch(review.obj, draft).patch
+        decision.mutated, decision.patch = draft, jsonpatch.make_patch(*_differences(review.obj, draft)).patch
     return decision
 
 
@@ -53,12 +48,7 @@ def validate(review: Review, context: Context, now: datetime, pause: Pause = Non
     if context.policies and (case := open_case(review, context, now, pause, offline)):
         decision.unseen = unseen_by(case)
         prefix = TEMPLATE_PATHS.get(case.kind)
-        validators = _validators(case)
-        findings = [finding for validator in validators for finding in validator(case)]
-        if context.policies.totals and validators is REQUEST_VALIDATORS:
-            over_totals, decision.booking = totals.judge(case)
-            findings += over_totals
-        for finding in findings:
+        for finding in _findings(case, decision):
             decision.add(finding._replace(path=(*prefix, *finding.path)) if prefix else finding)
     return decision
 
@@ -80,6 +70,16 @@ def _draft(review: Review, context: Context, now: datetime, pause: Pause, offlin
     return draft
 
 
+def _differences(before: Json, after: Json) -> tuple[Json, Json]:
+    """Both objects without the fields on which they agree. Comparing those is most of what a diff would cost."""
+    old = {name: value for name, value in before.items() if name not in after or after[name] != value}
+    new = {name: value for name, value in after.items() if name in old or name not in before}
+    for name in old.keys() & new.keys():
+        if type(old[name]) is dict and type(new[name]) is dict:
+            old[name], new[name] = _differences(old[name], new[name])
+    return old, new
+
+
 def _mutators(review: Review, context: Context) -> tuple[Mutator, ...]:
     policies = context.policies
     if review.operation == "CREATE" and review.kind == "ResourceClaim" and policies.defaults:
@@ -89,10 +89,23 @@ def _mutators(review: Review, context: Context) -> tuple[Mutator, ...]:
     return ()
 
 
-def _validators(case: Case) -> tuple[Validator, ...]:
+def _findings(case: Case, decision: Decision) -> Iterable[Finding]:
     if case.kind == "Binding":
-        return BINDING_VALIDATORS
-    return POD_UPDATE_VALIDATORS if case.kind == "Pod" and case.operation == "UPDATE" else REQUEST_VALIDATORS
+        return reservation.validate_binding(case)
+    if case.kind == "Pod" and case.operation == "UPDATE":
+        return gate.validate_update(case)
+    # What is left asks for devices: a new pod, claim or template, or a workload whose devices are new or changed.
+    policies, findings = case.context.policies, list(caps.validate(case))
+    if policies.capacity_checks:
+        findings += capacity.validate(case)
+    if policies.reservations:
+        findings += reservation.validate(case)
+    if policies.shares:
+        findings += gate.validate(case)
+    if policies.totals:
+        over_totals, decision.booking = totals.judge(case)
+        findings += over_totals
+    return findings
 
 
 def _validate_policy(review: Review) -> Decision:

@@ -4,13 +4,13 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from weakref import WeakSet
 
 from webhook.cluster.api import Api, ApiError
 from webhook.cluster.policy_sources import PolicyFiles, PolicyResources
 from webhook.cluster.watch import Reflector
 from webhook.model.cluster import KINDS, Cluster
 from webhook.model.decoding import Reference
+from webhook.model.weak import Audience
 from webhook.policy.policies import Policies
 from webhook.policy.reading import SPECS
 from webhook.rules.context import DEFAULT_NAMESPACE, Context
@@ -45,7 +45,7 @@ class World:
         self.synced = asyncio.Event()
         self._exempt = (namespace, *exempt)
         self._context: Context | None = None
-        self._subscribers: WeakSet[asyncio.Event] = WeakSet()
+        self._subscribers: Audience[asyncio.Event] = Audience()
         source.on_change = self._policies_changed
         self.cluster.listeners.append(self._cluster_changed)
         if not api:
@@ -69,9 +69,7 @@ class World:
 
     def subscribe(self) -> asyncio.Event:
         """An event that is set on every change of the cluster or the policies. The subscriber clears it."""
-        changed = asyncio.Event()
-        self._subscribers.add(changed)
-        return changed
+        return self._subscribers.add(asyncio.Event())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -113,5 +111,5 @@ class World:
         self._notify()
 
     def _notify(self) -> None:
-        for changed in self._subscribers:
+        for changed in self._subscribers.present():
             changed.set()

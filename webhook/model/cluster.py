@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
-from weakref import WeakSet
 
 from webhook.model.claims import Claim, read_claim
 from webhook.model.decoding import Json, decode, object_key
@@ -23,6 +22,7 @@ from webhook.model.settings import (
 )
 from webhook.model.slices import SliceReader
 from webhook.model.versions import as_v1, kind_of
+from webhook.model.weak import Audience
 
 NAMESPACED_KINDS = ("ResourceQuota", "LimitRange", "ResourceClaimTemplate", "ResourceClaim", "Pod")
 KINDS = (
@@ -70,7 +70,7 @@ class Cluster:
         self._users: dict[tuple[str, str], dict[str, Pod]] = {}
         self._device_pods_in: dict[str, dict[str, Pod]] = {}
         self._unbound: dict[str, Pod] = {}
-        self._followers: WeakSet[StalePods] = WeakSet()
+        self._followers: Audience[StalePods] = Audience()
         self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
         self._slice_reader = SliceReader()
 
@@ -100,9 +100,7 @@ class Cluster:
         return list(self._users.get((kind, key), {}).values())
 
     def follow_pods(self) -> StalePods:
-        follower = StalePods(self.device_pods)
-        self._followers.add(follower)
-        return follower
+        return self._followers.add(StalePods(self.device_pods))
 
     def keys(self, kind: str) -> Iterable[str]:
         return self._versions[kind].keys()
@@ -241,9 +239,9 @@ class Cluster:
         return old
 
     def _mark_stale(self, keys: Iterable[str]) -> None:
-        if self._followers:
+        if followers := self._followers.present():
             stale = dict.fromkeys(keys)
-            for follower in self._followers:
+            for follower in followers:
                 follower.keys.update(stale)
 
 

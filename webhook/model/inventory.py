@@ -150,10 +150,11 @@ class Inventory:
             self.layouts[pool.layout] = self.layouts.get(pool.layout, 0) + (1 if present else -1)
             if not self.layouts[pool.layout]:
                 del self.layouts[pool.layout]
+        alone = (pool_id,)
         for serial in _serials(generations):
             others = tuple(other for other in self._by_serial.pop(serial, ()) if other != pool_id)
             if present or others:
-                self._by_serial[serial] = (*others, pool_id) if present else others
+                self._by_serial[serial] = others + alone if present else others
 
 
 def _reachable(published: Slice, node: Node) -> int | None:

@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from sys import intern
 
 import msgspec
@@ -18,8 +18,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NONE: Mapping[str, str] = {}
 
 
-@dataclass(slots=True, eq=False)
-class Pod:
+class Pod(msgspec.Struct, eq=False, gc=False):
     namespace: str
     name: str
     uid: str
@@ -126,7 +125,7 @@ def read_stored_pod(raw: Json) -> Pod:
     pod = read_pod(raw)
     pod.namespace, pod.node = intern(pod.namespace), intern(pod.node)
     pod.controller_kind, pod.controller_uid = intern(pod.controller_kind), intern(pod.controller_uid)
-    pod.labels = {intern(key): intern(value) for key, value in pod.labels.items()}
+    pod.labels = _shared_labels(tuple(pod.labels.items()))
     annotations = {key: value for key, value in pod.annotations.items() if key != _LAST_APPLIED}
     pod.annotations = {key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)} or _NONE
     if pod.spec.wants_devices and not pod.finished:
@@ -134,6 +133,17 @@ def read_stored_pod(raw: Json) -> Pod:
         if "annotations" in metadata:
             metadata["annotations"] = annotations
         kept = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
-        pod.packed = zlib.compress(msgspec.json.encode(kept), level=1)
+        pod.packed = _compressed(msgspec.json.encode(kept))
     pod.spec = pod.spec.shrink(is_bound=bool(pod.node))
     return pod
+
+
+@lru_cache(maxsize=2048)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {intern(key): intern(value) for key, value in labels}
+
+
+def _compressed(data: bytes) -> bytes:
+    # zlib's default tables take longer to clear than a pod takes to compress.
+    packer = zlib.compressobj(level=1, wbits=11, memLevel=3)
+    return packer.compress(data) + packer.flush()

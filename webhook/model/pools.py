@@ -112,10 +112,16 @@ _layouts: WeakValueDictionary[_Parts, Layout] = WeakValueDictionary()
 def assemble(slices: Iterable[Slice]) -> Pool:
     ordered = tuple(sorted(slices, key=lambda each: each.name))
     parts = tuple((each.devices, each.counter_sets) for each in ordered)
-    layout = _layouts.get(parts) or _layouts.setdefault(parts, Layout(parts))
+    layout = _layout(parts)
     names, positions = _numbered(tuple(chain.from_iterable(each.names for each in ordered)))
     serials = tuple(chain.from_iterable(each.serials for each in ordered))
     return Pool(ordered[0].pool, ordered, layout, names, positions, serials)
+
+
+@lru_cache(maxsize=64)
+def _layout(parts: _Parts) -> Layout:
+    """The recent ones are kept alive: a pool that arrives slice by slice goes through the same stages as the last."""
+    return _layouts.get(parts) or _layouts.setdefault(parts, Layout(parts))
 
 
 @lru_cache(maxsize=256)

@@ -32,20 +32,20 @@ def validate(case: Case) -> Iterator[Finding]:
     # A pod was checked with its template. Refusing its claim now would only hide the cause in an event.
     if case.claim and (case.claim.pod_claim_name or case.claim.made_by_scheduler):
         return
-    judged: tuple[Demand, Fit] | None = None
     for policy in case.context.policies.capacity_checks:
-        if case.matches(policy) and _concerns(policy, case):
-            judged = judged or _judge(case)
-            if finding := _finding(policy, case, *judged):
-                yield finding
+        if case.matches(policy) and _concerns(policy, case) and (finding := _finding(policy, case, *_judge(case))):
+            yield finding
 
 
 def pod_demand(case: Case) -> Demand:
     """What the pod under review will need, with the defaults that its generated claims will get."""
     assert case.pod
-    demand = demand_of(case.pod, case.context.cluster, lambda template: spec_after_defaults(template, case))
-    # Holds are the Reservation's to judge, which does not depend on whether the nodes are marked yet.
-    return replace(demand, placement=without_holds(demand.placement)) if case.context.policies.reservations else demand
+    if case.demand is None:
+        demand = demand_of(case.pod, case.context.cluster, lambda template: spec_after_defaults(template, case))
+        # Holds are the Reservation's to judge, which does not depend on whether the nodes are marked yet.
+        has_holds = case.context.policies.reservations
+        case.demand = replace(demand, placement=without_holds(demand.placement)) if has_holds else demand
+    return case.demand
 
 
 def _concerns(policy: Policy[CapacityCheck], case: Case) -> bool:
@@ -62,7 +62,8 @@ def _judge(case: Case) -> tuple[Demand, Fit]:
         demand = Demand(claims=(Wanted(claim.name, "", spec),), placement=_ANY_NODE)
     else:
         demand = pod_demand(case)
-    return demand, fit(demand, case.context.cluster, _budget(case))
+    case.fit = case.fit or fit(demand, case.context.cluster, _budget(case))
+    return demand, case.fit
 
 
 def _finding(policy: Policy[CapacityCheck], case: Case, demand: Demand, result: Fit) -> Finding | None:

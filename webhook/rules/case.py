@@ -1,9 +1,12 @@
 """What a rule is given, and what it gives back."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec import Struct
+
+from webhook.allocator.demand import Demand
+from webhook.allocator.fit import Fit
 from webhook.model.budget import Budget
 from webhook.model.claims import Claim
 from webhook.model.decoding import Json
@@ -33,8 +36,7 @@ class Finding(NamedTuple):
         return f'{self.policy.kind} "{self.policy.name}": [{self.code}] {self.message}'
 
 
-@dataclass(slots=True)
-class Case:
+class Case(Struct):
     """One object under review."""
 
     context: Context
@@ -54,6 +56,9 @@ class Case:
     """Set for claims and claim templates."""
     offline: bool = False
     """No API server has looked at the object, so what it would refuse is ours to refuse."""
+    demand: Demand | None = None
+    fit: Fit | None = None
+    """These two are filled in by the first rule that needs them."""
 
     @property
     def is_new_pod(self) -> bool:

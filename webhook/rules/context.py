@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, TypeVar, cast
 
+from webhook.allocator.demand import claim_behind
 from webhook.model.budget import Budget
+from webhook.model.claims import ClaimSpec
 from webhook.model.cluster import Cluster
+from webhook.model.memo import Memo
 from webhook.model.pods import MIRROR_ANNOTATION, Pod
 from webhook.policy.common import Devices
 from webhook.policy.matching import Subject
@@ -37,11 +40,15 @@ class Context:
         self._equal_scopes: dict[str, Scope] = {}
         self._indexes: dict[object, Any] = {}
         self._expired = 0
+        self._sized: Memo[tuple[ClaimSpec, int], bool] = Memo(1024)
+        for policy in policies:
+            self.scope(policy.spec.devices)
 
     def scope(self, devices: Devices) -> Scope:
         """`devices` must belong to one of the policies. Equal ones share a scope."""
         if (scope := self._scopes.get(id(devices))) is None:
-            scope = self._equal_scopes.setdefault(repr(devices), Scope(devices, self.cluster))
+            key = repr(devices)
+            scope = self._equal_scopes.get(key) or self._equal_scopes.setdefault(key, Scope(devices, self.cluster))
             self._scopes[id(devices)] = scope
         return scope
 
@@ -55,6 +62,17 @@ class Context:
 
     def pod_indexes(self) -> list["PodIndex"]:
         return [index for index in self._indexes.values() if isinstance(index, PodIndex)]
+
+    def size_up(self, pod: Pod, pause: Pause) -> None:
+        """Run the selectors of a pod's claims now, with pauses, so that counting it later needs none."""
+        claims = [claim for ref in pod.spec.claims if (claim := claim_behind(pod, ref, self.cluster))]
+        keys = [(claim.spec, self.cluster.catalog_revision) for claim in claims if not claim.allocation]
+        for key in (key for key in keys if not self._sized.get(key)):
+            for scope in list(self._equal_scopes.values()):
+                budget = Budget(4 * STEPS_PER_STORED_POD, pause)
+                for alternative in (each for request in key[0].requests for each in request.alternatives):
+                    scope.size_of(alternative, budget)
+            self._sized.put(key, True)
 
     def is_exempt(self, pod: Pod) -> bool:
         """For a pod that the cluster has stored."""
@@ -81,6 +99,11 @@ class PodIndex(ABC):
         while stale:
             key, _ = stale.popitem()
             pod = pods.get(key)
+            if pod and pod.spec.claims and not pod.node:
+                stale[key] = None  # It stays stale for whoever else refreshes during a pause.
+                self.context.size_up(pod, pause)
+                stale.pop(key, None)
+                pod = pods.get(key)
             # No pause inside an update: another request may be waiting for this index to be current.
             self.update(key, None if pod and self.context.is_exempt(pod) else pod, Budget(STEPS_PER_STORED_POD))
             pace.spend(40)

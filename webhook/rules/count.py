@@ -1,7 +1,8 @@
 """The one count: how many devices a pod asks for, by every route. Every policy uses it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from webhook.allocator.demand import claim_behind
 from webhook.model.budget import Budget
@@ -16,7 +17,7 @@ from webhook.rules.vendors import is_monitoring
 FindClaim = Callable[[Pod, ClaimRef], Claim | None]
 
 
-class Item(NamedTuple):
+class Item(Struct, gc=False):
     """One extended resource, or one request of a claim."""
 
     name: str
@@ -29,7 +30,7 @@ class Item(NamedTuple):
     admin_access: bool
 
 
-class Count(NamedTuple):
+class Count(Struct, gc=False):
     items: tuple[Item, ...]
     aliases: Mapping[str, str] = {}
     """For a claim that the pod names twice, the later name and the first."""

@@ -86,7 +86,7 @@ def spec_after_defaults(template: Claim, case: Case) -> ClaimSpec:
     if not case.context.policies.defaults:
         return template.spec
     claim = replace(template, kind="ResourceClaim", name="")
-    as_claim = replace(case, subject=case.subject._replace(labels=template.labels))
+    as_claim = msgspec.structs.replace(case, subject=case.subject._replace(labels=template.labels))
     spec = template.spec
     for rewrite in plan(claim, as_claim):
         if rewrite.policy.spec.mode == "Enforce":
@@ -168,8 +168,8 @@ def _is_safe(alternative: Alternative, claim: Claim, trial: Claim, case: Case) -
     selectors = _selectors(alternative, case)
     if any(select(selectors, layout, case.budget).failures for layout in list(cluster.inventory.layouts)):
         return False
-    before, after = _quota_charges(claim.spec), _quota_charges(trial.spec)
     for headroom in cluster.quota_headroom.get(claim.namespace, {}).values():
+        before, after = _quota_charges(claim.spec), _quota_charges(trial.spec)
         if any(charge > max(before[name], headroom.get(name, charge)) for name, charge in after.items()):
             return False
     if not has_room_for(claim, trial, case):

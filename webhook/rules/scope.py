@@ -28,6 +28,7 @@ class Size(NamedTuple):
 
 
 NOTHING = Size(0, 0)
+STEPS_PER_SIZE = 100_000
 
 
 class Scope:
@@ -40,6 +41,8 @@ class Scope:
         self._classes = GPU_CLASSES if self.is_default else devices.device_classes
         self._selector = devices.selector
         self._weights = devices.weights
+        names = (*self.resources, *self._classes, self._selector or "")
+        self._names_nvidia = any("nvidia" in name for name in names) or self._names_resource("nvidia.com/gpu")
         self._sizes: Memo[tuple[object, int], Size] = Memo(2048)
         self._masks: Memo[tuple[Layout, int], tuple[int, int]] = Memo(2048)
 
@@ -65,10 +68,16 @@ class Scope:
         key = (alternative, self.cluster.catalog_revision)
         if (size := self._sizes.get(key)) is not None:
             return size
+        steps = min(budget.left, STEPS_PER_SIZE)
+        own = Budget(steps, budget.pause)
         try:
-            return self._sizes.put(key, self._size_of(alternative, budget))
+            return self._sizes.put(key, self._size_of(alternative, own))
         except Exhausted:
-            return self._unseen(alternative)
+            # What a full budget could not settle, the next one will not either.
+            worst = self._unseen(alternative)
+            return self._sizes.put(key, worst) if own.left < 0 and steps == STEPS_PER_SIZE else worst
+        finally:
+            budget.left -= steps - own.left
 
     def size_of_grant(self, grant: Grant, alternative: Alternative, budget: Budget) -> Size:
         """What an allocated device counts for."""
@@ -90,8 +99,7 @@ class Scope:
         return union(self._mask(layout, budget))
 
     def covers_nvidia(self, budget: Budget) -> bool:
-        names = (*self.resources, *self._classes, self._selector or "")
-        if any("nvidia" in name for name in names) or self._names_resource("nvidia.com/gpu"):
+        if self._names_nvidia:
             return True
         layouts = [layout for layout in self.cluster.inventory.layouts if layout.driver == "gpu.nvidia.com"]
         try:

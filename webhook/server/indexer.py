@@ -12,7 +12,7 @@ from webhook.rules.shares.index import ShareIndex
 
 log = logging.getLogger(__name__)
 
-REST_SECONDS = 0.02
+REST_SECONDS = 0.05
 IDLE_SECONDS = 5
 """An exclusion can expire while nothing changes."""
 

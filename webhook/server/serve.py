@@ -1,7 +1,6 @@
 """Starts the server's parts, and stops them in an order that loses no request."""
 
 import asyncio
-import gc
 import logging
 import signal
 from contextlib import AsyncExitStack
@@ -22,6 +21,7 @@ from webhook.controller.leader import Leader
 from webhook.model.errors import InputError
 from webhook.policy.reading import is_policy
 from webhook.server.app import Routes
+from webhook.server.garbage import keep_collections_short
 from webhook.tls.directory import DirectorySource
 from webhook.tls.secret import SecretSource
 from webhook.tls.source import CertificateSource
@@ -55,6 +55,7 @@ async def serve(settings: Settings) -> None:
     # From the start, because the first process of a container ignores any signal that it does not handle.
     stopped = _signal()
     warm_up()
+    keep_collections_short()
     async with AsyncExitStack() as stack:
         api = None if settings.cluster else await stack.enter_async_context(connect(settings.kubeconfig, probe=False))
         world = _world(settings, api)
@@ -72,7 +73,7 @@ async def serve(settings: Settings) -> None:
         runner = await _listen(routes, certificate, settings)
         stack.push_async_callback(runner.cleanup)
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(each) for each in (world.run(), certificate.run(), _settle(world))]
+            background = [tasks.create_task(each) for each in (world.run(), certificate.run(), _announce(world))]
             background += [tasks.create_task(each.run()) for each in (routes.indexer, routes.admitter.ledger)]
             leading = None
             if api:
@@ -139,11 +140,9 @@ async def _listen(routes: Routes, certificate: CertificateSource, settings: Sett
     return runner
 
 
-async def _settle(world: World) -> None:
+async def _announce(world: World) -> None:
     await world.synced.wait()
     log.info("ready, with %d nodes and %d policies", len(world.cluster.nodes.by_name), len(world.context.policies))
-    # The view has no reference cycles, and a full collection of a large one would stall every request.
-    gc.freeze()
 
 
 def _signal() -> asyncio.Task[int]:

@@ -44,11 +44,16 @@ def exposures(pod: Json) -> Iterator[tuple[str, FieldPath]]:
                     yield container.name, ("spec", group, index, "env", position)
 
 
-def exposed_devices(policy: Policy[DeviceLimit], scope: Scope, case: Case) -> Iterator[Finding]:
+def exposed_devices(policy: Policy[DeviceLimit], scope: Scope, case: Case) -> list[Finding]:
     # Searching the text is several times quicker than reading every variable, and hardly any pod has this one.
-    if _VARIABLE_BYTES not in msgspec.json.encode(case.obj["spec"]) or not policy.spec.has_caps:
-        return
-    for container, path in exposures(case.obj):
-        if scope.covers_nvidia(case.budget):
-            problem = f'container "{container}" sets {VARIABLE}, which exposes devices that no cap counts'
-            yield Finding(policy, "visible-devices", problem, "remove it: the driver sets it for you", path)
+    if _VARIABLE_BYTES not in msgspec.json.encode(case.obj["spec"]):
+        return []
+    if not (policy.spec.has_caps and scope.covers_nvidia(case.budget)):
+        return []
+    problem = f"sets {VARIABLE}, which exposes devices that no cap counts"
+    return [
+        Finding(
+            policy, "visible-devices", f'container "{name}" {problem}', "remove it: the driver sets it for you", path
+        )
+        for name, path in exposures(case.obj)
+    ]

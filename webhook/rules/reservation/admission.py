@@ -86,6 +86,8 @@ def validate(case: Case) -> Iterator[Finding]:
             if hold.nodes & here:
                 yield _blocked(hold, case, "names a held node", here, can_wait=False)
         return
+    if case.fit and case.fit.verdict == "never":
+        return
     demand, enforced = pod_demand(case), union(hold.nodes for hold in against if hold.is_enforced)
     verdicts: dict[int, Verdict] = {}
     for hold in against:
@@ -149,6 +151,8 @@ def _verdict(demand: Demand, among: int, case: Case, vacant: bool = False) -> Ve
 def _elsewhere(demand: Demand, closed: int, case: Case) -> Verdict:
     if case.context.view_age() > STALE_SECONDS:
         return "unknown"
+    if case.fit and case.fit.node and not closed & case.context.cluster.nodes.named((case.fit.node,)):
+        return "fits"
     verdict = _verdict(demand, ~closed, case)
     # Whatever its claims turn out to be, its selectors may leave it no other node.
     if verdict == "unknown" and _verdict(Demand(placement=demand.placement), ~closed, case, vacant=True) == "never":
