@@ -13,7 +13,7 @@ from tests.offline import write
 CAP = policy("DeviceLimit", "cap", maxPerPod=1, devices={"resources": [I915]})
 RATE = 500
 CLIENTS = 8
-ROUNDS = 3
+ROUNDS = 12
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def reference() -> Iterator[str]:
         yield f"\n## {kind}\n\n{one_line(schema['description'])}\n"
         own = {name: each for name, each in schema["properties"].items() if name not in SHARED}
         yield from fields(schema | {"properties": own}, shapes)
-    root = click.Context(main, info_name="gpuwarden", terminal_width=110, show_default=True)
+    root = click.Context(main, info_name="gpuwarden", terminal_width=110, **main.context_settings)
     for name in main.list_commands(root):
         command = main.get_command(root, name)
         assert command

@@ -41,8 +41,7 @@ class Scope:
         self._classes = GPU_CLASSES if self.is_default else devices.device_classes
         self._selector = devices.selector
         self._weights = devices.weights
-        names = (*self.resources, *self._classes, self._selector or "")
-        self._names_nvidia = any("nvidia" in name for name in names) or self._names_resource("nvidia.com/gpu")
+        self._covers_nvidia = -1, False
         self._sizes: Memo[tuple[object, int], Size] = Memo(2048)
         self._masks: Memo[tuple[Layout, int], tuple[int, int]] = Memo(2048)
 
@@ -99,13 +98,17 @@ class Scope:
         return union(self._mask(layout, budget))
 
     def covers_nvidia(self, budget: Budget) -> bool:
-        if self._names_nvidia:
-            return True
-        layouts = [layout for layout in self.cluster.inventory.layouts if layout.driver == "gpu.nvidia.com"]
-        try:
-            return any(self.devices_in(layout, budget) for layout in layouts)
-        except Exhausted:
-            return True
+        revision, covers = self._covers_nvidia
+        if revision != self.cluster.catalog_revision:
+            revision, names = self.cluster.catalog_revision, (*self.resources, *self._classes, self._selector or "")
+            layouts = [layout for layout in self.cluster.inventory.layouts if layout.driver == "gpu.nvidia.com"]
+            covers = any("nvidia" in name for name in names) or self._names_resource("nvidia.com/gpu")
+            try:
+                covers = covers or any(self.devices_in(layout, budget) for layout in layouts)
+            except Exhausted:
+                return True
+            self._covers_nvidia = revision, covers
+        return covers
 
     def _size_of(self, alternative: Alternative, budget: Budget) -> Size:
         served = self.cluster.classes.get(alternative.device_class)

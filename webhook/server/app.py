@@ -12,6 +12,7 @@ from webhook.admission.review import MalformedReview, read_review, write_answer
 from webhook.cluster.webhooks import TIMEOUT_SECONDS
 from webhook.cluster.world import World
 from webhook.server.admitter import Admitter
+from webhook.server.answer import Answer
 from webhook.server.indexer import Indexer
 from webhook.server.metrics import Metrics
 from webhook.tls.source import peer_allowed
@@ -19,8 +20,6 @@ from webhook.tls.source import peer_allowed
 LARGEST_REVIEW = 32 << 20
 SHARE_OF_TIMEOUT = 0.8
 """The rest is for the answer to travel."""
-
-_JSON = {"Content-Type": "application/json"}
 
 
 class Routes:
@@ -35,7 +34,7 @@ class Routes:
         self._phases = {"/mutate": self.admitter.mutate, "/validate": self.admitter.validate}
         self._pages = {"/healthz": self._healthz, "/readyz": self._readyz, "/metrics": self._metrics}
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """For aiohttp's low-level server. With five fixed paths, an Application's router is only a cost."""
         started = perf_counter()
         path, _, query = request.raw_path.partition("?")
@@ -51,10 +50,8 @@ class Routes:
             self.metrics.count_malformed(path[1:])
             return web.Response(status=400, text=f"{error}\n")
         decision = await decide(review, started + SHARE_OF_TIMEOUT * _timeout(query))
-        response = web.Response(body=write_answer(review.uid, decision), headers=_JSON)
-        if self.draining:
-            # The API server does not retry on a connection that closes under it, so hand each one back closed.
-            response.force_close()
+        # The API server does not retry on a connection that closes under it, so draining hands each one back closed.
+        response = Answer(write_answer(review.uid, decision), keep_open=request.keep_alive and not self.draining)
         self.metrics.observe(path[1:], review.kind, decision, perf_counter() - started)
         return response
 

@@ -45,10 +45,10 @@ def exposures(pod: Json) -> Iterator[tuple[str, FieldPath]]:
 
 
 def exposed_devices(policy: Policy[DeviceLimit], scope: Scope, case: Case) -> list[Finding]:
+    if not (scope.covers_nvidia(case.budget) and policy.spec.has_caps):
+        return []
     # Searching the text is several times quicker than reading every variable, and hardly any pod has this one.
     if _VARIABLE_BYTES not in msgspec.json.encode(case.obj["spec"]):
-        return []
-    if not (policy.spec.has_caps and scope.covers_nvidia(case.budget)):
         return []
     problem = f"sets {VARIABLE}, which exposes devices that no cap counts"
     return [

@@ -1,0 +1,24 @@
+"""The HTTP response to a review."""
+
+from aiohttp import web
+
+_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: %s\r\nContent-Length: %d\r\n\r\n%s"
+
+
+class Answer(web.StreamResponse):
+    """Its headers never vary, and building them afresh each time would cost half as much as the decision."""
+
+    def __init__(self, body: bytes, keep_open: bool) -> None:
+        super().__init__()
+        self._keep_open = keep_open
+        self._bytes = _HEAD % (b"keep-alive" if keep_open else b"close", len(body), body)
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._keep_open
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        await request.writer.write(self._bytes)
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """It has all been written."""
