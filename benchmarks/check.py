@@ -6,7 +6,7 @@ from random import Random
 from statistics import median
 from time import perf_counter
 
-from benchmarks.bench import GPUWARDEN, Bench, Result
+from benchmarks.bench import GPUWARDEN, ROOT, Bench, Result
 from benchmarks.cap import CAP
 from benchmarks.pods import TEAMS, new_pod
 from tests.offline import write
@@ -16,12 +16,17 @@ RUNS = 7
 
 async def measure(bench: Bench) -> list[Result]:
     manifest = write(bench.folder / "pod.yaml", new_pod(Random(7), TEAMS[0], "train", "none", i915=1))
+    examples, cap = ROOT / "policies", write(bench.folder / "cap.yaml", CAP)
     commands = (
-        (*GPUWARDEN, "check", "-p", write(bench.folder / "cap.yaml", CAP), manifest),
+        (*GPUWARDEN, "check", "-p", cap, manifest),
+        (*GPUWARDEN, "check", "-p", str(examples), "-c", str(examples / "demo/cluster.yaml"), manifest),
         (sys.executable, "-c", "import aiohttp"),
     )
-    check, aiohttp = map(median, zip(*([*map(_seconds, commands)] for _ in range(RUNS)), strict=True))
-    return [Result(7, "`check`, over `import aiohttp`", f"{check:.2f} s, {aiohttp:.2f} s", check / aiohttp, 3)]
+    *checks, aiohttp = map(median, zip(*([*map(_seconds, commands)] for _ in range(RUNS)), strict=True))
+    return [
+        Result(7, f"`check` with {given}, over `import aiohttp`", f"{took:.2f} s, {aiohttp:.2f} s", took / aiohttp, 3)
+        for given, took in zip(("a cap", "all five kinds and a snapshot"), checks, strict=True)
+    ]
 
 
 def _seconds(command: tuple[str, ...]) -> float:

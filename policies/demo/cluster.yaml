@@ -522,14 +522,13 @@ spec:
         exactly: {deviceClassName: gpu.nvidia.com, count: 2}
 ---
 apiVersion: resource.k8s.io/v1
-kind: ResourceClaimTemplate
-metadata: {name: eight-gpus, namespace: team-b}
+kind: ResourceClaim
+metadata: {name: sweep-1, namespace: team-a}
 spec:
-  spec:
-    devices:
-      requests:
-      - name: gpu
-        exactly: {deviceClassName: gpu.nvidia.com, count: 8}
+  devices:
+    requests:
+    - name: gpu
+      exactly: {deviceClassName: gpu.nvidia.com, count: 4}
 ---
 apiVersion: v1
 kind: Pod
@@ -540,11 +539,20 @@ spec:
     image: app
     resources:
       claims:
-      - {name: two-gpus}
+      - {name: sweep-1}
   resourceClaims:
-  - {name: two-gpus, resourceClaimTemplateName: two-gpus}
+  - {name: sweep-1, resourceClaimName: sweep-1}
   schedulingGates:
   - {name: gpuwarden.dev/queue}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: sweep-2, namespace: team-a}
+spec:
+  devices:
+    requests:
+    - name: gpu
+      exactly: {deviceClassName: gpu.nvidia.com, count: 4}
 ---
 apiVersion: v1
 kind: Pod
@@ -555,11 +563,20 @@ spec:
     image: app
     resources:
       claims:
-      - {name: two-gpus}
+      - {name: sweep-2}
   resourceClaims:
-  - {name: two-gpus, resourceClaimTemplateName: two-gpus}
+  - {name: sweep-2, resourceClaimName: sweep-2}
   schedulingGates:
   - {name: gpuwarden.dev/queue}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: pretrain, namespace: team-b}
+spec:
+  devices:
+    requests:
+    - name: gpu
+      exactly: {deviceClassName: gpu.nvidia.com, count: 8}
 ---
 apiVersion: v1
 kind: Pod
@@ -570,8 +587,8 @@ spec:
     image: app
     resources:
       claims:
-      - {name: eight-gpus}
+      - {name: pretrain}
   resourceClaims:
-  - {name: eight-gpus, resourceClaimTemplateName: eight-gpus}
+  - {name: pretrain, resourceClaimName: pretrain}
   schedulingGates:
   - {name: gpuwarden.dev/queue}
