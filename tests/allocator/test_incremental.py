@@ -11,6 +11,7 @@ from tests import builders as build
 from tests.allocator.judging import judge
 from tests.allocator.scenarios import Scenario
 from webhook.allocator.demand import demand_of
+from webhook.allocator.fit import fit
 from webhook.allocator.utilization import utilization
 from webhook.allocator.whatif import place, vacate
 from webhook.model.cluster import Cluster
@@ -124,3 +125,11 @@ def test_a_fork_changes_like_the_cluster_would_and_leaves_it_alone(seed):
         assert result.allocations.items() <= second.allocations.items()
         assert answers(cluster, scenario, fork) == answers(idle, scenario)
     assert answers(cluster, scenario) == before
+
+
+def test_a_fork_does_not_see_nodes_change():
+    cluster = Cluster.of([build.node(gpus=1, unschedulable=True)])
+    room = cluster.room.fork()
+    cluster.apply(build.node(gpus=1))
+    demand = demand_of(read_pod(build.pod(gpus=1)), cluster)
+    assert (fit(demand, cluster, room=room).verdict, fit(demand, cluster).verdict) == ("busy", "fits")

@@ -82,7 +82,8 @@ def test_a_pod_is_gated_released_and_bound_and_keeps_other_gates(plane):
 def test_two_floods_end_at_one_to_three(plane, warden):
     for name in ("n1", "n2"):
         plane.patch("Node", name, None, {"spec": {"unschedulable": True}})
-    last = [submit(plane, team, range(20))[-1] for team in TEAMS]
+    # Pods of the same second are ordered by name.
+    last = [submit(plane, team, range(10, 30))[-1] for team in TEAMS]
     eventually(lambda: all(told(plane, each, "no node has room") for each in last))
     for name in ("n1", "n2"):
         plane.patch("Node", name, None, {"spec": {"unschedulable": False}})

@@ -1,5 +1,6 @@
 """The `gpuwarden` command. Each subcommand is imported when it runs, which keeps `check` quick to start."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -21,6 +22,8 @@ class _Commands(click.Group):
         return getattr(import_module(f"webhook.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Imports and snapshots make many objects and little garbage. `serve` chooses its own thresholds.
+        gc.set_threshold(200_000)
         try:
             return super().invoke(ctx)
         except InputError as error:

@@ -1,5 +1,6 @@
 """Nodes, indexed so that selectors and taints are answered for all of them at once."""
 
+import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from sys import intern
@@ -84,6 +85,14 @@ class NodeIndex:
         self._by_slot: dict[int, Node] = {}
         self._with_key: dict[str, int] = {}
         self._with_label: dict[str, dict[str, int]] = {}
+
+    def copy(self) -> "NodeIndex":
+        twin = copy.copy(self)
+        twin.by_name, twin.slots, twin._by_slot = self.by_name.copy(), self.slots.copy(), self._by_slot.copy()
+        twin.tainted, twin.advertising = self.tainted.copy(), self.advertising.copy()
+        twin._with_key = self._with_key.copy()
+        twin._with_label = {key: by_value.copy() for key, by_value in self._with_label.items()}
+        return twin
 
     def put(self, node: Node) -> None:
         slot = self.slots.get(node.name)

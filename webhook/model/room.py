@@ -53,6 +53,7 @@ class Room:
 
     def fork(self) -> "Room":
         twin = copy.copy(self)
+        twin.nodes = self.nodes.copy()
         twin.sites, twin.names, twin.equipped = self.sites.copy(), self.names.copy(), self.equipped.copy()
         twin.allocations, twin._used, twin._grants = self.allocations.copy(), self._used.copy(), self._grants.copy()
         twin.free = {resource: column.copy() for resource, column in self.free.items()}
