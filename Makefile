@@ -25,4 +25,5 @@ generate: .venv/installed
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q webhook
 	touch $@

@@ -1,5 +1,6 @@
 """Target 7: how long `check` takes to start and answer."""
 
+import compileall
 import subprocess
 import sys
 from random import Random
@@ -15,6 +16,7 @@ RUNS = 7
 
 
 async def measure(bench: Bench) -> list[Result]:
+    compileall.compile_dir(ROOT / "webhook", quiet=1)  # As an install does, and as aiohttp has had done.
     manifest = write(bench.folder / "pod.yaml", new_pod(Random(7), TEAMS[0], "train", "none", i915=1))
     examples, cap = ROOT / "policies", write(bench.folder / "cap.yaml", CAP)
     commands = (

@@ -55,7 +55,10 @@ def _lark() -> Lark:
     assert celpy.origin
     files = Path(celpy.origin).with_name("cel.lark"), Path(__file__).with_name("extensions.lark")
     grammar = "\n".join(file.read_text(encoding="utf-8") for file in files)
-    return Lark(grammar, parser="lalr", lexer="basic", start="expr", maybe_placeholders=False, transformer=_Builder())
+    # Building the tables is the slowest part of a check. They are kept like bytecode: if the folder allows it.
+    tables = Path(__file__).with_name("__pycache__") / "grammar.lark-cache"
+    options = {"parser": "lalr", "lexer": "basic", "start": "expr", "maybe_placeholders": False}
+    return Lark(grammar, transformer=_Builder(), cache=str(tables), **options)
 
 
 def _column(token: Token) -> int:
