@@ -57,7 +57,7 @@ def command(request, repository, tmp_path):
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     run(home / "bin/python", "-m", "pip", "install", "--ignore-installed", *OFFLINE, source, cwd=tmp_path)
     shipped, written = (
-        {path.relative_to(root) for path in root.glob("webhook/**/*.*") if path.suffix != ".pyc"}
+        {path.relative_to(root) for path in root.glob("webhook/**/*.*") if "__pycache__" not in path.parts}
         for root in (site, repository)
     )
     assert shipped == written
