@@ -6,7 +6,7 @@ import msgspec
 
 from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.cluster import Cluster
-from webhook.model.decoding import Json, quantity
+from webhook.model.decoding import Json, quantity, section
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.pods import read_pod
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
@@ -28,11 +28,11 @@ def with_defaults(kind: str, obj: Json, namespace: str, cluster: Cluster) -> Jso
     # Reading comes first: after it, the shapes below can be relied on.
     _ = read_pod(obj).spec.requests if kind == "Pod" else read_claim(kind, obj)
     obj = copy_of(obj)
-    _at(obj, "metadata")["namespace"] = namespace
+    section(obj, "metadata")["namespace"] = namespace
     if kind == "Pod":
         _default_pod(obj["spec"], namespace, cluster)
     else:
-        _default_requests(_at(obj, *SPEC_PATHS[kind]).get("devices") or {})
+        _default_requests(section(obj, *SPEC_PATHS[kind]).get("devices") or {})
     return obj
 
 
@@ -48,7 +48,7 @@ def _default_pod(spec: Json, namespace: str, cluster: Cluster) -> None:
         if runtime.overhead.pod_fixed:
             spec["overhead"] = dict(runtime.overhead.pod_fixed)
         if runtime.scheduling.node_selector:
-            _at(spec, "nodeSelector").update(runtime.scheduling.node_selector)
+            section(spec, "nodeSelector").update(runtime.scheduling.node_selector)
         _tolerate(spec, runtime.scheduling.tolerations)
     own = [each.get("key") for each in spec.get("tolerations") or ()]
     waiting = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
@@ -96,11 +96,3 @@ def _default_requests(devices: Json) -> None:
 def _tolerate(spec: Json, tolerations: list[Json]) -> None:
     own = spec.get("tolerations") or []
     spec["tolerations"] = own + [each for each in tolerations if each not in own]
-
-
-def _at(obj: Json, *path: str) -> Json:
-    part = obj
-    for name in path:
-        part[name] = part.get(name) or {}
-        part = part[name]
-    return part

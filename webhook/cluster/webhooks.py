@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from webhook.admission.cases import MIRROR_POD_CREATORS
 from webhook.cluster.api import FIELD_MANAGER
 from webhook.cluster.resources import RESOURCES
 from webhook.model.decoding import Json
@@ -24,7 +25,7 @@ TIMEOUT_SECONDS = 10
 _PREFIX = re.compile(r"[A-Za-z0-9][-A-Za-z0-9._/]*")
 _NOT_A_MIRROR_POD = (
     f"!(object.metadata.?annotations[?'{MIRROR_ANNOTATION}'].hasValue() && "
-    "request.userInfo.?groups.orValue([]).exists(g, g in ['system:nodes', 'system:masters']))"
+    f"request.userInfo.?groups.orValue([]).exists(g, g in {list(MIRROR_POD_CREATORS)}))"
 )
 _REMOVES_GATE = (
     f"[oldObject, object].map(p, p.spec.?schedulingGates.orValue([]).exists(g, g.name == '{QUEUE_GATE}'))"

@@ -64,6 +64,14 @@ def object_key(namespace: str, name: str) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
+def section(obj: Json, *path: str) -> Json:
+    """The object at `path`, for editing. Where it is absent or null, an empty one is put in its place."""
+    for name in path:
+        obj[name] = obj.get(name) or {}
+        obj = obj[name]
+    return obj
+
+
 def decode(raw: object, view: type[T], path: FieldPath = (), unknown: list[str] | None = None) -> T:
     """Read `raw` as `view`. Fields that a `Complete` view lacks are listed in `unknown`."""
     try:

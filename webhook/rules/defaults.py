@@ -19,7 +19,7 @@ from webhook.model.claims import (
     as_exactly,
     read_subrequest,
 )
-from webhook.model.decoding import Json
+from webhook.model.decoding import Json, section
 from webhook.model.memo import Memo
 from webhook.policy.claim_defaults import REQUESTED, ClaimDefaults, Subrequest
 from webhook.policy.common import Policy
@@ -220,5 +220,4 @@ def _with_request(spec: ClaimSpec, position: int, request: Request) -> ClaimSpec
 
 
 def _annotate(draft: Json, original: str) -> None:
-    metadata = draft["metadata"] = draft.get("metadata") or {}
-    metadata["annotations"] = (metadata.get("annotations") or {}) | {ORIGINAL_REQUESTS: original}
+    section(draft, "metadata", "annotations")[ORIGINAL_REQUESTS] = original

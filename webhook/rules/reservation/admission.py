@@ -10,7 +10,7 @@ from webhook.allocator.demand import Demand
 from webhook.allocator.fit import STEPS_PER_FIT, Verdict, fit
 from webhook.model.bitsets import union
 from webhook.model.budget import Budget
-from webhook.model.decoding import Json, Metadata, Partial, Reference, decode
+from webhook.model.decoding import Json, Metadata, Partial, Reference, decode, section
 from webhook.model.nodes import HOLD_KEY
 from webhook.model.placement import tolerated
 from webhook.model.pods import Pod
@@ -59,7 +59,7 @@ def mutate(case: Case, draft: Json) -> Iterator[Finding]:
         if standing == "owner" or (standing == "bystander" and not _may_lapse(policy.spec, case.now))
     ]
     spec = draft["spec"]
-    affinity = _part(_part(spec, "affinity"), "nodeAffinity")
+    affinity = section(spec, "affinity", "nodeAffinity")
     own = None if affinity.get(_REQUIRED) is None else affinity[_REQUIRED].get("nodeSelectorTerms") or []
     affinity[_REQUIRED] = {"nodeSelectorTerms": confined(own, welcome, pass_of(pod))}
     _add(spec, "tolerations", map(toleration_of, welcome))
@@ -123,12 +123,6 @@ def validate_binding(case: Case) -> Iterator[Finding]:
 
 def pod_to_bind(case: Case) -> Reference:
     return Reference("Pod", case.namespace, decode(case.obj, _Binding).metadata.name)
-
-
-def _part(obj: Json, name: str) -> Json:
-    part: Json = obj.get(name) or {}
-    obj[name] = part
-    return part
 
 
 def _add(obj: Json, name: str, items: Iterable[Json]) -> None:
