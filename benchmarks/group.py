@@ -14,10 +14,10 @@ from tests.support.builders import policy
 from tests.support.offline import NOW, context_of
 from webhook.admission import decide
 from webhook.admission.review import read_review, write_answer
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.model.decoding import Json
 from webhook.rules.context import PolicyContext
 from webhook.rules.queue.cycle import run_cycle
-from webhook.rules.queue.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.rules.queue.index import QueueIndex
 from webhook.rules.queue.plan import CycleHistory
 

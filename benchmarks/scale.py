@@ -18,9 +18,9 @@ from benchmarks.bench import Bench, Result, Server, ms
 from benchmarks.load import Job, Load, Samples, post
 from benchmarks.pods import TEAMS, new_pod, review_of, uid
 from tests.support.offline import write
+from webhook.cluster.state import KINDS
 from webhook.kube.client import connect
 from webhook.model.decoding import Json
-from webhook.model.state import KINDS
 
 SMALL = 50
 MOST_MEBIBYTES = 300

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from webhook.adapters.table import SUSPENDABLE_KINDS, WATCHED_KINDS, WORKLOAD_KINDS
 from webhook.cli.manifests import as_yaml, definitions
 from webhook.manifests.admission_policies import exempt_labels_policy, reserved_names_policy
 from webhook.manifests.guard import guard_priority_class
@@ -19,6 +20,15 @@ def _client(path: str) -> Json:
     return {"service": {"name": "gpuwarden", "port": 443, "path": path}}
 
 
+def _workload_rules() -> list[Json]:
+    rules: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    for kind in WATCHED_KINDS:
+        verbs = ("get", "list", "watch", "patch") if kind in SUSPENDABLE_KINDS else ("list", "watch")
+        rules.setdefault((WORKLOAD_KINDS[kind].group, verbs), []).append(WORKLOAD_KINDS[kind].plural)
+    rules["batch", ("patch",)] = ["jobs/status"]  # To clear the start time of a suspended Job.
+    return [{"apiGroups": [group], "resources": own, "verbs": list(verbs)} for (group, verbs), own in rules.items()]
+
+
 def main() -> None:
     contents = {f"crds/{crd['spec']['names']['plural']}.yaml": crd for crd in definitions()}
     contents["webhooks.yaml"] = {
@@ -30,6 +40,7 @@ def main() -> None:
         "reservedNames": reserved_names_policy([CLASSES]),
     }
     contents["guard-priority-class.yaml"] = guard_priority_class()
+    contents["workload-rules.yaml"] = _workload_rules()
     (FILES / "crds").mkdir(exist_ok=True)
     for name, content in contents.items():
         (FILES / name).write_text(HEADER + as_yaml([content]))

@@ -6,7 +6,7 @@ from benchmarks.cluster import objects
 from benchmarks.demand import LOAD, TRACE_NODES, TRACE_PODS, Population, Sample, Size, generated, traced
 from tests.support.builders import I915
 from webhook.allocator.utilization import utilization
-from webhook.model.state import ClusterState
+from webhook.cluster.state import ClusterState
 
 
 def test_the_seed_decides_the_cluster():

@@ -16,12 +16,12 @@ from tests.support.random_cluster import KEYS, random_cluster, random_manifest, 
 from webhook.admission.decide import mutate, validate
 from webhook.admission.offline import prepare
 from webhook.admission.review import review_of
+from webhook.cluster.state import ClusterState
+from webhook.conflicts.risks import reservation_reports
 from webhook.model import budget
 from webhook.model.absent import AbsentHardware
 from webhook.model.budget import OutOfTime
 from webhook.model.memo import Memo
-from webhook.model.state import ClusterState
-from webhook.rules.conflicts.risks import reservation_reports
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.rules.queue.cycle import run_cycle
 from webhook.rules.queue.index import QueueIndex

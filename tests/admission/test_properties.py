@@ -37,7 +37,7 @@ from webhook.admission.offline import prepare
 from webhook.admission.review import review_of
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyFiles
-from webhook.model.state import ClusterState
+from webhook.cluster.state import ClusterState
 from webhook.server.app import Routes
 
 CLUSTER = [

@@ -10,8 +10,8 @@ from tests.support.builders import I915, claim, container, offered, pod, policy,
 from tests.support.offline import NOW, context_of, review
 from webhook.admission.decide import validate
 from webhook.admission.review import review_of, write_answer
+from webhook.cluster.state import MOST_OFFERS, MOST_OFFERS_READ
 from webhook.model.pods import KUEUE_QUEUE_LABEL
-from webhook.model.state import MOST_OFFERS, MOST_OFFERS_READ
 
 EXTENDED = {"resource.kubernetes.io/extended-resource-claim": "true"}
 LIMITS = {

@@ -9,12 +9,12 @@ import pytest
 from tests.support.builders import I915, NAMESPACE, container, namespace, node, pod, policy, workload
 from tests.support.offline import NOW, check, codes, context_of, gpuwarden, review, write
 from tests.support.workloads import asking, controlled_by, custom, examples, job_set, ray_spec, replicated_job
+from webhook.adapters.stored import groups_in
+from webhook.adapters.table import MOST_TEMPLATES, WORKLOAD_KINDS, concurrent_pods
 from webhook.admission.decide import validate
 from webhook.admission.review import read_review
 from webhook.manifests.redaction import redacted
 from webhook.model.errors import FieldError, dotted
-from webhook.model.gangs import concurrent_pods, gangs_in
-from webhook.model.workloads import MOST_TEMPLATES, WORKLOAD_KINDS
 
 CAP = policy("DeviceLimit", maxPerPod=2)
 SECRET = "hunter2"
@@ -256,7 +256,7 @@ def test_no_damage_to_a_workload_causes_a_traceback():
         holder[key] = copy.deepcopy(rng.choice([None, "x", PARAMETER, -1, True, [], [1], [None], [[]], {}, {"a": 1}]))
         json.dumps(redacted(damaged))
         refused += not (answer(damaged).allowed if kind else check([CAP], damaged).decision.allowed)
-        for read in (gangs_in, concurrent_pods):
+        for read in (groups_in, concurrent_pods):
             try:
                 read(kind, damaged)
             except FieldError as error:

@@ -4,8 +4,8 @@ from tests.support import builders as build
 from webhook.allocator.attempt import EXTENDED_RESOURCES
 from webhook.allocator.fit import fit
 from webhook.allocator.requirements import requirements_of
+from webhook.cluster.state import ClusterState
 from webhook.model.pods import read_pod
-from webhook.model.state import ClusterState
 
 
 def judge(pod, cluster, **options):

@@ -18,7 +18,7 @@ from tests.support.builders import (
     request,
     resource_slice,
 )
-from webhook.model.state import ClusterState
+from webhook.cluster.state import ClusterState
 
 GPU = "nvidia.com/gpu"
 BIG = {"nodeSelector": {"kubernetes.io/hostname": "big"}}

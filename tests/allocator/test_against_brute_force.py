@@ -8,7 +8,7 @@ import pytest
 from tests.allocator.judging import judge, only_on_1_34
 from tests.allocator.reference import Reference
 from tests.allocator.scenarios import Scenario
-from webhook.model.state import ClusterState
+from webhook.cluster.state import ClusterState
 
 SEEDS = int(os.environ.get("SEEDS", "800"))
 PARTS = 4

@@ -14,9 +14,9 @@ from webhook.allocator.fit import fit
 from webhook.allocator.requirements import requirements_of
 from webhook.allocator.utilization import utilization
 from webhook.allocator.whatif import place, vacate
+from webhook.cluster.state import ClusterState
 from webhook.model.absent import AbsentHardware
 from webhook.model.pods import read_pod
-from webhook.model.state import ClusterState
 
 SEEDS = range(int(os.environ.get("SEEDS", "25")))
 MILDER = {"never": ("busy", "unknown"), "unknown": ("busy",), "error": ("busy",)}

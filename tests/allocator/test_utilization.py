@@ -5,7 +5,7 @@ import pytest
 from tests.allocator.judging import holding, machine, mig_machine
 from tests.support.builders import NVIDIA, device, gpus, resource_slice
 from webhook.allocator.utilization import utilization
-from webhook.model.state import ClusterState
+from webhook.cluster.state import ClusterState
 
 CARDS = {card: {"memory": "80Gi", "compute": 7} for card in ("a", "b")}
 PARTITIONS = [

@@ -12,8 +12,8 @@ from tests.support.builders import node, pod, policy
 from tests.support.offline import NOW
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyResources
+from webhook.cluster.state import ClusterState
 from webhook.kinds.table import kinds_in
-from webhook.model.state import ClusterState
 
 HOLD = {"start": NOW.isoformat(), "duration": "1h", "for": {"namespaces": ["ml"]}}
 

@@ -11,10 +11,10 @@ from tests.support.offline import gpuwarden
 from webhook import __version__
 from webhook.cli.main import main
 from webhook.cli.serve import serve
+from webhook.cluster.state import KINDS
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.resources import RESOURCES
 from webhook.manifests.webhook_config import BINDING_ENTRIES
-from webhook.model.state import KINDS
 
 pytestmark = pytest.mark.usefixtures("kube_bin")
 

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
+from webhook.cluster.state import ClusterState
 from webhook.controller.reservation.reconciler import ReservationReconciler
 from webhook.kube.transport import ApiError
-from webhook.model.state import ClusterState
 
 
 def trouble(errors, of_guards):

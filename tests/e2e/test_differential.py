@@ -11,7 +11,7 @@ from tests.allocator.reference import Reference
 from tests.allocator.scenarios import Scenario
 from tests.support import builders as build
 from tests.support.control_plane import ControlPlane, eventually
-from webhook.model.state import ClusterState
+from webhook.cluster.state import ClusterState
 
 SCENARIOS = int(os.environ.get("SCENARIOS", "60"))
 FIRST_SEED = int(os.environ.get("FIRST_SEED", "0"))

@@ -35,7 +35,7 @@ from tests.support.builders import (
 )
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.warden import Warden, enforce, register, replica, wait_until_called
-from webhook.rules.queue.groups import GROUP_LABEL
+from webhook.cluster.groups import GROUP_LABEL
 
 SEED, ROUNDS = int(os.environ.get("SOAK_SEED", 1)), int(os.environ.get("SOAK_ROUNDS", 6))
 TEAMS, UNSHARED = ("team-a", "team-b", "team-c"), "no-share"

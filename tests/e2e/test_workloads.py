@@ -19,17 +19,16 @@ from tests.support.workloads import (
     leader_worker_set,
     replicated_job,
 )
+from webhook.adapters.table import WATCHED_KINDS, WORKLOAD_KINDS
 from webhook.cache import cache as cache_module
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyResources
+from webhook.cluster.groups import group_of
+from webhook.cluster.versions import kind_of
 from webhook.kube import reflector
 from webhook.kube.client import connect
 from webhook.kube.resources import RESOURCES
-from webhook.model.gang_owners import OWNER_KINDS
-from webhook.model.gangs import gang_of
 from webhook.model.pods import read_pod
-from webhook.model.versions import kind_of
-from webhook.model.workloads import WORKLOAD_KINDS
 
 OVER, WITHIN = examples(container(gpus=3)), examples(container(gpus=2))
 ACCOUNT = f"system:serviceaccount:{OWN_NAMESPACE}:gpuwarden"
@@ -69,16 +68,16 @@ async def test_the_cache_follows_owners_where_it_can_and_does_without_the_rest(c
 
     async with connect(str(credentials(plane))) as api:
         cache = ClusterCache(PolicyResources(), api=api)
-        cluster, unavailable = cache.cluster, lambda: set(OWNER_KINDS) & cache.cluster.gang_owners.unavailable
+        cluster, unavailable = cache.cluster, lambda: set(WATCHED_KINDS) & cache.cluster.workloads.unavailable
 
         def size_for(owner, labels):
-            return (gang := gang_of(read_pod(controlled_by(pod(gpus=1), owner, labels)), cluster)) and gang.size
+            return (gang := group_of(read_pod(controlled_by(pod(gpus=1), owner, labels)), cluster, True)) and gang.size
 
         async with running(cache.run()):
             await until(lambda: unavailable() == {"JobSet", "LeaderWorkerSet", "PyTorchJob", "RayCluster"})
             assert cache.synced.is_set()
             await until(lambda: cache.age() == 0 and len(cluster.device_pods) == 3)
-            [(_, name, size)] = {gang_of(stored, cluster) for stored in cluster.device_pods.values()}
+            [(_, name, size, *_)] = {group_of(stored, cluster, True) for stored in cluster.device_pods.values()}
             assert (name, size) == ("indexed", 3)
             assert size_for(mpi, {"training.kubeflow.org/replica-type": "worker"}) == 2
 
@@ -97,8 +96,8 @@ async def test_the_cache_follows_owners_where_it_can_and_does_without_the_rest(c
     async with connect(str(credentials(plane))) as api:
         cache = ClusterCache(PolicyResources(), api=api)
         async with running(cache.run()):
-            await until(lambda: "Job" in cache.cluster.gang_owners.unavailable and cache.age() == 0)
-            assert {gang_of(stored, cache.cluster) for stored in cache.cluster.device_pods.values()} == {None}
+            await until(lambda: "Job" in cache.cluster.workloads.unavailable and cache.age() == 0)
+            assert {group_of(stored, cache.cluster, True) for stored in cache.cluster.device_pods.values()} == {None}
     plane.patch("ClusterRole", "gpuwarden", None, {"rules": role["rules"]})
     install(plane, definition("RayCluster", "v0", "v1", conversion={"strategy": "None"}))
     plane.delete("Job", "indexed", NAMESPACE)

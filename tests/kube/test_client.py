@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.api import config_map, pod
+from webhook.adapters.table import OPERATOR_GROUPS
 from webhook.kube.resources import RESOURCES
 from webhook.kube.transport import ApiError
-from webhook.model.workloads import OPERATOR_GROUPS
 
 CUSTOM_GROUPS = ("gpuwarden.dev", *OPERATOR_GROUPS)
 

@@ -15,6 +15,7 @@ from webhook.admission.decide import validate
 from webhook.admission.review import review_of
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyResources
+from webhook.cluster.state import ClusterState
 from webhook.kube.transport import ApiError
 from webhook.ledger import batch, expiry
 from webhook.ledger.batch import OVERDUE_SECONDS
@@ -22,7 +23,6 @@ from webhook.ledger.format import read_contents, size_of
 from webhook.ledger.ledger import Ledger
 from webhook.ledger.prebooking import MOST_UNREPLACED, OPEN_SECONDS, Prebookings, prebooking_like
 from webhook.model.pods import QUEUE_GATE
-from webhook.model.state import ClusterState
 from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.releases import Release
 from webhook.rules.device_limit.usage import LimitCharge

@@ -18,7 +18,7 @@ from tests.support.random_cluster import (
     random_workload,
 )
 from webhook.manifests.redaction import redacted
-from webhook.model import claims, devices, nodes, pods, settings, slices
+from webhook.model import claims, devices, nodes, pods, resource_quotas, settings, slices
 
 SEEDS = range(int(os.environ.get("SEEDS", "25")))
 VIEWS = {
@@ -29,7 +29,7 @@ VIEWS = {
     "ResourceSlice": slices._Slice,
     "DeviceClass": devices._Class,
     "DeviceTaintRule": devices._Rule,
-    "ResourceQuota": settings._Quota,
+    "ResourceQuota": resource_quotas._Quota,
     "LimitRange": settings._LimitRange,
     "RuntimeClass": settings.RuntimeClass,
     "PriorityClass": settings.PriorityClass,

@@ -23,10 +23,10 @@ from tests.support.builders import (
     template,
 )
 from tests.support.offline import check, codes
+from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.model.node_constraints import Requirement, Taint, Toleration, tolerated, tolerated_by
 from webhook.model.pods import read_pod, read_stored_pod
 from webhook.model.podspec import MOST_CLAIMS, MOST_CONTAINERS, MOST_REQUIREMENTS, MOST_RESOURCES, MOST_VALUES
-from webhook.model.state import ClusterState, DirtyPods
 
 
 def avoiding(values):

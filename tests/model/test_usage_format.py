@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.support.card_hours import stored
+from webhook.cluster.state import ClusterState
 from webhook.model.past_usage import PastUsage, UsagePeriod
-from webhook.model.state import ClusterState
 from webhook.model.usage_format import (
     CURRENT_NAME,
     DAY,

@@ -13,7 +13,7 @@ from webhook.admission.offline import admit
 from webhook.model.budget import Budget
 from webhook.model.pods import read_pod
 from webhook.policy.reservation import Reservation
-from webhook.rules.card_hours.holdings import holdings_of
+from webhook.quota.card_hours.holdings import holdings_of
 from webhook.rules.exemptions import Exemptions, ExemptLabel
 from webhook.rules.reservation.access import GPU_LABEL
 from webhook.rules.reservation.anti_affinity import repelled_by

@@ -4,7 +4,7 @@ from aiohttp.test_utils import RawTestServer
 from tests.support.offline import write
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyFiles
-from webhook.model.state import ClusterState
+from webhook.cluster.state import ClusterState
 from webhook.server.app import Routes
 
 

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 from webhook.admission.offline import admit, turn_of
 from webhook.cli.main import main
+from webhook.cluster.state import ClusterState
 from webhook.kinds.reading import read_policy
-from webhook.model.state import ClusterState
 from webhook.policy.policies import Policies
 from webhook.rules.context import PolicyContext
 from webhook.rules.exemptions import NO_EXEMPTIONS

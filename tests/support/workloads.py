@@ -1,7 +1,7 @@
 """A manifest of every workload kind, written from the operators' API types, and CRDs that accept them."""
 
 from tests.support.builders import NAMESPACE, pod, workload
-from webhook.model.workloads import WORKLOAD_KINDS
+from webhook.adapters.table import WORKLOAD_KINDS
 
 KUBEFLOW_FIELDS = {
     "PyTorchJob": "pytorch",
@@ -82,6 +82,7 @@ def examples(container):
         "RayJob": ({"rayClusterSpec": ray}, f"rayClusterSpec.{in_ray}"),
         "RayCronJob": ({"jobTemplate": {"rayClusterSpec": ray}}, f"jobTemplate.rayClusterSpec.{in_ray}"),
         "RayService": ({"rayClusterConfig": ray}, f"rayClusterConfig.{in_ray}"),
+        "SparkApplication": ({"executor": {"template": template}}, f"executor.template.{inside}"),
         "VolcanoJob": (tasks, in_tasks),
         "VolcanoCronJob": ({"jobTemplate": {"spec": tasks}}, f"jobTemplate.spec.{in_tasks}"),
         "InferenceService": ({"predictor": {"model": model}, "transformer": idle["spec"]}, "predictor.model.resources"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from webhook.adapters.table import WORKLOAD_KINDS, is_managed, may_gain_tolerations
 from webhook.admission.review import Review
 from webhook.admission.workloads import changed_pods, unchanged_pods
 from webhook.allocator.requirements import resolve_claim
@@ -12,7 +13,6 @@ from webhook.model.claims import SPEC_PATHS, Claim, read_claim
 from webhook.model.decoding import Json, Reference
 from webhook.model.errors import FieldError
 from webhook.model.pods import MIRROR_ANNOTATION, Pod, read_pod
-from webhook.model.workloads import WORKLOAD_KINDS, is_managed, may_gain_tolerations
 from webhook.policy.matching import MatchInput
 from webhook.rules.attributes import Attributes
 from webhook.rules.claim_users import pods_waiting_for

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
+from webhook.adapters.table import devices_elsewhere, is_managed
 from webhook.admission.offline import Checked, admit
 from webhook.admission.overuse import Overuse
 from webhook.admission.workloads import template_pods
+from webhook.cluster.state import ClusterState
+from webhook.cluster.versions import as_v1, kind_of, may_hold_pods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.errors import FieldError
 from webhook.model.pods import read_pod
 from webhook.model.settings import Named
-from webhook.model.state import ClusterState
-from webhook.model.versions import as_v1, kind_of, may_hold_pods
-from webhook.model.workloads import devices_elsewhere, is_managed
 from webhook.policy.common import Policy, Spec
 from webhook.policy.policies import Policies
 from webhook.rules.attributes import Finding

@@ -6,12 +6,15 @@ from datetime import datetime
 
 import msgspec
 
-from webhook.admission.api_defaults import copy_of
+from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.admission.attributes import build_attributes, missing_from_cache
 from webhook.admission.decision import Decision
 from webhook.admission.patch import json_patch
 from webhook.admission.review import Review
 from webhook.admission.workloads import for_workload
+from webhook.cluster.api_defaults import copy_of
+from webhook.cluster.state import MOST_OFFERS
+from webhook.conflicts.share_tree import review_deletion
 from webhook.kinds.reading import PolicyError, read_policy
 from webhook.kinds.table import POLICY_KINDS, kinds_in, mutators_in, validators_in
 from webhook.model.budget import OutOfTime, Pause
@@ -19,12 +22,9 @@ from webhook.model.claims import read_claim
 from webhook.model.decoding import Json, Reference
 from webhook.model.errors import FieldError
 from webhook.model.pods import MIRROR_ANNOTATION, read_pod
-from webhook.model.state import MOST_OFFERS
-from webhook.model.workloads import WORKLOAD_KINDS
 from webhook.policy.fair_share import FairShare
 from webhook.rules.attributes import Attributes, Finding, LeftToKueue
 from webhook.rules.claim_defaults import restore
-from webhook.rules.conflicts.share_tree import review_deletion
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.gaps.survey import gaps_of

@@ -3,16 +3,16 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from webhook.admission.api_defaults import with_defaults
+from webhook.adapters.table import WORKLOAD_KINDS, devices_elsewhere, pod_templates
 from webhook.admission.decide import mutate, validate
 from webhook.admission.decision import Decision
 from webhook.admission.review import review_of
+from webhook.cluster.api_defaults import with_defaults
+from webhook.cluster.state import KINDS, NAMESPACED_KINDS, ClusterState
+from webhook.cluster.versions import as_v1, kind_of, may_hold_pods
 from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.decoding import Json, decode
 from webhook.model.settings import Named
-from webhook.model.state import KINDS, NAMESPACED_KINDS, ClusterState
-from webhook.model.versions import as_v1, kind_of, may_hold_pods
-from webhook.model.workloads import WORKLOAD_KINDS, devices_elsewhere, pod_templates
 from webhook.rules.context import PolicyContext
 
 

@@ -12,11 +12,11 @@ from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareUsage
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.usage import Account, LimitUsageIndex
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareUsage
 from webhook.rules.queue.entries import PodInfo
 from webhook.rules.queue.index import QueueIndex
 

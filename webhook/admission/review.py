@@ -5,9 +5,9 @@ from base64 import b64encode
 import msgspec
 
 from webhook.admission.decision import MOST_FINDINGS, Decision
+from webhook.cluster.versions import known_kind
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
-from webhook.model.versions import known_kind
 from webhook.policy.common import API_VERSION
 from webhook.rules.attributes import Finding
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from webhook.admission.overuse import latecomers
 from webhook.admission.stored import NO_BREACHES, Breaches, StoredJudge
+from webhook.cluster.state import DirtyPods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.budget import Budget, OutOfTime, Pause, paced
 from webhook.model.claims import Claim
-from webhook.model.state import DirtyPods
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Policy, Spec
 from webhook.rules.context import PolicyContext

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from webhook.admission.api_defaults import with_defaults
+from webhook.adapters.table import pod_templates, skip
+from webhook.adapters.templates import PodTemplate
 from webhook.admission.review import Review
+from webhook.cluster.api_defaults import with_defaults
+from webhook.cluster.state import ClusterState
 from webhook.model.budget import Pause
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pod_templates import PodTemplate
 from webhook.model.pods import Pod, read_pod
-from webhook.model.state import ClusterState
-from webhook.model.workloads import pod_templates, skip
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.rules.attributes import Attributes, Finding

@@ -9,10 +9,10 @@ from webhook.allocator.attempt import Attempt
 from webhook.allocator.node_filter import NodeFilter
 from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.selection import select
+from webhook.cluster.state import ClusterState
 from webhook.model.absent import ANY_AMOUNT
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.devices import DeviceClass
-from webhook.model.state import ClusterState
 
 
 def known_absence(failed: Attempt) -> str:

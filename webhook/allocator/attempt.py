@@ -11,6 +11,7 @@ from webhook.allocator.node_filter import NodeFilter
 from webhook.allocator.problem import CompiledClaims, Problem, compile_problem
 from webhook.allocator.requirements import PodClaim, PodRequirements
 from webhook.allocator.search import Abort, Outcome, Pick, Solver, Undecided
+from webhook.cluster.state import ClusterState
 from webhook.model.availability import AllocatedState, Availability, NodeInfo
 from webhook.model.bitsets import NodeSet, lowest, members
 from webhook.model.budget import Budget
@@ -20,7 +21,6 @@ from webhook.model.hardware import HardwareProfile
 from webhook.model.memo import MOST_BYTES, Memo, weigh
 from webhook.model.pools import Pool
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
-from webhook.model.state import ClusterState
 
 EXTENDED_RESOURCES = "extended-resources"
 """The name of the claim that the scheduler makes for extended resources served by DRA."""

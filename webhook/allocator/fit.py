@@ -19,12 +19,12 @@ from webhook.allocator.inconclusive import inconclusive_reason, invalid_pool_rea
 from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
 from webhook.cel import CompileError
+from webhook.cluster.state import ClusterState
 from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Exhausted, OutOfTime
 from webhook.model.claims import AllocatedDevice, Allocation
 from webhook.model.node_constraints import NodeSelector
-from webhook.model.state import ClusterState
 
 STEPS_PER_FIT = 400_000
 _MOST_TRIES = 3

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from webhook.cluster.state import ClusterState
 from webhook.model.claims import Claim, ClaimSpec
 from webhook.model.node_constraints import NodeConstraints
 from webhook.model.pods import Pod
 from webhook.model.podspec import MOST_POD_SUBREQUESTS, ClaimRef
 from webhook.model.resources import Resources
-from webhook.model.state import ClusterState
 
 
 class PodClaim(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Container
 
 from webhook.allocator.fit import Fit
 from webhook.allocator.requirements import PodRequirements, resolve_claim
+from webhook.cluster.state import ClusterState
 from webhook.model.availability import Availability
 from webhook.model.pods import Pod
-from webhook.model.state import ClusterState
 
 
 def place(requirements: PodRequirements, placed: Fit, availability: Availability) -> None:

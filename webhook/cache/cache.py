@@ -9,18 +9,18 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
+from webhook.adapters.table import WATCHED_KINDS
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.policy_sources import PolicyFiles, PolicyResources
 from webhook.cache.storing import store
+from webhook.cluster.state import KINDS, ClusterState, subscribed
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import Api
 from webhook.kube.reflector import UNSERVED_RETRY_SECONDS, Reflector
 from webhook.kube.transport import ApiError
 from webhook.model.budget import Pause
 from webhook.model.decoding import Reference
-from webhook.model.gang_owners import OWNER_KINDS
 from webhook.model.pods import KUEUE_GROUP
-from webhook.model.state import KINDS, ClusterState, subscribed
 from webhook.policy.policies import Policies
 from webhook.rules.context import DEFAULT_NAMESPACE, PolicyContext
 from webhook.rules.exemptions import NO_EXEMPTIONS, OFF_LABEL, Exemptions
@@ -52,11 +52,11 @@ class ClusterCache:
         self.namespace = namespace
         self.reflectors: dict[str, Reflector] = {}
         self._owner_reflectors: dict[str, Reflector] = {}
-        """Only gangs depend on these, so they count toward neither readiness nor age."""
+        """Only the queue depends on these, so they count toward neither readiness nor age."""
         if api:
             storing = partial(store, self.cluster)
             self.reflectors = {kind: Reflector(api, kind, self.cluster, store=storing) for kind in KINDS}
-            self._owner_reflectors = {kind: self.reflectors.pop(kind) for kind in OWNER_KINDS}
+            self._owner_reflectors = {kind: self.reflectors.pop(kind) for kind in WATCHED_KINDS}
             if isinstance(source, PolicyResources):
                 self.reflectors |= {kind: Reflector(api, kind, source) for kind in POLICY_KINDS}
         self.synced = asyncio.Event()

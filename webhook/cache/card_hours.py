@@ -10,7 +10,7 @@ from webhook.kube.client import Api
 from webhook.kube.reflector import Reflector
 from webhook.model.decoding import Json
 from webhook.model.usage_format import CURRENT_NAME, read_totals
-from webhook.rules.card_hours.meter import Meter
+from webhook.quota.card_hours.meter import Meter
 
 REST_SECONDS, IDLE_SECONDS = 0.5, 30
 

@@ -15,7 +15,7 @@ from webhook.model.errors import InputError
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.policies import Policies
-from webhook.rules.fair_share.last_valid import (
+from webhook.quota.last_valid import (
     KeptShare,
     LastValid,
     Records,

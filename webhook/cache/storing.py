@@ -4,12 +4,12 @@ import logging
 from functools import partial
 
 from webhook.cache.cooperative import cooperatively
+from webhook.cluster.state import ClusterState
+from webhook.cluster.versions import as_v1
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, object_key
 from webhook.model.errors import FieldError
-from webhook.model.state import ClusterState
 from webhook.model.unreadable import assume_worst
-from webhook.model.versions import as_v1
 
 log = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.admission.audit import Audit
 from webhook.admission.offline import Checked
 from webhook.admission.overuse import Excess
@@ -12,10 +13,9 @@ from webhook.cli import options
 from webhook.cli.printing import print_heading, print_json, warn
 from webhook.cli.sources import Inputs, show_progress, visit_with_policies
 from webhook.cli.verdicts import as_json, print_summary, print_verdict, warn_of_gaps
+from webhook.cluster.state import KINDS
 from webhook.manifests.redaction import redacted
 from webhook.model.decoding import Json, object_key
-from webhook.model.state import KINDS
-from webhook.model.workloads import WORKLOAD_KINDS
 from webhook.rules.context import PolicyContext
 
 

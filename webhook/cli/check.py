@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from webhook.adapters.table import devices_elsewhere
 from webhook.admission.decision import Decision
 from webhook.admission.offline import Checked, admit, turn_of
 from webhook.admission.workloads import template_pods
@@ -16,14 +17,13 @@ from webhook.cli.printing import print_json, warn
 from webhook.cli.sarif import as_sarif
 from webhook.cli.sources import Inputs, visit_with_policies
 from webhook.cli.verdicts import as_json, print_summary, print_verdict, warn_of_gaps
+from webhook.cluster.state import KINDS, ClusterState
+from webhook.cluster.versions import kind_of
 from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, load_policies, located, policies_in
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
 from webhook.model.pods import Pod
-from webhook.model.state import KINDS, ClusterState
-from webhook.model.versions import kind_of
-from webhook.model.workloads import devices_elsewhere
 from webhook.rules.context import PolicyContext
 
 

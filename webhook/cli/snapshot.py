@@ -3,15 +3,15 @@
 import click
 import msgspec
 
+from webhook.adapters.table import WORKLOAD_KINDS, is_managed
 from webhook.cli import options
 from webhook.cli.manifests import as_yaml
 from webhook.cli.sources import visit_cluster, visit_usage
+from webhook.cluster.state import KINDS
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.redaction import redacted
 from webhook.model.decoding import Json
-from webhook.model.state import KINDS
 from webhook.model.usage_format import CURRENT_NAME, MONTH_NAMES
-from webhook.model.workloads import WORKLOAD_KINDS, is_managed
 
 
 @click.command()

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import click
 
+from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cli.printing import warn
+from webhook.cluster.state import KINDS, ClusterState
 from webhook.kinds.reading import is_policy, stored_policies
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.loading import each_object, load_policies, located
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
-from webhook.model.state import KINDS, ClusterState
 from webhook.model.text import listed
 from webhook.model.usage_format import is_usage_record
-from webhook.model.workloads import WORKLOAD_KINDS
 from webhook.policy.policies import Policies
 from webhook.rules.exemptions import Exemptions
 

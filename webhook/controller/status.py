@@ -17,9 +17,9 @@ from webhook.manifests.webhook_config import CONFIGURATION_NAME, matched_prefixe
 from webhook.model.decoding import Json
 from webhook.model.text import printable, timestamp
 from webhook.policy.common import Policy, Spec
+from webhook.quota import last_valid
 from webhook.rules.coverage import unmatched_resources
 from webhook.rules.exemptions import OFF_LABEL
-from webhook.rules.fair_share import last_valid
 
 INTERVAL_SECONDS = 0.5
 ROUNDS_PER_LOOK_AT_CONFIGURATION = 10

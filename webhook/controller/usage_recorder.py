@@ -26,8 +26,8 @@ from webhook.model.usage_format import (
     month_of,
     read_record,
 )
+from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
-from webhook.rules.fair_share.membership import QuotaTrees
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from webhook.model.decoding import Json
 from webhook.model.errors import FieldError, FieldPath, InputError, did_you_mean, nearest
 from webhook.policy.common import API_VERSION, Policy, Spec
 from webhook.policy.policies import Policies
-from webhook.rules.fair_share.last_valid import last_valid_version, record_in, with_last_valid
+from webhook.quota.last_valid import last_valid_version, record_in, with_last_valid
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")

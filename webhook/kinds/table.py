@@ -6,6 +6,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
 
+from webhook.conflicts import rollout
+from webhook.conflicts.at_apply import review_limit, review_reservation
+from webhook.conflicts.share_tree import review_share
 from webhook.kinds import columns
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
@@ -17,19 +20,16 @@ from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
 from webhook.policy.policies import Policies
 from webhook.policy.reservation import Reservation
+from webhook.quota import edits as share_edits
 from webhook.rules import capacity_check, claim_defaults
 from webhook.rules.attributes import Attributes, ClaimDefaulter, ClaimGuard, ClaimHooks, Finding, LeftToKueue, Trigger
-from webhook.rules.conflicts import rollout
-from webhook.rules.conflicts.at_apply import review_limit, review_reservation
-from webhook.rules.conflicts.share_tree import review_share
 from webhook.rules.context import Index, PolicyContext
 from webhook.rules.device_limit import caps, runtime, totals
 from webhook.rules.device_limit import edits as limit_edits
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.device_limit.usage import LimitUsageIndex
-from webhook.rules.fair_share import edits as share_edits
 from webhook.rules.queue import kueue
-from webhook.rules.queue.admission import gate, job_eviction, node_name, protected
+from webhook.rules.queue.admission import gate, node_name, protected
 from webhook.rules.queue.index import QueueIndex
 from webhook.rules.reservation import admission as reservation
 from webhook.rules.reservation.holds import HoldIndex
@@ -136,7 +136,7 @@ _KINDS = (
         },
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate, job_eviction.validate),
+            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
             "pod-update": (gate.validate_update, share_edits.validate, protected.validate_update),
             "template-edit": (rollout.validate,),
             "stored": (gate.validate,),

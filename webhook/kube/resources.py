@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from webhook.adapters.adapter import WorkloadKind
+from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.kinds.table import POLICY_KINDS
-from webhook.model.gang_owners import OWNER_KINDS
-from webhook.model.workloads import WORKLOAD_KINDS, WorkloadKind
 from webhook.policy.common import API_VERSION
 
 
@@ -38,8 +38,7 @@ class Resource:
 
 
 def _workload(kind: str, row: WorkloadKind) -> Resource:
-    versions = row.api_version, *(f"{row.group}/{version}" for version in row.other_versions)
-    return Resource(kind, versions, row.plural, row.namespaced, is_optional=row.fails_open or kind in OWNER_KINDS)
+    return Resource(kind, row.versions, row.plural, row.namespaced, is_optional=row.fails_open or row.is_watched)
 
 
 _CORE = ("v1",)
@@ -63,6 +62,7 @@ RESOURCES = {
         Resource("RuntimeClass", ("node.k8s.io/v1",), "runtimeclasses", namespaced=False),
         Resource("PriorityClass", ("scheduling.k8s.io/v1",), "priorityclasses", namespaced=False),
         Resource("PodGroup", _POD_GROUPS, "podgroups", namespaced=True, is_optional=True),
+        Resource("PodDisruptionBudget", ("policy/v1",), "poddisruptionbudgets", namespaced=True, is_optional=True),
         Resource("Lease", ("coordination.k8s.io/v1",), "leases", namespaced=True),
         Resource("DeviceClass", _DRA, "deviceclasses", namespaced=False),
         Resource("ResourceSlice", _DRA, "resourceslices", namespaced=False),

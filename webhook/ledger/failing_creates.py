@@ -7,8 +7,8 @@ from webhook.admission.decision import Decision
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.pods import Pod
+from webhook.model.resource_quotas import read_resource_quota
 from webhook.model.resources import Resources
-from webhook.model.settings import read_quota_headroom
 from webhook.rules.device_limit.totals import Booking
 
 LOOKUP_SECONDS = 1
@@ -36,14 +36,14 @@ async def _name_taken(booking: Booking, api: Api) -> Decision | None:
 
 
 async def _over_resource_quota(booking: Booking, api: Api) -> Decision | None:
-    pod, quotas = booking.attrs.pod, booking.attrs.context.cluster.quota_headroom
-    if pod is None or not any(_shortage(pod, headroom) for headroom in quotas.get(pod.namespace, {}).values()):
+    pod, quotas = booking.attrs.pod, booking.attrs.context.cluster.resource_quotas
+    if pod is None or not any(_shortage(pod, quota.headroom) for quota in quotas.get(pod.namespace, {}).values()):
         return None
     async with asyncio.timeout(LOOKUP_SECONDS):
         stored = [quota async for quota in api.list("ResourceQuota", pod.namespace)]
     for quota in stored:
-        is_scoped = quota["spec"].get("scopes") or quota["spec"].get("scopeSelector")
-        if not is_scoped and (shortage := _shortage(pod, read_quota_headroom(quota))):
+        headroom, scopes = read_resource_quota(quota)
+        if not scopes and (shortage := _shortage(pod, headroom)):
             return Decision(error=f'exceeded quota: ResourceQuota "{quota["metadata"]["name"]}" {shortage}')
     return None
 

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from webhook.cluster.state import ClusterState
+from webhook.cluster.versions import kind_of
 from webhook.kinds.reading import PolicyError, is_policy, read_policy
 from webhook.manifests.files import STDIN, STDIN_SOURCE, Document, documents_in, read_documents
 from webhook.model.errors import FieldError, InputError
-from webhook.model.state import ClusterState
-from webhook.model.versions import kind_of
 from webhook.policy.common import Policy, Spec
 from webhook.policy.policies import Policies
 

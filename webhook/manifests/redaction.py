@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
+from webhook.adapters.table import adapter_of, pod_templates
+from webhook.cluster.versions import kind_of, may_hold_pods
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.nodes import HAMI_ANNOTATION
-from webhook.model.pods import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION
+from webhook.model.pods import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION, WITHDRAWN
 from webhook.model.settings import Named
-from webhook.model.versions import kind_of, may_hold_pods
-from webhook.model.workloads import pod_templates, replicas_of
+from webhook.quota import last_valid
 from webhook.rules.device_limit.visible_devices import HARMLESS, VARIABLE, exposures
-from webhook.rules.fair_share import last_valid
 
 _ANNOTATIONS = (
     "gpuwarden.dev/",
@@ -26,7 +26,7 @@ _ANNOTATIONS = (
     REPLICA_SIZE_ANNOTATION,
 )
 _TIMESTAMPS = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
-_METADATA = ("name", "generateName", "namespace", "uid", "labels", "ownerReferences", *_TIMESTAMPS)
+_METADATA = ("name", "generateName", "namespace", "uid", "generation", "labels", "ownerReferences", *_TIMESTAMPS)
 _POD_SPEC = (
     *("nodeName", "nodeSelector", "affinity", "tolerations", "schedulingGates", "schedulerName", "resourceClaims"),
     *("resources", "overhead", "runtimeClassName", "priority", "priorityClassName", "preemptionPolicy"),
@@ -40,9 +40,10 @@ _STATUS = {
     "Node": ("allocatable", "capacity"),
     "ResourceClaim": ("allocation", "reservedFor"),
     "ResourceQuota": ("used",),
+    "PodDisruptionBudget": ("disruptionsAllowed",),
     "FairShare": (last_valid.FIELD,),
 }
-_CONDITIONS = {"Pod": "PodScheduled", "Node": "Ready"}
+_CONDITIONS = {"Pod": ("PodScheduled", WITHDRAWN), "Node": ("Ready",)}
 
 
 def redacted(obj: Json) -> Json:
@@ -61,8 +62,8 @@ def redacted(obj: Json) -> Json:
         kept["status"] = _without_config(_picked(status, _STATUS[kind]))
     if kind == "Node" and status.get("nodeInfo"):
         kept["status"]["nodeInfo"] = _picked(status["nodeInfo"], ("kubeletVersion",))
-    wanted = _CONDITIONS.get(kind)
-    if conditions := [condition for condition in status.get("conditions") or () if condition.get("type") == wanted]:
+    wanted = _CONDITIONS.get(kind, ())
+    if conditions := [condition for condition in status.get("conditions") or () if condition.get("type") in wanted]:
         fields = ("type", "status", "reason", "lastTransitionTime")
         kept["status"]["conditions"] = [_picked(condition, fields) for condition in conditions]
     return kept
@@ -92,7 +93,7 @@ def _workload(kind: str, workload: Json) -> Json:
     """The numbers of pods, and each template that can be read, with every field where it stood."""
     kept: Json = {"apiVersion": workload["apiVersion"], "kind": workload["kind"], "metadata": {}}
     with suppress(FieldError):
-        kept |= msgspec.json.decode(msgspec.json.encode(replicas_of(kind, workload)))
+        kept |= msgspec.json.decode(msgspec.json.encode(adapter_of(kind, workload)))
     metadata = _metadata(workload)
     if annotations := metadata.get("annotations", {}) | kept["metadata"].get("annotations", {}):
         metadata["annotations"] = annotations

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from webhook.adapters.table import OPERATOR_GROUPS, WORKLOAD_KINDS
 from webhook.admission.attributes import MIRROR_POD_CREATORS
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import FIELD_MANAGER
@@ -13,7 +14,6 @@ from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.pods import MIRROR_ANNOTATION, QUEUE_GATE
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
-from webhook.model.workloads import OPERATOR_GROUPS, WORKLOAD_KINDS
 from webhook.rules.claim_defaults import ORIGINAL_REQUESTS
 from webhook.rules.device_limit.visible_devices import VARIABLE
 from webhook.rules.exemptions import SYSTEM_NAMESPACES, Exemptions, ExemptLabel

@@ -16,6 +16,8 @@ from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec, stored_spec
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 QUEUE_GATE = "gpuwarden.dev/queue"
 WAIT_REASON = "gpuwarden.dev/wait-reason"
+WITHDRAWN = "gpuwarden.dev/Withdrawn"
+"""The type of a pod condition."""
 GUARD_KEY = "gpuwarden.dev/guard"
 """The label, and the annotation, of a pod that holds its node for a Reservation."""
 KUEUE_GROUP = "kueue.x-k8s.io"
@@ -29,6 +31,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _BOOKKEEPING = ("managedFields", "resourceVersion")
 _SMALL_BYTES = 2048
 _FINISHED = ("Succeeded", "Failed")
+_STARTING = ("", "ContainerCreating", "PodInitializing")
 _MOST_SHARED_LABELS = 64
 _BYTES_PER_LABEL = 150
 _NONE: Mapping[str, str] = {}
@@ -57,8 +60,13 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     succeeded: bool = False
     unschedulable: bool = False
     """The scheduler has tried, and found no node."""
-    nominated: bool = False
-    """Its status names a node, on which the scheduler keeps room for it."""
+    unschedulable_since: datetime | None = None
+    nominated: str = ""
+    """The node that its status names, on which the scheduler keeps room for it."""
+    withdrawn: datetime | None = None
+    """When the queue took back its release. It has no gate, and waits all the same."""
+    container_error: str = ""
+    """For a bound device pod, why a container waits, such as `ImagePullBackOff`."""
     is_repelled: bool = False
     """Another pod's anti-affinity was in its way, and no lack of room, for which it would be retried anyway."""
     pod_group: str = ""
@@ -80,6 +88,11 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it cannot be bound until the queue lets it."""
+        return QUEUE_GATE in self.spec.gates or self.withdrawn is not None
 
     def says_the_same(self, newer: "Pod") -> bool:
         """Most of what kubelets report of a pod is not in its record."""
@@ -113,12 +126,21 @@ class _Condition(Partial):
     message: str = ""
     last_transition_time: str | None = None
 
+    @property
+    def since(self) -> datetime | None:
+        return read_time(self.last_transition_time, ("status", "conditions"))
+
 
 class _Terminated(Partial):
     finished_at: str | None = None
 
 
+class _Waiting(Partial):
+    reason: str = ""
+
+
 class _ContainerState(Partial):
+    waiting: _Waiting | None = None
     terminated: _Terminated | None = None
     running: Partial | None = None
 
@@ -127,7 +149,7 @@ class _ContainerStatus(Partial):
     state: _ContainerState | None = None
 
 
-class _Ending(Partial):
+class _Containers(Partial):
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -161,13 +183,17 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
             controller_kind, controller_uid = owner.kind, owner.uid
             controller_group = owner.api_version.rpartition("/")[0]
             is_daemon = owner.kind == "DaemonSet" and owner.api_version in ("apps/v1", "")
-    scheduled, unschedulable, is_repelled = None, False, False
+    scheduled = unschedulable_since = withdrawn = None
+    unschedulable = is_repelled = False
     for condition in status.conditions:
         if condition.type == "PodScheduled" and condition.status == "True":
-            scheduled = read_time(condition.last_transition_time, ("status", "conditions"))
+            scheduled = condition.since
         elif condition.type == "PodScheduled":
             unschedulable = condition.reason != "SchedulingGated"
             is_repelled = "existing pods anti-affinity" in condition.message and "Insufficient" not in condition.message
+            unschedulable_since = condition.since if unschedulable else None
+        elif condition.type == WITHDRAWN and condition.status == "True" and not pod.spec.node_name:
+            withdrawn = condition.since
     generated = status.resource_claim_statuses
     return Pod(
         meta.namespace or namespace,
@@ -188,7 +214,9 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
         status.extended_resource_claim_status.resource_claim_name if status.extended_resource_claim_status else "",
         succeeded=status.phase == "Succeeded",
         unschedulable=unschedulable,
-        nominated=bool(status.nominated_node_name),
+        unschedulable_since=unschedulable_since,
+        nominated=status.nominated_node_name,
+        withdrawn=withdrawn,
         is_repelled=is_repelled,
         pod_group=pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else "",
         controller_group=controller_group,
@@ -197,12 +225,21 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
     )
 
 
+def _states(status: Json, pause: Pause) -> list[_ContainerState]:
+    read = decode(status, _Containers, ("status",))
+    members = paced((*read.init_container_statuses, *read.container_statuses), pause)
+    return [member.state for member in members if member.state]
+
+
+def _container_error(status: Json, pause: Pause) -> str:
+    reasons = (state.waiting.reason for state in _states(status, pause) if state.waiting)
+    return next((reason for reason in reasons if reason not in _STARTING), "")
+
+
 def _ended(status: Json, pause: Pause) -> datetime | None:
     """A container that its kubelet lost track of still runs, or has ended at no time or in the year 1 or 1970."""
-    ending, path = decode(status, _Ending, ("status",)), ("status", "containerStatuses")
-    states = (member.state for member in paced((*ending.init_container_statuses, *ending.container_statuses), pause))
-    ran = (state.terminated or _Terminated() for state in states if state and (state.terminated or state.running))
-    times = [read_time(end.finished_at, path) for end in ran]
+    ran = (state.terminated or _Terminated() for state in _states(status, pause) if state.terminated or state.running)
+    times = [read_time(end.finished_at, ("status", "containerStatuses")) for end in ran]
     return max(filter(None, times), default=None) if all(time and time.year > 1970 for time in times) else None
 
 
@@ -233,6 +270,7 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
         kept = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
         text = msgspec.json.encode(kept)
         pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else _compressed(text)
+        pod.container_error = _container_error(raw.get("status") or {}, pause) if pod.node else ""
     elif pod.spec.wants_devices and pod.node:
         pod.ended = _ended(raw["status"], pause)
     return pod

@@ -97,6 +97,7 @@ class RawPodSpec(Partial):
     host_network: bool = False
     scheduling_gates: tuple[_Gate, ...] = ()
     scheduling_group: _SchedulingGroup | None = None
+    scheduler_name: str = ""
     priority: int = 0
     preemption_policy: str = ""
     active_deadline_seconds: int | None = None
@@ -117,7 +118,7 @@ class PodSpec:
             "containers",
             "deadline_seconds",
         ),
-        *("extended", "gates", "grace_seconds", "may_preempt", "priority", "wants_devices"),
+        *("extended", "gates", "grace_seconds", "has_own_scheduler", "may_preempt", "priority", "wants_devices"),
     )
 
     def __init__(self, raw: RawPodSpec, pause: Pause = None) -> None:
@@ -144,6 +145,7 @@ class PodSpec:
         self.wants_devices = bool(self.extended or self.claims)
         self.gates = tuple([gate.name for gate in raw.scheduling_gates]) if raw.scheduling_gates else ()
         self.priority, self.may_preempt = raw.priority, raw.preemption_policy != "Never"
+        self.has_own_scheduler = raw.scheduler_name not in ("", "default-scheduler")
         self.deadline_seconds = raw.active_deadline_seconds
         self.grace_seconds = raw.termination_grace_period_seconds
         if size > MOST_RESOURCES or raw.resources:
@@ -209,7 +211,7 @@ class PodSpec:
         if self.oversized:
             return None
         rare += ((one.name, one.path, one.claims, one.keeps_running, *one.extended.items()) for one in self.containers)
-        limits = self.priority, self.may_preempt, self.deadline_seconds, self.grace_seconds
+        limits = self.priority, self.may_preempt, self.deadline_seconds, self.grace_seconds, self.has_own_scheduler
         weight = _BYTES_PER_SPEC + _BYTES_PER_RESOURCE * len(requests) + sum(map(len, requests))
         return (*requests, *requests.values(), *rare, *limits), weight + weigh(*rare)
 

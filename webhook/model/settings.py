@@ -1,26 +1,12 @@
-"""Objects that shape other objects: namespaces, quotas, limit ranges, runtime and priority classes."""
+"""Objects that shape other objects: namespaces, limit ranges, runtime and priority classes."""
 
 import msgspec
 
-from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json, Metadata, Partial, QuantityText, decode
-from webhook.model.resources import Resources, read_amount
-
-CLASS_QUOTA_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 
 
 class Named(Partial):
     metadata: Metadata = msgspec.field(default_factory=Metadata)
-
-
-class _Amounts(Partial):
-    hard: dict[str, QuantityText] = msgspec.field(default_factory=dict)
-    used: dict[str, QuantityText] = msgspec.field(default_factory=dict)
-
-
-class _Quota(Partial):
-    spec: _Amounts = msgspec.field(default_factory=_Amounts)
-    status: _Amounts = msgspec.field(default_factory=_Amounts)
 
 
 class LimitRangeItem(Partial):
@@ -55,17 +41,7 @@ class RuntimeClass(Partial):
 class PriorityClass(Partial):
     value: int = 0
     global_default: bool = False
-
-
-def read_quota_headroom(raw: Json, pause: Pause = None) -> Resources:
-    """How much more a ResourceQuota allows of devices of each class, pods and their requests. CPU is in thousandths."""
-    quota, headroom = decode(raw, _Quota), {}
-    for name in paced(quota.spec.hard, pause):
-        if name.endswith(CLASS_QUOTA_SUFFIX) or name.startswith("requests.") or name in ("pods", "count/pods"):
-            resource = name.removeprefix("requests.")
-            used = read_amount(resource, quota.status.used.get(name, 0), ("status", "used"))
-            headroom[name] = read_amount(resource, quota.spec.hard[name], ("spec", "hard")) - used
-    return headroom
+    preemption_policy: str = ""
 
 
 def read_container_limits(raw: Json) -> tuple[LimitRangeItem, ...]:

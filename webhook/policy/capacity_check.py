@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from webhook.cluster.state import ClusterState
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldError
-from webhook.model.state import ClusterState
 from webhook.policy.common import Spec
 from webhook.policy.fields import Model
 

@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from webhook.adapters.templates import PodTemplate
 from webhook.allocator.fit import Fit
 from webhook.allocator.requirements import PodRequirements
 from webhook.model.budget import Budget
 from webhook.model.claims import Claim, ClaimSpec
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
-from webhook.model.pod_templates import PodTemplate
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.text import with_note
 from webhook.policy.common import Policy, Spec

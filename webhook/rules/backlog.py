@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from webhook.cluster.state import ClusterState
 from webhook.model.pods import Pod
-from webhook.model.state import ClusterState
 
 
 class _Evaluation(NamedTuple):

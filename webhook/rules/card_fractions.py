@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 
+from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
 from webhook.model.pods import Pod
 from webhook.model.quantity import Amount
@@ -19,7 +20,6 @@ from webhook.model.shared_units import (
     Unit,
     unit_by_name,
 )
-from webhook.model.state import ClusterState
 from webhook.rules.device_scope import DeviceScope
 from webhook.rules.node_scope import nodes_with_slices
 

@@ -23,7 +23,7 @@ from webhook.model.claims import (
 from webhook.model.decoding import Json, section
 from webhook.model.memo import Memo
 from webhook.model.pods import is_kueues
-from webhook.model.settings import CLASS_QUOTA_SUFFIX
+from webhook.model.resource_quotas import CLASS_QUOTA_SUFFIX
 from webhook.policy.claim_defaults import REQUESTED, ClaimDefaults, DefaultSubRequest
 from webhook.policy.common import Devices, Policy
 from webhook.rules.attributes import Attributes, Finding
@@ -199,7 +199,7 @@ def _is_safe(subrequest: SubRequest, claim: Claim, trial: Claim, attrs: Attribut
     selectors = _selectors(subrequest, attrs)
     if any(select(selectors, layout, attrs.budget).failures for layout in list(cluster.inventory.layouts)):
         return False
-    quotas = list(cluster.quota_headroom.get(claim.namespace, {}).values())
+    quotas = [quota.headroom for quota in cluster.resource_quotas.get(claim.namespace, {}).values()]
     before, after = (_quota_charges(spec) if quotas else Counter() for spec in (claim.spec, trial.spec))
     for headroom in paced(quotas, attrs.budget.pause):
         if any(charge > max(before[name], headroom.get(name, charge)) for name, charge in after.items()):

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, Self, TypeVar, cast
 
 from webhook.allocator.requirements import resolve_claim
+from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.model.budget import Budget
 from webhook.model.budget import Pause as Pause
 from webhook.model.claims import ClaimSpec
@@ -15,7 +16,6 @@ from webhook.model.memo import Memo
 from webhook.model.node_constraints import LabelRequirements
 from webhook.model.pods import MIRROR_ANNOTATION, Pod
 from webhook.model.podspec import MOST_POD_SUBREQUESTS
-from webhook.model.state import ClusterState, DirtyPods
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Devices
 from webhook.policy.matching import MatchInput

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from webhook.allocator.selection import Selection, UniqueValues, may_select_driver, select
 from webhook.cel import EvalError, compile_selector
+from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import members, union
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.claims import MOST_DEVICES_PER_CLAIM, AllocatedDevice, SubRequest
@@ -20,7 +21,6 @@ from webhook.model.podspec import PodSpec
 from webhook.model.pools import Layout
 from webhook.model.quantity import Amount
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, UNREAD
-from webhook.model.state import ClusterState
 from webhook.policy.common import Devices
 from webhook.rules.node_scope import NodeScope
 from webhook.rules.vendors import GPU_CLASSES, GPU_DRIVERS, GPU_RESOURCES, NEVER_COUNTED, is_qualifier, monitored_by

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from time import perf_counter
 
+from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.admission import decide
 from webhook.admission.decision import MOST_FINDINGS, Decision
 from webhook.admission.review import Review
@@ -18,7 +19,6 @@ from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Reference
 from webhook.model.errors import FieldError
 from webhook.model.memo import Memo
-from webhook.model.workloads import WORKLOAD_KINDS
 from webhook.rules.context import PolicyContext
 from webhook.server import logs
 

@@ -6,8 +6,8 @@ from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from webhook.conflicts.risks import REASONS, reservation_reports
 from webhook.model.budget import Pause
-from webhook.rules.conflicts.risks import REASONS, reservation_reports
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.guards import guards_in
 from webhook.rules.reservation.holds import Phase

@@ -155,7 +155,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -200,7 +200,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -591,7 +591,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
     - name: unspared
       expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
         && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
@@ -662,7 +662,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
     - name: unspared
       expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
         && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
@@ -733,7 +733,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
     - name: unspared
       expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
         && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
@@ -742,151 +742,6 @@ configurations:
         + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
         m.exists(k, k.startsWith(''gpu.intel.com/'') || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') ||
         k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'') || k.startsWith(''MORE''))))))'
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-node-lease
-        - kube-public
-        - kube-system
-    matchPolicy: Equivalent
-    failurePolicy: Fail
-    sideEffects: NoneOnDryRun
-    timeoutSeconds: 10
-    admissionReviewVersions:
-    - v1
-  - name: jobs.gpuwarden.dev
-    clientConfig:
-      service:
-        name: gpuwarden
-        port: 443
-        path: /validate
-    rules:
-    - apiGroups:
-      - batch
-      apiVersions:
-      - v1
-      resources:
-      - jobs
-      operations:
-      - CREATE
-      - UPDATE
-      scope: Namespaced
-    matchConditions:
-    - name: gpu
-      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
-        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
-        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([])
-        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
-        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
-        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))
-    - name: changed
-      expression: oldObject == null || oldObject.spec.template.spec.?resourceClaims.orValue([]) != object.spec.template.spec.?resourceClaims.orValue([])
-        || (oldObject.spec.template.spec.?containers.orValue([]) + oldObject.spec.template.spec.?initContainers.orValue([])).map(c,
-        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
-        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
-        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
-        parts.exists(part, size(part) > 0)) != (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).map(c,
-        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
-        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
-        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
-        parts.exists(part, size(part) > 0)) || oldObject.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k,
-        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
-        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
-        != object.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/')
-        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
-    - name: unmanaged
-      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
-        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''trainer.kubeflow.org''])'
-    - name: unspared
-      expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
-        && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
-        k.startsWith(''gpu.intel.com/'') || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') || k.startsWith(''amd.com/'')
-        || k.startsWith(''deviceclass.resource.kubernetes.io/'') || k.startsWith(''MORE'')) || (object.spec.template.spec.?containers.orValue([])
-        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
-        m.exists(k, k.startsWith(''gpu.intel.com/'') || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') ||
-        k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'') || k.startsWith(''MORE''))))))'
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-node-lease
-        - kube-public
-        - kube-system
-    matchPolicy: Equivalent
-    failurePolicy: Fail
-    sideEffects: NoneOnDryRun
-    timeoutSeconds: 10
-    admissionReviewVersions:
-    - v1
-  - name: cronjobs.gpuwarden.dev
-    clientConfig:
-      service:
-        name: gpuwarden
-        port: 443
-        path: /validate
-    rules:
-    - apiGroups:
-      - batch
-      apiVersions:
-      - v1
-      resources:
-      - cronjobs
-      operations:
-      - CREATE
-      - UPDATE
-      scope: Namespaced
-    matchConditions:
-    - name: gpu
-      expression: has(object.spec.jobTemplate.spec.template.spec.resourceClaims) || object.spec.jobTemplate.spec.template.spec.?overhead.orValue({}).exists(k,
-        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
-        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.jobTemplate.spec.template.spec.?containers.orValue([])
-        + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}),
-        c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
-        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'))))
-    - name: changed
-      expression: oldObject == null || oldObject.spec.jobTemplate.spec.template.spec.?resourceClaims.orValue([]) != object.spec.jobTemplate.spec.template.spec.?resourceClaims.orValue([])
-        || (oldObject.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + oldObject.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).map(c,
-        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
-        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
-        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
-        parts.exists(part, size(part) > 0)) != (object.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).map(c,
-        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
-        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
-        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
-        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
-        parts.exists(part, size(part) > 0)) || oldObject.spec.jobTemplate.spec.template.spec.?initContainers.orValue([]).filter(c,
-        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/')
-        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c,
-        c.?restartPolicy.orValue('')) != object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([]).filter(c,
-        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/')
-        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c,
-        c.?restartPolicy.orValue(''))
-    - name: unmanaged
-      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
-        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''trainer.kubeflow.org''])'
-    - name: unspared
-      expression: '!(has(object.spec.jobTemplate.spec.template.spec.resourceClaims) && object.spec.jobTemplate.spec.template.spec.resourceClaims.all(c,
-        c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-'')) && !has(object.spec.jobTemplate.spec.template.spec.schedulingGroup)
-        && !(object.spec.jobTemplate.spec.template.spec.?overhead.orValue({}).exists(k, k.startsWith(''gpu.intel.com/'') ||
-        k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') || k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'')
-        || k.startsWith(''MORE'')) || (object.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).exists(c,
-        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith(''gpu.intel.com/'')
-        || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') || k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'')
-        || k.startsWith(''MORE''))))))'
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -970,6 +825,151 @@ configurations:
     timeoutSeconds: 10
     admissionReviewVersions:
     - v1
+  - name: jobs.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([])
+        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))
+    - name: changed
+      expression: oldObject == null || oldObject.spec.template.spec.?resourceClaims.orValue([]) != object.spec.template.spec.?resourceClaims.orValue([])
+        || (oldObject.spec.template.spec.?containers.orValue([]) + oldObject.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) != (object.spec.template.spec.?containers.orValue([]) + object.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) || oldObject.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+        != object.spec.template.spec.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))).map(c, c.?restartPolicy.orValue(''))
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+    - name: unspared
+      expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
+        && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith(''gpu.intel.com/'') || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') || k.startsWith(''amd.com/'')
+        || k.startsWith(''deviceclass.resource.kubernetes.io/'') || k.startsWith(''MORE'')) || (object.spec.template.spec.?containers.orValue([])
+        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith(''gpu.intel.com/'') || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') ||
+        k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'') || k.startsWith(''MORE''))))))'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: cronjobs.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - cronjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.jobTemplate.spec.template.spec.resourceClaims) || object.spec.jobTemplate.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.jobTemplate.spec.template.spec.?containers.orValue([])
+        + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}),
+        c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))
+    - name: changed
+      expression: oldObject == null || oldObject.spec.jobTemplate.spec.template.spec.?resourceClaims.orValue([]) != object.spec.jobTemplate.spec.template.spec.?resourceClaims.orValue([])
+        || (oldObject.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + oldObject.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) != (object.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).map(c,
+        [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]).filter(parts,
+        parts.exists(part, size(part) > 0)) || oldObject.spec.jobTemplate.spec.template.spec.?initContainers.orValue([]).filter(c,
+        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c,
+        c.?restartPolicy.orValue('')) != object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([]).filter(c,
+        c.?resources.?limits.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/')
+        || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))).map(c,
+        c.?restartPolicy.orValue(''))
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+    - name: unspared
+      expression: '!(has(object.spec.jobTemplate.spec.template.spec.resourceClaims) && object.spec.jobTemplate.spec.template.spec.resourceClaims.all(c,
+        c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-'')) && !has(object.spec.jobTemplate.spec.template.spec.schedulingGroup)
+        && !(object.spec.jobTemplate.spec.template.spec.?overhead.orValue({}).exists(k, k.startsWith(''gpu.intel.com/'') ||
+        k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') || k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'')
+        || k.startsWith(''MORE'')) || (object.spec.jobTemplate.spec.template.spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith(''gpu.intel.com/'')
+        || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') || k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'')
+        || k.startsWith(''MORE''))))))'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
   - name: workloads.gpuwarden.dev
     clientConfig:
       service:
@@ -1044,8 +1044,8 @@ configurations:
       resources:
       - rayclusters
       - rayjobs
-      - raycronjobs
       - rayservices
+      - raycronjobs
       operations:
       - CREATE
       - UPDATE
@@ -1060,6 +1060,16 @@ configurations:
       - clusterservingruntimes
       - llminferenceservices
       - llminferenceserviceconfigs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - sparkapplications
       operations:
       - CREATE
       - UPDATE

@@ -24,6 +24,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, list, patch]
+  {{- .Files.Get "files/workload-rules.yaml" | fromYamlArray | toYaml | nindent 2 }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [gpuwarden]

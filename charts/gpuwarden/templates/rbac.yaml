@@ -30,12 +30,16 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses, podgroups]
     verbs: [list, watch]
-  # The workloads whose pods may form a group.
-  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
-  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
-  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
-  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # The workloads that the queue follows, suspends and resumes.
+  {{- .Files.Get "files/workload-rules.yaml" | fromYamlArray | toYaml | nindent 2 }}
+  # Whether Cluster Autoscaler runs, for whenNoRoom: Auto.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [get]
   # Policies, and what it reports about them.
   {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
   {{- $plural := base $path | trimSuffix ".yaml" }}
@@ -73,6 +77,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # A victim whose disruption budget refuses the eviction is deleted, as the scheduler would.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -99,18 +107,25 @@ rules:
     resources: [leases]
     resourceNames: [gpuwarden]
     verbs: [get, update]
-  # The guard pods that hold nodes.
+  # The guard pods that hold nodes, and the stand-in pods that ask an autoscaler for some.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, delete]
-  # The ledger of admissions in flight, and the record of who preempted whom.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create]
+  # The ledger of admissions in flight, and the queue's history.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpuwarden-ledger, gpuwarden-preemptions]
+    resourceNames: [gpuwarden-ledger]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuwarden-preemptions]
+    verbs: [get, list, watch, update]
   # Card-hours: the current record, and one for each month.
   - apiGroups: [""]
     resources: [configmaps]

@@ -7,12 +7,12 @@ from tests.support.builders import node, pod, policy
 from tests.support.offline import NOW, context_of
 from webhook.allocator.fit import fit
 from webhook.allocator.requirements import requirements_of
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.controller.queue.preemption_record import encode, restore
 from webhook.model.past_usage import UsagePeriod
 from webhook.model.pods import QUEUE_GATE
-from webhook.rules.fair_share.membership import QuotaTrees
+from webhook.quota.membership import QuotaTrees
 from webhook.rules.queue.cycle import run_cycle
-from webhook.rules.queue.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.rules.queue.index import QueueIndex
 from webhook.rules.queue.pins import pin_patch
 from webhook.rules.queue.plan import CycleHistory

@@ -7,7 +7,7 @@ import pytest
 from tests.rules.queue.simulation import PREFERENCE, Simulation, cohort, in_group, team
 from tests.support.builders import container, device_class, gpus, node, policy, request, resource_slice, template
 from tests.support.offline import NOW
-from webhook.rules.queue.groups import GROUP_SIZE
+from webhook.cluster.groups import GROUP_SIZE
 
 UNSCHEDULABLE = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
 

@@ -1,7 +1,6 @@
 """Where pods go, and which go together."""
 
 from collections import Counter
-from datetime import timedelta
 
 import pytest
 
@@ -21,7 +20,6 @@ from tests.support.builders import (
 from tests.support.offline import check
 from webhook.model.node_constraints import Requirement
 from webhook.model.pods import read_pod
-from webhook.rules.queue.partial_groups import PartialGroupTimers
 from webhook.rules.queue.pins import pin_patch
 
 RACK, BLOCK = "example.com/rack", "example.com/block"
@@ -224,55 +222,6 @@ def test_a_queued_pod_is_refused_only_by_a_total_that_it_could_never_fit(asked, 
     cluster = [node(gpus=8), pod(name="running", gpus=4, nodeName="node")]
     result = check([policy("DeviceLimit", maxTotal=4), policy("Placement")], pod(gpus=asked), cluster=cluster)
     assert (result.decision.allowed, result.obj["spec"]["schedulingGates"]) == (allowed, GATE)
-
-
-def half_bound(controller="job", **spec):
-    simulation = placed(8, 8, **spec)
-    keys = [simulation.submit("a", 8, controller=controller, **in_group("job", 2)) for _ in range(2)]
-    simulation.step(bind=False)
-    simulation.bind(keys[0])
-    return simulation, keys
-
-
-def due_after(simulation, timers, minutes):
-    simulation.index.refresh()
-    return tuple(map(len, timers.due(simulation.index, simulation.now + timedelta(minutes=minutes))))
-
-
-def test_a_partly_bound_group_is_reported_once_and_then_evicted_ever_more_slowly():
-    simulation, timers = half_bound()[0], PartialGroupTimers()
-    due = [due_after(simulation, timers, minutes) for minutes in (1, 2, 4, 5, 14, 15)]
-    assert due == [(0, 0), (1, 0), (0, 0), (0, 1), (0, 0), (0, 1)]
-
-
-def test_a_group_that_would_not_come_back_or_has_run_whole_is_only_reported():
-    assert due_after(half_bound(controller=None)[0], PartialGroupTimers(), 60) == (1, 0)
-    simulation, keys = half_bound()
-    simulation.edit(keys[1], "metadata", creationTimestamp=(simulation.now + timedelta(minutes=1)).isoformat())
-    assert due_after(simulation, PartialGroupTimers(), 60) == (1, 0)
-
-
-_IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-_FAIL = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
-
-
-@pytest.mark.parametrize(
-    ("spec", "failed", "evicted"),
-    [
-        ({}, 4, 1),
-        ({}, 5, 0),
-        ({"backoffLimit": 0}, 0, 0),
-        ({"backoffLimit": 0, "podFailurePolicy": {"rules": [_IGNORE, _FAIL]}}, 0, 1),
-        ({"podFailurePolicy": {"rules": [_FAIL, _IGNORE]}}, 0, 0),
-        ({"backoffLimitPerIndex": 1}, 0, 1),
-        ({"backoffLimitPerIndex": 1}, 1, 0),
-    ],
-)
-def test_a_job_gives_its_nodes_back_only_if_it_survives_that(spec, failed, evicted):
-    simulation, job = half_bound()[0], workload("Job", pod(gpus=8), **spec) | {"status": {"failed": failed}}
-    job["metadata"] |= {"namespace": "a", "uid": "job"}
-    simulation.cluster.apply(job)
-    assert due_after(simulation, PartialGroupTimers(), 60) == (1, evicted)
 
 
 def test_a_pin_leaves_the_author_s_fields_alone_and_never_widens_an_affinity():

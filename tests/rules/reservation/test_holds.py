@@ -32,7 +32,7 @@ from tests.support.builders import (
     resource_slice,
 )
 from tests.support.offline import NOW, context_of
-from webhook.rules.conflicts.risks import reservation_reports
+from webhook.conflicts.risks import reservation_reports
 from webhook.rules.reservation.holds import nodes_closed_to
 from webhook.rules.reservation.node_capacity import NodeCandidate
 from webhook.rules.reservation.node_selection import fewest

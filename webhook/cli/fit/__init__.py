@@ -14,15 +14,15 @@ from webhook.cli.fit.groups import Groups
 from webhook.cli.options import Values
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
 from webhook.cli.sources import visit_cluster
+from webhook.cluster.state import KINDS, ClusterState
+from webhook.cluster.versions import kind_of, may_hold_pods
 from webhook.kinds.reading import PolicyError, is_policy, read_policy
 from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, located, policies_in
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath, InputError
 from webhook.model.pods import Pod, read_pod
-from webhook.model.state import KINDS, ClusterState
 from webhook.model.text import listed
-from webhook.model.versions import kind_of, may_hold_pods
 from webhook.policy.common import Policy, Spec
 from webhook.policy.policies import Policies
 from webhook.rules.context import PolicyContext

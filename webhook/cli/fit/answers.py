@@ -7,10 +7,10 @@ from webhook.allocator.attempt import EXTENDED_RESOURCES
 from webhook.allocator.fit import Fit, Verdict, fit
 from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.allocator.whatif import vacate
+from webhook.cluster.state import ClusterState
 from webhook.model.claims import Allocation
 from webhook.model.decoding import Json
 from webhook.model.pods import Pod
-from webhook.model.state import ClusterState
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from webhook.allocator.fit import Verdict
 from webhook.allocator.requirements import requirements_of
 from webhook.allocator.whatif import vacate
 from webhook.cli.fit.answers import GroupAnswer, PodAnswer, devices_of
+from webhook.cluster.groups import LARGEST_GROUP
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
@@ -21,7 +22,7 @@ from webhook.rules.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupC
 from webhook.rules.queue.admission.group_trial import Copies, GroupTrial, TrialChecker, new_member
 from webhook.rules.queue.admission.new_groups import new_groups
 from webhook.rules.queue.entries import PodInfo
-from webhook.rules.queue.groups import LARGEST_GROUP, group_of
+from webhook.rules.queue.groups import group_of
 
 _STEPS = 25 * STEPS_PER_TRIAL
 """No API server waits for this answer."""

@@ -14,9 +14,9 @@ from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview, card_hours_in
 from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
 from webhook.cli.status.tenant import narrowed
+from webhook.cluster.state import KINDS, ClusterState
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
-from webhook.model.state import KINDS, ClusterState
 from webhook.model.usage_format import CURRENT_NAME, is_usage_record, month_name
 from webhook.policy.fair_share import FairShare
 from webhook.rules.context import PolicyContext

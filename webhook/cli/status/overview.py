@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from webhook.allocator.utilization import Utilization, utilization
+from webhook.conflicts.risks import ReservationReport, reservation_reports
 from webhook.model.claims import PoolId
 from webhook.model.decoding import Json
 from webhook.model.summary_format import ModelUse, WholeNodes
 from webhook.model.usage_format import in_order, read_record, summed
 from webhook.policy.device_limit import DeviceLimit
-from webhook.rules.conflicts.risks import ReservationReport, reservation_reports
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport, limit_report
 from webhook.rules.free_gpus import free_gpus

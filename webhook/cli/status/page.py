@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element, tostring
 
 from webhook.cli.status.overview import Overview
 from webhook.cli.status.sections import Bar, Cell, Nested, Section, sections_of, window_text
+from webhook.conflicts.risks import ReservationReport
 from webhook.model.text import printable
 from webhook.policy.windows import Window
-from webhook.rules.conflicts.risks import ReservationReport
 
 MOST_WINDOWS = 400
 DAYS = 7

@@ -13,6 +13,8 @@ from webhook.cli.printing import warn
 from webhook.cli.sources import Inputs
 from webhook.cli.status.overview import Overview
 from webhook.cli.status.tenant import narrowed
+from webhook.cluster.state import NAMESPACED_KINDS, ClusterState
+from webhook.conflicts.risks import REASONS, ReservationReport, Risk, upcoming_windows
 from webhook.kinds.columns import MOST_NAMESPACES
 from webhook.kinds.reading import stored_policies
 from webhook.kinds.table import POLICY_KINDS
@@ -21,16 +23,14 @@ from webhook.model.decoding import Json, Partial
 from webhook.model.errors import InputError
 from webhook.model.pods import WAIT_REASON
 from webhook.model.quantity import Amount
-from webhook.model.state import NAMESPACED_KINDS, ClusterState
 from webhook.model.summary_format import REPUBLISH_SECONDS, ClusterSummary, WholeNodes, latest_summary, short_uid
 from webhook.model.text import timestamp
 from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.reservation import Reservation
-from webhook.rules.conflicts.risks import REASONS, ReservationReport, Risk, upcoming_windows
+from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport
-from webhook.rules.fair_share.tree import QuotaNode
 from webhook.rules.queue.index import QueueIndex
 from webhook.rules.queue.report import ShareReport, WaitingPod, described, partly_bound_groups, report_on
 from webhook.rules.reservation.holds import Phase

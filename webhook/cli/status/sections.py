@@ -10,10 +10,10 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview
+from webhook.conflicts.risks import ReservationReport
 from webhook.kinds.columns import devices_text, owner_text
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import listed, shortened
-from webhook.rules.conflicts.risks import ReservationReport
 from webhook.rules.device_limit.report import LimitReport
 from webhook.rules.queue.report import ShareReport, WaitingPod
 

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from webhook.cli.status.overview import Overview
 from webhook.cli.status.sections import Bar, Cell, Nested, sections_of, window_text
+from webhook.conflicts.risks import ReservationReport
 from webhook.model.text import printable
-from webhook.rules.conflicts.risks import ReservationReport
 
 WINDOWS_SHOWN = 3
 COLUMNS_PER_BLOCK = 10

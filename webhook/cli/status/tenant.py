@@ -3,8 +3,8 @@
 from webhook.cli.printing import warn
 from webhook.cli.status.overview import Overview
 from webhook.policy.common import Policy, Spec
+from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
-from webhook.rules.fair_share.membership import QuotaTrees
 
 
 def narrowed(overview: Overview, context: PolicyContext, namespace: str) -> Overview:

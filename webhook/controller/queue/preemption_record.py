@@ -8,10 +8,10 @@ from typing import Literal
 import msgspec
 
 from webhook.cache.runner import Requeue, run_loop
+from webhook.cluster.state import ClusterState
 from webhook.kube.client import Api
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
-from webhook.model.state import ClusterState
 from webhook.rules.queue.plan import CycleHistory
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from time import monotonic, process_time
 from webhook.cache.cache import ClusterCache
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.runner import Requeue, run_all, run_loop
+from webhook.cluster.state import subscribed
 from webhook.controller.queue.debounce import BurstDebouncer
 from webhook.controller.queue.events import QueueEventRecorder
 from webhook.controller.queue.preemption import VictimEvictor
@@ -26,13 +27,12 @@ from webhook.model.budget import Budget, Pause
 from webhook.model.node_constraints import GpuModel
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.quantity import format_amount
-from webhook.model.state import subscribed
 from webhook.model.summary_format import short_uid
 from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
+from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.releases import Release
-from webhook.rules.fair_share.membership import QuotaTrees
 from webhook.rules.queue.cycle import run_cycle
 from webhook.rules.queue.entries import PodId, identity
 from webhook.rules.queue.index import QueueIndex

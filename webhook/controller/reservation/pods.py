@@ -1,11 +1,11 @@
 """What the leader does to pending pods during a hold."""
 
 from webhook.allocator.requirements import resolve_claim
+from webhook.cluster.state import ClusterState
 from webhook.kube.client import Api, ignoring
 from webhook.kube.transport import ApiError
 from webhook.model.claims import Claim
 from webhook.model.pods import Pod
-from webhook.model.state import ClusterState
 from webhook.rules.reservation.access import LabelPatch
 
 _OVERTAKEN = (404, 409)

@@ -14,6 +14,7 @@ from typing import Any
 from webhook.cache.cache import ClusterCache
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.runner import Requeue, run_all, run_loop
+from webhook.cluster.state import subscribed
 from webhook.controller.reservation.binding_webhook import guard_bindings
 from webhook.controller.reservation.guards import Call, DesiredGuard, GuardChanges, desired_guards
 from webhook.controller.reservation.node_marks import marked_nodes, unmark
@@ -28,7 +29,6 @@ from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
 from webhook.model.nodes import HOSTNAME_LABEL
 from webhook.model.pods import Pod
-from webhook.model.state import subscribed
 from webhook.model.text import listed
 from webhook.rules.reservation.access import GPU_LABEL, LabelPatch
 from webhook.rules.reservation.anti_affinity import repelled_by

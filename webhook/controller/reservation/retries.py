@@ -8,13 +8,13 @@ from collections.abc import Set
 from functools import partial
 
 from webhook.cache.cooperative import cooperatively
+from webhook.cluster.state import ClusterState
 from webhook.controller.reservation.guards import Call
 from webhook.controller.reservation.node_marks import RETRY_LABEL, unmark
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.budget import Budget, Pause
 from webhook.model.nodes import HOLD_KEY
-from webhook.model.state import ClusterState
 
 SCHEDULER_LAG_SECONDS = 0.3
 

@@ -8,6 +8,7 @@ from functools import partial
 from webhook.cache.cache import ClusterCache
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.runner import Requeue, run_loop
+from webhook.conflicts.risks import ReservationReport, Risk, reservation_reports
 from webhook.controller.events import record_event
 from webhook.controller.eviction import GRANT_EVICTION, evict, lacks_permission
 from webhook.controller.status import StatusCondition, StatusWriter
@@ -17,7 +18,6 @@ from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
 from webhook.model.pods import Pod
 from webhook.model.text import listed, timestamp
-from webhook.rules.conflicts.risks import ReservationReport, Risk, reservation_reports
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.reservation.guards import guards_in
 from webhook.rules.reservation.role import non_owners_on

@@ -10,13 +10,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from webhook.allocator.requirements import resolve_claim
+from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget
 from webhook.model.claims import Claim
 from webhook.model.pod_groups import PodGroups, group_claim_key
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.podspec import ClaimRef
 from webhook.model.quantity import Amount
-from webhook.model.state import ClusterState
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.policies import Policies
 from webhook.rules.claim_users import group_adopters

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
 from webhook.model.node_constraints import Requirement
-from webhook.rules.fair_share.tree import QuotaNode
+from webhook.quota.tree import QuotaNode
 from webhook.rules.queue.backlog import is_interchangeable
 from webhook.rules.queue.capacity.assumed_pods import RESERVED
 from webhook.rules.queue.capacity.checker import FitChecker

@@ -7,18 +7,18 @@ from datetime import datetime
 from typing import NamedTuple, cast
 
 from webhook.allocator.requirements import PodRequirements
-from webhook.model.gangs import Gang
+from webhook.cluster.groups import Group as Gang
 from webhook.model.node_constraints import GpuModel
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.quantity import Amount
 from webhook.policy.common import Policy
 from webhook.policy.placement import Placement, TopologyLevel
 from webhook.policy.reservation import Reservation
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge
 from webhook.rules.count import Count
 from webhook.rules.device_limit.usage import LimitCharge
 from webhook.rules.device_scope import DeviceScope
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareCharge
 from webhook.rules.reservation.role import PodRole
 
 PodId = tuple[str, str]

@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from webhook.model.gangs import Gang, gang_of
+from webhook.cluster import groups
+from webhook.cluster.groups import GROUP_SIZE
+from webhook.cluster.groups import Group as Gang
+from webhook.cluster.state import ClusterState
 from webhook.model.pods import Pod
-from webhook.model.state import ClusterState
 from webhook.policy.placement import Placement
 from webhook.rules.queue.entries import PodInfo, QueueEntry, WaitReason, unknown_cost
 
-GROUP_LABEL = "gpuwarden.dev/group"
-GROUP_SIZE = "gpuwarden.dev/group-size"
-LARGEST_GROUP = 10_000
 OWNER_LAG = timedelta(seconds=10)
 """How long a pod waits for its controller to reach the cache, which tells whether it is in a group."""
 GATHERING_TIME = timedelta(seconds=5)
@@ -19,19 +18,8 @@ GATHERING_TIME = timedelta(seconds=5)
 _LABELLED = "label/"
 
 
-def group_size(pod: Pod) -> int | None:
-    """None unless the pod states a valid one."""
-    text = pod.annotations.get(GROUP_SIZE) or pod.labels.get(GROUP_SIZE, "")
-    size = int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
-    return size if 1 <= size <= LARGEST_GROUP else None
-
-
 def group_of(pod: Pod, placement: Placement | None, cluster: ClusterState) -> Gang | None:
-    """Labels win over what a controller implies. A labelled pod that states no size has the size 0."""
-    size = group_size(pod)
-    if name := pod.labels.get(GROUP_LABEL):
-        return Gang(_LABELLED + name, name, size or 0)
-    return gang_of(pod, cluster) if size != 1 and placement and placement.groups == "Auto" else None
+    return groups.group_of(pod, cluster, placement is not None and placement.groups == "Auto")
 
 
 def run_of(pod: Pod, gang: Gang) -> str:

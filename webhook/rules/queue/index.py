@@ -7,8 +7,9 @@ from datetime import datetime
 from operator import attrgetter
 
 from webhook.allocator.requirements import PodRequirements, requirements_of
+from webhook.cluster.groups import GROUP_LABEL
+from webhook.cluster.groups import Group as Gang
 from webhook.model.budget import Budget, Pause
-from webhook.model.gangs import Gang
 from webhook.model.node_constraints import GpuModel
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.policy.claim_defaults import ClaimDefaults
@@ -16,16 +17,16 @@ from webhook.policy.common import Devices
 from webhook.policy.matching import MatchInput
 from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge, ShareUsage
 from webhook.rules.context import STEPS_PER_STORED_POD, PodIndex, PolicyContext
 from webhook.rules.count import count_pod
 from webhook.rules.device_limit.usage import LimitCharge, charges_under, limits_with_totals
-from webhook.rules.fair_share.membership import QuotaTrees
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareCharge, ShareUsage
 from webhook.rules.placement import placement_of
 from webhook.rules.queue.capacity.unused_claims import UnusedClaims
 from webhook.rules.queue.entries import PodId, PodInfo, QueueEntry, identity
-from webhook.rules.queue.groups import GROUP_LABEL, entries_of_group, group_of, run_of, size_of_group, split_runs
+from webhook.rules.queue.groups import entries_of_group, group_of, run_of, size_of_group, split_runs
 from webhook.rules.queue.models.entries import entries_by_model
 from webhook.rules.queue.models.gpu_models import GpuModels, on_model
 from webhook.rules.reservation.role import role_of
@@ -40,7 +41,7 @@ _AUTO = Placement(groups="Auto")
 
 
 @dataclass(slots=True)
-class Group:
+class GroupPods:
     """The pods of one share and namespace that have one label, or one job."""
 
     members: dict[str, PodInfo] = field(default_factory=dict)
@@ -81,7 +82,7 @@ class QueueIndex(PodIndex):
         self._released = released
         self._reservations = [policy for policy in context.policies.of(Reservation) if policy.spec.mode == "Enforce"]
         self._limits = [policy for policy in limits_with_totals(context.policies) if policy.spec.mode == "Enforce"]
-        self.groups: dict[GroupKey, Group] = {}
+        self.groups: dict[GroupKey, GroupPods] = {}
         self.partly_bound: dict[GroupKey, list[list[PodInfo]]] = {}
         self._changed_groups: set[GroupKey] = set()
         self._succeeded: dict[tuple[str, str], str] = {}
@@ -237,7 +238,7 @@ class QueueIndex(PodIndex):
         if info.owns:
             self.owners[key] = info
         if info.gang:
-            self.groups.setdefault(self._group_keys[key], Group()).members[key] = info
+            self.groups.setdefault(self._group_keys[key], GroupPods()).members[key] = info
             self._changed_groups.add(self._group_keys[key])
         if info.waits:
             self.waiting[info.share][key] = info
@@ -293,7 +294,7 @@ class QueueIndex(PodIndex):
             self._enqueue(entry)
         return len(group.members)
 
-    def _dequeue_group(self, group: Group) -> None:
+    def _dequeue_group(self, group: GroupPods) -> None:
         while group.entries:
             self._dequeue(group.entries.pop())
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from webhook.model.pods import QUEUE_GATE, Pod, is_kueues
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
+from webhook.quota.membership import QuotaTrees
 from webhook.rules.attributes import Attributes, Finding, LeftToKueue
-from webhook.rules.fair_share.membership import QuotaTrees
 from webhook.rules.placement import placement_of
 
 

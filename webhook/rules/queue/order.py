@@ -5,8 +5,8 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from webhook.model.budget import Budget
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import NOT_BORROWING, DominantShare, ShareUsage
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import NOT_BORROWING, DominantShare, ShareUsage
 from webhook.rules.queue.entries import QueueEntry, SortKey
 from webhook.rules.queue.past_use import PastUse
 

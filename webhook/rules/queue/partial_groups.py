@@ -1,11 +1,9 @@
 """Groups that were released whole and of which the scheduler has bound only a part."""
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from webhook.model.gang_owners import GangOwners
 from webhook.model.memo import Memo
 from webhook.model.pods import Pod
 from webhook.rules.queue.entries import PodInfo
@@ -39,21 +37,14 @@ class PartialGroup(NamedTuple):
         size = size_of_group(self.members)
         return f'only {len(self.bound)} of the {size} pods of group "{self.name}" are bound'
 
-    def may_be_evicted(self, owners: GangOwners, now: datetime) -> bool:
+    def may_be_evicted(self, now: datetime) -> bool:
         """Never a group that has run whole, and now waits for a pod that replaces a failed one."""
         first = self.members[0]
         began = min(_bound_at(info.pod) or self.since for info in self.bound)
         has_never_run = all(info.pod.created and info.pod.created <= began for info in self.members)
-        is_allowed = first.share.evicts or (first.placement is not None and self._comes_back(owners))
+        is_allowed = first.share.evicts
         is_shielded = any(info.owns or info.is_protected for info in self.members) or is_young(self.members, now)
         return has_never_run and is_allowed and not is_shielded
-
-    def _comes_back(self, owners: GangOwners) -> bool:
-        pods = [info.pod for info in self.members]
-        losses = Counter(f"{pod.namespace}/{pod.controller_uid}" for pod in pods)
-        jobs = ((owners.get(("Job", key)), lost) for key, lost in losses.items())
-        survive = all(lost <= job.evictions_survived for job, lost in jobs if job)
-        return survive and all(pod.controller_uid for pod in pods)
 
 
 def partial_groups(index: QueueIndex, now: datetime) -> Iterator[PartialGroup]:
@@ -77,10 +68,10 @@ class PartialGroupTimers:
         groups = list(partial_groups(index, now))
         to_report = [group for group in groups if (group.key, group.since) not in self._reported]
         self._reported = {(group.key, group.since) for group in groups}
-        to_evict, owners = [], index.context.cluster.gang_owners
+        to_evict = []
         for group in groups:
             times, last = self._evictions.get(group.key) or (0, group.since)
-            if now - max(group.since, last) >= GIVE_BACK_AFTER * 2**times and group.may_be_evicted(owners, now):
+            if now - max(group.since, last) >= GIVE_BACK_AFTER * 2**times and group.may_be_evicted(now):
                 self._evictions.put(group.key, (times + 1, now))
                 to_evict.append(group)
         return to_report, to_evict

@@ -4,8 +4,8 @@ import math
 from datetime import datetime, timedelta
 
 from webhook.model.past_usage import PastUsage
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareUsage
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareUsage
 
 LOOK_AHEAD = timedelta(minutes=1)
 """What runs now counts as run for this long, so that near equals split a burst of free cards between them."""

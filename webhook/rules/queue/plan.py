@@ -6,7 +6,7 @@ from datetime import datetime
 
 from webhook.model.node_constraints import GpuModel, Requirement
 from webhook.model.quantity import Amount
-from webhook.rules.fair_share.tree import QuotaNode
+from webhook.quota.tree import QuotaNode
 from webhook.rules.queue.entries import PodId, PodInfo, QueueEntry, WaitReason
 from webhook.rules.queue.models.entries import on_each_model
 from webhook.rules.queue.preemption.guard import PreemptionGuard

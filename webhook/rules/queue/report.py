@@ -12,9 +12,9 @@ from webhook.model.budget import Budget, Pause
 from webhook.model.quantity import Amount
 from webhook.policy.common import Policy
 from webhook.policy.placement import Placement
+from webhook.quota.links import TreeProblem
+from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
-from webhook.rules.fair_share.links import TreeProblem
-from webhook.rules.fair_share.tree import QuotaNode
 from webhook.rules.queue.cycle import run_cycle
 from webhook.rules.queue.entries import PodInfo, QueueEntry, SortKey, WaitReason
 from webhook.rules.queue.groups import size_of_group

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from webhook.model.bitsets import NodeSet
 from webhook.model.quantity import Amount
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareUsage
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareUsage
 from webhook.rules.queue.capacity.assumed_pods import Undo
 from webhook.rules.queue.capacity.snapshot import Snapshot
 from webhook.rules.queue.capacity.topology import Topology

@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from webhook.cluster.state import DirtyPods
 from webhook.model.budget import Budget
 from webhook.model.pods import Pod
-from webhook.model.state import DirtyPods
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window

@@ -7,7 +7,7 @@ from tests.support.builders import claim, device_class, gpus, node, pod, resourc
 from tests.support.offline import NOW, check, codes, context_of, review
 from webhook.admission.decide import validate
 from webhook.admission.review import review_of
-from webhook.rules.queue.groups import GROUP_LABEL, GROUP_SIZE
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 
 TREE = [cohort(nominal=4), team("team-a")]
 OTHER = {"name": "example.com/other"}

@@ -19,11 +19,11 @@ from tests.support.gpu_models import (
     requiring,
 )
 from tests.support.offline import NOW, check, codes
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.model.budget import Budget
 from webhook.model.podspec import MOST_VALUES
 from webhook.rules.queue.capacity.checker import FitChecker
 from webhook.rules.queue.capacity.snapshot import Snapshot
-from webhook.rules.queue.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.rules.queue.index import QueueIndex
 from webhook.rules.queue.report import queue_order
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, stated_size
 from webhook.model.budget import Budget
 from webhook.model.claims import SPEC_PATHS, Claim
 from webhook.model.decoding import Json
@@ -12,15 +13,14 @@ from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.claim_users import adopter_of, as_if_stored, pods_waiting_for
 from webhook.rules.context import STEPS_PER_STORED_POD
-from webhook.rules.fair_share.membership import QuotaTrees
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareCharge
 from webhook.rules.placement import placement_of
 from webhook.rules.queue.admission import protected
-from webhook.rules.queue.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, group_size
 from webhook.rules.queue.index import QueueIndex
 from webhook.rules.queue.models.gpu_models import GpuModels
 from webhook.rules.reservation.holds import HoldIndex
@@ -90,7 +90,7 @@ def _assign(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) 
 
 
 def _check_queued(pod: Pod, policy: Policy[Spec], attrs: Attributes) -> Iterator[Finding]:
-    if pod.labels.get(GROUP_LABEL) and group_size(pod) is None:
+    if pod.labels.get(GROUP_LABEL) and stated_size(pod) is None:
         problem = f'the pod is in group "{pod.labels[GROUP_LABEL]}" and does not say how many pods that has'
         remedy = f"set the annotation {GROUP_SIZE} to a number from 1 to {LARGEST_GROUP}"
         yield Finding(policy, "group-size", problem, remedy, ("metadata", "annotations", GROUP_SIZE))

@@ -8,27 +8,28 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
+from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.cluster.groups import GROUP_LABEL
 from webhook.model.budget import Budget, paced
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldPath
 from webhook.model.node_constraints import GpuModel
 from webhook.model.pods import KUEUE_QUEUE_LABEL, Pod
 from webhook.model.settings import Named
-from webhook.model.workloads import WORKLOAD_KINDS
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.usage import ShareCharge
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.device_limit.usage import LimitCharge, charges_of, limits_with_totals
-from webhook.rules.fair_share.membership import QuotaTrees
-from webhook.rules.fair_share.usage import ShareCharge
 from webhook.rules.placement import placement_of
 from webhook.rules.queue.admission.group_capacity import GroupCapacity
 from webhook.rules.queue.admission.group_findings import GroupUnderReview
 from webhook.rules.queue.admission.group_trial import Copies, new_member
 from webhook.rules.queue.admission.new_groups import NewGroup, new_groups
 from webhook.rules.queue.entries import PodInfo
-from webhook.rules.queue.groups import GROUP_LABEL, group_of, run_of
+from webhook.rules.queue.groups import group_of, run_of
 from webhook.rules.queue.index import QueueIndex
 from webhook.rules.queue.models.gpu_models import GpuModels, on_model
 from webhook.rules.scheduling import tolerant_requirements

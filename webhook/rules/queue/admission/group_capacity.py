@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from webhook.cluster.groups import LARGEST_GROUP
 from webhook.model.budget import Budget, Exhausted, OutOfTime, Pause, paced
 from webhook.model.memo import Memo
 from webhook.model.nodes import HOSTNAME_LABEL
@@ -19,7 +20,6 @@ from webhook.rules.context import Index, PolicyContext
 from webhook.rules.count import Count
 from webhook.rules.queue.admission.group_trial import Copies, GroupTrial, TrialChecker, shared_claims
 from webhook.rules.queue.entries import PodInfo
-from webhook.rules.queue.groups import LARGEST_GROUP
 
 STEPS_PER_TRIAL = 400_000
 MOST_TRIALS = 4

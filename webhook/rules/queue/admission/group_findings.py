@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from webhook.allocator.fit import fit
+from webhook.cluster.groups import GROUP_SIZE
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Devices, Policy, Spec
+from webhook.quota.tree import QuotaNode
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.capacity_check import checks_of
 from webhook.rules.context import STALE_SECONDS
 from webhook.rules.device_limit.usage import limits_with_totals, pod_usage_key
-from webhook.rules.fair_share.tree import QuotaNode
 from webhook.rules.queue.admission.gate import reservations_for
 from webhook.rules.queue.admission.group_capacity import GroupCapacity, GroupRoom
 from webhook.rules.queue.admission.group_trial import Copies
 from webhook.rules.queue.admission.new_groups import NewGroup
-from webhook.rules.queue.groups import GROUP_SIZE
 from webhook.rules.scheduling import fit_budget
 
 _SPEC = ("spec",)

@@ -9,16 +9,16 @@ import msgspec
 
 from webhook.allocator.fit import STEPS_PER_FIT
 from webhook.allocator.requirements import PodRequirements
+from webhook.cluster.groups import Group as Gang
 from webhook.model.availability import Availability
 from webhook.model.budget import Budget
-from webhook.model.gangs import Gang
 from webhook.model.pods import Pod
 from webhook.policy.common import Devices
 from webhook.policy.placement import Placement
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.usage import ShareCharge
 from webhook.rules.context import PolicyContext
 from webhook.rules.count import count_pod
-from webhook.rules.fair_share.membership import QuotaTrees
-from webhook.rules.fair_share.usage import ShareCharge
 from webhook.rules.queue.capacity.assumed_pods import AssumedPods
 from webhook.rules.queue.capacity.checker import WhatIfChecker
 from webhook.rules.queue.entries import PodInfo, QueueEntry

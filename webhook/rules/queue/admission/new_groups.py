@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from webhook.adapters.kinds.apps import StatefulSet
+from webhook.adapters.stored import groups_in
+from webhook.adapters.table import adapter_of, concurrent_pods
+from webhook.cluster.groups import GROUP_LABEL, stated_size
 from webhook.model.budget import Pause
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.gangs import concurrent_pods, gangs_in
-from webhook.model.pod_sets.builtin import StatefulSet
-from webhook.model.workloads import replicas_of
 from webhook.rules.queue.entries import PodInfo
-from webhook.rules.queue.groups import GROUP_LABEL, group_size
 
 
 class NewGroup(NamedTuple):
@@ -40,11 +40,11 @@ def _labelled(kind: str, obj: Json, queued: Mapping[FieldPath, PodInfo], pause: 
             by_label.setdefault(label, []).append(path)
     if not by_label:
         return
-    replicas = replicas_of(kind, obj)
-    is_stated = next(replicas.pod_sets(), None) is not None
+    replicas = adapter_of(kind, obj)
+    is_stated = next(replicas.roles(), None) is not None
     at_once = concurrent_pods(kind, obj, pause) if is_stated else {}
     for label, paths in by_label.items():
-        size = max(group_size(queued[path].pod) or 0 for path in paths)
+        size = max(stated_size(queued[path].pod) or 0 for path in paths)
         # Where a workload states no numbers, its templates may be steps or alternatives that never meet.
         pods = {path: at_once[path] for path in paths if at_once[path]} if is_stated else {paths[0]: 1}
         total, obstacle = sum(pods.values()), ""
@@ -58,12 +58,12 @@ def _labelled(kind: str, obj: Json, queued: Mapping[FieldPath, PodInfo], pause: 
 
 def _implied(kind: str, obj: Json, name: str, queued: Mapping[FieldPath, PodInfo], pause: Pause) -> Iterator[NewGroup]:
     if automatic := {path for path, info in queued.items() if _follows_its_workload(info)}:
-        for gang in gangs_in(kind, obj, pause):
+        for gang in groups_in(kind, obj, pause):
             if automatic.issuperset(gang):
                 yield NewGroup(name, sum(gang.values()), gang, is_labelled=False)
 
 
 def _follows_its_workload(info: PodInfo) -> bool:
     pod = info.pod
-    has_own_say = pod.labels.get(GROUP_LABEL) or group_size(pod) == 1 or pod.pod_group
+    has_own_say = pod.labels.get(GROUP_LABEL) or stated_size(pod) == 1 or pod.pod_group
     return not has_own_say and info.placement is not None and info.placement.groups == "Auto"

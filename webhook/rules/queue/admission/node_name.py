@@ -9,13 +9,13 @@ from webhook.allocator.requirements import resolve_claim
 from webhook.model.pods import Pod
 from webhook.model.quantity import format_amount
 from webhook.policy.common import Policy, Spec
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge, ShareUsage
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.device_limit.usage import LimitCharge
-from webhook.rules.fair_share.membership import QuotaTrees
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareCharge, ShareUsage
 from webhook.rules.queue.index import QueueIndex
 
 JUST_QUEUED = timedelta(seconds=5)

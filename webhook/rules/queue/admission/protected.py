@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from webhook.model.pods import QUEUE_GATE
 from webhook.model.quantity import format_amount
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge
 from webhook.rules.attributes import Attributes, Finding
-from webhook.rules.fair_share.membership import QuotaTrees
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareCharge
 from webhook.rules.pod_edits import edit_of
 from webhook.rules.queue.index import QueueIndex
 

@@ -12,12 +12,12 @@ from functools import lru_cache
 from operator import attrgetter
 
 from webhook.allocator.node_filter import NodeFilter
+from webhook.cluster.state import ClusterState
 from webhook.model.availability import AllocatedState, Availability
 from webhook.model.bitsets import NodeSet, members, union
 from webhook.model.budget import Budget
 from webhook.model.hardware import HardwareProfile
 from webhook.model.quantity import Amount
-from webhook.model.state import ClusterState
 from webhook.rules.count import Item
 from webhook.rules.device_scope import DeviceScope
 from webhook.rules.queue.entries import PodInfo

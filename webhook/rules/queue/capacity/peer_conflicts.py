@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
+from webhook.cluster.state import ClusterState
 from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.budget import Budget
 from webhook.model.peers import AntiAffinityTerm
 from webhook.model.pods import Pod
-from webhook.model.state import ClusterState
 
 MOST_TERMS_AGAINST = 256
 STEPS_PER_NAMESPACE = 300_000

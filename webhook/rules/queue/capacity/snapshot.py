@@ -5,7 +5,7 @@ from typing import Self
 
 from webhook.model.bitsets import NodeSet
 from webhook.model.quantity import format_amount
-from webhook.rules.fair_share.usage import Shortage
+from webhook.quota.usage import Shortage
 from webhook.rules.queue.capacity.assumed_pods import AssumedPods, Undo
 from webhook.rules.queue.capacity.checker import FitChecker
 from webhook.rules.queue.capacity.totals import RemainingTotals

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 
+from webhook.cluster.state import ClusterState
 from webhook.model.pods import Pod
-from webhook.model.state import ClusterState
 
 DEALLOCATED_WITHIN = timedelta(minutes=1)
 

@@ -7,21 +7,21 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget
 from webhook.model.memo import Memo
 from webhook.model.node_constraints import GpuModel, LabelRequirements
 from webhook.model.pods import Pod
 from webhook.model.podspec import PodSpec
-from webhook.model.state import ClusterState
 from webhook.policy.common import Devices, Policy, Spec
 from webhook.policy.matching import MatchInput
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge
 from webhook.rules.context import Index, PolicyContext
 from webhook.rules.count import count_pod
 from webhook.rules.device_limit.usage import limits_with_totals
-from webhook.rules.fair_share.membership import QuotaTrees
-from webhook.rules.fair_share.tree import QuotaNode
-from webhook.rules.fair_share.usage import ShareCharge
 from webhook.rules.node_scope import nodes_equipped_for, nodes_with_slices
 
 Selectors = tuple[LabelRequirements, ...]

@@ -8,7 +8,7 @@ is then final. Each eviction thus replaces pods with one of a higher rank, which
 
 from dataclasses import dataclass, field
 
-from webhook.rules.fair_share.tree import QuotaNode
+from webhook.quota.tree import QuotaNode
 from webhook.rules.queue.entries import PodId, PodInfo, QueueEntry, identity
 from webhook.rules.queue.index import QueueIndex
 

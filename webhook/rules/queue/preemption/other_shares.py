@@ -5,7 +5,7 @@ from heapq import nsmallest
 from operator import itemgetter
 
 from webhook.model.budget import Budget
-from webhook.rules.fair_share.tree import QuotaNode
+from webhook.quota.tree import QuotaNode
 from webhook.rules.queue.entries import PodInfo
 from webhook.rules.queue.index import QueueIndex
 

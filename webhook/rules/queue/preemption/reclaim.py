@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 
-from webhook.rules.fair_share.tree import Cards, QuotaNode
-from webhook.rules.fair_share.usage import DominantShare, ShareCharge, total
+from webhook.quota.tree import Cards, QuotaNode
+from webhook.quota.usage import DominantShare, ShareCharge, total
 from webhook.rules.queue.entries import PodInfo, identity
 from webhook.rules.queue.preemption.victim_search import MOST_CANDIDATES, VictimSearch, put_back
 from webhook.rules.queue.preemption.victims import Victim

@@ -11,7 +11,7 @@ from webhook.model.bitsets import NodeSet, lowest, union
 from webhook.model.node_constraints import Requirement
 from webhook.model.nodes import HOSTNAME_LABEL
 from webhook.model.pods import Pod
-from webhook.rules.fair_share.tree import QuotaNode
+from webhook.quota.tree import QuotaNode
 from webhook.rules.queue.capacity.snapshot import Snapshot
 from webhook.rules.queue.entries import QueueEntry
 from webhook.rules.queue.index import QueueIndex

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from webhook.model.budget import Budget
 from webhook.model.pods import Pod
-from webhook.rules.fair_share.tree import QuotaNode
+from webhook.quota.tree import QuotaNode
 from webhook.rules.queue.entries import PodId, PodInfo, identity
 from webhook.rules.queue.index import QueueIndex
 

@@ -1,0 +1,40 @@
+"""A workload kind is one row, however many pod templates it has."""
+
+import pytest
+
+from tests.support.builders import pod, policy
+from tests.support.offline import check
+from webhook.adapters.adapter import WorkloadKind
+from webhook.adapters.table import WORKLOAD_KINDS, pod_templates
+from webhook.cluster import versions
+from webhook.manifests.redaction import redacted
+from webhook.model.errors import FieldError, dotted
+
+
+@pytest.fixture(autouse=True)
+def trainer_kind(monkeypatch):
+    row = WorkloadKind("example.com/v1", "trainers", ("spec.head", "spec.workers.*.template", "spec.roles.*.template"))
+    monkeypatch.setitem(WORKLOAD_KINDS, "Trainer", row)
+    monkeypatch.setitem(versions._KINDS_BY_GROUP, "example.com", {"Trainer"})
+
+
+def trainer(**spec):
+    return {"apiVersion": "example.com/v1", "kind": "Trainer", "metadata": {"name": "t"}, "spec": spec}
+
+
+def asking(gpus):
+    return {"template": {"spec": pod(gpus=gpus)["spec"]}}
+
+
+def test_every_template_is_checked_and_survives_a_snapshot():
+    workload = trainer(workers=[asking(1), {"replicas": 0}, asking(3)], roles={"chief": asking(4)}, token="secret")
+    for manifest in (workload, redacted(workload)):
+        violations = check([policy("DeviceLimit", maxPerPod=2)], manifest).decision.violations
+        paths = [dotted(finding.path[:4]) for finding in violations]
+        assert paths == ["spec.workers[2].template", "spec.roles.chief.template"]
+    assert "token" not in redacted(workload)["spec"]
+
+
+def test_a_template_of_the_wrong_shape_is_named():
+    with pytest.raises(FieldError, match=r"spec\.workers\[0\]\.template: "):
+        pod_templates("Trainer", trainer(workers=[{"template": "x"}]))

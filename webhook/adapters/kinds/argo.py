@@ -1,0 +1,132 @@
+"""Argo Workflows, with each template read as the pod that it will run. What a parameter decides is left out."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from webhook.adapters.adapter import Adapter, WorkloadKind
+from webhook.adapters.templates import NotRead, PodTemplate
+from webhook.model.decoding import Json, decode
+from webhook.model.errors import FieldPath
+from webhook.model.resources import is_extended
+
+PARAMETER = "{{"
+
+# A pod's field, the template's, and the workflow's, which applies if the template has none.
+_POD_FIELDS = (
+    ("nodeSelector", "nodeSelector", "nodeSelector"),
+    ("affinity", "affinity", "affinity"),
+    ("tolerations", "tolerations", "tolerations"),
+    ("resourceClaims", "resourceClaims", "resourceClaims"),
+    ("schedulerName", "schedulerName", "schedulerName"),
+    ("serviceAccountName", "serviceAccountName", "serviceAccountName"),
+    ("priorityClassName", "priorityClassName", "podPriorityClassName"),
+    ("activeDeadlineSeconds", "activeDeadlineSeconds", ""),
+)
+# Every device's resource name has a slash.
+_MAY_PATCH_DEVICES = re.compile(r"/|[cC]laims|\$patch|^\s*\{\{|resources\W*?\{\{|(limits|requests)\W*?\{\{")
+_BY_PARAMETER = "depends on a parameter"
+
+_Found = tuple[FieldPath, Any]
+
+
+def argo_template(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate | NotRead]:
+    root, workflow = path[: path.index("templates")], workload
+    for step in root:
+        workflow = workflow[str(step)]
+    defaults_at = (*root, "templateDefaults")
+    defaults = decode(workflow.get("templateDefaults") or {}, Json, defaults_at)
+
+    def inherited(own: str, workflows: str = "") -> _Found:
+        places = (path, found, own), (defaults_at, defaults, own), (root, workflow, workflows)
+        return next((((*at, name), holder[name]) for at, holder, name in places if holder.get(name)), (path, None))
+
+    manifest = decode(found.get("resource") or {}, Json, (*path, "resource")).get("manifest")
+    if isinstance(manifest, str) and "resources" in manifest:
+        yield NotRead((*path, "resource", "manifest"), "is text, and is checked when Argo applies it")
+    if not (main := [*_items(found, path, "container"), *_items(found, path, "script"), *_of_set(found, path)]):
+        return
+    for patch in (inherited("podSpecPatch")[1], workflow.get("podSpecPatch")):
+        if patch and _MAY_PATCH_DEVICES.search(str(patch)):
+            yield NotRead(path, "a podSpecPatch may change what it asks for")
+            return
+
+    spec: Json = {}
+    sources: dict[FieldPath, FieldPath] = {("spec",): path}
+    for field, own, workflows in _POD_FIELDS:
+        at, value = inherited(own, workflows)
+        if field == "resourceClaims" and _has_parameter(value):
+            yield NotRead(path, "its resourceClaims depend on a parameter")
+            return
+        if value and _has_parameter(value):
+            value = [{"operator": "Exists"}] if field == "tolerations" else None
+        if value:
+            spec[field], sources["spec", field] = value, at
+    groups = {"initContainers": _items(found, path, "initContainers"), "containers": main}
+    main += _items(found, path, "sidecars")
+    for group, members in groups.items():
+        for index, (at, given) in enumerate(members):
+            sources["spec", group, index] = at
+            container = {"name": "main"} | decode(given, Json, at)
+            default = defaults.get(str(at[-1]))
+            if not container.get("resources") and isinstance(default, dict) and default.get("resources"):
+                container["resources"] = default["resources"]
+                sources["spec", group, index, "resources"] = (*defaults_at, at[-1], "resources")
+            yield from _drop_parameters(container, sources.get(("spec", group, index, "resources"), (*at, "resources")))
+            spec.setdefault(group, []).append(container)
+    labels: Json = {}
+    for at, holder in (((*root, "podMetadata"), workflow.get("podMetadata")), inherited("metadata")):
+        labels |= decode(decode(holder or {}, Json, at).get("labels") or {}, Json, (*at, "labels"))
+    yield PodTemplate(path, {"labels": labels}, spec, sources | {("metadata",): (*path, "metadata")})
+
+
+def _items(holder: Json, path: FieldPath, name: str) -> list[_Found]:
+    if isinstance(value := holder.get(name), list):
+        return [((*path, name, index), item) for index, item in enumerate(value)]
+    return [] if value is None else [((*path, name), value)]
+
+
+def _of_set(found: Json, path: FieldPath) -> list[_Found]:
+    at = (*path, "containerSet")
+    return _items(decode(found.get("containerSet") or {}, Json, at), at, "containers")
+
+
+def _has_parameter(value: Any) -> bool:
+    return PARAMETER.encode() in msgspec.json.encode(value)
+
+
+def _drop_parameters(container: Json, at: FieldPath) -> Iterator[NotRead]:
+    """Edits the container's top level only. `at` is where its resources stand."""
+    if isinstance(env := container.get("env"), list):
+        container["env"] = [{"name": "parameter"} if _has_parameter(variable) else variable for variable in env]
+    if not _has_parameter(resources := container.get("resources")):
+        return
+    if not isinstance(resources, dict):
+        yield NotRead(at, _BY_PARAMETER)
+        resources = {}
+    container["resources"] = kept = {}
+    for section, amounts in resources.items():
+        if isinstance(amounts, dict):
+            kept[section] = {name: amount for name, amount in amounts.items() if not _has_parameter([name, amount])}
+            left_out = (name for name in amounts if name not in kept[section])
+            if any(is_extended(name) or PARAMETER in name for name in left_out):
+                yield NotRead((*at, section), _BY_PARAMETER)
+        elif _has_parameter(amounts):
+            yield NotRead((*at, section), _BY_PARAMETER)
+        else:
+            kept[section] = amounts
+
+
+def _kind(plural: str, spec: str = "spec", namespaced: bool = True) -> WorkloadKind:
+    templates = tuple(f"{spec}.templates.*{inner}" for inner in ("", ".steps.*.*.inline", ".dag.tasks.*.inline"))
+    return WorkloadKind("argoproj.io/v1alpha1", plural, templates, Adapter, argo_template, True, namespaced)
+
+
+KINDS = {
+    "Workflow": _kind("workflows"),
+    "WorkflowTemplate": _kind("workflowtemplates"),
+    "ClusterWorkflowTemplate": _kind("clusterworkflowtemplates", namespaced=False),
+    "CronWorkflow": _kind("cronworkflows", "spec.workflowSpec"),
+}

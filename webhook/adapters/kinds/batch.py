@@ -1,0 +1,114 @@
+"""Job and CronJob."""
+
+import re
+from collections.abc import Iterator
+
+from webhook.adapters.adapter import (
+    Adapter,
+    Conditions,
+    Fields,
+    Int32,
+    Membership,
+    Role,
+    WorkloadKind,
+    is_controlled_by,
+)
+from webhook.model.errors import FieldPath
+from webhook.model.pods import Pod
+
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_INDEX_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_JOB_CONTROLLER = "kubernetes.io/job-controller"
+
+
+class _FailureRule(Fields, frozen=True):
+    action: str = ""
+
+
+class _FailurePolicy(Fields, frozen=True):
+    rules: tuple[_FailureRule, ...] = ()
+
+
+class JobSpec(Fields, frozen=True):
+    parallelism: Int32 = 1
+    completions: Int32 | None = None
+    completion_mode: str = ""
+    suspend: bool = False
+    active_deadline_seconds: int | None = None
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
+    managed_by: str = _JOB_CONTROLLER
+
+    @property
+    def at_once(self) -> int:
+        return self.parallelism if self.completions is None else min(self.parallelism, self.completions)
+
+    def role(self, at: FieldPath, done: int = 0) -> Role:
+        """`done` is how many of its completions need no further pod."""
+        is_group = self.completion_mode == "Indexed" and self.parallelism == self.completions
+        left = max((self.at_once if self.completions is None else self.completions) - done, 0)
+        finished = max(self.at_once - left, 0)
+        return Role((*at, "template"), self.at_once, "" if is_group else None, self.at_once, finished=finished)
+
+
+class _JobStatus(Conditions, frozen=True):
+    succeeded: Int32 = 0
+    failed_indexes: str = ""
+
+
+class Job(Adapter, frozen=True):
+    suspend_field = ("spec", "suspend")
+    spec: JobSpec = JobSpec()
+    status: _JobStatus = _JobStatus()
+
+    def roles(self) -> Iterator[Role]:
+        ranges = _INDEX_RANGE.findall(self.status.failed_indexes)
+        failed = sum(int(last or first) - int(first) + 1 for first, last in ranges)
+        yield self.spec.role(("spec",), self.status.succeeded + failed)
+
+    @staticmethod
+    def membership(pod: Pod) -> Membership | None:
+        if not is_controlled_by(pod, "batch", "Job"):
+            return None
+        return Membership("Job", pod.controller_uid, pod.labels.get("batch.kubernetes.io/job-name", pod.name))
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.spec.suspend
+
+    @property
+    def can_be_suspended(self) -> bool:
+        return self.spec.managed_by == _JOB_CONTROLLER
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.has("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+
+    @property
+    def has_deadline(self) -> bool:
+        return self.spec.active_deadline_seconds is not None
+
+    @property
+    def fails_by_exit_code(self) -> bool:
+        return any(rule.action.startswith("Fail") for rule in self.spec.pod_failure_policy.rules)
+
+
+class _CronJobTemplate(Fields, frozen=True):
+    spec: JobSpec = JobSpec()
+
+
+class _CronJobSpec(Fields, frozen=True):
+    job_template: _CronJobTemplate = _CronJobTemplate()
+    suspend: bool = False
+
+
+class CronJob(Adapter, frozen=True):
+    spec: _CronJobSpec = _CronJobSpec()
+
+    def roles(self) -> Iterator[Role]:
+        yield self.spec.job_template.spec.role(("spec", "jobTemplate", "spec"))
+
+
+KINDS = {
+    "Job": WorkloadKind("batch/v1", "jobs", adapter=Job, fails_open=False, is_watched=True),
+    "CronJob": WorkloadKind("batch/v1", "cronjobs", ("spec.jobTemplate.spec.template",), CronJob, fails_open=False),
+}

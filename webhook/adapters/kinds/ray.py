@@ -1,0 +1,122 @@
+"""RayCluster, and the kinds that hold one."""
+
+from collections.abc import Iterator
+
+from webhook.adapters.adapter import Adapter, Fields, Int32, Membership, Role, WorkloadKind, is_controlled_by
+from webhook.model.errors import FieldPath
+from webhook.model.pods import Pod
+
+_GROUP = "ray.io"
+_HEAD = "headgroup"
+
+
+class _WorkerGroup(Fields, frozen=True):
+    group_name: str = ""
+    replicas: Int32 = 0
+    min_replicas: Int32 = 0
+    max_replicas: Int32 = (1 << 31) - 1
+    num_of_hosts: Int32 = 1
+    suspend: bool = False
+
+
+class _RaySpec(Fields, frozen=True):
+    """A RayCluster's, or one that holds it."""
+
+    worker_group_specs: tuple[_WorkerGroup, ...] = ()
+    enable_in_tree_autoscaling: bool = False
+    ray_cluster_spec: "_RaySpec | None" = None
+    ray_cluster_config: "_RaySpec | None" = None
+    job_template: "_RaySpec | None" = None
+    suspend: bool = False
+    managed_by: str = ""
+    shutdown_after_job_finishes: bool = False
+    cluster_selector: dict[str, str] | None = None
+    active_deadline_seconds: int | None = None
+    pre_running_deadline_seconds: int | None = None
+
+    def roles(self, at: FieldPath) -> Iterator[Role]:
+        inner = {
+            "rayClusterSpec": self.ray_cluster_spec,
+            "rayClusterConfig": self.ray_cluster_config,
+            "jobTemplate": self.job_template,
+        }
+        for name, spec in inner.items():
+            if spec is not None:
+                yield from spec.roles((*at, name))
+        yield Role((*at, "headGroupSpec", "template"), 1, "", 1, _HEAD)
+        for index, group in enumerate(self.worker_group_specs):
+            hosts, fewest = 0 if group.suspend else group.num_of_hosts, group.min_replicas
+            wanted = fewest if group.replicas < fewest else min(group.replicas, group.max_replicas)
+            # Without its autoscaler, a cluster is ready only once all its workers run.
+            needed = min(fewest, wanted) if self.enable_in_tree_autoscaling else wanted
+            path = (*at, "workerGroupSpecs", index, "template")
+            yield Role(path, wanted * hosts, "", needed * hosts, group.group_name)
+
+
+class Ray(Adapter, frozen=True):
+    runs_whole = True
+    spec: _RaySpec = _RaySpec()
+
+    def roles(self) -> Iterator[Role]:
+        return self.spec.roles(("spec",))
+
+    @staticmethod
+    def membership(pod: Pod) -> Membership | None:
+        if not is_controlled_by(pod, _GROUP, "RayCluster"):
+            return None
+        labels = pod.labels
+        role = _HEAD if labels.get("ray.io/node-type") == "head" else labels.get("ray.io/group", "")
+        return Membership("RayCluster", pod.controller_uid, labels.get("ray.io/cluster", pod.name), role)
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.spec.suspend
+
+
+class RayCluster(Ray, frozen=True):
+    suspend_field = ("spec", "suspend")
+
+    @property
+    def can_be_suspended(self) -> bool:
+        return self.spec.managed_by.partition("/")[0] in ("", _GROUP)
+
+
+class _RayJobStatus(Fields, frozen=True):
+    job_deployment_status: str = ""
+
+
+class RayJob(RayCluster, frozen=True):
+    status: _RayJobStatus = _RayJobStatus()
+
+    @property
+    def can_be_suspended(self) -> bool:
+        """KubeRay fails any other RayJob that is suspended."""
+        return super().can_be_suspended and self.spec.shutdown_after_job_finishes and not self.spec.cluster_selector
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.job_deployment_status in ("Complete", "Failed", "ValidationFailed")
+
+    @property
+    def has_deadline(self) -> bool:
+        return bool(self.spec.active_deadline_seconds or self.spec.pre_running_deadline_seconds)
+
+    @property
+    def survives_eviction(self) -> bool:
+        """Only a job that expects its workers to come and go does."""
+        return bool(self.spec.ray_cluster_spec and self.spec.ray_cluster_spec.enable_in_tree_autoscaling)
+
+
+def _kind(plural: str, adapter: type[Ray], cluster: str, *more: str, is_watched: bool = True) -> WorkloadKind:
+    templates = f"{cluster}.headGroupSpec.template", f"{cluster}.workerGroupSpecs.*.template", *more
+    return WorkloadKind(f"{_GROUP}/v1", plural, templates, adapter, other_versions=("v1alpha1",), is_watched=is_watched)
+
+
+KINDS = {
+    "RayCluster": _kind("rayclusters", RayCluster, "spec"),
+    "RayJob": _kind("rayjobs", RayJob, "spec.rayClusterSpec", "spec.submitterPodTemplate"),
+    "RayService": _kind("rayservices", Ray, "spec.rayClusterConfig"),
+    "RayCronJob": _kind(
+        "raycronjobs", Ray, "spec.jobTemplate.rayClusterSpec", "spec.jobTemplate.submitterPodTemplate", is_watched=False
+    ),
+}

@@ -1,0 +1,42 @@
+"""What the queue stores with a workload or a pod, and what an author may say to it. See docs/design/queue.md."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+
+QUEUED = "gpuwarden.dev/queued"
+"""On a workload that the queue has suspended. Its value is the version of this mark."""
+QUEUED_VERSION = "1"
+GRANT = "gpuwarden.dev/grant"
+RELEASED_WITH = "gpuwarden.dev/released-with"
+"""On a pod that was released as a member of a group."""
+PAUSED = "gpuwarden.dev/paused"
+
+
+class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a workload was resumed for. It holds only for the object and the spec that it names."""
+
+    version: Literal[1]
+    uid: str
+    generation: int
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
+    share: str = ""
+    pods: int = 0
+    cards: float = 0
+    nodes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def read_grant(annotations: Mapping[str, str]) -> Grant | None:
+    try:
+        return msgspec.json.decode(annotations[GRANT], type=Grant)
+    except (KeyError, msgspec.DecodeError, RecursionError):
+        return None
+
+
+def is_paused(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(PAUSED, "").lower() == "true"

@@ -1,0 +1,142 @@
+"""The compact record of a workload object: a Job, a JobSet or another kind that the cache watches."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from webhook.adapters.adapter import Adapter, Role
+from webhook.adapters.marks import QUEUED, Grant, is_paused, read_grant
+from webhook.adapters.table import MOST_TEMPLATES, WATCHED_KINDS, WORKLOAD_KINDS, adapter_of, pod_templates
+from webhook.model.budget import Pause, paced
+from webhook.model.decoding import Json, decode, read_time
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.pods import KUEUE_QUEUE_LABEL
+from webhook.model.podspec import PodSpec, RawPodSpec
+from webhook.model.settings import Named
+
+_OWN_ANNOTATIONS = "gpuwarden.dev/"
+_WATCHED = {(WORKLOAD_KINDS[kind].group, WORKLOAD_KINDS[kind].kind or kind) for kind in WATCHED_KINDS}
+
+
+class WorkloadObject(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    created: datetime | None
+    parent_uid: str
+    """Of its controller, if that is of a watched kind too. Only the topmost is suspended."""
+    annotations: Mapping[str, str]
+    """Only gpuwarden's own."""
+    is_kueues: bool
+    is_deleting: bool
+    adapter: Adapter
+    roles: tuple[Role, ...] = ()
+    device_paths: frozenset[FieldPath] = frozenset()
+    """Of the templates whose pods ask for devices."""
+    packed_templates: bytes = b""
+    """Kept only if it has such templates."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_deleting or self.adapter.is_finished
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether the queue, and not its author, keeps it suspended."""
+        return self.adapter.is_suspended and QUEUED in self.annotations and not self.is_finished
+
+    @property
+    def can_be_suspended(self) -> bool:
+        return self.adapter.can_be_suspended and not (self.parent_uid or self.is_kueues or self.is_finished)
+
+    @property
+    def is_paused(self) -> bool:
+        return is_paused(self.annotations)
+
+    @property
+    def grant(self) -> Grant | None:
+        """None once it is suspended or its spec has changed, and for a copy of another object's."""
+        grant = None if self.adapter.is_suspended or self.is_finished else read_grant(self.annotations)
+        return grant if grant and (grant.uid, grant.generation) == (self.uid, self.generation) else None
+
+    @property
+    def device_roles(self) -> list[Role]:
+        return [role for role in self.roles if role.path in self.device_paths]
+
+    def templates(self) -> dict[FieldPath, Json]:
+        """Each as a Pod manifest."""
+        pairs = msgspec.json.decode(zlib.decompress(self.packed_templates)) if self.packed_templates else ()
+        return {tuple(path): manifest for path, manifest in pairs}
+
+
+def read_workload(kind: str, obj: Json, pause: Pause = None, before: WorkloadObject | None = None) -> WorkloadObject:
+    """One whose numbers cannot be read has no roles, so that no pod waits for it. `before` is its last record."""
+    meta, generation = decode(obj, Named).metadata, obj["metadata"].get("generation")
+    controllers = (owner for owner in meta.owner_references if owner.controller)
+    parents = (owner.uid for owner in controllers if (owner.api_version.rpartition("/")[0], owner.kind) in _WATCHED)
+    record = WorkloadObject(
+        kind,
+        meta.namespace or "default",
+        meta.name or meta.generate_name,
+        meta.uid,
+        generation if isinstance(generation, int) else 0,
+        read_time(meta.creation_timestamp, ("metadata", "creationTimestamp")),
+        next(parents, ""),
+        {key: text for key, text in meta.annotations.items() if key.startswith(_OWN_ANNOTATIONS)},
+        KUEUE_QUEUE_LABEL in meta.labels,
+        meta.deletion_timestamp is not None,
+        Adapter(),
+    )
+    try:
+        record = record._replace(adapter=adapter_of(kind, obj))
+        if before and record.generation and (before.uid, before.generation) == (record.uid, record.generation):
+            paths, packed = before.device_paths, before.packed_templates
+        else:
+            paths, packed = _read_templates(kind, obj, pause)
+    except FieldError:
+        return record
+    roles = tuple(islice(record.adapter.roles(), MOST_TEMPLATES)) if paths else ()
+    return record._replace(roles=roles, device_paths=paths, packed_templates=packed)
+
+
+def group_sizes(roles: Iterable[Role]) -> dict[str, int]:
+    """How many pods each group of these roles waits for. One pod is no group."""
+    sizes = Counter[str]()
+    for role in roles:
+        if role.group is not None:
+            sizes[role.group] += role.minimum
+    return {group: size for group, size in sizes.items() if size > 1}
+
+
+def groups_in(kind: str, obj: Json, pause: Pause = None) -> list[dict[FieldPath, int]]:
+    """The groups that a manifest would form, as device pods by template. One entry stands for identical groups."""
+    paths, _ = _read_templates(kind, obj, pause)
+    roles = [role for role in islice(adapter_of(kind, obj).roles(), MOST_TEMPLATES) if role.path in paths]
+    groups = {group: Counter[FieldPath]() for group in group_sizes(roles)}
+    for role in (role for role in roles if role.group in groups):
+        groups[role.group or ""][role.path] += role.minimum
+    return [dict(+pods) for pods in groups.values()]
+
+
+def _read_templates(kind: str, obj: Json, pause: Pause) -> tuple[frozenset[FieldPath], bytes]:
+    """The paths of the templates with devices, and all templates packed."""
+    templates, paths = pod_templates(kind, obj, pause=pause), set()
+    for path, template in paced(templates.items(), pause):
+        try:
+            if PodSpec(decode(template.spec, RawPodSpec, ("spec",)), pause).wants_devices:
+                paths.add(path)
+        except FieldError as error:
+            raise template.located(error) from None
+    manifests = [(path, {"metadata": found.metadata, "spec": found.spec}) for path, found in templates.items()]
+    return frozenset(paths), zlib.compress(msgspec.json.encode(manifests), 1) if paths else b""

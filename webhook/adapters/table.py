@@ -1,0 +1,136 @@
+"""The table of workload kinds, and the pods that an object of any of them will create."""
+
+import pkgutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from webhook.adapters import kinds
+from webhook.adapters.adapter import EACH, Adapter, Membership, WorkloadKind
+from webhook.adapters.template_search import search
+from webhook.adapters.templates import NotRead, PodTemplate
+from webhook.model.budget import Pause
+from webhook.model.decoding import Json, decode
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.pods import KUEUE_QUEUE_LABEL, Pod
+from webhook.model.settings import Named
+
+MOST_TEMPLATES = 1000
+MOST_TEMPLATE_BYTES = 8 << 20
+"""Of all together. Templates that inherit a field each get a copy."""
+
+_MODULES = [import_module(module.name) for module in pkgutil.iter_modules(kinds.__path__, f"{kinds.__name__}.")]
+WORKLOAD_KINDS: dict[str, WorkloadKind] = {kind: row for module in _MODULES for kind, row in module.KINDS.items()}
+WATCHED_KINDS = tuple(kind for kind, row in WORKLOAD_KINDS.items() if row.is_watched)
+SUSPENDABLE_KINDS = tuple(kind for kind in WATCHED_KINDS if WORKLOAD_KINDS[kind].adapter.suspend_field)
+OPERATOR_GROUPS = sorted({row.group for row in WORKLOAD_KINDS.values() if row.is_custom})
+# Operators come first, since their pods may be a Job's too.
+_WATCHED_ROWS = sorted((WORKLOAD_KINDS[kind] for kind in WATCHED_KINDS), key=lambda row: not row.is_custom)
+_MEMBERSHIPS = [*dict.fromkeys(row.adapter.membership for row in _WATCHED_ROWS)]
+
+
+def pod_templates(
+    kind: str, workload: Json, skipped: list[FieldError] | None = None, pause: Pause = None
+) -> dict[FieldPath, PodTemplate]:
+    """Every pod template of a workload, by where it stands. An object of no known kind is searched for them.
+
+    What cannot be read goes to `skipped`, as `skip` has it.
+    """
+    found: dict[FieldPath, PodTemplate] = {}
+    row, size = WORKLOAD_KINDS.get(kind), 0
+    for count, item in enumerate(_read(row, workload, pause) if row else search(workload)):
+        if row and row.is_partial and isinstance(item, PodTemplate):
+            size += len(msgspec.json.encode([item.metadata, item.spec]))
+        if count == MOST_TEMPLATES or size > MOST_TEMPLATE_BYTES:
+            skip(kind, NotRead(item.path, "is past the limit on one workload's pod templates"), skipped)
+            break
+        if isinstance(item, FieldError):
+            skip(kind, item, skipped)
+        else:
+            found[item.path] = item
+    return found
+
+
+def devices_elsewhere(kind: str, workload: Json) -> list[FieldError]:
+    """Where a custom resource asks for devices outside its known templates, as another version of its kind may."""
+    if kind not in WORKLOAD_KINDS or not WORKLOAD_KINDS[kind].is_custom:
+        return []
+    skipped: list[FieldError] = []
+    templates = pod_templates(kind, workload, skipped)
+    sources = (source for found in templates.values() for source in found.sources.values())
+    known = {*templates, *sources, *(problem.path for problem in skipped)}
+    return [item for item in islice(search(workload, known), MOST_TEMPLATES) if isinstance(item, NotRead)]
+
+
+def skip(kind: str, problem: FieldError, skipped: list[FieldError] | None) -> None:
+    """Raises a mistake if there is no list for it, or the kind fails closed. In an unknown kind, nothing is one."""
+    if kind not in WORKLOAD_KINDS:
+        problem = NotRead(problem.path, problem.problem)
+    if not isinstance(problem, NotRead) and (skipped is None or not WORKLOAD_KINDS[kind].fails_open):
+        raise problem from None
+    if skipped is not None:
+        skipped.append(problem)
+
+
+def adapter_of(kind: str, workload: Json) -> Adapter:
+    return decode(workload, WORKLOAD_KINDS[kind].adapter) if kind in WORKLOAD_KINDS else Adapter()
+
+
+def membership_of(pod: Pod) -> Membership | None:
+    return next(filter(None, (read(pod) for read in _MEMBERSHIPS)), None) if pod.controller_kind else None
+
+
+def concurrent_pods(kind: str, workload: Json, pause: Pause = None) -> dict[FieldPath, int]:
+    """How many pods of each template run at once. Where the workload does not say, one."""
+    pods: Counter[FieldPath] = Counter()
+    for role in adapter_of(kind, workload).roles():
+        pods[role.path] += role.pods
+    return {path: pods.get(path, 1) for path in pod_templates(kind, workload, pause=pause)}
+
+
+def may_gain_tolerations(kind: str, workload: Json) -> bool:
+    """Whether an operator or a queue may add some before the pods are created."""
+    if kind not in WORKLOAD_KINDS or WORKLOAD_KINDS[kind].is_partial:
+        return True
+    with suppress(FieldError):
+        return KUEUE_QUEUE_LABEL in decode(workload, Named).metadata.labels or adapter_of(kind, workload).is_suspended
+    return False
+
+
+def is_managed(kind: str, workload: Json) -> bool:
+    """Whether it was made from another workload, whose controller could not scale or roll back if it were refused."""
+    owners = (owner for owner in decode(workload, Named).metadata.owner_references if owner.controller)
+    return any(kind == "ReplicaSet" or owner.api_version.partition("/")[0] in OPERATOR_GROUPS for owner in owners)
+
+
+def _read(row: WorkloadKind, workload: Json, pause: Pause) -> Iterator[PodTemplate | FieldError]:
+    for dotted_path in row.templates:
+        for path, value in _at(workload, dotted_path.split("."), (), row.has_one_template, pause):
+            try:
+                if value is None:
+                    raise FieldError(path, "is required, and must be an object")
+                yield from row.reader(value, path, workload)
+            except FieldError as error:
+                yield error
+
+
+def _at(
+    value: Any, steps: list[str], path: FieldPath, required: bool, pause: Pause
+) -> Iterator[tuple[FieldPath, Json | None]]:
+    """None stands for what is not an object."""
+    if steps[:1] == [EACH] and isinstance(value, list | dict):
+        for key, item in enumerate(value) if isinstance(value, list) else value.items():
+            if pause:
+                pause()
+            yield from _at(item, steps[1:], (*path, key), required, pause)
+    elif isinstance(value, dict) and steps:
+        yield from _at(value.get(steps[0]), steps[1:], (*path, steps[0]), required, pause)
+    elif isinstance(value, dict):
+        yield path, value
+    elif required or value is not None:
+        yield path, None

@@ -1,0 +1,483 @@
+"""The cluster as gpuwarden sees it: compact records, and indexes kept current as objects come and go."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import islice
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from webhook.adapters.stored import WorkloadObject, read_workload
+from webhook.adapters.table import WATCHED_KINDS, membership_of
+from webhook.cluster.versions import as_v1, kind_of
+from webhook.cluster.workloads import WorkloadObjects
+from webhook.model import settings
+from webhook.model.absent import AbsentHardware
+from webhook.model.availability import Availability
+from webhook.model.budget import Pause
+from webhook.model.claims import Claim, read_claim
+from webhook.model.decoding import Json, decode, object_key
+from webhook.model.devices import DeviceClass, read_device_class, read_taint_rule
+from webhook.model.disruption_budgets import DisruptionBudget, read_disruption_budget
+from webhook.model.errors import FieldError
+from webhook.model.indexes import put, put_under
+from webhook.model.inventory import Inventory
+from webhook.model.known_labels import KnownLabels
+from webhook.model.known_pools import KnownPools
+from webhook.model.nodes import Node, NodeIndex, read_node
+from webhook.model.overdue import OverduePods
+from webhook.model.past_usage import PastUsage
+from webhook.model.peers import AntiAffinityTerm, HostPort
+from webhook.model.pod_groups import PodGroups, read_pod_group
+from webhook.model.pods import GUARD_KEY, Pod, read_stored_pod
+from webhook.model.resource_quotas import ResourceQuota, read_resource_quota
+from webhook.model.resources import CLASS_RESOURCE_PREFIX
+from webhook.model.shared_units import SharedUnits, units_of
+from webhook.model.slices import SliceReader
+from webhook.model.usage_format import CURRENT_NAME, is_usage_record, read_totals
+
+NAMESPACED_KINDS = (
+    *("ResourceQuota", "LimitRange", "ResourceClaimTemplate", "ResourceClaim", "PodGroup", "Pod"),
+    *("PodDisruptionBudget", *WATCHED_KINDS),
+)
+_HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
+KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *NAMESPACED_KINDS)
+QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
+
+MOST_OFFERS = 2
+"""For one claim of a pod or PodGroup. Kubernetes makes one, and another if that is deleted."""
+MOST_OFFERS_READ = 16
+"""More than are admitted, since concurrent creates do not see each other."""
+
+V = TypeVar("V")
+Listener = Callable[[str, str, Any, Any], None]
+"""Called after each change with the kind, the key, and the record before and after (None if absent)."""
+
+
+class DirtyPods:
+    """The keys of device pods whose count, or whose namespace's labels, may have changed. Subscribed until closed."""
+
+    def __init__(self, cluster: "ClusterState", keys: Iterable[str] = ()) -> None:
+        self.keys = dict.fromkeys(keys)
+        self._subscribers = cluster.dirty_pods
+        self._subscribers.append(self)
+
+    def close(self) -> None:
+        self._subscribers.remove(self)
+
+
+@contextmanager
+def subscribed(subscribers: list[V], subscriber: V) -> Iterator[V]:
+    subscribers.append(subscriber)
+    try:
+        yield subscriber
+    finally:
+        subscribers.remove(subscriber)
+
+
+class ClusterState:
+    def __init__(self) -> None:
+        self.nodes = NodeIndex()
+        self.inventory = Inventory(self.nodes)
+        self.availability = Availability(self.nodes, self.inventory)
+        self.availability_if_empty = Availability(self.nodes, self.inventory, as_if_empty=True)
+        self.absent = AbsentHardware(self.availability)
+        self.known_labels = KnownLabels(self.nodes)
+        self.shared_units = SharedUnits()
+        self.known_pools = KnownPools(self.inventory, self.nodes)
+        self.pods: dict[str, Pod] = {}
+        self.device_pods: dict[str, Pod] = {}
+        """Unfinished pods with a claim or an extended resource."""
+        self.overdue = OverduePods()
+        """Device pods that no longer count against totals and shares. They still take up their nodes."""
+        self.pods_on: dict[str, dict[str, Pod]] = {}
+        """Unfinished pods by node."""
+        self.bound_in: dict[str, dict[str, Pod]] = {}
+        """Unfinished, bound pods by namespace."""
+        self.bound_priorities: Counter[int] = Counter()
+        """How many unfinished, bound pods have each priority."""
+        self.port_holders: dict[HostPort, dict[str, Pod]] = {}
+        self.term_holders: dict[str, dict[AntiAffinityTerm, dict[str, Pod]]] = {}
+        """Bound pods by their anti-affinity terms, under the one namespace that a term is about, or else under ""."""
+        self.guards: dict[str, dict[str, Pod]] = {}
+        """Pods with the guard label, finished or not, by namespace. Only those in gpuwarden's own mean anything."""
+        self.claims: dict[str, Claim] = {}
+        self.pod_groups = PodGroups(self.claims)
+        self.templates: dict[str, Claim] = {}
+        self.classes: dict[str, DeviceClass] = {}
+        self.namespace_labels: dict[str, Mapping[str, str]] = {}
+        self.namespace_annotations: dict[str, Mapping[str, str]] = {}
+        """Only gpuwarden's own."""
+        self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}
+        self.disruption_budgets: dict[str, dict[str, DisruptionBudget]] = {}
+        self.limit_ranges: dict[str, dict[str, tuple[settings.LimitRangeItem, ...]]] = {}
+        self.runtime_classes: dict[str, settings.RuntimeClass] = {}
+        self.priority_classes: dict[str, settings.PriorityClass] = {}
+        self.workloads = WorkloadObjects()
+        self.past_usage = PastUsage()
+        self.queue_record = ""
+        """What the leader has stored of the queue's history."""
+        self.releases_are_booked = True
+        """False while the leader is of the first release, which removes gates without a look at the totals."""
+        self.has_kueue: bool | None = None
+        """Whether the API server serves Kueue's group. Only a running server knows."""
+        self.has_cluster_autoscaler = False
+        self.forbidden: frozenset[str] = frozenset()
+        """What the server's role lacks: `Pod` if it may not evict, and the workload kinds that it may not suspend."""
+        self.listeners: list[Listener] = []
+        self.dirty_pods: list[DirtyPods] = []
+        self.changes = 0
+        self.class_revision = 0
+        self.namespace_revision = 0
+        self.unlisted: set[str] = set()
+        """The kinds of which it has only what came with some manifests."""
+        self._classes_by_resource: dict[str, DeviceClass] = {}
+        self._users: dict[tuple[str, str], dict[str, Pod]] = {}
+        self._offers: dict[tuple[str, ...], dict[str, Claim]] = {}
+        self._device_pods_in: dict[str, dict[str, Pod]] = {}
+        self.unbound_device_pods: dict[str, Pod] = {}
+        self._bound_without_claims: dict[str, Pod] = {}
+        self._unallocated: dict[str, Claim] = {}
+        self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
+        self._slice_reader = SliceReader()
+
+    @classmethod
+    def of(cls, objects: Iterable[Json]) -> "ClusterState":
+        cluster = cls()
+        for obj in objects:
+            cluster.apply(obj)
+        return cluster
+
+    @property
+    def catalog_revision(self) -> int:
+        """Changes with the device classes or the sorts of hardware, but not with their use."""
+        return self.class_revision + self.inventory.revision + self.known_pools.revision
+
+    @property
+    def hardware_revision(self) -> int:
+        """Changes with any class, node or published device, but not with their use."""
+        return self.class_revision + self.availability_if_empty.revision
+
+    @property
+    def lowest_bound_priority(self) -> float:
+        """Infinite while no pod is bound, so that nothing outranks it."""
+        return min(self.bound_priorities, default=math.inf)
+
+    def class_for_resource(self, resource: str) -> DeviceClass | None:
+        """The class that serves an extended resource on nodes without a device plugin for it."""
+        if resource.startswith(CLASS_RESOURCE_PREFIX):
+            return self.classes.get(resource.removeprefix(CLASS_RESOURCE_PREFIX))
+        return self._classes_by_resource.get(resource)
+
+    def labels_of_namespace(self, name: str) -> Mapping[str, str]:
+        return self.namespace_labels.get(name) or {"kubernetes.io/metadata.name": name}
+
+    def device_pods_in(self, namespace: str) -> Iterable[Pod]:
+        return self._device_pods_in.get(namespace, {}).values()
+
+    def pods_naming(self, kind: str, key: str) -> list[Pod]:
+        """The unfinished pods that refer to a ResourceClaim, ResourceClaimTemplate or PodGroup."""
+        return list(self._users.get((kind, key), {}).values())
+
+    def owner_of(self, claim: Claim) -> Pod | None:
+        """The unfinished device pod that controls a claim. A pod from a file may have only a name to go by."""
+        named = self.device_pods.get(f"{claim.namespace}/{claim.owner_pod}")
+        if named and named.uid in ("", claim.owner_uid):
+            return named
+        return next(iter(self._users.get(("Owner", f"{claim.namespace}/{claim.owner_uid}"), {}).values()), None)
+
+    def claims_offered(self, namespace: str, pod_uid: str, pod_claim_name: str) -> Sequence[Claim]:
+        """The claims that Kubernetes has given, or may give, to a pod in place of one from its template.
+
+        One more than `MOST_OFFERS_READ` stands for all the rest.
+        """
+        offers = self._offers.get((namespace, pod_uid, pod_claim_name))
+        return list(islice(offers.values(), MOST_OFFERS_READ + 1)) if offers else ()
+
+    def keys(self, kind: str) -> Iterable[str]:
+        return self._versions[kind].keys()
+
+    def lists(self, kind: str) -> bool:
+        """Whether it can tell that there is no such object. A snapshot without any has left the kind out."""
+        return bool(self._versions[kind]) and kind not in self.unlisted
+
+    def version(self, kind: str, key: str) -> str | None:
+        return self._versions[kind].get(key)
+
+    def apply(self, obj: Json, pause: Pause = None) -> None:
+        """Add or replace an object. Kinds that play no part are ignored. It pauses only before anything changes."""
+        kind = kind_of(obj)
+        if is_usage_record(obj, (CURRENT_NAME,)):
+            self.past_usage = read_totals(obj) or self.past_usage
+        elif obj["kind"] == "ConfigMap" and (obj.get("metadata") or {}).get("name") == QUEUE_RECORD:
+            self.queue_record = str((obj.get("data") or {}).get(QUEUE_RECORD_KEY, ""))
+        if kind not in self._versions:
+            return
+        meta = obj.get("metadata")
+        if not isinstance(meta, dict) or not meta.get("name"):
+            raise FieldError(("metadata", "name"), "is required")
+        namespace = str(meta.get("namespace") or "default") if kind in NAMESPACED_KINDS else ""
+        key = object_key(namespace, str(meta["name"]))
+        record = read_stored_pod(obj, pause) if kind == "Pod" else self._read(kind, key, as_v1(obj), pause)
+        self._versions[kind][key] = str(meta.get("resourceVersion", ""))
+        self._store(kind, key, record)
+
+    def remove(self, kind: str, key: str) -> None:
+        if self._versions[kind].pop(key, None) is not None:
+            self._store(kind, key, None)
+
+    def set_unavailable(self, kinds: set[str]) -> bool:
+        """Say which kinds that may form groups cannot be followed. Whether that is news."""
+        if changed := kinds != self.workloads.unavailable:
+            self.workloads.unavailable = kinds
+            self.mark_dirty(self.unbound_device_pods)
+            self.changes += 1
+        return changed
+
+    def set_releases_booked(self, booked: bool) -> None:
+        if booked != self.releases_are_booked:
+            self.releases_are_booked = booked
+            self.mark_dirty(self.unbound_device_pods)
+
+    def advance(self, now: datetime) -> None:
+        """Take in that time has passed."""
+        if overdue := self.overdue.advance(now):
+            self.mark_dirty(overdue)
+        for node in self.known_labels.advance(now, self.pods_on):
+            self._measure_units(node)
+            self._mark_residents_dirty(node)
+
+    def mark_dirty(self, keys: Iterable[str]) -> None:
+        for subscriber in self.dirty_pods:
+            subscriber.keys.update(dict.fromkeys(keys))
+
+    def mark_unserved_dirty(self) -> None:
+        """Once a pod has its devices, only their own pools change what it counts. With `nodeName`, it may have none."""
+        self.mark_dirty(self._bound_without_claims)
+        self._mark_users_dirty(self._unallocated)
+        self.mark_dirty(self.unbound_device_pods)
+
+    def _read(self, kind: str, key: str, obj: Json, pause: Pause) -> Any:
+        match kind:
+            case "ResourceClaim" | "ResourceClaimTemplate":
+                return read_claim(kind, obj, pause=pause)
+            case "ResourceQuota":
+                return read_resource_quota(obj, pause)
+            case _ if kind in WATCHED_KINDS:
+                return read_workload(kind, obj, pause, self.workloads.by_name.get((kind, key)))
+            case "ResourceSlice":
+                return self._slice_reader.read(obj)
+            case "Namespace":
+                meta = decode(obj, settings.Named).metadata
+                own = {name: text for name, text in meta.annotations.items() if name.startswith("gpuwarden.dev/")}
+                put(self.namespace_annotations, meta.name, own or None)
+                return meta.labels | {"kubernetes.io/metadata.name": meta.name}
+        return _READERS[kind](obj)
+
+    def _store(self, kind: str, key: str, new: Any) -> None:
+        catalog = self.catalog_revision
+        old: Any = None
+        match kind:
+            case "Pod":
+                old = self._put_pod(key, new)
+            case "ResourceClaim":
+                old = put(self.claims, key, new)
+                put(self._unallocated, key, new if new and not new.allocation else None)
+                self._index_offer(old, None)
+                self._index_offer(new, new)
+                self.availability.allocate(key, new.allocation if new else None)
+                for claim in filter(None, (old, new)):
+                    self.absent.observe_allocation(claim.allocation)
+                    self.mark_dirty(self._users.get(("PodGroup", f"{claim.namespace}/{claim.owner_group}"), ()))
+                self.pod_groups.put_claim(old, new)
+                self.known_pools.allocate(key, new.allocation if new else None)
+                self.mark_dirty(self._users.get((kind, key), ()))
+            case "ResourceClaimTemplate":
+                old = put(self.templates, key, new)
+                self.mark_dirty(self._users.get((kind, key), ()))
+            case _ if kind in WATCHED_KINDS:
+                if (old := self.workloads.put(kind, key, new)) == new:
+                    return
+                if _seen_by_pods(old) != _seen_by_pods(new):
+                    self._mark_members_dirty(old, new)
+            case "PodDisruptionBudget":
+                put_under(self.disruption_budgets, key.partition("/")[0], key, new)
+            case "PodGroup":
+                if (old := put(self.pod_groups.by_key, key, new)) != new:
+                    self.mark_dirty(self._users.get((kind, key), ()))
+            case "Node":
+                old = self._put_node(key, new)
+            case "ResourceSlice":
+                self._refresh_nodes(self.inventory.put_slice(key, new))
+                self._mark_users_dirty(self.known_pools.put_slice(key, new.pool if new else None))
+            case "DeviceTaintRule":
+                self._refresh_nodes(self.inventory.put_rule(key, new))
+            case "DeviceClass":
+                old = self._put_class(key, new)
+            case "Namespace":
+                if new is None:
+                    self.namespace_annotations.pop(key, None)
+                if (old := put(self.namespace_labels, key, new)) != new:
+                    self.namespace_revision += 1
+                    self.mark_dirty(self._device_pods_in.get(key, ()))
+            case "ResourceQuota":
+                put_under(self.resource_quotas, key.partition("/")[0], key, new)
+            case "LimitRange":
+                put_under(self.limit_ranges, key.partition("/")[0], key, new)
+            case "RuntimeClass":
+                old = put(self.runtime_classes, key, new)
+            case "PriorityClass":
+                old = put(self.priority_classes, key, new)
+        if catalog != self.catalog_revision:
+            self.mark_unserved_dirty()
+            self.mark_dirty(self.device_pods if kind == "DeviceClass" else ())
+        self.changes += 1
+        for listener in self.listeners:
+            listener(kind, key, old, new)
+
+    def _put_pod(self, key: str, new: Pod | None) -> Pod | None:
+        if new and (old := self.pods.get(key)) and old.says_the_same(new):
+            return old
+        old = put(self.pods, key, new)
+        self.workloads.put_pod(key, old, new)
+        if (old and GUARD_KEY in old.labels) or (new and GUARD_KEY in new.labels):
+            put_under(self.guards, key.partition("/")[0], key, new if new and GUARD_KEY in new.labels else None)
+        before, after = (pod if pod and not pod.finished else None for pod in (old, new))
+        if not (before and after and before.node == after.node and before.spec.requests == after.spec.requests):
+            for pod, sign in ((before, -1), (after, 1)):
+                if pod and pod.node:
+                    self.availability.occupy(pod.node, pod.spec.requests, sign)
+        self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
+        if before:
+            self._index_pod(key, before, None)
+        if after:
+            self._index_pod(key, after, after)
+        return old
+
+    def _index_pod(self, key: str, pod: Pod, entry: Pod | None) -> None:
+        if pod.node:
+            self._index_bound_pod(key, pod, entry)
+        if not pod.spec.wants_devices:
+            if pod.pod_group:
+                group = f"{pod.namespace}/{pod.pod_group}"
+                self.pod_groups.count_pod_without_devices(group, 1 if entry else -1)
+                self.mark_dirty(self._users.get(("PodGroup", group), ()))
+            return
+        put(self.device_pods, key, entry)
+        put_under(self._device_pods_in, pod.namespace, key, entry)
+        if not pod.node:
+            put(self.unbound_device_pods, key, entry)
+        elif not all(map(pod.claim_name, pod.spec.claims)):
+            put(self._bound_without_claims, key, entry)
+        if member := membership_of(pod):
+            put_under(self._users, (member.kind, f"{pod.namespace}/{member.owner}"), key, entry)
+        if pod.pod_group:
+            put_under(self._users, ("PodGroup", f"{pod.namespace}/{pod.pod_group}"), key, entry)
+        for ref in pod.spec.claims:
+            name = pod.claim_name(ref)
+            if name:
+                put_under(self._users, ("ResourceClaim", f"{pod.namespace}/{name}"), key, entry)
+            if template := ref.resource_claim_template_name:
+                put_under(self._users, ("ResourceClaimTemplate", f"{pod.namespace}/{template}"), key, entry)
+                if pod.uid:
+                    put_under(self._users, ("Owner", f"{pod.namespace}/{pod.uid}"), key, entry)
+        self.mark_dirty((key,))
+
+    def _index_offer(self, claim: Claim | None, entry: Claim | None) -> None:
+        if claim and claim.offer:
+            put_under(self._offers, (claim.namespace, *claim.offer), claim.name, entry)
+            self.mark_dirty(self._users.get(("Owner", f"{claim.namespace}/{claim.owner_uid}"), ()))
+
+    def _index_bound_pod(self, key: str, pod: Pod, entry: Pod | None) -> None:
+        put_under(self.pods_on, pod.node, key, entry)
+        put_under(self.bound_in, pod.namespace, key, entry)
+        self.bound_priorities[pod.spec.priority] += 1 if entry else -1
+        if not self.bound_priorities[pod.spec.priority]:
+            del self.bound_priorities[pod.spec.priority]
+        rules = pod.spec.peer_rules
+        for port in rules.host_ports:
+            put_under(self.port_holders, port, key, entry)
+        # Whom a guard repels is its Reservation's to say.
+        for own in rules.anti_affinity if GUARD_KEY not in pod.labels else ():
+            term = own.of_pod_in(pod.namespace)
+            about = term.namespaces[0] if len(term.namespaces) == 1 and term.namespace_labels is None else ""
+            put_under(self.term_holders.setdefault(about, {}), term, key, entry)
+            if not self.term_holders[about]:
+                del self.term_holders[about]
+
+    def _put_node(self, name: str, new: Node | None) -> Node | None:
+        old = self.nodes.by_name.get(name)
+        if new is None:
+            self.nodes.remove(name)
+            self.availability.remove_node(name)
+            self.availability_if_empty.remove_node(name)
+            self.absent.forget_node(name)
+            self._mark_users_dirty(self.known_pools.remove_node(name))
+        elif new != old:
+            self.nodes.put(new)
+            self._refresh_nodes((name,))
+        is_lost_or_back = bool(old and old.ready) != bool(new and new.ready)
+        if self.known_labels.observe(name, old, new) | (new != old and self._measure_units(name)) | is_lost_or_back:
+            self._mark_residents_dirty(name)
+        return old
+
+    def _measure_units(self, name: str) -> bool:
+        """Whether they have changed."""
+        if (node := self.nodes.by_name.get(name)) is None:
+            self.shared_units.remove(name)
+            return False
+        units = units_of(self.known_labels.of(name) or {}, self.absent.installed_on(name), node.hami_memory)
+        return self.shared_units.put(name, self.nodes.named((name,)), units)
+
+    def _mark_residents_dirty(self, node: str) -> None:
+        self.mark_dirty([key for key in self.pods_on.get(node, ()) if key in self.device_pods])
+
+    def _refresh_nodes(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
+            if node := self.nodes.by_name.get(name):
+                node_devices = self.inventory.devices_of(node)
+                self.availability.put_node(node, node_devices)
+                self.availability_if_empty.put_node(node, node_devices)
+                self.absent.observe_node(node, node_devices)
+
+    def _put_class(self, name: str, new: DeviceClass | None) -> DeviceClass | None:
+        old = put(self.classes, name, new)
+        self.class_revision += old != new
+        # Where classes claim the same resource, the newest wins, and then the first by name.
+        by_name = sorted(self.classes.values(), key=attrgetter("name"), reverse=True)
+        ranked = sorted(by_name, key=attrgetter("created"))
+        self._classes_by_resource = {served.extended_resource: served for served in ranked if served.extended_resource}
+        return old
+
+    def _mark_members_dirty(self, *records: WorkloadObject | None) -> None:
+        """A pod names its workload by its controller, or in a label by name or uid."""
+        for record in filter(None, records):
+            self.mark_dirty([pod.key for pod in self.workloads.pods_of(record) if pod.key in self.device_pods])
+            for name in (record.name, record.uid):
+                self.mark_dirty(self._users.get((record.kind, f"{record.namespace}/{name}"), ()))
+
+    def _mark_users_dirty(self, claims: Iterable[str]) -> None:
+        for claim in claims:
+            self.mark_dirty(self._users.get(("ResourceClaim", claim), ()))
+
+
+_READERS: dict[str, Callable[[Json], Any]] = {
+    "Node": read_node,
+    "PodGroup": read_pod_group,
+    "PodDisruptionBudget": read_disruption_budget,
+    "DeviceClass": read_device_class,
+    "DeviceTaintRule": read_taint_rule,
+    "LimitRange": settings.read_container_limits,
+    "RuntimeClass": lambda obj: decode(obj, settings.RuntimeClass),
+    "PriorityClass": lambda obj: decode(obj, settings.PriorityClass),
+}
+
+
+def _seen_by_pods(record: WorkloadObject | None) -> object:
+    """What decides its pods' group and their place in line. Progress does not, or each end would recount them all."""
+    if record is None:
+        return None
+    roles = [role._replace(finished=0) for role in record.device_roles]
+    return record.uid, record.parent_uid, record.is_paused, record.is_finished, record.adapter.is_suspended, roles

@@ -1,0 +1,83 @@
+"""Warnings for a Reservation that cannot be met, when it or a limit is applied."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from webhook.conflicts.limits import against_limit, limits_in_the_way
+from webhook.model.budget import Budget, Pause
+from webhook.model.text import listed, timestamp
+from webhook.policy.common import Policy
+from webhook.policy.reservation import Reservation
+from webhook.policy.windows import Window
+from webhook.rules.attributes import Finding
+from webhook.rules.context import PolicyContext
+from webhook.rules.reservation.node_selection import HoldRequest, NodeSelection, describe_shortfall, select_nodes
+from webhook.rules.reservation.role import NEVER
+
+MOST_WINDOWS_COMPARED = 100
+
+
+def review_reservation(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
+    """Warnings for a Reservation that is being applied."""
+    spec, pace = policy.spec, Budget.unlimited(pause)
+    if (window := next(spec.windows(now), None)) is None:
+        yield Finding(policy, "window-passed", "its window has already ended", "check `start` and `timeZone`")
+        return
+    for problem in limits_in_the_way(policy, None, context, now, pace):
+        yield Finding(policy, "over-limit", problem, "raise that limit, or exclude the owner from it")
+    if not context.cluster.nodes.everyone:
+        return
+    alone = select_nodes([HoldRequest(policy, window)], context, NEVER, pause)[policy.name]
+    if alone.falls_short:
+        yield Finding(policy, "not-enough-nodes", describe_shortfall(spec, alone), "check `nodeSelector` and `perPod`")
+    elif spec.mode == "Enforce":
+        yield from islice(_double_bookings(policy, context, now, pace), 1)
+
+
+def review_limit(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
+    """Warnings for a DeviceLimit that is being applied."""
+    for reservation in context.policies.of(Reservation):
+        if next(reservation.spec.windows(now), None):
+            for problem in against_limit(policy, reservation.spec, None, context, now, Budget.unlimited(pause)):
+                yield Finding(policy, "over-limit", f'Reservation "{reservation.name}" cannot be met: {problem}')
+
+
+def _double_bookings(
+    policy: Policy[Reservation], context: PolicyContext, now: datetime, pace: Budget
+) -> Iterator[Finding]:
+    others = [other for other in context.policies.of(Reservation) if other.name != policy.name]
+    others = [other for other in others if other.spec.mode == "Enforce"]
+    for window in sorted(
+        {window for other in others if (window := _first_overlap(policy.spec, other.spec, now, pace))}
+    ):
+        rivals = []
+        for other in others:
+            theirs = next(other.spec.windows(max(window.hold_start, now)), None)
+            if theirs and theirs.hold_start < window.end:
+                rivals.append(HoldRequest(other, theirs))
+        without = select_nodes(rivals, context, NEVER, pace.pause)
+        together = select_nodes([*rivals, HoldRequest(policy, window)], context, NEVER, pace.pause)
+        if _lacking(together) > _lacking(without):
+            names = listed(f'"{rival.policy.name}"' for rival in rivals)
+            problem = (
+                f"its window at {timestamp(window.start)} overlaps {names}, and there are not enough nodes for all"
+            )
+            yield Finding(policy, "double-booked", problem, "move it, or select other nodes")
+
+
+def _lacking(selections: Mapping[str, NodeSelection]) -> int:
+    return sum(max(selection.wanted - selection.pods, 0) for selection in selections.values())
+
+
+def _first_overlap(ours: Reservation, theirs: Reservation, now: datetime, pace: Budget) -> Window | None:
+    """Whichever window ends first is skipped, up to the other's hold."""
+    for _ in range(MOST_WINDOWS_COMPARED):
+        pace.spend(200)
+        window, other = next(ours.windows(now), None), next(theirs.windows(now), None)
+        if window is None or other is None:
+            return None
+        if (now := max(window.hold_start, other.hold_start, now)) < min(window.end, other.end):
+            return window
+    return None

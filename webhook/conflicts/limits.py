@@ -1,0 +1,169 @@
+"""The limits that stand in the way of a Reservation's owner. Nothing overrides them, so they are reported."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from webhook.model.bitsets import members
+from webhook.model.budget import Budget
+from webhook.model.quantity import Amount, format_amount
+from webhook.model.resources import is_extended
+from webhook.model.text import plural
+from webhook.policy.common import Policy
+from webhook.policy.device_limit import DeviceLimit
+from webhook.policy.matching import MatchInput
+from webhook.policy.reservation import Reservation
+from webhook.rules.context import PolicyContext
+from webhook.rules.device_limit.caps import LimitPolicy
+from webhook.rules.device_limit.usage import LimitUsageIndex
+from webhook.rules.device_scope import DeviceScope
+from webhook.rules.reservation.bound_pods import BoundOwnerPods
+from webhook.rules.reservation.node_capacity import NodeCapacity
+from webhook.rules.reservation.role import devices_of, gone_by, role_of
+from webhook.rules.vendors import is_monitoring
+
+
+def limits_in_the_way(
+    policy: Policy[Reservation], bound_pods: BoundOwnerPods | None, context: PolicyContext, now: datetime, pace: Budget
+) -> Iterator[str]:
+    """With `bound_pods`, the hold has begun, and what other pods use of a total counts too."""
+    for limit in context.policies.of(DeviceLimit):
+        yield from against_limit(limit, policy.spec, bound_pods, context, now, pace)
+    if bound_pods is not None:
+        yield from _against_resource_quotas(policy.spec, bound_pods, context, now, pace)
+
+
+def against_limit(
+    limit: LimitPolicy,
+    spec: Reservation,
+    bound_pods: BoundOwnerPods | None,
+    context: PolicyContext,
+    now: datetime,
+    pace: Budget,
+) -> Iterator[str]:
+    """An owner may have several namespaces, so a limit is in its way only if it is in all of them."""
+    if limit.spec.mode != "Enforce" or not (namespaces := _owner_namespaces(spec, context, pace)):
+        return
+    if not all(limit.spec.applies_to(_owner_in(name, spec, context), now, on_error=True) for name in namespaces):
+        return
+    if (weight := _weight_under(context.scope(limit.spec.devices), spec, context, pace)) is None:
+        return
+    devices, name = spec.per_pod.devices, f'DeviceLimit "{limit.name}"'
+    if not spec.nodes and limit.spec.max_per_pod is not None and devices > limit.spec.max_per_pod:
+        cap = f"{name} has maxPerPod {limit.spec.max_per_pod}"
+        yield f"each of the owner's pods needs {plural(devices, 'device')}, and {cap}"
+    totals = {"maxPerNamespace": limit.spec.max_per_namespace, "maxTotal": limit.spec.max_total}
+    for field, total in totals.items():
+        if total is None:
+            continue
+        if (cards := _devices_needed(spec, None, context, now, pace) * weight) > total:
+            yield f"the owner needs {plural(cards, 'card')}, and {name} has {field} {format_amount(total)}"
+        elif bound_pods is not None:
+            scopes = namespaces if field == "maxPerNamespace" else [""]
+            cards = _devices_needed(spec, bound_pods, context, now, pace) * weight
+            kept = (_kept_by_others(limit, scope, total - cards, bound_pods, context, now, pace) for scope in scopes)
+            if cards > max(left := total - min(kept), 0):
+                others = f"other pods leave it {format_amount(max(left, 0))} of {name}'s {field}"
+                yield f"the owner needs {plural(cards, 'more card')}, and {others}"
+
+
+def _devices_needed(
+    spec: Reservation, bound_pods: BoundOwnerPods | None, context: PolicyContext, now: datetime, pace: Budget
+) -> int:
+    """With `bound_pods`, those that the owner has yet to get. `nodes: All` books every device of its nodes."""
+    if not spec.nodes:
+        return (spec.pods if bound_pods is None else bound_pods.lacking) * spec.per_pod.devices
+    capacity, booked = NodeCapacity(spec, context, now), 0
+    for node in context.cluster.nodes.nodes_in(capacity.eligible):
+        booked += capacity.devices_on(node)
+        pace.spend(10)
+    for pod in () if bound_pods is None else bound_pods.running:
+        booked -= devices_of(pod, spec, context)
+        pace.spend(10)
+    return booked
+
+
+def _kept_by_others(
+    limit: LimitPolicy,
+    namespace: str,
+    harmless: Amount,
+    bound_pods: BoundOwnerPods,
+    context: PolicyContext,
+    now: datetime,
+    pace: Budget,
+) -> Amount:
+    """Of a total, what will not be there for the owner's remaining pods. Without a namespace, in all of them."""
+    usage, policy, start = context.index(LimitUsageIndex, now), bound_pods.policy, max(bound_pods.window.start, now)
+    usage.refresh(pace.pause)
+    account = usage.accounts[limit.name]
+    used = account.by_namespace.get(namespace, 0) if namespace else account.total
+    if used <= harmless:
+        return used
+    for key, pod in list(context.cluster.device_pods.items()):
+        pace.spend(3 if pod.node else 10)
+        if namespace in ("", pod.namespace) and (
+            gone_by(pod, now) <= start if pod.node else role_of(pod, policy, context, now) == "owner"
+        ):
+            used -= usage.cards_of(key, limit.name)
+    return used
+
+
+def _against_resource_quotas(
+    spec: Reservation, bound_pods: BoundOwnerPods, context: PolicyContext, now: datetime, pace: Budget
+) -> Iterator[str]:
+    if len(namespaces := _owner_namespaces(spec, context, pace)) != 1:
+        return
+    if not (quotas := list(context.cluster.resource_quotas.get(namespaces[0], {}).items())):
+        return
+    needed = _devices_needed(spec, bound_pods, context, now, pace)
+    # A ResourceQuota has counted the pods that exist.
+    for pod in [pod for pod in context.cluster.unbound_device_pods.values() if pod.namespace in namespaces]:
+        pace.spend(10)
+        if role_of(pod, bound_pods.policy, context, now) == "owner":
+            needed -= devices_of(pod, spec, context) if spec.nodes else spec.per_pod.devices
+    resources = _plugin_resources(spec, context, pace)
+    for key, (headroom, _) in quotas:
+        left = max((headroom.get(f"requests.{resource}", needed) for resource in resources), default=needed)
+        if max(left, 0) < needed:
+            yield f"the owner needs {plural(needed, 'more device')}, and ResourceQuota {key} leaves it {max(left, 0)}"
+
+
+def _owner_namespaces(spec: Reservation, context: PolicyContext, pace: Budget) -> list[str]:
+    if (owner := spec.owner) is None:
+        return []
+    names = {name for name in owner.namespaces if not set(name) & set("*?[")}
+    if not names or len(names) < len(owner.namespaces):
+        names.update(context.cluster.namespace_labels)
+    pace.spend(3 * len(names))
+    labels = context.cluster.labels_of_namespace
+    return sorted(name for name in names if not context.exempts(name) and owner.covers_namespace(name, labels(name)))
+
+
+def _owner_in(namespace: str, spec: Reservation, context: PolicyContext) -> MatchInput:
+    """As much as is known of an owner's pod. Conditions fail on it."""
+    labels = spec.owner.selector.match_labels if spec.owner and spec.owner.selector else {}
+    return MatchInput(namespace, context.cluster.labels_of_namespace(namespace), labels, dict)
+
+
+def _plugin_resources(spec: Reservation, context: PolicyContext, pace: Budget) -> list[str]:
+    index, scope = context.cluster.nodes, context.scope(spec.devices)
+    nodes = index.meeting(spec.node_requirements)
+    offered = [name for name, advertising in index.advertising.items() if advertising & nodes and is_extended(name)]
+    return [name for name in offered if not is_monitoring(name) and scope.resource_unit(name, pace).devices]
+
+
+def _weight_under(limited: DeviceScope, spec: Reservation, context: PolicyContext, pace: Budget) -> Amount | None:
+    """The least that one of the reserved devices counts under a limit; None if some of them do not count at all."""
+    nodes = context.cluster.nodes.meeting(spec.node_requirements)
+    if limited.nodes and nodes & ~limited.nodes.nodes:
+        return None
+    units = [limited.resource_unit(resource, pace) for resource in _plugin_resources(spec, context, pace)]
+    if units and limited.counts_fractions:  # Its pods may ask for any part of a card.
+        return None
+    weights = [unit.cards if unit.devices else None for unit in units]
+    profiles = [profile for profile, equipped in context.cluster.availability.equipped.items() if equipped & nodes]
+    for layout in {pool_view.layout for profile in profiles for pool_view in profile.pool_views}:
+        if reserved := context.scope(spec.devices).devices_in(layout, pace):
+            is_counted = not reserved & ~limited.devices_in(layout, pace)
+            weights.append(max(layout.cards[position] for position in members(reserved)) if is_counted else None)
+    counted = [weight for weight in weights if weight is not None]
+    return min(counted) if counted and counted == weights else None

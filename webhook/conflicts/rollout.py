@@ -1,0 +1,158 @@
+"""Warnings for a Deployment whose rolling update needs room for one more pod than a total or a share has."""
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+from msgspec import field
+
+from webhook.model.decoding import Json, Partial, decode
+from webhook.model.errors import FieldError
+from webhook.model.pods import Pod
+from webhook.model.quantity import Amount, format_amount
+from webhook.model.text import plural
+from webhook.policy.common import Policy, Spec
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge
+from webhook.rules.attributes import Attributes, Finding
+from webhook.rules.count import count_pod
+from webhook.rules.device_limit.assumed import AssumedUsage
+from webhook.rules.device_limit.caps import counted
+from webhook.rules.device_limit.usage import LimitUsageIndex, limits_with_totals
+from webhook.rules.placement import placement_of
+from webhook.rules.queue.index import QueueIndex
+from webhook.rules.queue.models.gpu_models import GpuModels, on_model
+
+
+class _RollingUpdate(Partial):
+    max_surge: int | str = "25%"
+    max_unavailable: int | str = "25%"
+
+
+class _Strategy(Partial):
+    type: str = ""
+    rolling_update: _RollingUpdate | None = None
+
+
+class _Spec(Partial):
+    replicas: int = 1
+    strategy: _Strategy = field(default_factory=_Strategy)
+
+
+class _Deployment(Partial):
+    spec: _Spec = field(default_factory=_Spec)
+
+
+class _Room(NamedTuple):
+    """Under one limit, in pods of the Deployment's size."""
+
+    policy: Policy[Spec]
+    limit: str
+    most: int
+    free: int
+    used: int
+
+
+class _Rollout(NamedTuple):
+    replicas: int
+    available: int
+    """While no more than these are, Kubernetes stops no old pod."""
+    old_replicas: int | None
+
+    def stalls_at(self, room: _Room, offline: bool) -> int | None:
+        """How many pods there is room for, if that is too few. Offline, its own pods cannot be told from others."""
+        pods = room.most
+        if self.old_replicas is not None:
+            pods = min(pods, room.free + min(self.old_replicas, room.used))
+        elif not offline and room.free >= self.replicas:
+            pods = min(pods, room.free)
+        return pods if 0 < pods <= self.available else None
+
+
+def validate(attrs: Attributes) -> Iterator[Finding]:
+    if not ((pod := attrs.pod) and (rollout := _rollout_of(attrs))):
+        return
+    by_model = [
+        [*_under_totals(one, attrs), *(_under_share(*assigned, rollout, attrs) if assigned else ())]
+        for one, assigned in _choices(pod, attrs)
+    ]
+    if not all(by_model):
+        return
+    rooms = [room for room in by_model[0] if all(room in others for others in by_model)]
+    if len(rooms) < max(map(len, by_model)):
+        # Each GPU model takes as many pods as its tightest limit does.
+        tightest = [map(min, zip(*(room[2:] for room in own), strict=True)) for own in by_model]
+        policy = min(by_model[0], key=attrgetter("most")).policy
+        rooms.append(_Room(policy, "the quota of all GPU models", *map(sum, zip(*tightest, strict=True))))
+    if stalled := [(pods, room) for room in rooms if (pods := rollout.stalls_at(room, attrs.offline))]:
+        pods, room = min(stalled, key=itemgetter(0))
+        problem = f"{room.limit} has room for {plural(pods, 'pod')}, so a rolling update of {rollout.replicas} stalls"
+        remedy = f"set maxSurge: 0 and maxUnavailable: {rollout.replicas - pods + 1}"
+        yield Finding(room.policy, "rollout-stalls", problem, remedy, refuses=False)
+
+
+def _choices(pod: Pod, attrs: Attributes) -> list[tuple[Pod, tuple[QuotaNode, ShareCharge] | None]]:
+    """The pod on each GPU model that the queue may give it, with its share there."""
+    context, about = attrs.context, (pod, attrs.match_input)
+    assigned = context.index(QuotaTrees, attrs.now).assign(*about, attrs.budget, queued=False)
+    assigned = assigned if assigned and assigned[0].queues else None
+    placement = placement_of(*about, context, attrs.now, attrs.budget, queued=False)
+    is_queued = assigned or (placement and placement.is_enforced)
+    options = context.index(GpuModels, attrs.now).options(*about, attrs.budget) if is_queued else ()
+    return [(on_model(pod, one.model), one.assigned) for one in options if one.has_nodes] or [(pod, assigned)]
+
+
+def _under_totals(pod: Pod, attrs: Attributes) -> Iterator[_Room]:
+    for policy in limits_with_totals(attrs.context.policies):
+        scope = attrs.context.scope(policy.spec.devices)
+        may_land_elsewhere = scope.nodes and scope.nodes.is_open_for(pod)
+        if may_land_elsewhere or not (policy.is_enforced and attrs.matches(policy, on_error=True)):
+            continue
+        count = counted(policy.spec, count_pod(pod, scope, attrs.budget))
+        if cards := sum(item.cards for item in count.items if not item.shared_as):
+            usage = LimitUsageIndex.current(attrs.context, attrs.now, attrs.budget.pause)
+            for total in AssumedUsage(usage).totals(policy, attrs.namespace):
+                yield _room(policy, f"{total.field} {format_amount(total.limit)}", total.limit, total.stored, cards)
+
+
+def _under_share(leaf: QuotaNode, charge: ShareCharge, rollout: _Rollout, attrs: Attributes) -> Iterator[_Room]:
+    index, counts = QueueIndex.current(attrs.context, attrs.now, attrs.budget.pause), range(1, rollout.replicas + 2)
+    for name, cards in ((name, cards) for name, cards in charge.own.items() if cards):
+        bounds, used, limit = leaf.bounds[name], index.usage.of(leaf, name), f'the quota "{name}"'
+        free = bisect_left(counts, True, key=lambda pods: bool(index.usage.shortages(leaf, {name: pods * cards})))
+        reclaimable = (bounds.quota - used) // cards if leaf.reclaims else 0
+        yield _room(leaf.policy, limit, bounds.max_usable, used, cards)._replace(free=max(free, reclaimable))
+        if leaf.protects(attrs.match_input):
+            used = index.protected_usage.of(leaf, name)
+            yield _room(leaf.policy, f"for protected pods, {limit}", bounds.quota, used, cards)
+
+
+def _room(policy: Policy[Spec], limit: str, most: Amount, used: Amount, cards: Amount) -> _Room:
+    return _Room(policy, limit, most // cards, max(most - used, 0) // cards, used // cards)
+
+
+def _rollout_of(attrs: Attributes) -> _Rollout | None:
+    if attrs.kind != "Deployment":
+        return None
+    old: Json | None = attrs.request.get("oldObject") if attrs.operation == "UPDATE" else None
+    try:
+        spec = decode(attrs.request["object"], _Deployment).spec
+        old_replicas = decode(old, _Deployment).spec.replicas if old else None
+    except FieldError:
+        return None
+    if spec.strategy.type == "Recreate" or not 0 < spec.replicas < 1 << 31:
+        return None
+    given = spec.strategy.rolling_update or _RollingUpdate()
+    surge, unavailable = (_pods(amount, spec.replicas) for amount in (given.max_surge, given.max_unavailable))
+    # Kubernetes rounds the surge up and the other down, and takes one pod away if both are then 0.
+    return _Rollout(spec.replicas, spec.replicas - max(math.floor(unavailable), 0 if surge else 1), old_replicas)
+
+
+def _pods(amount: int | str, replicas: int) -> float:
+    if isinstance(amount, int):
+        return amount
+    return int(amount[:-1]) * replicas / 100 if re.fullmatch(r"[0-9]{1,9}%", amount) else 0

@@ -1,0 +1,61 @@
+"""Warnings for an edit or a deletion that breaks a tree of FairShares."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from webhook.model.budget import Pause
+from webhook.model.text import listed
+from webhook.policy.common import Policy
+from webhook.policy.fair_share import FairShare
+from webhook.policy.policies import Policies
+from webhook.quota.last_valid import KeptShare, records_of, with_last_valid
+from webhook.quota.links import EVICTS_NOBODY
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode, build_trees
+from webhook.rules.attributes import Finding
+from webhook.rules.context import PolicyContext
+from webhook.rules.queue.index import QueueIndex
+from webhook.rules.queue.report import waits_without_match
+
+_CODE = "share-broken"
+
+
+def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
+    """Its own problem, and those that it brings on others."""
+    if context.is_off:
+        return  # The other shares are not known then.
+    before = {share.name: share for share in context.index(QuotaTrees, now).shares}
+    others = (share for share in context.policies.of(FairShare) if share.name != policy.name)
+    written = (share for share in others if not (isinstance(share, KeptShare) and share.is_deleted))
+    records = records_of(context.policies, {})
+    index = QueueIndex.current(context, now, pause)
+    for name, record in records.items():
+        record.waiting = waits_without_match(before[name], index)
+    in_force = with_last_valid(Policies([*written, policy]), records)
+    after = {share.name: share for share in build_trees(in_force.of(FairShare))}
+    own = after[policy.name]
+    # A root without quotas is often applied just before the children that have them.
+    is_new_root = own.is_detached and not (policy.spec.parent or own.children)
+    problems = [] if is_new_root else [own.problem]
+    problems += [share.problem for name, share in after.items() if name in before and not before[name].problem]
+    for problem in list(dict.fromkeys(filter(None, problems)))[:1]:
+        yield Finding(policy, _CODE, str(problem))
+    if policy.is_enforced and (old := before.get(policy.name)):
+        namespaces = {info.pod.namespace for info in index.waiting[old].values()}
+        if dropped := sorted(name for name in namespaces if not _is_queued(name, after.values(), context, now)):
+            text = f"no enforced share matches {listed(dropped)} any more, so the pods that wait there leave the queue"
+            yield Finding(policy, _CODE, text, "give them a leaf of their own")
+
+
+def _is_queued(namespace: str, shares: Iterable[QuotaNode], context: PolicyContext, now: datetime) -> bool:
+    labels = context.cluster.labels_of_namespace(namespace)
+    return any(one.is_leaf and one.queues and one.spec.covers_namespace(namespace, labels, now) for one in shares)
+
+
+def review_deletion(name: str, context: PolicyContext) -> Iterator[Finding]:
+    shares = context.policies.of(FairShare)
+    children = [f'"{share.name}"' for share in shares if share.spec.parent == name != share.name]
+    for deleted in (share for share in shares if share.name == name and children):
+        problem = f"it is the parent of {listed(children)}; while they name it, {EVICTS_NOBODY}"
+        yield Finding(deleted, _CODE, problem, "delete them too, or change their `parent`")

@@ -1,0 +1,24 @@
+"""Dictionaries that follow objects as they come and go."""
+
+from typing import TypeVar
+
+G = TypeVar("G")
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def put(index: dict[K, V], key: K, value: V | None) -> V | None:
+    """Set an entry, or remove it if `value` is None. Returns the one before."""
+    if value is None:
+        return index.pop(key, None)
+    old = index.get(key)
+    index[key] = value
+    return old
+
+
+def put_under(index: dict[G, dict[K, V]], group: G, key: K, value: V | None) -> None:
+    """The same within a group, which goes once it is empty."""
+    entries = index.setdefault(group, {})
+    put(entries, key, value)
+    if not entries:
+        del index[group]

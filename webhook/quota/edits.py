@@ -1,0 +1,30 @@
+"""A pod stays in the share that it was created in."""
+
+from collections.abc import Iterator
+
+from webhook.model.budget import Budget
+from webhook.model.pods import Pod, read_pod
+from webhook.policy.matching import MatchInput
+from webhook.quota.membership import QuotaTrees
+from webhook.quota.tree import QuotaNode
+from webhook.rules.attributes import Attributes, Finding
+from webhook.rules.context import STEPS_PER_STORED_POD
+from webhook.rules.pod_edits import edit_of
+
+
+def validate(attrs: Attributes) -> Iterator[Finding]:
+    """Even while it waits: the leader may be releasing it on the quota of the share that it leaves."""
+    if attrs.pod is None or attrs.pod.finished or attrs.removes_gate:
+        return
+    trees, edit, pause = attrs.context.index(QuotaTrees, attrs.now), edit_of(attrs), attrs.budget.pause
+
+    def share_of(pod: Pod, match_input: MatchInput) -> QuotaNode | None:
+        assigned = trees.assign(pod, match_input, Budget(STEPS_PER_STORED_POD, pause), queued=False)
+        return assigned[0] if assigned else None
+
+    before = share_of(read_pod(attrs.request["oldObject"], attrs.namespace, pause), edit.before)
+    after = share_of(attrs.pod, edit.after)
+    if before is not after:
+        share = max(filter(None, (before, after)), key=lambda one: one.queues)
+        problem = f"the edit would take the pod {'out of' if share is before else 'into'} this share"
+        yield Finding(share.policy, "share-changed", problem, "create a new pod instead", ("metadata",))

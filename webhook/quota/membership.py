@@ -1,0 +1,90 @@
+"""Which share a pod belongs to, and what it costs there."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache, partial
+
+from webhook.allocator.requirements import resolve_claim
+from webhook.model.budget import Budget
+from webhook.model.memo import Memo
+from webhook.model.pods import Pod, is_kueues
+from webhook.model.quantity import Amount
+from webhook.policy.common import Policy
+from webhook.policy.fair_share import FairShare
+from webhook.policy.matching import MatchInput
+from webhook.quota.tree import QuotaNode, build_trees
+from webhook.quota.usage import ShareCharge
+from webhook.rules.context import Index, PolicyContext
+from webhook.rules.count import FindClaim, count_pod
+
+
+class QuotaTrees(Index):
+    """The shares of one set of policies."""
+
+    def __init__(self, context: PolicyContext, now: datetime) -> None:
+        self.shares = build_trees(context.policies.of(FairShare))
+        super().__init__(context, now)
+        self.no_share = QuotaNode(Policy("FairShare", "", FairShare()), is_leaf=True)
+        """Has no quota. It is for pods that are gated for another reason, or whose share is gone."""
+        self.no_share.path = (self.no_share,)
+        self._leaves = sorted((share for share in self.shares if share.is_leaf), key=_precedence)
+        self._by_namespace: Memo[str, tuple[Mapping[str, str], list[QuotaNode]]] = Memo(8192)
+
+    def close(self) -> None:
+        for share in (*self.shares, self.no_share):
+            share.path, share.children = (), []
+
+    def assign(
+        self, pod: Pod, match_input: MatchInput, budget: Budget, queued: bool, find_claim: FindClaim | None = None
+    ) -> tuple[QuotaNode, ShareCharge] | None:
+        """`queued` is for a pod that is in the queue already, which Kueue's labels no longer take out of it."""
+        leaves = self._leaves_for(match_input)
+        # A condition that cannot be evaluated holds only if no other share wants the pod.
+        for on_error in (False, True):
+            for leaf in leaves:
+                if not leaf.policy.spec.applies_to(match_input, self.now, on_error):
+                    continue
+                if not queued and is_kueues(pod) and leaf.skips_kueue_pods:
+                    return None
+                if (charge := self._charge(pod, leaf, budget, find_claim)) is not None:
+                    return leaf, charge
+        return None
+
+    def _leaves_for(self, match_input: MatchInput) -> list[QuotaNode]:
+        name, labels = match_input.namespace, match_input.namespace_labels
+        known = self._by_namespace.get(name)
+        if known is None or (known[0] is not labels and known[0] != labels):
+            matches = ((leaf, leaf.policy.spec.match) for leaf in self._leaves)
+            leaves = [leaf for leaf, match in matches if match is None or match.covers_namespace(name, labels)]
+            known = self._by_namespace.put(name, (labels, leaves))
+        return known[1]
+
+    def _charge(self, pod: Pod, leaf: QuotaNode, budget: Budget, find_claim: FindClaim | None) -> ShareCharge | None:
+        """None if the pod wants none of the leaf's devices. A claim that does not exist yet might."""
+        context, spec = self.context, leaf.policy.spec
+        own: dict[str, Amount] = {}
+        shared: dict[str, dict[str, Amount]] = {}
+        for name, devices in leaf.devices.items():
+            for item in count_pod(pod, context.scope(devices), budget, find_claim).without_admin_access().items:
+                cards = shared.setdefault(item.shared_as, {}) if item.shared_as else own
+                cards[name] = cards.get(name, 0) + item.cards
+        concerned = bool(own or shared)
+        if (spec.devices.names_any or spec.devices.node_selector) and not any(quota.devices for quota in spec.quotas):
+            concerned = concerned and bool(count_pod(pod, context.scope(spec.devices), budget, find_claim).items)
+        if concerned:
+            return ShareCharge(own, shared) if shared else _own_charge(tuple(own.items()))
+        find = find_claim or partial(resolve_claim, cluster=context.cluster)
+        found = (find(pod, ref) for ref in pod.spec.claims)
+        is_elsewhere = not any(context.scope(devices).includes(pod) for devices in leaf.devices.values())
+        return None if is_elsewhere or all(found) else ShareCharge(own, shared)
+
+
+@lru_cache(maxsize=256)
+def _own_charge(cards: tuple[tuple[str, Amount], ...]) -> ShareCharge:
+    """Most pods cost one of a few amounts, and an index keeps each pod's."""
+    return ShareCharge(dict(cards), {})
+
+
+def _precedence(leaf: QuotaNode) -> tuple[bool, bool, bool, bool, str]:
+    spec = leaf.policy.spec
+    return spec.mode != "Enforce", spec.match is None, leaf.is_detached, bool(leaf.children), leaf.name

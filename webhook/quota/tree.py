@@ -1,0 +1,176 @@
+"""The trees that FairShare policies form, and what each share owns, keeps and reaches."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from webhook.model.quantity import Amount
+from webhook.policy.common import Devices, Policy
+from webhook.policy.fair_share import FairShare
+from webhook.policy.matching import MatchInput
+from webhook.quota.last_valid import KeptShare, is_leaf
+from webhook.quota.links import TreeProblem, broken_links, no_quota
+
+_ASSUMED_QUOTA = "gpu"
+_INHERITED = ("reclaim", "preempt", "min_runtime", "protected", "usage_half_life", "when_no_room", "kueue_pods")
+
+Cards = Mapping[str, Amount]
+"""By quota name."""
+
+
+class Bounds(NamedTuple):
+    """One share's figures for one quota name."""
+
+    nominal: Amount
+    quota: Amount
+    """The nominal quota and what its children lend."""
+    guaranteed: Amount
+    cap: Amount | None
+    """What its usage may not exceed, whatever is free elsewhere."""
+    max_usable: Amount = 0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class QuotaNode:
+    policy: Policy[FairShare]
+    is_leaf: bool
+    """Whether it matches pods."""
+    path: tuple["QuotaNode", ...] = ()
+    """From itself up to its root."""
+    children: list["QuotaNode"] = field(default_factory=list)
+    bounds: dict[str, Bounds] = field(default_factory=dict)
+    """For every quota name in its tree."""
+    devices: dict[str, Devices] = field(default_factory=dict)
+    problem: TreeProblem | None = None
+    is_detached: bool = False
+    """Its tree is broken, and no valid one is known. It may have more quota than it seems to, so it refuses no pod."""
+    allows_eviction: bool = True
+    """By the queue, of its pods or for them."""
+    spec: FairShare = field(init=False)
+    """Its policy's, with the fields that it inherits."""
+
+    def __post_init__(self) -> None:
+        self.spec = self.policy.spec
+
+    @property
+    def name(self) -> str:
+        return self.policy.name
+
+    @property
+    def parent(self) -> "QuotaNode | None":
+        return self.path[1] if len(self.path) > 1 else None
+
+    @property
+    def root(self) -> "QuotaNode":
+        return self.path[-1]
+
+    @property
+    def queues(self) -> bool:
+        return self.policy.is_enforced
+
+    @property
+    def reclaims(self) -> bool:
+        return self.allows_eviction and self.spec.reclaim == "Evict"
+
+    @property
+    def preempts(self) -> bool:
+        return self.allows_eviction and self.spec.preempt == "LowerPriority"
+
+    @property
+    def evicts(self) -> bool:
+        return self.reclaims or self.preempts
+
+    @property
+    def skips_kueue_pods(self) -> bool:
+        return self.spec.kueue_pods != "Queue"
+
+    def protects(self, match_input: MatchInput) -> bool:
+        return self.spec.protected is not None and self.spec.protected.matches(match_input, on_error=False)
+
+
+def build_trees(policies: Sequence[Policy[FairShare]]) -> list[QuotaNode]:
+    """All shares, each followed by those below it. One whose parent cannot be used becomes a root with a problem."""
+    parents = {policy.name: policy.spec.parent for policy in policies}
+    inner, broken = {parent for name, parent in parents.items() if parent != name}, broken_links(parents)
+    shares = {policy.name: QuotaNode(policy, is_leaf(policy, policy.name in inner)) for policy in policies}
+    roots: list[QuotaNode] = []
+    for name, share in shares.items():
+        parent = None if name in broken else parents[name]
+        (shares[parent].children if parent else roots).append(share)
+    return [share for root in roots for share in _tree(root, broken.get(root.name))]
+
+
+def _tree(root: QuotaNode, problem: TreeProblem | None) -> list[QuotaNode]:
+    shares = _descend(root, ())
+    names = list(dict.fromkeys(quota.name for share in shares for quota in share.policy.spec.quotas))
+    if not names and (problem or root.children):
+        # They are meant to borrow, so they own none of the devices that they count.
+        names, problem = [_ASSUMED_QUOTA], problem or no_quota(root.name)
+    _note_problems(shares, problem if names else no_quota(root.name, "it queues nothing"))
+    for name in names:
+        for share in reversed(shares):
+            share.bounds[name] = _bounds(share, name)
+        elsewhere = _meaning(name, shares)
+        for share in shares:
+            own = share.bounds[name]
+            max_usable = own.guaranteed + share.parent.bounds[name].max_usable if share.parent else own.quota
+            share.bounds[name] = own._replace(max_usable=max_usable if own.cap is None else min(max_usable, own.cap))
+            share.devices[name] = _meaning(name, share.path) or elsewhere or _nearest_devices(share)
+    return shares
+
+
+def _note_problems(shares: list[QuotaNode], of_root: TreeProblem | None) -> None:
+    for share in shares:
+        own = share.policy.problem if isinstance(share.policy, KeptShare) else None
+        share.problem = of_root or own or (share.parent.problem if share.parent else None)
+    is_valid = not any(share.problem for share in shares)
+    for share in shares:
+        share.is_detached, share.allows_eviction = of_root is not None, is_valid
+        if share.is_leaf and share.children:
+            own_pods = "a `match`" if share.spec.match else "waiting pods of its own"
+            message = f'"{share.name}" has both {own_pods} and children, such as "{share.children[0].name}"'
+            outcome = "it still queues the pods that no other enforced share matches, and evicts nobody"
+            share.problem, share.allows_eviction = share.problem or TreeProblem("HasChildren", message, outcome), False
+
+
+def _descend(share: QuotaNode, above: tuple[QuotaNode, ...]) -> list[QuotaNode]:
+    share.path = (share, *above)
+    if above:
+        unset = (name for name in _INHERITED if getattr(share.spec, name) is None)
+        share.spec = share.spec.model_copy(update={name: getattr(above[0].spec, name) for name in unset})
+        if (message := above[0].policy.spec.message) and share.spec.message is None:
+            share.policy = replace(share.policy, spec=share.policy.spec.model_copy(update={"message": message}))
+    return [share, *(descendant for child in share.children for descendant in _descend(child, share.path))]
+
+
+def _bounds(share: QuotaNode, name: str) -> Bounds:
+    given = next((quota for quota in share.policy.spec.quotas if quota.name == name), None)
+    nominal = given.nominal if given else 0
+    lending, borrowing = (given.lending_limit, given.borrowing_limit) if given else (None, None)
+    quota = nominal + sum(child.bounds[name].quota - child.bounds[name].guaranteed for child in share.children)
+    if share.parent is None:
+        return Bounds(nominal, quota, 0, quota)
+    guaranteed = 0 if lending is None else max(0, quota - lending)
+    return Bounds(nominal, quota, guaranteed, None if borrowing is None else quota + borrowing)
+
+
+def _meaning(name: str, shares: Iterable[QuotaNode]) -> Devices | None:
+    """The devices that the first of these shares to say so counts under a quota name."""
+    for spec in (share.policy.spec for share in shares):
+        for quota in spec.quotas:
+            if quota.name == name and (quota.devices or spec.devices.model_fields_set):
+                return _narrowed(quota.devices, spec.devices) if quota.devices else spec.devices
+    return None
+
+
+def _narrowed(own: Devices, policys: Devices) -> Devices:
+    """What the policy says about nodes and fractions holds for a quota that does not say otherwise."""
+    inherited = (policys.model_fields_set - own.model_fields_set) & {"node_selector", "fractions"}
+    return Devices.model_construct(
+        **{name: getattr(policys if name in inherited else own, name) for name in Devices.model_fields}
+    )
+
+
+def _nearest_devices(share: QuotaNode) -> Devices:
+    given = (ancestor.policy.spec.devices for ancestor in share.path if ancestor.policy.spec.devices.model_fields_set)
+    return next(given, share.policy.spec.devices)

@@ -1,0 +1,134 @@
+"""What each share uses, and Kueue's arithmetic on that, exactly."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from webhook.model.quantity import Amount
+from webhook.quota.tree import Cards, QuotaNode
+
+DominantShare = tuple[bool, Amount]
+"""A share value that can be compared: whether it is infinite, and then the value (unweighted if it is)."""
+
+NOT_BORROWING: DominantShare = (False, 0)
+
+
+class ShareCharge(NamedTuple):
+    """What one pod costs its share."""
+
+    own: Cards
+    shared: Mapping[str, Cards]
+    """By the key of a claim that other pods may name too."""
+
+    @property
+    def cards(self) -> Cards:
+        return total((self.own, *self.shared.values())) if self.shared else self.own
+
+
+class Shortage(NamedTuple):
+    share: QuotaNode
+    """The lowest one whose cap would be passed."""
+    name: str
+
+
+class ShareUsage:
+    def __init__(self) -> None:
+        self._used: dict[tuple[QuotaNode, str], Amount] = {}
+        self._claims: dict[tuple[QuotaNode, str], tuple[int, Cards]] = {}
+        self._dominant_shares: dict[QuotaNode, DominantShare] = {}
+
+    def fork(self) -> "ShareUsage":
+        twin = ShareUsage()
+        twin._used, twin._claims = self._used.copy(), self._claims.copy()
+        twin._dominant_shares = self._dominant_shares.copy()
+        return twin
+
+    def of(self, share: QuotaNode, name: str) -> Amount:
+        """For a share with children, what they use beyond what they keep."""
+        return self._used.get((share, name), 0)
+
+    def book(self, leaf: QuotaNode, charges: Iterable[ShareCharge], sign: int = 1) -> None:
+        """With `sign` -1, give back."""
+        for charge in charges:
+            self.add(leaf, charge.own, sign)
+            for claim, cards in charge.shared.items():
+                users, counted = self._claims.pop((leaf, claim), (0, {}))
+                self.add(leaf, counted, -1)
+                if users + sign:
+                    self._claims[leaf, claim] = users + sign, cards
+                    self.add(leaf, cards)
+
+    def add(self, leaf: QuotaNode, cards: Cards, sign: int = 1, up_to: QuotaNode | None = None) -> None:
+        for name, amount in cards.items():
+            for share, used in list(self._climb(leaf, name, sign * amount)):
+                self._used[share, name] = used
+                self._dominant_shares.pop(share, None)
+                if share is up_to:
+                    break
+
+    def cost(self, leaf: QuotaNode, charges: Iterable[ShareCharge]) -> Cards:
+        """What booking these would add. A claim that the share already pays for is free."""
+        parts, claims = [], dict[str, Cards]()
+        for charge in charges:
+            parts.append(charge.own)
+            claims |= charge.shared
+        parts += [cards for claim, cards in claims.items() if (leaf, claim) not in self._claims]
+        return parts[0] if len(parts) == 1 else total(parts)
+
+    def shortages(self, leaf: QuotaNode, cards: Cards) -> list[Shortage]:
+        found = []
+        for name, amount in cards.items():
+            for share, used in self._climb(leaf, name, amount):
+                if (cap := share.bounds[name].cap) is not None and used > cap:
+                    found.append(Shortage(share, name))
+                    break
+        return found
+
+    def past_own_quota(self, leaf: QuotaNode, charges: Iterable[ShareCharge]) -> list[str]:
+        """The quota names under which these would make the leaf borrow."""
+        cost = self.cost(leaf, charges)
+        return [name for name, cards in cost.items() if cards and self.of(leaf, name) + cards > leaf.bounds[name].quota]
+
+    def borrows(self, share: QuotaNode, names: Iterable[str]) -> bool:
+        return any(self.of(share, name) > share.bounds[name].quota for name in names)
+
+    def dominant_share(self, share: QuotaNode) -> DominantShare:
+        if (known := self._dominant_shares.get(share)) is None:
+            known = self._dominant_shares[share] = self._dominant_share(share, {})
+        return known
+
+    def dominant_share_with(self, share: QuotaNode, leaf: QuotaNode, cards: Cards) -> tuple[bool, DominantShare]:
+        """If `leaf` took these cards too: whether `share` would borrow any of their sorts, and its standing."""
+        after = {name: self.of(share, name) for name in cards}
+        for name, amount in cards.items():
+            after.update((name, used) for ancestor, used in self._climb(leaf, name, amount) if ancestor is share)
+        return any(used > share.bounds[name].quota for name, used in after.items()), self._dominant_share(share, after)
+
+    def _dominant_share(self, share: QuotaNode, instead: Cards) -> DominantShare:
+        if (parent := share.parent) is None:
+            return NOT_BORROWING
+        largest: Amount = 0
+        for name, bounds in share.bounds.items():
+            borrowed = instead.get(name, self.of(share, name)) - bounds.quota
+            if borrowed > 0 and (max_usable := parent.bounds[name].max_usable):
+                largest = max(largest, Fraction(1000 * borrowed, max_usable))
+        weight = share.policy.spec.weight
+        return (False, Fraction(largest, weight)) if weight else (largest > 0, largest)
+
+    def _climb(self, leaf: QuotaNode, name: str, change: Amount) -> Iterator[tuple[QuotaNode, Amount]]:
+        """The shares that a change at the leaf reaches, with their usage after it."""
+        for share in leaf.path:
+            if not change:
+                return
+            before, guaranteed = self.of(share, name), share.bounds[name].guaranteed
+            yield share, before + change
+            if guaranteed:
+                change = max(before + change, guaranteed) - max(before, guaranteed)
+
+
+def total(parts: Iterable[Cards]) -> Cards:
+    cards: dict[str, Amount] = {}
+    for part in parts:
+        for name, amount in part.items():
+            cards[name] = cards.get(name, 0) + amount
+    return cards
