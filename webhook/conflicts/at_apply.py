@@ -1,4 +1,4 @@
-"""Warnings for a Reservation that cannot be met, when it or a limit is applied."""
+"""Warnings for a Reservation that cannot be met, when it, a limit or a Placement is applied."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -9,11 +9,13 @@ from webhook.conflicts.limits import against_limit, limits_in_the_way
 from webhook.model.budget import Budget, Pause
 from webhook.model.text import listed, timestamp
 from webhook.policy.common import Policy
+from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.node_selection import HoldRequest, NodeSelection, describe_shortfall, select_nodes
+from webhook.rules.reservation.node_selection import HoldRequest, NodeSelection, describe_shortfall
+from webhook.rules.reservation.overlapping_holds import select_nodes
 from webhook.rules.reservation.role import NEVER
 
 MOST_WINDOWS_COMPARED = 100
@@ -31,7 +33,10 @@ def review_reservation(policy: Policy[Any], context: PolicyContext, now: datetim
         return
     alone = select_nodes([HoldRequest(policy, window)], context, NEVER, pause)[policy.name]
     if alone.falls_short:
-        yield Finding(policy, "not-enough-nodes", describe_shortfall(spec, alone), "check `nodeSelector` and `perPod`")
+        remedy = "check `nodeSelector` and `perPod`"
+        if alone.levels.required:
+            remedy += ", or set `keepTogether: []` if the pods need not run together"
+        yield Finding(policy, "not-enough-nodes", describe_shortfall(spec, alone), remedy)
     elif spec.mode == "Enforce":
         yield from islice(_double_bookings(policy, context, now, pace), 1)
 
@@ -42,6 +47,20 @@ def review_limit(policy: Policy[Any], context: PolicyContext, now: datetime, pau
         if next(reservation.spec.windows(now), None):
             for problem in against_limit(policy, reservation.spec, None, context, now, Budget.unlimited(pause)):
                 yield Finding(policy, "over-limit", f'Reservation "{reservation.name}" cannot be met: {problem}')
+
+
+def review_placement(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
+    """Warn of each Reservation that has enough nodes now, and would not with the Placement that is being applied."""
+    others = (placement for placement in context.policies.of(Placement) if placement.name != policy.name)
+    placements = sorted((*others, policy), key=lambda placement: placement.name)
+    for reservation in context.policies.of(Reservation):
+        if window := next(reservation.spec.windows(now), None):
+            requests = [HoldRequest(reservation, window)]
+            after = select_nodes(requests, context, NEVER, pause, placements)[reservation.name]
+            if after.falls_short and not select_nodes(requests, context, NEVER, pause)[reservation.name].falls_short:
+                shortfall = describe_shortfall(reservation.spec, after)
+                problem = f'Reservation "{reservation.name}" cannot be met: {shortfall}'
+                yield Finding(policy, "not-enough-nodes", problem, "give that Reservation its own `keepTogether`")
 
 
 def _double_bookings(

@@ -13,13 +13,21 @@ from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.bound_pods import BoundOwnerPods
+from webhook.rules.reservation.guard_priority import why_guards_are_preemptible
 from webhook.rules.reservation.guards import MOVE_GRACE
 from webhook.rules.reservation.holds import HoldIndex, Phase
 from webhook.rules.reservation.node_selection import NodeSelection, describe_shortfall
 from webhook.rules.reservation.role import gone_by, non_owners_on, role_of
 
 RiskReason = Literal[
-    "NotEnoughNodes", "NodeUnavailable", "OutsidersRemain", "NoRoom", "OverLimit", "OwnerPending", "CannotHold"
+    "NotEnoughNodes",
+    "NodeUnavailable",
+    "OutsidersRemain",
+    "NoRoom",
+    "OverLimit",
+    "OwnerPending",
+    "GuardPreemptible",
+    "CannotHold",
 ]
 """Only a running server can tell the last: a snapshot may be of a cluster that has no guards yet."""
 REASONS: tuple[RiskReason, ...] = get_args(RiskReason)
@@ -87,6 +95,8 @@ def reservation_reports(context: PolicyContext, now: datetime, pause: Pause = No
             risks += (Risk("OverLimit", text) for text in limits_in_the_way(policy, bound_pods, context, now, pace))
             if bound_pods is not None:
                 risks += _pending_owners(bound_pods, context, now, pace)
+            if policy.is_enforced and (problem := why_guards_are_preemptible(policy.name, nodes, context)):
+                risks.append(Risk("GuardPreemptible", problem))
         upcoming, bound = upcoming_windows(policy.spec, now), len(bound_by_hold.get(policy.name, ()))
         hold_start, start, end = window or (None, None, None)
         reports.append(ReservationReport(policy, phase, hold_start, start, end, nodes, bound, upcoming, tuple(risks)))

@@ -3,9 +3,9 @@
 from webhook.model.decoding import Json
 from webhook.model.pods import GUARD_KEY
 from webhook.rules.reservation.access import short_name
-from webhook.rules.reservation.guards import GuardState
+from webhook.rules.reservation.guard_priority import HIGHEST_USER_PRIORITY
+from webhook.rules.reservation.guards import GUARD_PRIORITY_CLASS, GuardState
 
-GUARD_PRIORITY_CLASS = "gpuwarden-guard"
 GUARD_IMAGE = "registry.k8s.io/pause:3.10"
 _NOTHING = {"cpu": "0", "memory": "0"}
 
@@ -15,7 +15,7 @@ def guard_priority_class() -> Json:
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",
         "metadata": {"name": GUARD_PRIORITY_CLASS},
-        "value": 1_000_000_000,
+        "value": HIGHEST_USER_PRIORITY,
         "preemptionPolicy": "Never",
         "description": "For the pods that hold nodes for gpuwarden's Reservations, which others must not preempt.",
     }

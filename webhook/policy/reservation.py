@@ -17,6 +17,7 @@ from webhook.model.text import spelled
 from webhook.policy.common import Spec
 from webhook.policy.fields import Model, Positive, QuantityString, TimeSpan, Whole
 from webhook.policy.matching import LabelSelector, Match
+from webhook.policy.placement import TopologyLevel
 from webhook.policy.windows import Window, cron_line, moment_of, starts_after, starts_closer_than
 
 MOST_PODS = 5000
@@ -70,6 +71,8 @@ class Reservation(Spec):
     """How many of the owner's pods to hold capacity for. While the window is open, as many go before any share."""
     per_pod: PerPod = Field(default_factory=PerPod)
     """What each of them needs."""
+    keep_together: Annotated[tuple[TopologyLevel, ...], Field(max_length=8)] | None = None
+    """Holds nodes that share these labels, the tightest first. Default: as the owner's Placements. `[]` opts out."""
     nodes: Literal["All"] | None = None
     """`All` holds every matching node for the whole window, in place of `pods` and `perPod`."""
     release: Literal["WhenBound", "AtEnd"] = "WhenBound"
@@ -118,6 +121,16 @@ class Reservation(Spec):
             raise FieldError((to_camel(name),), "cannot be given together with `nodes: All`")
         if self.nodes and "release" in self.model_fields_set and self.release == "WhenBound":
             raise FieldError(("release",), "must be AtEnd with `nodes: All`, which counts no pods")
+        return self
+
+    @model_validator(mode="after")
+    def _levels_are_sound(self) -> Self:
+        keys = [level.key for level in self.keep_together or ()]
+        if keys and self.nodes:
+            raise FieldError(("keepTogether",), "cannot be given together with `nodes: All`; narrow `nodeSelector`")
+        for position, key in enumerate(keys):
+            if key in keys[:position]:
+                raise FieldError(("keepTogether", position, "key"), f'"{key}" is given twice')
         return self
 
     @model_validator(mode="after")

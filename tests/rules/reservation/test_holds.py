@@ -35,7 +35,7 @@ from tests.support.offline import NOW, context_of
 from webhook.conflicts.risks import reservation_reports
 from webhook.rules.reservation.holds import nodes_closed_to
 from webhook.rules.reservation.node_capacity import NodeCandidate
-from webhook.rules.reservation.node_selection import fewest
+from webhook.rules.reservation.node_ranking import fewest
 from webhook.rules.reservation.record import RECORD_KEY, HoldRecord, record_text
 
 CPU_HOG = container(limits={"cpu": "20"})

@@ -10,13 +10,20 @@ from msgspec.structs import replace
 
 from webhook.kube.client import Api, ignoring
 from webhook.kube.transport import ApiError
-from webhook.manifests.guard import GUARD_PRIORITY_CLASS, guard_pod
+from webhook.manifests.guard import guard_pod
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
 from webhook.model.pods import GUARD_KEY
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.access import digest
-from webhook.rules.reservation.guards import EVICTION_NOTICE, Guard, GuardState, guards_in, new_state
+from webhook.rules.reservation.guards import (
+    EVICTION_NOTICE,
+    GUARD_PRIORITY_CLASS,
+    Guard,
+    GuardState,
+    guards_in,
+    new_state,
+)
 from webhook.rules.reservation.node_selection import NodeSelection
 from webhook.rules.reservation.pending_pods import ActiveHold
 from webhook.rules.reservation.role import NEVER
@@ -41,7 +48,7 @@ def desired_guards(
     for candidate in selection.candidates:
         before = known.get(candidate.node)
         evict_after = before.evict_after if before else now + EVICTION_NOTICE if has_begun else None
-        state = replace(fresh, pods=candidate.pods, evict_after=evict_after)
+        state = replace(fresh, pods=candidate.pods, evict_after=evict_after, domain=selection.domain)
         if not candidate.is_available:
             state = replace(state, unavailable_since=(before and before.unavailable_since) or now)
         yield candidate.node, DesiredGuard(state, terms)
@@ -80,7 +87,18 @@ class GuardChanges:
         def is_current(guard: Guard) -> bool:
             return guard.is_live and guard.state is not None and guard.state.repels == desired.state.repels
 
-        guards = sorted(guards, key=lambda guard: (is_current(guard), guard.is_live, guard.pod.created or now))
+        # A pod's priority cannot be edited, so a guard from before its PriorityClass needs a successor. That has a
+        # fixed name: if something lowers its priority too, there is no third.
+        priority_class = self._context.cluster.priority_classes.get(GUARD_PRIORITY_CLASS)
+        successor = "guard-" + digest(
+            f"{node}/{desired.state.repels}/{priority_class and priority_class.value}/priority"
+        )
+
+        def worst_first(guard: Guard) -> tuple[bool, bool, bool, int, datetime]:
+            pod = guard.pod
+            return is_current(guard), guard.is_live, pod.name == successor, pod.spec.priority, pod.created or now
+
+        guards = sorted(guards, key=worst_first)
         best = guards[-1] if guards else None
         is_new = best is not None and now < (best.pod.created or NEVER) + RESTART_DELAY
         if any(guard.pod.finished for guard in guards):
@@ -90,6 +108,8 @@ class GuardChanges:
             if best.state != desired.state:
                 patch = {"metadata": {"annotations": {GUARD_KEY: desired.state.as_text()}}}
                 self.writes.append(partial(self._api.patch, "Pod", best.pod.name, best.pod.namespace, patch))
+            if priority_class and best.pod.spec.priority < priority_class.value and best.pod.name != successor:
+                self.writes.append(partial(self._create, successor, node, desired))
             # One that has failed shows that its successor may fail too, until the kubelet has had time to say.
             return [guard for guard in guards[:-1] if not (is_new and guard.pod.finished)]
         if not (best and best.pod.finished and is_new):

@@ -17,8 +17,10 @@ from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.access import digest, short_name
+from webhook.rules.reservation.domains import WHOLE_CLUSTER, TopologyDomain
 from webhook.rules.reservation.role import FOREVER
 
+GUARD_PRIORITY_CLASS = "gpuwarden-guard"
 MOVE_GRACE = timedelta(minutes=5)
 """A held node that can no longer take the owner's pods stays held this long. Kubelets and drivers restart sooner."""
 EVICTION_NOTICE = timedelta(minutes=5)
@@ -36,6 +38,8 @@ class GuardState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
     """A digest of its anti-affinity, which cannot be edited."""
     unavailable_since: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     evict_after: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    domain: TopologyDomain = WHOLE_CLUSTER
+    """The topology domain that the node is held in, so that a node which loses its label is given time too."""
 
     @property
     def grace_ends(self) -> datetime:

@@ -19,7 +19,8 @@ from webhook.policy.windows import Window
 from webhook.rules.context import Index, PolicyContext
 from webhook.rules.reservation.bound_pods import BoundOwnerPods
 from webhook.rules.reservation.guards import Guard, GuardState, guarded_nodes, guards_in, new_state
-from webhook.rules.reservation.node_selection import HoldRequest, NodeSelection, select_nodes
+from webhook.rules.reservation.node_selection import HeldNode, HoldRequest, NodeSelection
+from webhook.rules.reservation.overlapping_holds import select_nodes
 from webhook.rules.reservation.role import FOREVER, NEVER, backfills_until, role_of
 
 Phase = Literal["Idle", "Holding", "Open", "Fulfilled"]
@@ -149,18 +150,20 @@ class HoldIndex(Index):
 
     def _held_already(
         self, policy: Policy[Reservation], guards: list[Guard], now: datetime
-    ) -> tuple[dict[str, int], dict[str, int]]:
+    ) -> tuple[dict[str, HeldNode], dict[str, HeldNode]]:
+        """Return the hold's nodes that have a guard, and those of its last selection that have none."""
         guarded = guarded_nodes(policy, guards, self.context.cluster.nodes)
         unguarded = set(self._selections.get(policy.name, NodeSelection()).nodes) - guarded.keys()
         before = self.guard_states.get(policy.name, {})
         states = self.guard_states[policy.name] = {node: before[node] for node in unguarded if node in before} | guarded
         selection = new_state(policy, 0).selection
         grace = {
-            node: state.pods
+            node: HeldNode(state.pods, state.domain)
             for node, state in states.items()
             if state.selection == selection and now < state.grace_ends
         }
-        return {node: grace.get(node, 0) for node in guarded}, {node: grace.get(node, 0) for node in unguarded}
+        held = {node: grace.get(node, HeldNode()) for node in (*guarded, *unguarded)}
+        return {node: held[node] for node in guarded}, {node: held[node] for node in unguarded}
 
     def _held_before(self, name: str) -> Iterable[str]:
         return self._selections[name].nodes if name in self._selections else self.guard_states.get(name, ())

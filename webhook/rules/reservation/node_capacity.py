@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from webhook.allocator.cards import cards_of
 from webhook.allocator.node_filter import TRANSIENT_TAINTS
-from webhook.model.bitsets import members, union
+from webhook.model.bitsets import NodeSet, members, union
 from webhook.model.budget import Budget
 from webhook.model.hardware import HardwareProfile, PoolView
 from webhook.model.nodes import HOLD_KEY, Node
@@ -18,6 +18,8 @@ from webhook.rules.reservation.role import FOREVER, NEVER, devices_of, gone_by, 
 from webhook.rules.vendors import is_monitoring
 
 _DEVICES = "devices"
+_MOST_SIZES = 64
+"""A node that is large enough for so many pods is taken to be large enough for all, as an upper bound."""
 
 
 class NodeCandidate(NamedTuple):
@@ -49,7 +51,7 @@ class NodeCapacity:
     @cached_property
     def eligible(self) -> int:
         """The ready, matching nodes that are large enough for one pod. Under `nodes: All`, those that match."""
-        index, availability = self._context.cluster.nodes, self._context.cluster.availability_if_empty
+        index = self._context.cluster.nodes
         nodes = index.meeting(self._spec.node_requirements)
         if self._spec.nodes:
             return nodes
@@ -57,9 +59,30 @@ class NodeCapacity:
         for taint, tainted in index.tainted.items():
             if taint.repels and taint.key != HOLD_KEY and taint.key.startswith(TRANSIENT_TAINTS):
                 nodes &= ~tainted
+        return self._large_enough_for(1, nodes)
+
+    def room_at_most(self, nodes: NodeSet) -> int:
+        """Return an upper bound on the pods that these nodes take together, without a look at any pod."""
+        return sum(pods * (nodes & alike).bit_count() for pods, alike in self._by_size.items())
+
+    @cached_property
+    def _by_size(self) -> dict[int, NodeSet]:
+        """The eligible nodes, by how many of the owner's pods each would take at most if it were empty."""
+        by_size, nodes = {}, self.eligible
+        for pods in range(1, min(self._spec.pods, _MOST_SIZES)):
+            larger = self._large_enough_for(pods + 1, nodes)
+            if nodes != larger:
+                by_size[pods] = nodes & ~larger
+            if not (nodes := larger):
+                break
+        return by_size | {self._spec.pods: nodes}
+
+    def _large_enough_for(self, pods: int, nodes: NodeSet) -> NodeSet:
+        """Return those of the nodes that would have the resources for so many of the owner's pods if empty."""
+        availability = self._context.cluster.availability_if_empty
         for resource, amount in self._spec.per_pod.requests.items():
-            nodes = availability.free[resource].at_least(amount, nodes) if resource in availability.free else 0
-        if not (devices := self._spec.per_pod.devices):
+            nodes = availability.free[resource].at_least(pods * amount, nodes) if resource in availability.free else 0
+        if not (devices := pods * self._spec.per_pod.devices):
             return nodes
         by_plugin = (free.at_least(devices, nodes) for name, free in availability.free.items() if self._is_device(name))
         equipped = availability.equipped.items()

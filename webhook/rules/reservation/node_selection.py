@@ -1,21 +1,41 @@
-"""Which nodes to hold."""
+"""Which nodes one Reservation holds."""
 
-from collections import deque
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
-from webhook.model.bitsets import NodeSet, union
-from webhook.model.budget import Budget, Pause
-from webhook.model.pods import Pod
-from webhook.model.text import plural
+from webhook.model.bitsets import NodeSet
+from webhook.model.budget import Budget
+from webhook.model.text import listed, plural
 from webhook.policy.common import Policy
+from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import PolicyContext
+from webhook.rules.reservation.bound_pods import BoundOwnerPods
+from webhook.rules.reservation.domains import (
+    WHOLE_CLUSTER,
+    TopologyDomain,
+    describe_domain,
+    domain_of,
+    nodes_in_domain,
+    split_by_domain,
+)
+from webhook.rules.reservation.keep_together import KeepTogether, keep_together_of
 from webhook.rules.reservation.node_capacity import NodeCandidate, NodeCapacity
+from webhook.rules.reservation.node_ranking import NodeRanking, fewest, room_on
+from webhook.rules.reservation.owner_domains import OwnerDomains, owner_domains
 from webhook.rules.reservation.role import NEVER
+
+
+class HeldNode(NamedTuple):
+    """What a held node still stands for while it is given time to recover. Once that is over, nothing."""
+
+    pods: int = 0
+    domain: TopologyDomain = WHOLE_CLUSTER
+    """The domain that it was held in, which it may have left by losing a label."""
 
 
 class HoldRequest(NamedTuple):
@@ -23,17 +43,21 @@ class HoldRequest(NamedTuple):
 
     policy: Policy[Reservation]
     window: Window
-    guarded: Mapping[str, int] = {}
-    """The nodes that it holds already, with the pods that each still stands for if it has become unavailable."""
-    remembered: Mapping[str, int] = {}
-    """The same for nodes of its last selection that have no guard, or none yet."""
-    served: Container[Pod] = ()
+    guarded: Mapping[str, HeldNode] = {}
+    """The nodes that it holds already."""
+    remembered: Mapping[str, HeldNode] = {}
+    """The nodes of its last selection that have no guard, or none yet."""
+    served: BoundOwnerPods | None = None
 
 
 class NodeSelection(NamedTuple):
     candidates: tuple[NodeCandidate, ...] = ()
     wanted: int = 0
     """Pods, or under `nodes: All`, nodes."""
+    levels: KeepTogether = KeepTogether()
+    domain: TopologyDomain = WHOLE_CLUSTER
+    is_tied_to_owner: bool = False
+    """The owner's pods run in this domain, so no other domain was considered."""
 
     @property
     def falls_short(self) -> bool:
@@ -45,134 +69,171 @@ class NodeSelection(NamedTuple):
 
     @property
     def pods(self) -> int:
-        return sum(candidate.pods for candidate in self.candidates)
+        return room_on(self.candidates)
 
 
-def select_nodes(
-    requests: Iterable[HoldRequest], context: PolicyContext, now: datetime, pause: Pause = None
-) -> dict[str, NodeSelection]:
-    """Nodes for each request, never the same for two that overlap. Enforced and earlier holds choose first."""
-    ordered = sorted(
-        requests,
-        key=lambda request: (request.policy.spec.mode != "Enforce", request.window.hold_start, request.policy.name),
-    )
-    selector, index = _NodeSelector(context, now, pause), context.cluster.nodes
-    selections: dict[str, NodeSelection] = {}
-    for position, request in enumerate(ordered):
-        rivals = [later for later in ordered[position + 1 :] if _yields_to(request, later)]
-        earlier = (selections[previous.policy.name] for previous in ordered[:position] if _yields_to(request, previous))
-        taken = union(index.named(selection.nodes) for selection in earlier) | union(
-            selector.kept(rival) for rival in rivals
-        )
-        selections[request.policy.name] = selector.select_sparing_later_holds(request, taken, rivals)
-    return selections
+class HoldSelector:
+    """Selects nodes for one request, for as long as one choice takes."""
 
+    def __init__(
+        self,
+        request: HoldRequest,
+        placements: Sequence[Policy[Placement]],
+        context: PolicyContext,
+        now: datetime,
+        pace: Budget,
+    ) -> None:
+        self.request = request
+        self._context, self._index, self._now, self._pace = context, context.cluster.nodes, now, pace
+        self._spec, self._needed_at = request.policy.spec, max(request.window.start, now)
+        self.capacity = NodeCapacity(self._spec, context, now, () if request.served is None else request.served)
+        self.levels = keep_together_of(self._spec, placements, context, self._needed_at, pace)
+        pace.spend(100)
 
-def fewest(candidates: Iterable[NodeCandidate], pods: int) -> list[NodeCandidate]:
-    """As few candidates as make room for `pods`, and among those the best. All of them, if they fall short."""
-    by_size: dict[int, deque[NodeCandidate]] = {}
-    for candidate in sorted(candidates):
-        by_size.setdefault(candidate.pods, deque()).append(candidate)
-    picked: list[NodeCandidate] = []
-    while pods > 0 and by_size:
-        # The largest candidates set the count. One that is smaller by no more than their surplus will do as well.
-        surplus, least = -pods, 0
-        for least in sorted(by_size, reverse=True):
-            surplus += least * min(len(by_size[least]), -(surplus // least))
-            if surplus >= 0:
+    @property
+    def held(self) -> NodeSet:
+        return self._index.named((*self.request.guarded, *self.request.remembered))
+
+    @cached_property
+    def wanted(self) -> int:
+        """Pods, or under `nodes: All`, nodes."""
+        if not self._spec.nodes:
+            return self._spec.pods
+        in_grace = (name for name, node in self._held_nodes() if node.pods)
+        return max((self.capacity.eligible | self._index.named(in_grace)).bit_count(), 1)
+
+    def select(self, taken: NodeSet, ranked: bool = True) -> NodeSelection:
+        """Return the nodes to hold, none of them `taken`. Unless `ranked`, any that have the room will do."""
+        # Before a hold starts, only whether there are enough nodes matters.
+        ranked = ranked and self.request.window.hold_start <= self._now
+        if not self.levels.required:
+            return self._select_in(WHOLE_CLUSTER, taken, ranked)
+        owner, held_domains = self._owner_domains, self._held_domains(taken)
+        in_use = [self._select_in(domain, taken, ranked) for domain in held_domains | owner.running]
+        in_use = sorted((selection for selection in in_use if selection.candidates), key=self._most_held_first)
+        # The rest of a group can start only beside its members, and a hold does not leave the pods that run on it.
+        for domains in (owner.pinned, owner.running & held_domains):
+            if tied := [selection for selection in in_use if selection.domain in domains]:
+                return min(tied, key=lambda selection: selection.falls_short)._replace(is_tied_to_owner=True)
+        if enough := [selection for selection in in_use if not selection.falls_short]:
+            return enough[0]
+        # A move throws away what has drained, so only room for every pod is worth one.
+        staying = [selection for selection in in_use if selection.domain in held_domains]
+        best = self._select_in_best_domain(taken, ranked, least_pods=self.wanted if staying else 1)
+        return best or next(iter(staying), NodeSelection((), self.wanted, self.levels))
+
+    def _select_in_best_domain(self, taken: NodeSet, ranked: bool, least_pods: int) -> NodeSelection | None:
+        """Return the selection with the most room, up to what is wanted, or None if none has room for `least_pods`."""
+        bounds = []
+        for domain, nodes in self._domains.items():
+            bounds.append((self.capacity.room_at_most(nodes & ~taken), domain))
+            self._pace.spend(3)
+        # The smallest domain that may do comes first, which leaves the larger ones to other Reservations.
+        bounds.sort(key=lambda bound: (-min(bound[0], self.wanted), bound[0], describe_domain(bound[1])))
+        best: list[NodeSelection] = []
+        for room_at_most, domain in bounds:
+            if min(room_at_most, self.wanted) < least_pods:
                 break
-        best = min(alike[0] for size, alike in by_size.items() if size >= least - max(surplus, 0))
-        picked.append(by_size[best.pods].popleft())
-        if not by_size[best.pods]:
-            del by_size[best.pods]
-        pods -= best.pods
-    return picked
+            selection = self._select_in(domain, taken, ranked)
+            if (pods := min(selection.pods, self.wanted)) >= least_pods:
+                if pods > least_pods or not ranked:
+                    best.clear()
+                best.append(selection)
+                least_pods = pods if ranked else pods + 1
+        ranking = self._ranking(())
+        return min(best, key=lambda selection: ranking.rank(selection.candidates), default=None)
 
-
-def _yields_to(request: HoldRequest, other: HoldRequest) -> bool:
-    overlap = request.window.hold_start < other.window.end and other.window.hold_start < request.window.end
-    return overlap and other.policy.spec.mode == "Enforce"
-
-
-class _NodeSelector:
-    def __init__(self, context: PolicyContext, now: datetime, pause: Pause) -> None:
-        self._context, self._now, self._pace = context, now, Budget.unlimited(pause)
-        self._capacities: dict[str, NodeCapacity] = {}
-
-    def select_sparing_later_holds(
-        self, request: HoldRequest, taken: NodeSet, rivals: Sequence[HoldRequest]
-    ) -> NodeSelection:
-        """Leaves a later hold the nodes that it cannot do without, if others will do."""
-        named, kept = self._context.cluster.nodes.named, self.kept(request)
-        selection = self._select(request, taken)
-        for rival in rivals:
-            new, left = named(selection.nodes) & ~kept, self._capacity(rival).eligible & ~(taken | kept)
-            if not new & left or (left & ~new).bit_count() >= self._wanted(rival):
-                continue
-            if self._select(rival, taken | kept | new, ranked=False).falls_short:
-                needed = named(self._select(rival, taken | kept, ranked=False).nodes)
-                if not (other := self._select(request, taken | needed)).falls_short:
-                    selection, taken = other, taken | needed
-        return selection
-
-    def kept(self, request: HoldRequest) -> NodeSet:
-        return self._context.cluster.nodes.named((*request.guarded, *request.remembered))
-
-    def _select(self, request: HoldRequest, taken: NodeSet, ranked: bool = True) -> NodeSelection:
-        """Before a hold starts, only whether there are enough nodes matters, so they are not ranked."""
-        capacity, wanted = self._capacity(request), self._wanted(request)
-        picked: list[NodeCandidate] = []
-        for held in (request.guarded, request.remembered):
-            lacking = wanted - sum(candidate.pods for candidate in picked)
-            picked += fewest(self._still_held(capacity, held, taken, wanted), lacking)
-        if (lacking := wanted - sum(candidate.pods for candidate in picked)) > 0:
-            ranked = ranked and request.window.hold_start <= self._now
-            others = capacity.eligible & ~(taken | self.kept(request))
-            picked += fewest(self._candidates(capacity, others, lacking, ranked), lacking)
-        return NodeSelection(tuple(picked), wanted)
-
-    def _wanted(self, request: HoldRequest) -> int:
-        if not request.policy.spec.nodes:
-            return request.policy.spec.pods
-        in_grace = (node for node, pods in chain(request.guarded.items(), request.remembered.items()) if pods)
-        return max((self._capacity(request).eligible | self._context.cluster.nodes.named(in_grace)).bit_count(), 1)
+    def _select_in(self, domain: TopologyDomain, taken: NodeSet, ranked: bool) -> NodeSelection:
+        """Keep the nodes that are held in a domain, and add others of that domain for the pods that lack room."""
+        in_domain, picked = nodes_in_domain(domain, self._index), list[NodeCandidate]()
+        for held in (self.request.guarded, self.request.remembered):
+            picked += fewest(self._still_held(held, domain, in_domain, taken), self.wanted - room_on(picked))
+        if (lacking := self.wanted - room_on(picked)) > 0:
+            others = self.capacity.eligible & in_domain & ~(taken | self.held)
+            candidates = self._candidates(others, lacking, ranked)
+            if ranked and (self.levels.required or self.levels.preferred):
+                picked += self._ranking(picked).pick(candidates, lacking)
+            else:
+                picked += fewest(candidates, lacking)
+        self._pace.spend(20 + len(self.request.guarded) + len(self.request.remembered))
+        return NodeSelection(tuple(picked), self.wanted, self.levels, domain)
 
     def _still_held(
-        self, capacity: NodeCapacity, held: Mapping[str, int], taken: NodeSet, pods: int
+        self, held: Mapping[str, HeldNode], domain: TopologyDomain, in_domain: NodeSet, taken: NodeSet
     ) -> list[NodeCandidate]:
-        index = self._context.cluster.nodes
-        nodes = index.named(held) & ~taken
-        names = [node.name for node in index.nodes_in(nodes)]
-        found = {candidate.node: candidate for candidate in self._candidates(capacity, nodes & capacity.eligible, pods)}
+        """Return the held nodes of a domain. One that has lost room or left the domain counts during its grace."""
+        has_been_in_domain = self._index.named(name for name, node in held.items() if node.domain == domain)
+        nodes = self._index.named(held) & (in_domain | has_been_in_domain) & ~taken
+        names = [node.name for node in self._index.nodes_in(nodes)]
+        usable = self._candidates(nodes & in_domain & self.capacity.eligible, self.wanted)
+        found = {candidate.node: candidate for candidate in usable}
         for name in names:
-            if min(held[name], pods) > (found[name].pods if name in found else 0):
-                found[name] = NodeCandidate(NEVER, True, 0, name, min(held[name], pods), is_available=False)
+            if (pods := min(held[name].pods, self.wanted)) > (found[name].pods if name in found else 0):
+                found[name] = NodeCandidate(NEVER, True, 0, name, pods, is_available=False)
         return list(found.values())
 
-    def _capacity(self, request: HoldRequest) -> NodeCapacity:
-        if request.policy.name not in self._capacities:
-            capacity = NodeCapacity(request.policy.spec, self._context, self._now, request.served)
-            self._capacities[request.policy.name] = capacity
-            self._pace.spend(100)
-        return self._capacities[request.policy.name]
-
-    def _candidates(
-        self, capacity: NodeCapacity, nodes: NodeSet, pods: int, ranked: bool = True
-    ) -> list[NodeCandidate]:
+    def _candidates(self, nodes: NodeSet, pods: int, ranked: bool = True) -> list[NodeCandidate]:
         candidates, covered = [], 0
-        cluster = self._context.cluster
-        for node in cluster.nodes.nodes_in(nodes):
-            if (candidate := capacity.candidate(node, pods)).pods:
+        for node in self._index.nodes_in(nodes):
+            if (candidate := self.capacity.candidate(node, pods)).pods:
                 candidates.append(candidate)
                 covered += candidate.pods
             if covered >= pods and not ranked:
                 break
-            self._pace.spend(20 + 5 * len(cluster.pods_on.get(node.name, ())))
+            self._pace.spend(20 + 5 * len(self._context.cluster.pods_on.get(node.name, ())))
         return candidates
+
+    def _held_domains(self, taken: NodeSet) -> set[TopologyDomain]:
+        """Return the domains that the held nodes are in, or were held in. During a move there are two."""
+        domains = set()
+        for name, held in self._held_nodes():
+            if (node := self._index.by_name.get(name)) and not self._index.named((name,)) & taken:
+                domains.add(domain_of(node, self.levels))
+                # A domain of other keys is from before an edit of `keepTogether`, which earns no grace.
+                if tuple(key for key, _ in held.domain) == self.levels.domain_keys:
+                    domains.add(held.domain)
+            self._pace.spend(5)
+        return {domain for domain in domains if domain is not None}
+
+    def _most_held_first(self, selection: NodeSelection) -> tuple[object, ...]:
+        """Return a sort key. Guards come before this replica's memory, so that all replicas agree."""
+        guarded = [candidate for candidate in selection.candidates if candidate.node in self.request.guarded]
+        available = (candidate for candidate in guarded if candidate.is_available)
+        remembered = (candidate for candidate in selection.candidates if candidate.node in self.request.remembered)
+        pods = (room_on(guarded), room_on(available), room_on(remembered), selection.pods)
+        rank = self._ranking(()).rank(selection.candidates)
+        return *(-min(count, self.wanted) for count in pods), rank, describe_domain(selection.domain)
+
+    def _ranking(self, held: Sequence[NodeCandidate]) -> NodeRanking:
+        names = (candidate.node for candidate in held)
+        return NodeRanking(self.levels.preferred, self._needed_at, names, self._index, self._pace)
+
+    def _held_nodes(self) -> Iterator[tuple[str, HeldNode]]:
+        return chain(self.request.guarded.items(), self.request.remembered.items())
+
+    @cached_property
+    def _domains(self) -> dict[TopologyDomain, NodeSet]:
+        return split_by_domain(self.capacity.eligible, self.levels, self._index, self._pace)
+
+    @cached_property
+    def _owner_domains(self) -> OwnerDomains:
+        running = () if self.request.served is None else self.request.served.running
+        return owner_domains(running, self._spec.pods, self.levels, self._context.cluster, self._pace)
 
 
 def describe_shortfall(spec: Reservation, selection: NodeSelection) -> str:
-    if not spec.nodes:
-        nodes = "ready, matching nodes that no other reservation needs"
-        return f"{nodes} have room for {selection.pods} of {spec.pods} pods"
-    return f"only {selection.pods} of {plural(selection.wanted, 'node')} match and are not held by another reservation"
+    """Return why a selection falls short, for a warning or a condition. It names no pod."""
+    if spec.nodes:
+        matching = f"{selection.pods} of {plural(selection.wanted, 'node')}"
+        return f"only {matching} match and are not held by another reservation"
+    nodes, levels = "ready, matching nodes that no other reservation needs", selection.levels
+    room = f"{nodes} have room for {selection.pods} of {spec.pods} pods"
+    if not levels.required:
+        return room
+    placements = listed(f'"{name}"' for name in levels.required_by)
+    source = f"keepTogether of Placement {placements}" if placements else "keepTogether"
+    rule = f"{source} requires one value of {' and '.join(levels.required)}"
+    if not selection.candidates:
+        return f"{rule}, and no node that is labelled so is ready, matching, large enough and not otherwise reserved"
+    others = "the owner's pods already run there" if selection.is_tied_to_owner else "no other value has room for all"
+    return f"{rule}: in {describe_domain(selection.domain)}, {room}, and {others}"

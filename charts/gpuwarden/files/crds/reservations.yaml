@@ -377,6 +377,25 @@ spec:
                     description: Memory, as in a container's requests.
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
+              keepTogether:
+                description: 'Holds nodes that share these labels, the tightest first. Default: as the owner''s Placements.
+                  `[]` opts out.'
+                type: array
+                maxItems: 8
+                items:
+                  type: object
+                  required:
+                  - key
+                  properties:
+                    key:
+                      description: A node label, such as the rack's. It must not change under a running pod.
+                      type: string
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      maxLength: 317
+                    required:
+                      description: A group gets one value of it, or waits. Otherwise one if possible, and else as few as possible.
+                      type: boolean
+                  x-kubernetes-preserve-unknown-fields: true
               nodes:
                 description: '`All` holds every matching node for the whole window, in place of `pods` and `perPod`.'
                 type: string
