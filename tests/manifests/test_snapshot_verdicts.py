@@ -99,6 +99,4 @@ def test_every_field_that_the_model_reads_survives(kind):
     for condition in obj.get("status", {}).get("conditions", ()):
         condition["type"] = {"Pod": "PodScheduled", "Node": "Ready"}[kind]
         condition.pop("message", None)  # It only tells the leader which pods to have retried.
-    if kind == "ResourceQuota":
-        del obj["status"]["hard"]  # `spec` and `status` share a view.
     assert leaves(obj) - leaves(redacted(obj)) == set()

@@ -11,7 +11,7 @@ from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.state import KINDS, NAMESPACED_KINDS, ClusterState
 from webhook.cluster.versions import as_v1, kind_of, may_hold_pods
 from webhook.model.claims import SPEC_PATHS, read_claim
-from webhook.model.decoding import Json, decode
+from webhook.model.decoding import Json, decode, object_key
 from webhook.model.settings import Named
 from webhook.rules.context import PolicyContext
 
@@ -71,6 +71,10 @@ def admit(
 
 
 def store(obj: Json, namespace: str, name: str, cluster: ClusterState) -> None:
+    # Applying a PersistentVolume or its claim again leaves their binding alone.
+    is_volume = obj["kind"] in ("PersistentVolume", "PersistentVolumeClaim")
+    if is_volume and cluster.version(obj["kind"], object_key(namespace, name)) is not None:
+        return
     existing = cluster.claims.get(f"{namespace}/{name}") if obj["kind"] == "ResourceClaim" else None
     # Applying a claim again leaves its allocation alone.
     if existing is None or existing.spec != read_claim("ResourceClaim", obj).spec:

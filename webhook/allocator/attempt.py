@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from webhook.allocator.leniency import in_luckiest_order, lenient
 from webhook.allocator.node_filter import NodeFilter
+from webhook.allocator.peer_filter import PeerFilter, repelled_by
 from webhook.allocator.problem import CompiledClaims, Problem, compile_problem
 from webhook.allocator.requirements import PodClaim, PodRequirements
 from webhook.allocator.search import Abort, Outcome, Pick, Solver, Undecided
+from webhook.allocator.volume_filter import VolumeFilter
 from webhook.cluster.state import ClusterState
 from webhook.model.availability import AllocatedState, Availability, NodeInfo
 from webhook.model.bitsets import NodeSet, lowest, members
@@ -21,6 +23,7 @@ from webhook.model.hardware import HardwareProfile
 from webhook.model.memo import MOST_BYTES, Memo, weigh
 from webhook.model.pools import Pool
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
+from webhook.model.volumes import NO_VOLUMES
 
 EXTENDED_RESOURCES = "extended-resources"
 """The name of the claim that the scheduler makes for extended resources served by DRA."""
@@ -114,6 +117,8 @@ class Attempt:
         self.stalled = ""
         """Why the scheduler would abort for now, whichever node fits."""
         self.failed: list[NodeGroupAttempt] = []
+        self.unbindable = ""
+        """Why one of the pod's PersistentVolumeClaims can be bound on no node."""
 
     @property
     def classes(self) -> list[DeviceClass]:
@@ -135,7 +140,17 @@ class Attempt:
         node_filter.check_placement()
         node_filter.check_plugins(self.served_by_dra)
         node_filter.check_taints()
-        node_filter.check_resources(self.served_by_dra)
+        # A pod with a nodeName goes round the scheduler. Of these rules, its kubelet checks only the host ports.
+        if self.requirements.volumes is NO_VOLUMES or self.requirements.node:
+            node_filter.check_resources(self.served_by_dra)
+        else:
+            volume_filter = VolumeFilter(node_filter, self.cluster.storage, self.budget)
+            volume_filter.check_reach()
+            node_filter.check_resources(self.served_by_dra)
+            volume_filter.check_sharing()
+            self.unbindable = volume_filter.unbindable
+        if node_filter.nodes:
+            self._check_peers()
         pending = tuple(claim for claim in self.requirements.claims if not (keep_allocations and self._pin(claim)))
         if not self.served_by_dra and not any(claim.spec.requests for claim in pending):
             self._place_on(node_filter.nodes)
@@ -146,6 +161,19 @@ class Attempt:
                 if self.aborted or self.invalid_pool:
                     return self
         return self
+
+    def _check_peers(self) -> None:
+        requirements, availability = self.requirements, self.availability
+        repelling = repelled_by(requirements, availability, self.budget)
+        if not (repelling or requirements.has_peer_rules):
+            return
+        peer_filter = PeerFilter(self.node_filter, self.budget, availability.storage is not self.cluster.storage)
+        peer_filter.check_host_ports()
+        if not requirements.node:
+            peer_filter.check_spread()
+            peer_filter.check_affinity()
+            peer_filter.check_anti_affinity()
+            peer_filter.check_anti_affinity_of_others(repelling)
 
     def _pin(self, claim: PodClaim) -> bool:
         """An allocated claim keeps its devices, and ties the pod to where they are."""

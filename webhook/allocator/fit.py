@@ -18,6 +18,7 @@ from webhook.allocator.hints import describe_missing_class
 from webhook.allocator.inconclusive import inconclusive_reason, invalid_pool_reason, no_sound_node
 from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
+from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.cel import CompileError
 from webhook.cluster.state import ClusterState
 from webhook.model.availability import Availability
@@ -25,12 +26,13 @@ from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Exhausted, OutOfTime
 from webhook.model.claims import AllocatedDevice, Allocation
 from webhook.model.node_constraints import NodeSelector
+from webhook.model.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 
 STEPS_PER_FIT = 400_000
 _MOST_TRIES = 3
 
 Verdict = Literal["fits", "busy", "never", "error", "unknown"]
-Cause = Literal["", "selector", "invalid-selector", "invalid-pool"]
+Cause = Literal["", "selector", "invalid-selector", "invalid-pool", "volume"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Fit:
     allocations: Mapping[str, Allocation] = field(default_factory=dict)
     """The claims that this placement allocates, by `PodClaim.key`."""
     cause: Cause = ""
+    """`volume` goes with `unknown`: the pod cannot be scheduled until one of its PersistentVolumeClaims is ready."""
     caveat: str = ""
     """How Kubernetes 1.34 disagrees with `fits` or `busy`. Nothing may be refused over such a verdict."""
 
@@ -55,10 +58,13 @@ def fit(
 ) -> Fit:
     """Judge a pod against `availability` (default: the cluster as it is), on the nodes in `among` (default: all).
 
-    Given `availability_if_empty`, the verdict is never `busy` or `error`.
+    Given `availability_if_empty`, the verdict is never `busy` or `error`. There, what may yet come is taken to be
+    present: a partner for pod affinity, and a volume or capacity for a claim that waits for its first consumer.
     """
     budget = budget or Budget(STEPS_PER_FIT)
     availability = availability or cluster.availability
+    if NVIDIA_GPU in requirements.requests and not requirements.requests.keys().isdisjoint(HAMI_AMOUNTS):
+        requirements = _without_unlisted_amounts(requirements, availability)
     try:
         # A node that changes during a pause can slip past the search, so a failure counts only if none did.
         for _ in range(_MOST_TRIES):
@@ -72,6 +78,13 @@ def fit(
     except (Exhausted, OutOfTime) as error:
         return _because("unknown", f"the search ran out of {'time' if isinstance(error, OutOfTime) else 'steps'}")
     return _because("unknown", "the cluster changed during the search")
+
+
+def _without_unlisted_amounts(requirements: PodRequirements, availability: Availability) -> PodRequirements:
+    """HAMi's scheduler extender sees to its amounts, and the scheduler is told to ignore them. No node lists them."""
+    unlisted = {name for name in HAMI_AMOUNTS if name not in availability.nodes.advertising}
+    requests = {name: amount for name, amount in requirements.requests.items() if name not in unlisted}
+    return replace(requirements, requests=requests)
 
 
 def _judge_for_all_versions(now: Attempt) -> Fit:
@@ -110,6 +123,8 @@ def _judge(now: Attempt) -> Fit:
     ever = _on_empty_cluster(now)
     if ever.placement and now.availability.as_if_empty:
         return _fits(ever.placement)
+    if ever.placement and now.unbindable:
+        return _because("unknown", now.unbindable, "volume")
     if ever.placement:
         invalid = invalid_pool_reason(now) if no_sound_node(now) else ""
         return _because("error", invalid, "invalid-pool") if invalid else Fit("busy", partial(explain, now))
@@ -156,6 +171,8 @@ def _aborted(attempt: Attempt) -> Fit | None:
 
 def _check_references(requirements: PodRequirements, cluster: ClusterState, availability: Availability) -> Fit | None:
     """The verdict, if something that the pod names is missing or not understood."""
+    if requirements.volumes.claims and (unready := unready_claim_reason(requirements, cluster)):
+        return _because("unknown", unready, "volume")
     if requirements.oversized:
         return _because("unknown", requirements.oversized)
     if requirements.missing:

@@ -1,15 +1,18 @@
 """What a pod needs from a node, with its claims looked up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.cluster.state import ClusterState
 from webhook.model.claims import Claim, ClaimSpec
+from webhook.model.controller_labels import with_foreseen_labels, without_unforeseeable_rules
 from webhook.model.node_constraints import NodeConstraints
+from webhook.model.peers import NO_PEER_RULES, PeerRules
 from webhook.model.pods import Pod
 from webhook.model.podspec import MOST_POD_SUBREQUESTS, ClaimRef
 from webhook.model.resources import Resources
+from webhook.model.volumes import NO_VOLUMES, PodVolumes
 
 
 class PodClaim(NamedTuple):
@@ -18,6 +21,8 @@ class PodClaim(NamedTuple):
     key: str
     """What its allocation is filed under, now or later."""
     spec: ClaimSpec
+    is_generated: bool = False
+    """It is, or will be, made from a template for this pod alone, and holds no devices yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,45 @@ class PodRequirements:
     """Claims and templates that do not exist yet."""
     oversized: str = ""
     """Why the pod is too large to be matched against nodes."""
+    namespace: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    peer_rules: PeerRules = NO_PEER_RULES
+    """With the pod's namespace and `matchLabelKeys` written into their selectors."""
+    volumes: PodVolumes = NO_VOLUMES
+    """Only their names. Claims are looked up by each `fit`."""
+    uid: str = ""
+    """Empty for a template."""
+    namespace_labels: Mapping[str, str] = field(default_factory=dict)
+    """For `runs_alone`. `fit` reads the current ones."""
+
+    @property
+    def has_peer_rules(self) -> bool:
+        """Whether it has host ports, required pod affinity or anti-affinity, or DoNotSchedule spread."""
+        return self.peer_rules.has_hard_rules
+
+    @property
+    def shape(self) -> Hashable:
+        """A key under which pods fit or fail alike, provided that `peer_filter.repelled_by` is equal for them too.
+
+        It leaves out the pod's key, the keys of its generated claims, its soft rules, and the labels that its own
+        hard rules do not read. It has the namespace only if a rule or a volume depends on it. It has the key only for a
+        pod that exists and has ephemeral volumes, since their claims may be bound already.
+        """
+        rules, volumes = self.peer_rules, self.volumes
+        claims = tuple((claim.spec, "" if claim.is_generated else claim.key) for claim in self.claims)
+        devices = tuple(frozenset(container.items()) for container in self.container_devices)
+        plain = frozenset(self.requests.items()), claims, devices, self.node_constraints, self.node
+        if not rules.has_hard_rules and volumes is NO_VOLUMES:
+            return plain, self.missing, self.oversized
+        read = {requirement.key for term in rules.hard_terms() for requirement in term.labels}
+        labels = frozenset((key, self.labels[key]) for key in read if key in self.labels)
+        owner = (self.key, self.uid) if self.uid and any(volume.template for volume in volumes.claims) else None
+        peers = rules.host_ports, rules.affinity, rules.anti_affinity, rules.spread, labels
+        return plain, self.missing, self.oversized, self.namespace, peers, volumes, owner
+
+    def volume_claim_keys(self) -> list[str]:
+        """Return the keys of the PersistentVolumeClaims that the pod names, or that are made for it."""
+        return [volume.claim_key(self.namespace, self.key) for volume in self.volumes.claims]
 
     def summed(self, resource: str) -> int:
         """Over all containers, as if init containers ran beside the others."""
@@ -64,17 +108,40 @@ def requirements_of(
             kind = "ResourceClaim" if ref.resource_claim_name else "ResourceClaimTemplate"
             missing.append(f'{kind} "{ref.resource_claim_name or ref.resource_claim_template_name}"')
         elif claim.kind == "ResourceClaim":
-            claims.setdefault(claim.key, PodClaim(ref.name, claim.key, claim.spec))
+            is_generated = not (ref.resource_claim_name or pod.pod_group or claim.allocation)
+            claims.setdefault(claim.key, PodClaim(ref.name, claim.key, claim.spec, is_generated))
         else:
-            key = (pod.pod_group and cluster.pod_groups.shared_key(pod, ref, claim)) or f"{pod.key}/{ref.name}"
-            claims[key] = PodClaim(
-                ref.name, key, generate(claim) if generate and subrequests <= MOST_POD_SUBREQUESTS else claim.spec
-            )
+            shared_key = pod.pod_group and cluster.pod_groups.shared_key(pod, ref, claim)
+            key = shared_key or f"{pod.key}/{ref.name}"
+            claim_spec = generate(claim) if generate and subrequests <= MOST_POD_SUBREQUESTS else claim.spec
+            claims[key] = PodClaim(ref.name, key, claim_spec, is_generated=not shared_key)
     spec = pod.spec
     devices = tuple(container.extended for container in spec.containers if container.extended)
-    found = tuple(claims.values())
-    place = spec.node_constraints, pod.node, pod.key
     too_many = (
         f"the pod's claims have over {MOST_POD_SUBREQUESTS} alternatives" if subrequests > MOST_POD_SUBREQUESTS else ""
     )
-    return PodRequirements(spec.requests, found, *place, devices, tuple(missing), spec.oversized or too_many)
+    labels, rules = (pod.labels, NO_PEER_RULES) if spec.peer_rules is NO_PEER_RULES else _labels_and_rules(pod)
+    return PodRequirements(
+        spec.requests,
+        tuple(claims.values()),
+        spec.node_constraints,
+        pod.node,
+        pod.key,
+        devices,
+        tuple(missing),
+        spec.oversized or too_many,
+        pod.namespace,
+        labels,
+        rules,
+        pod.volumes,
+        pod.uid,
+        cluster.labels_of_namespace(pod.namespace),
+    )
+
+
+def _labels_and_rules(pod: Pod) -> tuple[Mapping[str, str], PeerRules]:
+    labels, rules = pod.labels, pod.spec.peer_rules
+    if not (pod.uid or pod.controller_kind):  # It may be a template, which lacks the labels that its controller adds.
+        labels = with_foreseen_labels(labels, rules, pod.name)
+        rules = without_unforeseeable_rules(rules, labels)
+    return labels, rules.of_pod(pod.namespace, labels, is_stored=bool(pod.uid))

@@ -1,29 +1,124 @@
-"""Changes to a fork of an Availability, for asking what would fit if pods came or went."""
+"""Changes to a fork of an Availability, for asking what would fit if pods came or went.
 
-from collections.abc import Container
+`unplace` undoes `place`, and `reinstate` undoes `vacate`. They may come in any order, and in a fork of the fork.
+"""
+
+from collections.abc import Container, Iterator, Mapping
+from typing import NamedTuple
 
 from webhook.allocator.fit import Fit
 from webhook.allocator.requirements import PodRequirements, resolve_claim
+from webhook.allocator.volume_binding import bindings_on
+from webhook.allocator.volume_claims import mounted_claims
 from webhook.cluster.state import ClusterState
 from webhook.model.availability import Availability
+from webhook.model.claims import Allocation
 from webhook.model.pods import Pod
+from webhook.model.resident_index import HeldItem, Resident, holdings_of
+from webhook.model.storage_objects import CsiVolume
+from webhook.model.volumes import NO_VOLUMES
+
+
+class Vacated(NamedTuple):
+    """What `reinstate` needs to put a pod back."""
+
+    pod: Pod
+    resident: Resident | None
+    """None if the pod was not on a node of the fork, so that nothing changed."""
+    allocations: Mapping[str, Allocation]
+    """What its ResourceClaims held."""
 
 
 def place(requirements: PodRequirements, placed: Fit, availability: Availability) -> None:
     """Make a fork look as if the pod had been bound where it fits."""
     availability.occupy(placed.node, requirements.requests)
-    for key, allocation in placed.allocations.items():
+    assumed = availability.assumed
+    assumed.allocations.update(placed.allocations)
+    for key in _resource_claim_keys(requirements, placed):
+        assumed.device_users[key] += 1
+        if key in assumed.allocations:
+            availability.allocate(key, assumed.allocations[key])
+    rules, holdings = requirements.peer_rules, frozenset[HeldItem]()
+    if rules.host_ports or rules.anti_affinity or requirements.volumes is not NO_VOLUMES:
+        claim_keys, csi_volumes = requirements.volume_claim_keys(), _bind_volumes(requirements, placed, availability)
+        disks = requirements.volumes.disks
+        holdings = holdings_of(rules.host_ports, rules.anti_affinity, disks, claim_keys, csi_volumes)
+    resident = Resident(requirements.namespace, requirements.labels, placed.node, holdings=holdings)
+    availability.put_resident(requirements.namespace, _resident_key(requirements, placed), resident)
+
+
+def unplace(requirements: PodRequirements, placed: Fit, availability: Availability) -> None:
+    """Undo `place`. A claim keeps its devices or its volume for as long as another pod uses it."""
+    availability.occupy(placed.node, requirements.requests, -1)
+    assumed = availability.assumed
+    for key in _resource_claim_keys(requirements, placed):
+        assumed.device_users[key] -= 1
+        if assumed.device_users[key] <= 0:
+            del assumed.device_users[key]
+            if key in assumed.allocations:
+                availability.allocate(key, None)
+    for key in requirements.volume_claim_keys():
+        assumed.stop_using_volume(key)
+    availability.put_resident(requirements.namespace, _resident_key(requirements, placed), None)
+
+
+def vacate(pod: Pod, cluster: ClusterState, availability: Availability, leaving: Container[str] = ()) -> Vacated:
+    """Make a fork look as if a bound pod had gone, and return what `reinstate` needs.
+
+    A shared ResourceClaim is freed once all its users have been vacated, or are among the keys in `leaving`.
+    """
+    if (resident := availability.put_resident(pod.namespace, pod.key, None)) is None:
+        return Vacated(pod, None, {})
+    availability.occupy(resident.node, pod.spec.requests, -1)
+    if volumes := resident.csi_volumes:
+        availability.attach_slots.detach(resident.node, volumes)
+    allocations = {}
+    for key in _keys_of_claims_held(pod, cluster):
+        if allocation := availability.allocations.get(key) or availability.assumed.allocations.get(key):
+            allocations[key] = allocation
+            users = (user for user in cluster.pods_naming("ResourceClaim", key) if user.key not in leaving)
+            if not any(availability.residents.get(user.namespace, user.key) for user in users):
+                availability.assumed.allocations[key] = allocation
+                if key not in availability.assumed.device_users:
+                    availability.allocate(key, None)
+    return Vacated(pod, resident, allocations)
+
+
+def reinstate(vacated: Vacated, availability: Availability) -> None:
+    """Undo `vacate`."""
+    pod, resident, allocations = vacated
+    if resident is None or availability.put_resident(pod.namespace, pod.key, resident):
+        return
+    availability.occupy(resident.node, pod.spec.requests)
+    for key, allocation in allocations.items():
+        availability.assumed.allocations.pop(key, None)
         availability.allocate(key, allocation)
 
 
-def vacate(pod: Pod, cluster: ClusterState, availability: Availability, leaving: Container[str] = ()) -> None:
-    """Make a fork look as if a bound pod had gone. A shared claim is freed once all its users are `leaving`."""
-    availability.occupy(pod.node, pod.spec.requests, -1)
+def _resident_key(requirements: PodRequirements, placed: Fit) -> str:
+    """It differs from the key of any bound pod, since a template or a replacement may have the name of one."""
+    return f"{requirements.key} on {placed.node}"
+
+
+def _resource_claim_keys(requirements: PodRequirements, placed: Fit) -> set[str]:
+    return {*placed.allocations, *(claim.key for claim in requirements.claims)}
+
+
+def _keys_of_claims_held(pod: Pod, cluster: ClusterState) -> Iterator[str]:
     for ref in pod.spec.claims:
         claim = resolve_claim(pod, ref, cluster)
         if claim and claim.allocation and not claim.owner_group:  # A PodGroup keeps its claim until it is deleted.
-            others = (user for user in cluster.pods_naming("ResourceClaim", claim.key) if user.node and user is not pod)
-            if all(user.key in leaving for user in others):
-                availability.allocate(claim.key, None)
+            yield claim.key
     if pod.extended_claim:
-        availability.allocate(f"{pod.namespace}/{pod.extended_claim}", None)
+        yield f"{pod.namespace}/{pod.extended_claim}"
+
+
+def _bind_volumes(requirements: PodRequirements, placed: Fit, availability: Availability) -> list[CsiVolume]:
+    """Bind the claims that wait for their first consumer. Return the volumes that the pod needs attached."""
+    assumed, node = availability.assumed, availability.nodes.by_name.get(placed.node)
+    claims = mounted_claims(requirements, availability.storage)
+    waiting = [mounted for mounted in claims if mounted.waits_for_pod and mounted.key not in assumed.bindings]
+    bindings = bindings_on(node, waiting, availability) if node and waiting else {}
+    for key in requirements.volume_claim_keys():
+        assumed.use_volume(key, bindings.get(key))
+    return [volume for mounted in claims if (volume := mounted.csi_volume_with(assumed.bindings))]

@@ -63,7 +63,7 @@ def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> 
     else:
         raise click.UsageError("give -p / --policies, or --kubeconfig or --cluster for a cluster's own policies")
     given = {(policy.kind, policy.name, policy.spec.cache_key) for policy in policies_in(documents, warn)}
-    state.unlisted = {kind for kind in KINDS if not state.lists(kind)}
+    state.listed_kinds.settle()
     context = PolicyContext(in_force, state, inputs.namespace, inputs.exempt)
     results = {}
     for index, document in in_turn(documents):

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from webhook.adapters.stored import WorkloadObject, read_workload
 from webhook.adapters.table import WATCHED_KINDS, membership_of
+from webhook.cluster.bound_pods import follow_storage, resident_of
+from webhook.cluster.listings import LISTING_KIND, ListedKinds, read_listing
 from webhook.cluster.versions import as_v1, kind_of
 from webhook.cluster.workloads import WorkloadObjects
 from webhook.model import settings
@@ -26,6 +28,7 @@ from webhook.model.indexes import put, put_under
 from webhook.model.inventory import Inventory
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
+from webhook.model.namespaces import NamespaceLabels
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
 from webhook.model.past_usage import PastUsage
@@ -36,14 +39,17 @@ from webhook.model.resource_quotas import ResourceQuota, read_resource_quota
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
 from webhook.model.shared_units import SharedUnits, units_of
 from webhook.model.slices import SliceReader
+from webhook.model.storage import STORAGE_READERS, Storage
 from webhook.model.usage_format import CURRENT_NAME, is_usage_record, read_totals
 
 NAMESPACED_KINDS = (
+    *("CSIStorageCapacity", "PersistentVolumeClaim"),
     *("ResourceQuota", "LimitRange", "ResourceClaimTemplate", "ResourceClaim", "PodGroup", "Pod"),
     *("PodDisruptionBudget", *WATCHED_KINDS),
 )
 _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
-KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *NAMESPACED_KINDS)
+_STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
+KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
 
 MOST_OFFERS = 2
@@ -81,8 +87,13 @@ class ClusterState:
     def __init__(self) -> None:
         self.nodes = NodeIndex()
         self.inventory = Inventory(self.nodes)
-        self.availability = Availability(self.nodes, self.inventory)
-        self.availability_if_empty = Availability(self.nodes, self.inventory, as_if_empty=True)
+        self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
+        self.listed_kinds = ListedKinds(self._versions)
+        self.storage = Storage(self.listed_kinds.includes)
+        self.namespaces = NamespaceLabels()
+        parts = self.nodes, self.inventory, self.storage, self.namespaces
+        self.availability = Availability(*parts)
+        self.availability_if_empty = Availability(*parts, as_if_empty=True)
         self.absent = AbsentHardware(self.availability)
         self.known_labels = KnownLabels(self.nodes)
         self.shared_units = SharedUnits()
@@ -107,7 +118,7 @@ class ClusterState:
         self.pod_groups = PodGroups(self.claims)
         self.templates: dict[str, Claim] = {}
         self.classes: dict[str, DeviceClass] = {}
-        self.namespace_labels: dict[str, Mapping[str, str]] = {}
+        self.namespace_labels = self.namespaces.by_name
         self.namespace_annotations: dict[str, Mapping[str, str]] = {}
         """Only gpuwarden's own."""
         self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}
@@ -130,9 +141,6 @@ class ClusterState:
         self.dirty_pods: list[DirtyPods] = []
         self.changes = 0
         self.class_revision = 0
-        self.namespace_revision = 0
-        self.unlisted: set[str] = set()
-        """The kinds of which it has only what came with some manifests."""
         self._classes_by_resource: dict[str, DeviceClass] = {}
         self._users: dict[tuple[str, str], dict[str, Pod]] = {}
         self._offers: dict[tuple[str, ...], dict[str, Claim]] = {}
@@ -140,7 +148,6 @@ class ClusterState:
         self.unbound_device_pods: dict[str, Pod] = {}
         self._bound_without_claims: dict[str, Pod] = {}
         self._unallocated: dict[str, Claim] = {}
-        self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
         self._slice_reader = SliceReader()
 
     @classmethod
@@ -161,6 +168,10 @@ class ClusterState:
         return self.class_revision + self.availability_if_empty.revision
 
     @property
+    def namespace_revision(self) -> int:
+        return self.namespaces.revision
+
+    @property
     def lowest_bound_priority(self) -> float:
         """Infinite while no pod is bound, so that nothing outranks it."""
         return min(self.bound_priorities, default=math.inf)
@@ -172,7 +183,7 @@ class ClusterState:
         return self._classes_by_resource.get(resource)
 
     def labels_of_namespace(self, name: str) -> Mapping[str, str]:
-        return self.namespace_labels.get(name) or {"kubernetes.io/metadata.name": name}
+        return self.namespaces.labels_of(name)
 
     def device_pods_in(self, namespace: str) -> Iterable[Pod]:
         return self._device_pods_in.get(namespace, {}).values()
@@ -200,8 +211,8 @@ class ClusterState:
         return self._versions[kind].keys()
 
     def lists(self, kind: str) -> bool:
-        """Whether it can tell that there is no such object. A snapshot without any has left the kind out."""
-        return bool(self._versions[kind]) and kind not in self.unlisted
+        """Whether it can tell that there is no such object. A snapshot with none, and no listing, left the kind out."""
+        return self.listed_kinds.includes(kind)
 
     def version(self, kind: str, key: str) -> str | None:
         return self._versions[kind].get(key)
@@ -213,6 +224,8 @@ class ClusterState:
             self.past_usage = read_totals(obj) or self.past_usage
         elif obj["kind"] == "ConfigMap" and (obj.get("metadata") or {}).get("name") == QUEUE_RECORD:
             self.queue_record = str((obj.get("data") or {}).get(QUEUE_RECORD_KEY, ""))
+        elif kind == LISTING_KIND:
+            self._put_listing(*read_listing(obj))
         if kind not in self._versions:
             return
         meta = obj.get("metadata")
@@ -302,6 +315,10 @@ class ClusterState:
                     return
                 if _seen_by_pods(old) != _seen_by_pods(new):
                     self._mark_members_dirty(old, new)
+            case _ if kind in STORAGE_READERS:
+                if (old := self.storage.put(kind, key, new)) == new:
+                    return
+                self._follow_storage(kind, key, old)
             case "PodDisruptionBudget":
                 put_under(self.disruption_budgets, key.partition("/")[0], key, new)
             case "PodGroup":
@@ -319,8 +336,7 @@ class ClusterState:
             case "Namespace":
                 if new is None:
                     self.namespace_annotations.pop(key, None)
-                if (old := put(self.namespace_labels, key, new)) != new:
-                    self.namespace_revision += 1
+                if (old := self.namespaces.put(key, new)) != new:
                     self.mark_dirty(self._device_pods_in.get(key, ()))
             case "ResourceQuota":
                 put_under(self.resource_quotas, key.partition("/")[0], key, new)
@@ -337,6 +353,20 @@ class ClusterState:
         for listener in self.listeners:
             listener(kind, key, old, new)
 
+    def _put_listing(self, kind: str, is_complete: bool) -> None:
+        if put(self.listed_kinds.is_complete, kind, is_complete) != is_complete:
+            self.changes += 1
+            for listener in self.listeners:
+                listener(LISTING_KIND, kind, None, is_complete)
+
+    def _follow_storage(self, kind: str, key: str, old: Any) -> None:
+        follow_storage(kind, key, old, self.availability, self.pods)
+        if kind == "CSINode":
+            drivers = self.storage.csi_nodes.get(key, {}).items()
+            limits = {name: driver.attach_limit for name, driver in drivers if driver.attach_limit is not None}
+            self.availability.attach_slots.set_limits(key, limits)
+            self.availability_if_empty.attach_slots.set_limits(key, limits)
+
     def _put_pod(self, key: str, new: Pod | None) -> Pod | None:
         if new and (old := self.pods.get(key)) and old.says_the_same(new):
             return old
@@ -349,6 +379,10 @@ class ClusterState:
             for pod, sign in ((before, -1), (after, 1)):
                 if pod and pod.node:
                     self.availability.occupy(pod.node, pod.spec.requests, sign)
+        if after and after.node:
+            self.availability.put_resident(after.namespace, key, resident_of(after, self.storage))
+        elif before and before.node:
+            self.availability.put_resident(before.namespace, key, None)
         self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
         if before:
             self._index_pod(key, before, None)
@@ -464,6 +498,7 @@ class ClusterState:
 
 
 _READERS: dict[str, Callable[[Json], Any]] = {
+    **STORAGE_READERS,
     "Node": read_node,
     "PodGroup": read_pod_group,
     "PodDisruptionBudget": read_disruption_budget,

@@ -4,13 +4,24 @@ from typing import Any
 from unicodedata import normalize
 
 from webhook.adapters.table import OPERATOR_GROUPS, WORKLOAD_KINDS
+from webhook.cluster.listings import LISTING_GROUP, LISTING_KIND
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldError
 
 _DRA = "resource.k8s.io"
 _KINDS_BY_GROUP = {
-    "": {"Pod", "Binding", "Node", "Namespace", "ResourceQuota", "LimitRange"},
+    "": {
+        "Pod",
+        "Binding",
+        "Node",
+        "Namespace",
+        "ResourceQuota",
+        "LimitRange",
+        "PersistentVolumeClaim",
+        "PersistentVolume",
+    },
+    "storage.k8s.io": {"StorageClass", "CSIDriver", "CSINode", "CSIStorageCapacity", "VolumeAttachment"},
     "policy": {"PodDisruptionBudget"},
     "node.k8s.io": {"RuntimeClass"},
     "scheduling.k8s.io": {"PriorityClass", "PodGroup"},
@@ -32,6 +43,8 @@ def kind_of(obj: Json) -> str:
         if not isinstance(obj.get(field), str):
             raise FieldError((field,), "is required, and must be text")
     group, written = obj["apiVersion"].rpartition("/")[0], obj["kind"]
+    if (group, written) == (LISTING_GROUP, LISTING_KIND):
+        return LISTING_KIND
     if (kind := known_kind(group, written)) or group not in _KINDS_BY_GROUP:
         return kind
     # Unknown kinds pass unchecked, which one that is only miswritten must not.

@@ -46,6 +46,7 @@ _DRA = ("resource.k8s.io/v1",)
 _TAINT_RULES = (*_DRA, "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3")
 _EXTENSIONS = ("apiextensions.k8s.io/v1",)
 _POD_GROUPS = tuple(f"scheduling.k8s.io/{version}" for version in ("v1", "v1beta1", "v1alpha3", "v1alpha2"))
+_STORAGE = ("storage.k8s.io/v1",)
 _ADMISSION = ("admissionregistration.k8s.io/v1",)
 
 RESOURCES = {
@@ -63,6 +64,13 @@ RESOURCES = {
         Resource("PriorityClass", ("scheduling.k8s.io/v1",), "priorityclasses", namespaced=False),
         Resource("PodGroup", _POD_GROUPS, "podgroups", namespaced=True, is_optional=True),
         Resource("PodDisruptionBudget", ("policy/v1",), "poddisruptionbudgets", namespaced=True, is_optional=True),
+        Resource("PersistentVolumeClaim", _CORE, "persistentvolumeclaims", namespaced=True, is_optional=True),
+        Resource("PersistentVolume", _CORE, "persistentvolumes", namespaced=False, is_optional=True),
+        Resource("StorageClass", _STORAGE, "storageclasses", namespaced=False, is_optional=True),
+        Resource("CSIDriver", _STORAGE, "csidrivers", namespaced=False, is_optional=True),
+        Resource("CSINode", _STORAGE, "csinodes", namespaced=False, is_optional=True),
+        Resource("CSIStorageCapacity", _STORAGE, "csistoragecapacities", namespaced=True, is_optional=True),
+        Resource("VolumeAttachment", _STORAGE, "volumeattachments", namespaced=False, is_optional=True),
         Resource("Lease", ("coordination.k8s.io/v1",), "leases", namespaced=True),
         Resource("DeviceClass", _DRA, "deviceclasses", namespaced=False),
         Resource("ResourceSlice", _DRA, "resourceslices", namespaced=False),

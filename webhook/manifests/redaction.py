@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -9,11 +11,13 @@ import msgspec
 from webhook.adapters.table import adapter_of, pod_templates
 from webhook.cluster.versions import kind_of, may_hold_pods
 from webhook.model.claims import SPEC_PATHS
-from webhook.model.decoding import Json, decode
+from webhook.model.decoding import Json, Partial, decode, section
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.nodes import HAMI_ANNOTATION
 from webhook.model.pods import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION, WITHDRAWN
 from webhook.model.settings import Named
+from webhook.model.storage_objects import DEFAULT_CLASS_ANNOTATIONS, IN_TREE_PLUGINS
+from webhook.model.volumes import BETA_STORAGE_CLASS, BIND_COMPLETED, SELECTED_NODE, RawVolume
 from webhook.quota import last_valid
 from webhook.rules.device_limit.visible_devices import HARMLESS, VARIABLE, exposures
 
@@ -24,6 +28,7 @@ _ANNOTATIONS = (
     HAMI_ANNOTATION,
     MIRROR_ANNOTATION,
     REPLICA_SIZE_ANNOTATION,
+    *(BETA_STORAGE_CLASS, BIND_COMPLETED, SELECTED_NODE, *DEFAULT_CLASS_ANNOTATIONS),
 )
 _TIMESTAMPS = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 _METADATA = ("name", "generateName", "namespace", "uid", "generation", "labels", "ownerReferences", *_TIMESTAMPS)
@@ -45,12 +50,37 @@ _STATUS = {
 }
 _CONDITIONS = {"Pod": ("PodScheduled", WITHDRAWN), "Node": ("Ready",)}
 
+_VOLUME_MODES = ("storageClassName", "accessModes", "volumeMode", "volumeAttributesClassName")
+_CLAIM_SPEC = (*_VOLUME_MODES, "resources", "selector", "volumeName")
+_VOLUME_SOURCES = ("persistentVolumeClaim", "gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")
+_VOLUME_SOURCE = ("claimName", "pdName", "volumeID", "iqn", "monitors", "pool", "image", "readOnly")
+_STORAGE_FIELDS: dict[str, list[tuple[str, ...]]] = {
+    "PersistentVolumeClaim": [*(("spec", name) for name in _CLAIM_SPEC), ("status", "phase")],
+    "PersistentVolume": [
+        *(("spec", name) for name in (*_VOLUME_MODES, "capacity", "nodeAffinity")),
+        *(("spec", "claimRef", name) for name in ("namespace", "name", "uid")),
+        *(("spec", source, plugin.id_field) for source, plugin in IN_TREE_PLUGINS.items()),
+        *(("spec", "csi", "driver"), ("spec", "csi", "volumeHandle"), ("status", "phase")),
+    ],
+    "StorageClass": [("provisioner",), ("volumeBindingMode",), ("allowedTopologies",)],
+    "CSIDriver": [("spec", "storageCapacity")],
+    "CSINode": [("spec", "drivers")],
+    "CSIStorageCapacity": [("storageClassName",), ("nodeTopology",), ("capacity",), ("maximumVolumeSize",)],
+    "VolumeAttachment": [("spec", "attacher"), ("spec", "nodeName"), ("spec", "source", "persistentVolumeName")],
+}
+
+
+class _WithVolumes(Partial):
+    volumes: tuple[RawVolume, ...] = ()
+
 
 def redacted(obj: Json) -> Json:
     """Fields are kept by name, not dropped by name: a secret in a field that comes later stays out too."""
     if "apiVersion" in obj and may_hold_pods(obj):
         return _workload(kind_of(obj), obj)
     kind, status = obj["kind"], obj.get("status") or {}
+    if kind in _STORAGE_FIELDS:
+        return _storage_object(obj)
     kept = {key: value for key, value in obj.items() if key != "status"} | {"metadata": _metadata(obj)}
     if kind == "Pod":
         kept |= _pod(obj)
@@ -74,7 +104,32 @@ def _pod(pod: Json) -> Json:
     for group in ("initContainers", "containers"):
         if pod["spec"].get(group):
             spec[group] = [_container(container) for container in pod["spec"][group]]
+    if volumes := [kept for volume in pod["spec"].get("volumes") or () if (kept := _volume(volume))]:
+        spec["volumes"] = volumes
     return {"metadata": _metadata(pod), "spec": spec}
+
+
+def _volume(volume: Json) -> Json | None:
+    """Return what the scheduler reads of a pod's volume, or None if it reads nothing."""
+    kept = {source: _picked(volume[source], _VOLUME_SOURCE) for source in _VOLUME_SOURCES if volume.get(source)}
+    if template := (volume.get("ephemeral") or {}).get("volumeClaimTemplate"):
+        claim = {"metadata": _metadata(template), "spec": _picked(template.get("spec") or {}, _CLAIM_SPEC)}
+        kept["ephemeral"] = {"volumeClaimTemplate": claim}
+    return _picked(volume, ("name",)) | kept if kept else None
+
+
+def _storage_object(obj: Json) -> Json:
+    """Return the fields that the scheduler reads. A volume's handle is only ever compared, so a digest will do."""
+    kept = _picked(obj, ("apiVersion", "kind")) | {"metadata": _metadata(obj)}
+    for *parents, name in _STORAGE_FIELDS[obj["kind"]]:
+        holder = reduce(lambda outer, parent: outer.get(parent) or {}, parents, obj)
+        if (value := holder.get(name)) is not None:
+            is_handle = name == "volumeHandle" or (len(parents) == 2 and parents[1] in IN_TREE_PLUGINS)
+            section(kept, *parents)[name] = sha256(str(value).encode()).hexdigest()[:32] if is_handle else value
+    if obj["kind"] == "CSINode":
+        drivers = section(kept, "spec").get("drivers", ())
+        kept["spec"]["drivers"] = [_picked(driver, ("name", "topologyKeys", "allocatable")) for driver in drivers]
+    return kept
 
 
 def _container(container: Json) -> Json:
@@ -101,7 +156,8 @@ def _workload(kind: str, workload: Json) -> Json:
     for template in pod_templates(kind, workload, []).values():
         pod = {"metadata": template.metadata, "spec": template.spec}
         with suppress(FieldError):
-            _ = decode(pod, Named), list(exposures(pod))  # After these, the shapes can be relied on.
+            # After these, the shapes can be relied on.
+            _ = decode(pod, Named), list(exposures(pod)), decode(template.spec, _WithVolumes)
             for field, value in _fields(_pod(pod)):
                 _put(kept, workload, template.source_of(field), value)
     return kept

@@ -20,7 +20,9 @@ class AbsentHardware:
     """Remembers each node's devices for as long as its Node exists, so that a restarting driver refuses nothing."""
 
     def __init__(self, current: Availability) -> None:
-        self.restored = Availability(current.nodes, current.inventory, as_if_empty=True)
+        self.restored = Availability(
+            current.nodes, current.inventory, current.storage, current.residents.namespaces, as_if_empty=True
+        )
         """Only the nodes that lack something, as they would be with it back."""
         self._current = current
         self._pools: dict[str, tuple[Pool, ...]] = {}

@@ -4,14 +4,21 @@ import copy
 from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
+from webhook.model.assumed_claims import AssumedClaims
+from webhook.model.attach_slots import AttachSlots
 from webhook.model.bitsets import Column, DeviceSet, NodeSet, toggle, union
 from webhook.model.budget import Pause
 from webhook.model.claims import AllocatedDevice, Allocation, Capacities, PoolId
 from webhook.model.hardware import HardwareProfile, NodeDevices
 from webhook.model.inventory import Inventory
+from webhook.model.namespaces import NamespaceLabels
 from webhook.model.nodes import Node, NodeIndex
 from webhook.model.quantity import Amount
+from webhook.model.resident_index import Resident
+from webhook.model.residents import Residents
 from webhook.model.resources import Resources, added
+from webhook.model.storage import Storage
+from webhook.model.volume_supply import VolumeSupplies
 
 
 class AllocatedState(NamedTuple):
@@ -37,9 +44,22 @@ class Availability:
     `fork` gives a copy for asking what would happen if pods came or went.
     """
 
-    def __init__(self, nodes: NodeIndex, inventory: Inventory, *, as_if_empty: bool = False) -> None:
+    def __init__(
+        self,
+        nodes: NodeIndex,
+        inventory: Inventory,
+        storage: Storage,
+        namespaces: NamespaceLabels,
+        *,
+        as_if_empty: bool = False,
+    ) -> None:
         self.nodes = nodes
         self.inventory = inventory
+        self.storage = storage
+        self.residents = Residents(nodes, namespaces)
+        self.attach_slots = AttachSlots()
+        self.assumed = AssumedClaims()
+        self.volume_supplies = VolumeSupplies(storage)
         self.as_if_empty = as_if_empty
         """The cluster on a good day: nothing runs, and every device is healthy."""
         self.revision = 0
@@ -68,6 +88,7 @@ class Availability:
                 self._publish(node_info)
             if pause:
                 pause()
+        self.attach_slots.publish(pause)
 
     def fork(self) -> "Availability":
         twin = copy.copy(self)
@@ -78,6 +99,8 @@ class Availability:
         twin._allocated = self._allocated.copy()
         twin._free = {resource: column.copy() for resource, column in self.free.items()}
         twin.states = {hardware: states.copy() for hardware, states in self.states.items()}
+        twin.residents, twin.attach_slots = self.residents.fork(twin.nodes), self.attach_slots.copy()
+        twin.assumed = self.assumed.copy()
         return twin
 
     def put_node(self, node: Node, node_devices: NodeDevices) -> None:
@@ -86,11 +109,13 @@ class Availability:
         self.node_infos[node.name], self.names[node_info.slot] = node_info, node.name
         self._toggle(node_info)
         self._publish(node_info)
+        self.attach_slots.put_node(node.name, node_info.slot)
 
     def remove_node(self, name: str) -> None:
         self.revision += 1
         if node_info := self.node_infos.pop(name, None):
             del self.names[node_info.slot]
+            self.attach_slots.put_node(name, None)
             self._toggle(node_info)
             for resource in node_info.node.installed:
                 self._free[resource].set(node_info.slot, 0)
@@ -103,6 +128,15 @@ class Availability:
             del self._used[node]
         if node in self.node_infos:
             self._unpublished.add(node)
+
+    def put_resident(self, namespace: str, key: str, new: Resident | None) -> Resident | None:
+        """Set what a pod means for other pods, or with None take it off its node. Return the record before."""
+        if (old := self.residents.put(namespace, key, new)) != new:
+            self.revision += 1
+            for resident, sign in ((old, -1), (new, 1)):
+                if resident and resident.holdings and (volumes := resident.csi_volumes):
+                    self.attach_slots.mount(resident.node, volumes, sign)
+        return old
 
     def allocate(self, claim: str, allocation: Allocation | None) -> None:
         """Set what a claim holds; None gives its devices back."""

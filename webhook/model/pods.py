@@ -12,6 +12,7 @@ from webhook.model.decoding import Json, Metadata, Partial, decode, read_time
 from webhook.model.memo import MOST_BYTES, Memo, shared_text
 from webhook.model.node_constraints import GpuModel
 from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec, stored_spec
+from webhook.model.volumes import NO_VOLUMES, PodVolumes, read_pod_volumes
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 QUEUE_GATE = "gpuwarden.dev/queue"
@@ -57,6 +58,7 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     generated_claims: Mapping[str, str]
     extended_claim: str
     """The claim that the scheduler made for extended resources served by DRA."""
+    volumes: PodVolumes = NO_VOLUMES
     succeeded: bool = False
     unschedulable: bool = False
     """The scheduler has tried, and found no node."""
@@ -212,6 +214,7 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
         meta.deletion_timestamp is not None,
         {claim.name: claim.resource_claim_name for claim in generated} if generated else _NONE,
         status.extended_resource_claim_status.resource_claim_name if status.extended_resource_claim_status else "",
+        volumes=read_pod_volumes(pod.spec.volumes) if pod.spec.volumes else NO_VOLUMES,
         succeeded=status.phase == "Succeeded",
         unschedulable=unschedulable,
         unschedulable_since=unschedulable_since,

@@ -12,9 +12,18 @@ from webhook.model.decoding import Partial, QuantityText, Value
 from webhook.model.errors import FieldPath
 from webhook.model.memo import MOST_BYTES, Memo, shared, weigh
 from webhook.model.node_constraints import NodeConstraints, NodeSelector, Requirement, Toleration
-from webhook.model.peers import NO_PEER_RULES, PeerRules, RawPodTerm, RawPort, read_peer_rules
+from webhook.model.peers import (
+    NO_PEER_RULES,
+    PeerRules,
+    PreferredNodeTerm,
+    RawPodAffinity,
+    RawPort,
+    RawSpreadConstraint,
+    read_peer_rules,
+)
 from webhook.model.quantity import Amount
 from webhook.model.resources import UNREAD, Resources, added, is_extended, read_amount, read_resources
+from webhook.model.volumes import RawVolume
 
 # Past these a pod is counted, but not matched against nodes. See docs/limits.md.
 MOST_CLAIMS = 128
@@ -60,19 +69,14 @@ class _Container(Partial):
 
 
 class _NodeAffinity(Partial):
-    preferred_during_scheduling_ignored_during_execution: tuple[Partial, ...] | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[PreferredNodeTerm, ...] = ()
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
-
-
-class _PodAffinity(Partial):
-    preferred_during_scheduling_ignored_during_execution: tuple[Partial, ...] = ()
-    required_during_scheduling_ignored_during_execution: tuple[RawPodTerm, ...] = ()
 
 
 class _Affinity(Partial):
     node_affinity: _NodeAffinity | None = None
-    pod_affinity: _PodAffinity | None = None
-    pod_anti_affinity: _PodAffinity | None = None
+    pod_affinity: RawPodAffinity | None = None
+    pod_anti_affinity: RawPodAffinity | None = None
 
 
 class _Gate(Partial):
@@ -93,7 +97,9 @@ class RawPodSpec(Partial):
     node_selector: dict[str, str] = msgspec.field(default_factory=dict)
     affinity: _Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[Partial, ...] = ()
+    topology_spread_constraints: tuple[RawSpreadConstraint, ...] = ()
+    volumes: tuple[RawVolume, ...] = ()
+    """They go into the Pod, not the PodSpec, since the pods of one workload differ in them."""
     host_network: bool = False
     scheduling_gates: tuple[_Gate, ...] = ()
     scheduling_group: _SchedulingGroup | None = None
@@ -241,7 +247,7 @@ _TOO_MANY_CONSTRAINTS = NodeConstraints(tolerations=(Toleration(operator="Exists
 """Stands in for them, and is compared by identity. Such a pod may land anywhere, for all that is known."""
 _ANYWHERE = NodeConstraints()
 _FORGOTTEN = RawPodSpec()
-_NO_AFFINITY, _NO_POD_AFFINITY = _Affinity(), _PodAffinity()
+_NO_AFFINITY, _NO_POD_AFFINITY = _Affinity(), RawPodAffinity()
 _NO_DEVICES: Resources = {}
 _BYTES_PER_SPEC, _BYTES_PER_RESOURCE = 600, 120
 _as_written: Memo[bytes, PodSpec] = Memo(4096, 2 * MOST_BYTES)
@@ -250,7 +256,7 @@ _alike: Memo[object, PodSpec] = Memo(16384, 4 * MOST_BYTES)
 
 def stored_spec(raw: RawPodSpec, awaits_node: bool, pause: Pause = None) -> PodSpec:
     """For keeping by the hundred thousand. Siblings are read once, and alike pods get one record."""
-    written = msgspec.json.encode((replace(raw, node_name=""), awaits_node))
+    written = msgspec.json.encode((replace(raw, node_name="", volumes=()), awaits_node))
     if known := _as_written.get(written):
         return known
     spec = PodSpec(raw, pause)
@@ -323,12 +329,11 @@ def _read_peer_rules(raw: RawPodSpec) -> PeerRules:
     if not (ports or raw.affinity or raw.topology_spread_constraints):
         return NO_PEER_RULES
     affinity = raw.affinity or _NO_AFFINITY
-    near, apart = affinity.pod_affinity or _NO_POD_AFFINITY, affinity.pod_anti_affinity or _NO_POD_AFFINITY
-    scored = (
-        raw.topology_spread_constraints
-        or (affinity.node_affinity and affinity.node_affinity.preferred_during_scheduling_ignored_during_execution)
-        or near != _NO_POD_AFFINITY
-        or apart.preferred_during_scheduling_ignored_during_execution
+    return read_peer_rules(
+        ports,
+        raw.host_network,
+        affinity.pod_affinity or _NO_POD_AFFINITY,
+        affinity.pod_anti_affinity or _NO_POD_AFFINITY,
+        raw.topology_spread_constraints,
+        affinity.node_affinity.preferred_during_scheduling_ignored_during_execution if affinity.node_affinity else (),
     )
-    terms = apart.required_during_scheduling_ignored_during_execution
-    return read_peer_rules(ports, raw.host_network, terms, bool(scored))

@@ -7,6 +7,7 @@ from functools import partial
 from webhook.allocator.fit import Fit, fit
 from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.allocator.selection import select
+from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.budget import Exhausted, OutOfTime
 from webhook.model.claims import SPEC_PATHS
 from webhook.policy.capacity_check import Action, CapacityCheck
@@ -48,7 +49,11 @@ def _concerns(policy: Policy[CapacityCheck], attrs: Attributes) -> bool:
 def _finding(policy: Policy[CapacityCheck], attrs: Attributes) -> Finding | None:
     requirements, result = requirements_under_review(attrs), fit_under_review(attrs)
     spec, cluster = policy.spec, attrs.context.cluster
+    if result.verdict in ("fits", "busy") and (unready := _unready_claim(attrs)):
+        result = Fit("unknown", lambda detailed: [unready], cause="volume")
     say = partial(_say, policy, attrs, result)
+    if result.cause == "volume":
+        return say("Warn", "capacity-unknown", "has to wait for a volume")
     if result.verdict == "fits":
         return say("Warn", "capacity-unknown", result.caveat) if result.caveat else None
     if result.verdict == "unknown" or result.cause == "invalid-pool":
@@ -76,6 +81,12 @@ def _finding(policy: Policy[CapacityCheck], attrs: Attributes) -> Finding | None
     if result.cause:
         return say(action, "selector-fails", "cannot be scheduled")
     return say(action, "never-fits", "can never be scheduled")
+
+
+def _unready_claim(attrs: Attributes) -> str:
+    """Return why a PersistentVolumeClaim holds the pod back. The requirements under review leave such claims out."""
+    pod, cluster = attrs.pod, attrs.context.cluster
+    return unready_claim_reason(requirements_of(pod, cluster), cluster) if pod and pod.volumes.claims else ""
 
 
 def _has_hopeless_selector(requirements: PodRequirements, attrs: Attributes) -> bool:

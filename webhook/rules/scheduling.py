@@ -6,6 +6,7 @@ import msgspec
 
 from webhook.allocator.fit import STEPS_PER_FIT, Fit, fit
 from webhook.allocator.requirements import PodClaim, PodRequirements, requirements_of
+from webhook.allocator.volume_claims import without_unready_volumes
 from webhook.model.budget import Budget
 from webhook.model.claims import Claim, ClaimSpec
 from webhook.model.decoding import Json
@@ -18,15 +19,15 @@ _ANYWHERE = NodeConstraints(tolerations=_ANY_TAINT)
 
 
 def requirements_under_review(attrs: Attributes) -> PodRequirements:
-    """With the defaults that generated claims will get."""
+    """With the defaults that generated claims will get. A volume that may yet come must not hide another problem."""
     if attrs.requirements is None and (claim := attrs.claim):
         spec = claim.spec if claim.kind == "ResourceClaim" else _generated(claim, attrs)
         attrs.requirements = PodRequirements(claims=(PodClaim(claim.name, "", spec),), node_constraints=_ANYWHERE)
     elif attrs.requirements is None:
         assert attrs.pod
-        attrs.requirements = requirements_of(
-            attrs.pod, attrs.context.cluster, lambda template: _generated(template, attrs)
-        )
+        cluster = attrs.context.cluster
+        requirements = requirements_of(attrs.pod, cluster, lambda template: _generated(template, attrs))
+        attrs.requirements = without_unready_volumes(requirements, cluster)
     return attrs.requirements
 
 

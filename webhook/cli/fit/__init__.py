@@ -88,6 +88,7 @@ def _context(snapshots: Values, kubeconfig: str | None, documents: list[Document
             visit_cluster((), kubeconfig, ("Placement",), visit)
         except InputError as error:
             warn(f"only labelled groups are known: {error}")
+    state.listed_kinds.settle()
     given = policies_in(document for document in documents if _is_placement(document.body))
     return PolicyContext(Policies((placements | {policy.name: policy for policy in given}).values()), state)
 

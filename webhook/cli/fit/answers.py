@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from webhook.allocator.attempt import EXTENDED_RESOURCES
 from webhook.allocator.fit import Fit, Verdict, fit
 from webhook.allocator.requirements import PodRequirements, requirements_of
+from webhook.allocator.volume_claims import without_unready_volumes
 from webhook.allocator.whatif import vacate
 from webhook.cluster.state import ClusterState
 from webhook.model.claims import Allocation
@@ -49,6 +50,9 @@ def judge_alone(obj: Json, pod: Pod, cluster: ClusterState) -> PodAnswer:
         availability = availability.fork()
         vacate(running, cluster, availability)
     result = fit(requirements, cluster, availability=availability)
+    if result.cause == "volume":  # The claim may yet come, and must not hide a problem that lasts.
+        rest = fit(without_unready_volumes(requirements, cluster), cluster, availability=availability)
+        result = rest if rest.verdict in ("never", "error") else result
     if result.verdict == "fits" and (caveat := result.caveat):
         # Nothing shows that the cluster has a version that would place it.
         result = Fit("busy", lambda detailed: [caveat])
