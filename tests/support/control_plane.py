@@ -306,8 +306,11 @@ class ControlPlane(Client):
         )
         eventually(self._ready, timeout=180, interval=0.1)
 
-    def start_scheduler(self):
-        self._start_component("kube-scheduler")
+    def start_scheduler(self, *flags):
+        self._start_component("kube-scheduler", *flags)
+
+    def stop_scheduler(self):
+        self._stop("kube-scheduler")
 
     def restart_api_server(self):
         self.stop_api_server()

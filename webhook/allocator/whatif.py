@@ -6,6 +6,8 @@
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from webhook.allocator.fit import Fit
 from webhook.allocator.requirements import PodRequirements, resolve_claim
 from webhook.allocator.volume_binding import bindings_on
@@ -14,7 +16,7 @@ from webhook.cluster.state import ClusterState
 from webhook.model.availability import Availability
 from webhook.model.claims import Allocation
 from webhook.model.pods import Pod
-from webhook.model.resident_index import HeldItem, Resident, holdings_of
+from webhook.model.resident_index import HeldItem, Resident, claim_holding, holdings_of
 from webhook.model.storage_objects import CsiVolume
 from webhook.model.volumes import NO_VOLUMES
 
@@ -57,9 +59,10 @@ def unplace(requirements: PodRequirements, placed: Fit, availability: Availabili
             del assumed.device_users[key]
             if key in assumed.allocations:
                 availability.allocate(key, None)
-    for key in requirements.volume_claim_keys():
-        assumed.stop_using_volume(key)
     availability.put_resident(requirements.namespace, _resident_key(requirements, placed), None)
+    for key in requirements.volume_claim_keys():
+        if (volume := assumed.stop_using_volume(key)) and (claim := availability.storage.claims.get(key)):
+            _swap_volume(key, volume.csi, availability.storage.csi_volume_of(key, claim), availability)
 
 
 def vacate(pod: Pod, cluster: ClusterState, availability: Availability, leaving: Container[str] = ()) -> Vacated:
@@ -121,4 +124,15 @@ def _bind_volumes(requirements: PodRequirements, placed: Fit, availability: Avai
     bindings = bindings_on(node, waiting, availability) if node and waiting else {}
     for key in requirements.volume_claim_keys():
         assumed.use_volume(key, bindings.get(key))
+    for mounted in waiting:
+        _swap_volume(mounted.key, mounted.csi_volume, mounted.csi_volume_with(bindings), availability)
     return [volume for mounted in claims if (volume := mounted.csi_volume_with(assumed.bindings))]
+
+
+def _swap_volume(claim_key: str, old: CsiVolume | None, new: CsiVolume | None, availability: Availability) -> None:
+    """Change what a claim counts as for its bound users. One with a `nodeName` is bound before its claim is."""
+    namespace = claim_key.partition("/")[0]
+    for key in availability.residents.keys_holding(claim_holding(claim_key)) if old != new else ():
+        if resident := availability.residents.get(namespace, key):
+            holdings = resident.holdings - {old} | ({new} if new else set())
+            availability.put_resident(namespace, key, replace(resident, holdings=holdings))

@@ -54,5 +54,7 @@ def follow_storage(kind: str, key: str, old: Any, availability: Availability, po
 
 def _attach(name: str, attachment: VolumeAttachment, availability: Availability) -> None:
     volume = availability.storage.volumes.get(attachment.volume_name)
-    attached = CsiVolume(attachment.driver, volume.csi.handle) if volume and volume.csi else None
+    # The scheduler counts an in-tree volume only while a pod uses it.
+    csi = volume.csi if volume and not volume.is_in_tree else None
+    attached = CsiVolume(attachment.driver, csi.handle) if csi else None
     availability.attach_slots.attach(attachment.node, name, attached)

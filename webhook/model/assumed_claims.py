@@ -44,9 +44,12 @@ class AssumedClaims:
             if binding.volume:
                 self.taken_volumes.add(binding.volume.name)
 
-    def stop_using_volume(self, claim_key: str) -> None:
+    def stop_using_volume(self, claim_key: str) -> PersistentVolume | None:
+        """Undo `use_volume`. Return the volume that is available again, if this was the claim's last user."""
         self._volume_users[claim_key] -= 1
         if self._volume_users[claim_key] <= 0:
             del self._volume_users[claim_key]
             if (binding := self.bindings.pop(claim_key, None)) and binding.volume:
                 self.taken_volumes.discard(binding.volume.name)
+                return binding.volume
+        return None

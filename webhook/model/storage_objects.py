@@ -64,6 +64,8 @@ class PersistentVolume(Value, frozen=True):
     labels: Mapping[str, str]
     node_affinity: NodeSelector | None
     csi: CsiVolume | None
+    is_in_tree: bool
+    """It has no `csi` source. A CSI driver may still attach it in place of a plugin of Kubernetes' own."""
     claim_key: str
     claim_uid: str
     """These two name the claim that it is bound to or set aside for."""
@@ -224,6 +226,7 @@ def read_persistent_volume(raw: Json) -> PersistentVolume:
         CsiVolume(shared_text(spec.csi.driver), spec.csi.volume_handle)
         if spec.csi
         else _migrated(raw.get("spec") or {}),
+        spec.csi is None,
         f"{claim.namespace}/{claim.name}" if claim else "",
         claim.uid if claim else "",
         claim is None and volume.status.phase == "Available",
