@@ -20,6 +20,7 @@ from tests.support.builders import (
 )
 from tests.support.control_plane import eventually
 from tests.support.offline import gpuwarden, write
+from tests.support.scheduling import mounts
 
 SECRET = "hunter2"
 
@@ -66,6 +67,15 @@ def test_a_snapshot_has_no_secrets_and_gives_the_live_answers(live, tmp_path, ou
     assert answers["fit"][0]["verdict"] == "busy"
     assert sorted(each["kind"] for each in answers["audit"]) == ["CronJob", "Pod", "ResourceClaim"]
     assert answers["status"]["pools"][0]["utilization"] == 0.75
+
+
+def test_a_claim_is_missing_from_a_cluster_that_has_none(live, tmp_path):
+    snapshot = tmp_path / "cluster.json"
+    snapshot.write_text(gpuwarden("snapshot", *live).stdout)
+    wish = write(tmp_path / "wish.yaml", pod(name="more", gpus=1, volumes=mounts("typo")))
+    for source in (live, ("-c", snapshot)):
+        (answer,) = json.loads(gpuwarden("fit", "-o", "json", *source, wish).stdout)
+        assert answer["reasons"] == ['PersistentVolumeClaim "typo" does not exist']
 
 
 def test_the_clusters_own_policies_judge_unless_others_are_given(live, tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 
 from tests.support.api import config_map, pod
 from tests.support.control_plane import running, until
+from webhook.cluster.state import ClusterState
 from webhook.kube.client import connect
 from webhook.kube.reflector import Reflector
 from webhook.model.errors import InputError
@@ -135,6 +136,17 @@ async def test_an_optional_kind_that_is_forbidden_or_not_served_is_empty(plane, 
             reflector = Reflector(client, "PodGroup", Store())
             async with running(reflector.run()):
                 await until(lambda reflector=reflector: reflector.synced.is_set() and reflector.age() == 0)
+
+
+async def test_no_claim_is_missing_to_a_role_that_may_not_list_them(plane, api, namespace):
+    plane.create({"kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": "nobody"}})
+    cluster = ClusterState()
+    async with connect(str(plane.kubeconfig_for(namespace, "nobody"))) as forbidden:
+        for client, is_listed in ((api, True), (forbidden, False)):
+            reflector = Reflector(client, "PersistentVolumeClaim", cluster)
+            async with running(reflector.run()):
+                await until(reflector.synced.is_set)
+            assert cluster.lists("PersistentVolumeClaim") == is_listed
 
 
 async def test_recovers_after_the_api_server_restarts(plane, api, namespace):

@@ -18,7 +18,7 @@ from tests.support.random_cluster import (
     random_workload,
 )
 from webhook.manifests.redaction import redacted
-from webhook.model import claims, devices, nodes, pods, resource_quotas, settings, slices
+from webhook.model import claims, devices, nodes, pods, resource_quotas, settings, slices, storage_objects, volumes
 
 SEEDS = range(int(os.environ.get("SEEDS", "25")))
 VIEWS = {
@@ -33,6 +33,8 @@ VIEWS = {
     "LimitRange": settings._LimitRange,
     "RuntimeClass": settings.RuntimeClass,
     "PriorityClass": settings.PriorityClass,
+    "PersistentVolumeClaim": volumes._Claim,
+    "StorageClass": storage_objects._Class,
 }
 
 

@@ -7,6 +7,7 @@ from webhook.adapters.table import WORKLOAD_KINDS, is_managed, may_gain_tolerati
 from webhook.admission.review import Review
 from webhook.admission.workloads import changed_pods, unchanged_pods
 from webhook.allocator.requirements import resolve_claim
+from webhook.cluster.state import ClusterState
 from webhook.kinds.table import CLAIM_HOOKS
 from webhook.model.budget import Budget, Pause
 from webhook.model.claims import SPEC_PATHS, Claim, read_claim
@@ -97,7 +98,18 @@ def missing_from_cache(attrs: Attributes) -> list[Reference]:
                 name = ref.resource_claim_name or ref.resource_claim_template_name
                 if name and not (claim and (kind, name) == (claim.kind, claim.name)):
                     missing.append(Reference(kind, namespace, name))
+    if attrs.pod and attrs.pod.volumes.claims and attrs.operation == "CREATE":
+        missing += _missing_volume_claims(attrs.pod, cluster)
     return list(dict.fromkeys(missing)) if missing else missing
+
+
+def _missing_volume_claims(pod: Pod, cluster: ClusterState) -> list[Reference]:
+    """A claim that is applied together with its pod may not have reached the cache yet."""
+    if not (pod.spec.wants_devices and cluster.lists("PersistentVolumeClaim")):
+        return []
+    names = (volume.name for volume in pod.volumes.claims if volume.name and not volume.template)
+    references = (Reference("PersistentVolumeClaim", pod.namespace, name) for name in names)
+    return [reference for reference in references if reference.key not in cluster.storage.claims]
 
 
 def _is_mirror(pod: Pod, request: Json) -> bool:

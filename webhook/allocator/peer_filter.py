@@ -5,6 +5,7 @@ from functools import partial
 
 from webhook.allocator.node_filter import Distance, NodeFilter
 from webhook.allocator.requirements import PodRequirements
+from webhook.allocator.volume_binding import shared_volume_domains
 from webhook.model.availability import Availability
 from webhook.model.bitsets import union
 from webhook.model.budget import Budget
@@ -31,9 +32,14 @@ def repelled_by(
 
 
 def affinity_domains(requirements: PodRequirements, availability: Availability) -> list[str]:
-    """Return the topology keys of the pod's required affinity terms that select the pod itself."""
+    """Return the topology keys for which the first of some pods like this one decides the domain of the rest.
+
+    They are those of its required affinity terms that select the pod itself, and those by which a volume that the
+    pods share has yet to be provisioned.
+    """
     terms = requirements.peer_rules.affinity
-    return list(dict.fromkeys(term.topology_key for term in terms if _selects_pod(term, requirements, availability)))
+    keys = [term.topology_key for term in terms if _selects_pod(term, requirements, availability)]
+    return list(dict.fromkeys(keys + shared_volume_domains(requirements, availability.storage)))
 
 
 def runs_alone(requirements: PodRequirements) -> bool:

@@ -57,7 +57,7 @@ def bindings_on(node: Node, claims: Sequence[MountedClaim], availability: Availa
     return {
         mounted.key: VolumeBinding(volume)
         if (volume := volumes.get(mounted.key))
-        else VolumeBinding(None, _reach_once_provisioned(mounted, node, availability))
+        else VolumeBinding(None, _reach_once_provisioned(mounted, node, storage))
         for mounted in claims
     }
 
@@ -73,6 +73,15 @@ def volume_node_selectors(requirements: PodRequirements, cluster: ClusterState) 
         elif storage_class := mounted.storage_class:
             selectors.append(storage_class.allowed_topologies if storage_class.driver else _near_any(mounted, storage))
     return list(dict.fromkeys(filter(None, selectors)))
+
+
+def shared_volume_domains(requirements: PodRequirements, storage: Storage) -> list[str]:
+    """Return the topology keys by which volumes will be placed that the pod shares and that do not exist yet."""
+    keys: list[str] = []
+    for mounted in mounted_claims(requirements, storage):
+        if mounted.waits_for_pod and not mounted.written.template and _class_of(mounted).name not in storage.available:
+            keys += storage.topology_keys_of(_class_of(mounted).driver)
+    return keys
 
 
 def _class_of(mounted: MountedClaim) -> StorageClass:
@@ -99,18 +108,17 @@ def _competing_by_class(claims: Sequence[MountedClaim], storage: Storage) -> Ite
     yield from by_class.items()
 
 
-def _reach_once_provisioned(mounted: MountedClaim, node: Node, availability: Availability) -> NodeSelector | None:
+def _reach_once_provisioned(mounted: MountedClaim, node: Node, storage: Storage) -> NodeSelector | None:
     """Return the nodes that could use a volume provisioned for this node, or None for all.
 
     A CSI driver says by which node labels its volumes are placed. Of another provisioner nothing is known, so its
-    volume is taken to be on the node itself, unless the claim is meant for many nodes. That is a guess, so it is
-    not made on an empty cluster, where it could get a workload refused.
+    volume is taken to be on the node itself, unless the claim is meant for many nodes.
     """
-    storage, storage_class = availability.storage, _class_of(mounted)
+    storage_class = _class_of(mounted)
     driver = storage.csi_nodes.get(node.name, {}).get(storage_class.driver)
     if driver is None:
         is_for_many = not _MANY_NODES.isdisjoint(mounted.claim.request.access_modes)
-        if is_for_many or availability.as_if_empty or not storage.lists("CSINode"):
+        if is_for_many or not storage.lists("CSINode"):
             return storage_class.allowed_topologies
         return NodeSelector.naming(node.name)
     place = tuple(Requirement(key, "In", (node.labels[key],)) for key in driver.topology_keys if key in node.labels)

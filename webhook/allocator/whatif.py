@@ -121,7 +121,8 @@ def _bind_volumes(requirements: PodRequirements, placed: Fit, availability: Avai
     assumed, node = availability.assumed, availability.nodes.by_name.get(placed.node)
     claims = mounted_claims(requirements, availability.storage)
     waiting = [mounted for mounted in claims if mounted.waits_for_pod and mounted.key not in assumed.bindings]
-    bindings = bindings_on(node, waiting, availability) if node and waiting else {}
+    # On an empty cluster, where a failure means `never`, one choice of volumes must not stand for all.
+    bindings = bindings_on(node, waiting, availability) if node and waiting and not availability.as_if_empty else {}
     for key in requirements.volume_claim_keys():
         assumed.use_volume(key, bindings.get(key))
     for mounted in waiting:

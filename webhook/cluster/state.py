@@ -355,11 +355,13 @@ class ClusterState:
 
     def _put_listing(self, kind: str, is_complete: bool) -> None:
         if put(self.listed_kinds.is_complete, kind, is_complete) != is_complete:
+            self.storage.revision += 1
             self.changes += 1
             for listener in self.listeners:
                 listener(LISTING_KIND, kind, None, is_complete)
 
     def _follow_storage(self, kind: str, key: str, old: Any) -> None:
+        self.storage.revision += 1
         follow_storage(kind, key, old, self.availability, self.pods)
         if kind == "CSINode":
             drivers = self.storage.csi_nodes.get(key, {}).items()

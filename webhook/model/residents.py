@@ -133,6 +133,8 @@ class Residents:
         terms = self._index.terms_about(namespace, labels, MOST_TERMS_AGAINST)
         if self._origin:
             terms += self._origin._index.terms_about(namespace, labels, MOST_TERMS_AGAINST)
+        if not terms:
+            return _NO_TERMS
         selecting = []
         for term in terms:
             budget.spend(1 + len(term.labels) // 4)

@@ -57,7 +57,10 @@ class Storage:
         """By the name of their volume."""
         self.supply_revisions: Counter[str] = Counter()
         """For each class, changes with its available volumes and its capacities."""
+        self.revision = 0
+        """Changes with any of these objects, and with which kinds are listed."""
         self._default_class = ""
+        self._topology_keys: dict[str, tuple[str, ...]] = {}
         self._capacities: dict[str, StorageCapacity] = {}
 
     def class_name_for(self, request: VolumeRequest) -> str:
@@ -69,6 +72,10 @@ class Storage:
             return volume.csi
         storage_class = self.classes.get(self.class_name_for(claim.request))
         return CsiVolume(storage_class.driver, claim_key) if storage_class and storage_class.driver else None
+
+    def topology_keys_of(self, driver: str) -> tuple[str, ...]:
+        """Return the node labels by which a CSI driver places its volumes, as the latest CSINode gave them."""
+        return self._topology_keys.get(driver, ())
 
     def put(self, kind: str, key: str, new: Any) -> Any:
         """Store a record of one of `STORAGE_READERS`, or remove it if `new` is None. Return the record before."""
@@ -100,6 +107,7 @@ class Storage:
                 self._choose_default_class()
                 return storage_class
             case "CSINode":
+                self._topology_keys.update((name, driver.topology_keys) for name, driver in (new or {}).items())
                 return put(self.csi_nodes, key, new)
         return put(self.tracks_capacity, key, new)
 

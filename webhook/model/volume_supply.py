@@ -44,6 +44,7 @@ class VolumeSupply:
             offer = self._offers[volume.name] = _Offer(rank, volume, nodes)
             is_local = nodes.bit_count() == 1
             (self._local.setdefault(nodes.bit_length() - 1, []) if is_local else self._shared).append(offer)
+        self._with_local = union(1 << slot for slot in self._local)
         by_size: dict[int, NodeSet] = {}
         for capacity in list(storage.capacities.get(class_name, {}).values()):
             budget.spend(3)
@@ -83,7 +84,7 @@ class VolumeSupply:
         return [next((self._offers[name].volume for name in by_volume), None) for by_volume in chosen]
 
     def _offers_on(self, nodes: NodeSet) -> list[_Offer]:
-        local = (offer for slot in members(nodes) for offer in self._local.get(slot, ()))
+        local = (offer for slot in members(nodes & self._with_local) for offer in self._local[slot])
         return sorted((*local, *self._shared), key=attrgetter("rank"))
 
 
