@@ -80,7 +80,8 @@ def _compare(step, where, cluster, availability):
             fit(requirements, cluster, None, availability),
         )
         is_explained = result.verdict == "fits" or bool(result.reasons(True))
-        is_settled = result.verdict != "unknown" or result.cause == "volume"
+        # In a cluster without any slices, a driver may yet publish some.
+        is_settled = result.verdict != "unknown" or result.cause == "volume" or not cluster.lists("ResourceSlice")
         if ours != step["feasible"] or (result.node in ours) != bool(ours) or not (is_explained and is_settled):
             said = f"{result.verdict} {ours} {result.reasons(True)}"
             yield f"{requirements.key} {form} on {where}: {said}, but {step['feasible']} {step.get('message', '')}"
