@@ -32,7 +32,6 @@ from webhook.model.namespaces import NamespaceLabels
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
 from webhook.model.past_usage import PastUsage
-from webhook.model.peers import AntiAffinityTerm, HostPort
 from webhook.model.pod_groups import PodGroups, read_pod_group
 from webhook.model.pods import GUARD_KEY, Pod, read_stored_pod
 from webhook.model.resource_quotas import ResourceQuota, read_resource_quota
@@ -105,13 +104,8 @@ class ClusterState:
         """Device pods that no longer count against totals and shares. They still take up their nodes."""
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """Unfinished pods by node."""
-        self.bound_in: dict[str, dict[str, Pod]] = {}
-        """Unfinished, bound pods by namespace."""
         self.bound_priorities: Counter[int] = Counter()
         """How many unfinished, bound pods have each priority."""
-        self.port_holders: dict[HostPort, dict[str, Pod]] = {}
-        self.term_holders: dict[str, dict[AntiAffinityTerm, dict[str, Pod]]] = {}
-        """Bound pods by their anti-affinity terms, under the one namespace that a term is about, or else under ""."""
         self.guards: dict[str, dict[str, Pod]] = {}
         """Pods with the guard label, finished or not, by namespace. Only those in gpuwarden's own mean anything."""
         self.claims: dict[str, Claim] = {}
@@ -428,20 +422,9 @@ class ClusterState:
 
     def _index_bound_pod(self, key: str, pod: Pod, entry: Pod | None) -> None:
         put_under(self.pods_on, pod.node, key, entry)
-        put_under(self.bound_in, pod.namespace, key, entry)
         self.bound_priorities[pod.spec.priority] += 1 if entry else -1
         if not self.bound_priorities[pod.spec.priority]:
             del self.bound_priorities[pod.spec.priority]
-        rules = pod.spec.peer_rules
-        for port in rules.host_ports:
-            put_under(self.port_holders, port, key, entry)
-        # Whom a guard repels is its Reservation's to say.
-        for own in rules.anti_affinity if GUARD_KEY not in pod.labels else ():
-            term = own.of_pod_in(pod.namespace)
-            about = term.namespaces[0] if len(term.namespaces) == 1 and term.namespace_labels is None else ""
-            put_under(self.term_holders.setdefault(about, {}), term, key, entry)
-            if not self.term_holders[about]:
-                del self.term_holders[about]
 
     def _put_node(self, name: str, new: Node | None) -> Node | None:
         old = self.nodes.by_name.get(name)
