@@ -16,10 +16,10 @@ from webhook.admission import decide
 from webhook.admission.review import read_review, write_answer
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.model.decoding import Json
+from webhook.queue.cycle import run_cycle
+from webhook.queue.plan import CycleHistory
 from webhook.rules.context import PolicyContext
-from webhook.rules.queue.cycle import run_cycle
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.plan import CycleHistory
+from webhook.workloads.index import WorkloadIndex
 
 RACK, BLOCK = "example.com/rack", "example.com/block"
 NODES_PER_RACK, RACKS_PER_BLOCK = 20, 50
@@ -38,7 +38,7 @@ async def measure(bench: Bench) -> list[Result]:
         policy("Placement", keepTogether=[{"key": RACK}, {"key": BLOCK}]),
     ]
     context = context_of(policies, _cluster(rng, nodes))
-    index = QueueIndex.current(context, NOW)
+    index = WorkloadIndex.current(context, NOW)
     admitted, placed, flaw = [], [], ""
     for run in range(RUNS):
         seconds, pods = zip(*(_admit(context, rng, f"run-{run}", size) for _ in range(size)), strict=True)

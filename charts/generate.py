@@ -4,8 +4,9 @@ from pathlib import Path
 
 from webhook.adapters.table import SUSPENDABLE_KINDS, WATCHED_KINDS, WORKLOAD_KINDS
 from webhook.cli.manifests import as_yaml, definitions
-from webhook.manifests.admission_policies import exempt_labels_policy, reserved_names_policy
+from webhook.manifests.admission_policies import exempt_labels_policy, queue_marks_policy, reserved_names_policy
 from webhook.manifests.guard import guard_priority_class
+from webhook.manifests.stand_in import stand_in_priority_class
 from webhook.manifests.webhook_config import RESOURCE_PREFIXES, webhook_configurations
 from webhook.model.decoding import Json
 from webhook.rules.exemptions import NO_EXEMPTIONS, ExemptLabel
@@ -36,10 +37,11 @@ def main() -> None:
         "configurations": webhook_configurations(_client, NO_EXEMPTIONS, [MORE_PREFIXES], [CLASSES]),
     }
     contents["admission-policies.yaml"] = {
+        "queueMarks": queue_marks_policy(),
         "exemptLabels": exempt_labels_policy([ExemptLabel(LABELS, None)], NAMESPACE),
         "reservedNames": reserved_names_policy([CLASSES]),
     }
-    contents["guard-priority-class.yaml"] = guard_priority_class()
+    contents["priority-classes.yaml"] = [guard_priority_class(), stand_in_priority_class()]
     contents["workload-rules.yaml"] = _workload_rules()
     (FILES / "crds").mkdir(exist_ok=True)
     for name, content in contents.items():

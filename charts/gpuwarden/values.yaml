@@ -18,8 +18,8 @@ exemptNamespaceLabels: []
 bypassDeviceClasses: []
 # Prefixes of extended resource names to check, besides gpu.intel.com/, intel.com/gpu, nvidia.com/ and amd.com/.
 resourcePrefixes: []
-# Permit evictions, which `atStart: Evict` and `reclaim: Evict` need.
-eviction: false
+# Let gpuwarden stop pods: for policies that say `Evict`, and to requeue what it has released and cannot run.
+eviction: true
 # For the idle pod that holds a reserved node. Default: Kubernetes' pause image. A hold works even if it cannot be pulled.
 guardImage: ""
 logLevel: info

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.queue.simulation import cohort, team
+from tests.queue.simulation import cohort, team
 from tests.rules.reservation.nightly import guard, nightly, nodes
 from tests.support.builders import claim, container, device_class, pod, policy
 from tests.support.offline import check

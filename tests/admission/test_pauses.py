@@ -22,11 +22,11 @@ from webhook.model import budget
 from webhook.model.absent import AbsentHardware
 from webhook.model.budget import OutOfTime
 from webhook.model.memo import Memo
+from webhook.queue.cycle import run_cycle
+from webhook.queue.plan import CycleHistory
+from webhook.queue.report import share_reports
 from webhook.rules.device_limit.usage import LimitUsageIndex
-from webhook.rules.queue.cycle import run_cycle
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.plan import CycleHistory
-from webhook.rules.queue.report import share_reports
+from webhook.workloads.index import WorkloadIndex
 
 SEEDS = range(int(os.environ.get("SEEDS", "32")))
 MOST_CHANGES = 200
@@ -186,7 +186,7 @@ def test_some_state_of_the_cluster_justifies_each_verdict(scenario):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_interrupted_work_leaves_nothing_wrong_behind(scenario):
     context, history = scenario.context, CycleHistory()
-    index = QueueIndex(context, NOW)
+    index = WorkloadIndex(context, NOW)
 
     def cycle(pause):
         index.refresh(pause)
@@ -202,7 +202,7 @@ def test_interrupted_work_leaves_nothing_wrong_behind(scenario):
             out_of_time=out_of_time,
         )
     scenario.assert_like_fresh()
-    assert queue_of(index) == queue_of(QueueIndex(scenario.fresh_at_end(), NOW))
+    assert queue_of(index) == queue_of(WorkloadIndex(scenario.fresh_at_end(), NOW))
 
 
 def test_a_count_that_the_deadline_cuts_short_is_neither_a_verdict_nor_kept(monkeypatch):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.ledger.replica import HARDWARE, created
-from tests.rules.queue.simulation import GATE, cohort, team
+from tests.queue.simulation import GATE, cohort, team
 from tests.support.builders import I915, claim, container, offered, pod, policy, request, template, workload
 from tests.support.offline import NOW, context_of, review
 from webhook.admission.decide import validate

@@ -8,11 +8,11 @@ from webhook.cache.storing import store
 from webhook.model.pods import QUEUE_GATE
 from webhook.model.quantity import LARGEST_AMOUNT
 from webhook.policy.policies import Policies
+from webhook.queue.cycle import run_cycle
+from webhook.queue.plan import CycleHistory
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.usage import LimitUsageIndex
-from webhook.rules.queue.cycle import run_cycle
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.plan import CycleHistory
+from webhook.workloads.index import WorkloadIndex
 
 GATED = {"schedulingGates": [{"name": QUEUE_GATE}]}
 TOTAL = policy("DeviceLimit", "total", maxPerNamespace=100)
@@ -23,7 +23,7 @@ def usage(context):
 
 
 def released(context):
-    plan = run_cycle(QueueIndex.current(context, NOW), CycleHistory(), NOW)
+    plan = run_cycle(WorkloadIndex.current(context, NOW), CycleHistory(), NOW)
     return [info.pod.key for entry in plan.releases for info in entry.members]
 
 
@@ -44,7 +44,7 @@ async def test_an_unreadable_pod_replaces_its_older_record_and_counts_its_worst_
     context = context_of([TOTAL], [namespace(), node(gpus=8, resource=I915), pod(gpus=1)])
     manifest["metadata"] |= {"uid": "new", "resourceVersion": "2"}
     await store(context.cluster, manifest)
-    (waiting,) = QueueIndex.current(context, NOW).members.values()
+    (waiting,) = WorkloadIndex.current(context, NOW).members.values()
     assert sum(charge.cards for charge in waiting.limit_charges) == counts
     assert usage(context) == 0
     assert (context.cluster.pods["team-a/pod"].uid, context.cluster.version("Pod", "team-a/pod")) == ("new", "2")

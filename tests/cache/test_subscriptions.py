@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.rules.queue.simulation import cohort, team
+from tests.queue.simulation import cohort, team
 from tests.support.builders import node, pod, policy
 from tests.support.offline import NOW
 from webhook.cache.cache import ClusterCache

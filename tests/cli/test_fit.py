@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.rules.queue.admission.test_group_admission import (
+from tests.queue.admission.test_group_admission import (
     AUTO,
     DRA,
     NODES,
@@ -13,7 +13,7 @@ from tests.rules.queue.admission.test_group_admission import (
     member,
     pytorch,
 )
-from tests.rules.queue.simulation import GATE, in_group
+from tests.queue.simulation import GATE, in_group
 from tests.support.builders import node, pod, request, template
 from tests.support.offline import gpuwarden, write
 

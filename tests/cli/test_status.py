@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from tests.rules.queue.simulation import cohort, in_group, team
+from tests.queue.simulation import cohort, in_group, team
 from tests.support.builders import (
     NVIDIA,
     allocated,

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.rules.queue.simulation import cohort, team
+from tests.queue.simulation import cohort, team
 from tests.support.builders import claim, container, device_class, pod, policy, workload
 from tests.support.gpu_models import GPU, PRODUCT, gpu_node, layouts
 from tests.support.offline import NOW, check, context_of, review

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.rules.queue.simulation import cohort, team
+from tests.queue.simulation import cohort, team
 from tests.support.builders import namespace, node, pod
 from tests.support.card_hours import ran, stored
 from tests.support.control_plane import eventually

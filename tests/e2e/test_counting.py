@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.rules.queue.simulation import cohort, team
+from tests.queue.simulation import cohort, team
 from tests.support.builders import device_class, gpus, namespace, node, pod, policy, request, resource_slice, template
 from tests.support.control_plane import eventually
 from tests.support.warden import enforce, installed

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.e2e.test_queue import told
-from tests.rules.queue.simulation import GATE, cohort, in_group
+from tests.queue.simulation import GATE, cohort, in_group
 from tests.support.builders import (
     NAMESPACE,
     container,

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.e2e.test_queue import bound, gates, node_of, stop_terminating, submit, told
-from tests.rules.queue.simulation import GATE, PREFERENCE, cohort, team
+from tests.queue.simulation import GATE, PREFERENCE, cohort, team
 from tests.support.builders import container, namespace, node
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import NAMESPACE

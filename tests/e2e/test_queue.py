@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rules.queue.simulation import GATE, in_group
+from tests.queue.simulation import GATE, in_group
 from tests.support.builders import device_class, gpus, namespace, node, pod, policy, resource_slice, template, workload
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.offline import gpuwarden

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.queue.simulation import cohort
+from tests.queue.simulation import cohort
 from tests.support.builders import container, namespace, node, pod, policy, workload
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.warden import enforce, installed

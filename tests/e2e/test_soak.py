@@ -15,7 +15,7 @@ from random import Random
 import pytest
 
 from tests.e2e.reservations import OWNER, in_seconds, reservation
-from tests.rules.queue.simulation import PREFERENCE, cohort, in_group, team
+from tests.queue.simulation import PREFERENCE, cohort, in_group, team
 from tests.support.balancer import Balancer
 from tests.support.builders import (
     NVIDIA,

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.rules.queue.simulation import cohort, in_group, team
+from tests.queue.simulation import cohort, in_group, team
 from tests.support.builders import NAMESPACE, device_class, namespace, policy, subrequest, workload
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.gpu_models import GPU, PRODUCT, gpu_node, gpu_pod

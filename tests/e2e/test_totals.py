@@ -10,7 +10,7 @@ from itertools import count, cycle
 
 import pytest
 
-from tests.rules.queue.simulation import GATE
+from tests.queue.simulation import GATE
 from tests.support.builders import device_class, namespace, pod, policy, request, template, workload
 from tests.support.control_plane import RequestFailed, eventually, free_port
 from tests.support.offline import review, write

@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 from tests.ledger.replica import Replica, created
-from tests.rules.queue.simulation import GATE
+from tests.queue.simulation import GATE
 from tests.support.builders import claim, pod, policy, template
 from tests.support.offline import NOW
 from webhook.ledger import expiry

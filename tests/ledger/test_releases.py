@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from tests.ledger.replica import Replica, created, total
-from tests.rules.queue.simulation import GATE
+from tests.queue.simulation import GATE
 from tests.support.builders import claim, offered, pod, policy, request, template
 from tests.support.fuzzing import seeds
 from webhook.ledger import expiry

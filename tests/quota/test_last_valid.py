@@ -6,7 +6,7 @@ import json
 import msgspec
 import pytest
 
-from tests.rules.queue.simulation import GATE, Simulation, cohort, team
+from tests.queue.simulation import GATE, Simulation, cohort, team
 from tests.support.builders import node, pod, policy
 from tests.support.offline import NOW, codes, gpuwarden, review, write
 from webhook.admission.decide import validate
@@ -14,10 +14,10 @@ from webhook.admission.offline import admit
 from webhook.admission.review import review_of
 from webhook.cache.policy_sources import PolicyFiles, PolicyResources
 from webhook.manifests.redaction import redacted
+from webhook.queue.waiting import queue_order, share_reports, waits_without_match
 from webhook.quota.last_valid import FIELD
 from webhook.quota.links import DEEPEST
 from webhook.rules.context import PolicyContext
-from webhook.rules.queue.report import queue_order, share_reports, waits_without_match
 
 ROOT, DEPT = cohort(nominal=4, reclaim="Evict"), cohort("dept", parent="root")
 A, B = team("a", 4, parent="dept"), team("b", quotas=[])

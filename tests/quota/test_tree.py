@@ -5,12 +5,12 @@ from fractions import Fraction
 
 import pytest
 
-from tests.rules.queue.simulation import Simulation, cohort, team
+from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import I915, NVIDIA, claim, device_class, mig_card, node, policy, request, resource_slice
 from tests.support.offline import NOW, context_of
 from webhook.kinds.reading import PolicyError, read_policy
 from webhook.policy.fair_share import FairShare
-from webhook.rules.queue.report import queue_order, share_reports
+from webhook.queue.waiting import queue_order, share_reports
 
 
 def reports(simulation):

@@ -5,7 +5,7 @@ from fractions import Fraction as F
 
 import pytest
 
-from tests.rules.queue.simulation import Simulation
+from tests.queue.simulation import Simulation
 from tests.support.builders import I915, container, device_class, gpus, node, pod, policy, resource_slice, sidecar
 from tests.support.gpu_models import GPU, PRODUCT, asking, gpu_node, gpu_pod, of_model
 from tests.support.offline import NOW, check, codes, context_of

@@ -4,8 +4,10 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
+from webhook.queue.preemption.victim_search import LONGEST_WAIT_FOR_COUNTS_SECONDS
+from webhook.rules.queue.capacity import allowance, checker
 
-from tests.rules.queue.simulation import Simulation, cohort, team
+from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import (
     attribute,
     claim,
@@ -25,8 +27,6 @@ from webhook.admission.review import review_of
 from webhook.model.budget import Budget
 from webhook.rules.context import FREE_STEPS_PER_POD, STEPS_PER_NAMESPACE
 from webhook.rules.device_limit.usage import LimitUsageIndex
-from webhook.rules.queue.capacity import allowance, checker
-from webhook.rules.queue.preemption.victim_search import LONGEST_WAIT_FOR_COUNTS_SECONDS
 
 PODS = 12
 HARDWARE = [device_class(), node("plugin", gpus=8), node("dra"), resource_slice("dra", gpus(8))]

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from tests.rules.queue.simulation import GATE, Simulation, cohort, in_group, team
+from tests.queue.simulation import GATE, Simulation, cohort, in_group, team
 from tests.rules.reservation.nightly import nightly
 from tests.support.builders import namespace, node, pod, policy
 from tests.support.offline import NOW, codes, context_of, gpuwarden, write

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import pytest
 
-from tests.rules.queue.simulation import Simulation, cohort, team
+from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import (
     allocated,
     claim,
@@ -21,8 +21,8 @@ from tests.support.builders import (
 )
 from tests.support.offline import NOW, check, codes, context_of
 from webhook.manifests.redaction import redacted
+from webhook.queue.report import share_reports
 from webhook.rules.device_limit.usage import LimitUsageIndex
-from webhook.rules.queue.report import share_reports
 
 QUARTERS = [device(f"part-{index}", consumes={f"card-{index // 4}": {"memory": "10Gi"}}) for index in range(8)]
 CARDS = {f"card-{index}": {"memory": "40Gi"} for index in range(2)}

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.ledger.replica import Replica, created
-from tests.rules.queue.simulation import Simulation, cohort, team
+from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import (
     NAMESPACE,
     allocated,

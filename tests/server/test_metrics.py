@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.rules.queue.simulation import GATE, in_group
+from tests.queue.simulation import GATE, in_group
 from tests.support.builders import pod, policy
 from tests.support.control_plane import running, until
 from tests.support.offline import review, write

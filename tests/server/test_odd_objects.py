@@ -27,10 +27,10 @@ from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
 from webhook.kube.wire import decode_sent
 from webhook.model.pods import QUEUE_GATE
+from webhook.queue.cycle import run_cycle
+from webhook.queue.plan import CycleHistory
 from webhook.rules.device_limit.usage import LimitUsageIndex
-from webhook.rules.queue.cycle import run_cycle
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.plan import CycleHistory
+from webhook.workloads.index import WorkloadIndex
 
 SEEDS = range(int(os.environ.get("SEEDS", len(ODDITIES))))
 LONGEST_PAUSE = 0.5
@@ -160,12 +160,12 @@ def usage(context, now, pause):
 
 
 def booked_at_release(context, now, pause):
-    index = QueueIndex.current(context, now, pause)
+    index = WorkloadIndex.current(context, now, pause)
     return sum(charge.cards for charge in index.limit_charges_of(context.cluster.pods["team-a/pod"]))
 
 
 def cycle(context, now, pause):
-    index = context.index(QueueIndex, now)
+    index = context.index(WorkloadIndex, now)
     index.refresh(pause)
     return run_cycle(index, CycleHistory(), now, pause)
 

@@ -100,6 +100,11 @@ class Adapter(Fields, frozen=True):
         return False
 
     @property
+    def must_forget_start(self) -> bool:
+        """Whether it would fail on being resumed, unless `status.startTime` is cleared first."""
+        return False
+
+    @property
     def survives_eviction(self) -> bool:
         """Whether it replaces a pod that the queue evicts, and counts no failure."""
         return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from hashlib import sha256
 from typing import Annotated, Literal
 
 import msgspec
@@ -40,3 +41,15 @@ def read_grant(annotations: Mapping[str, str]) -> Grant | None:
 
 def is_paused(annotations: Mapping[str, str]) -> bool:
     return annotations.get(PAUSED, "").lower() == "true"
+
+
+def released_with(group_key: str, size: int) -> str:
+    """The annotation for a member. It names its group, so that a later label cannot carry it into another."""
+    return f"1:{sha256(group_key.encode()).hexdigest()[:12]}:{size}"
+
+
+def released_size(annotations: Mapping[str, str], group_key: str) -> int:
+    """The size of the group that a pod was released with. 0 if it was not, or with another."""
+    size = annotations.get(RELEASED_WITH, "").rpartition(":")[2]
+    is_number = size.isascii() and size.isdigit() and len(size) < 10
+    return int(size) if is_number and annotations[RELEASED_WITH] == released_with(group_key, int(size)) else 0

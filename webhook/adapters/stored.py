@@ -54,7 +54,7 @@ class WorkloadObject(NamedTuple):
     @property
     def is_queued(self) -> bool:
         """Whether the queue, and not its author, keeps it suspended."""
-        return self.adapter.is_suspended and QUEUED in self.annotations and not self.is_finished
+        return self.adapter.is_suspended and QUEUED in self.annotations and not (self.is_finished or self.parent_uid)
 
     @property
     def can_be_suspended(self) -> bool:

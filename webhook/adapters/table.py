@@ -12,6 +12,7 @@ import msgspec
 
 from webhook.adapters import kinds
 from webhook.adapters.adapter import EACH, Adapter, Membership, WorkloadKind
+from webhook.adapters.marks import QUEUED
 from webhook.adapters.template_search import search
 from webhook.adapters.templates import NotRead, PodTemplate
 from webhook.model.budget import Pause
@@ -98,7 +99,10 @@ def may_gain_tolerations(kind: str, workload: Json) -> bool:
     if kind not in WORKLOAD_KINDS or WORKLOAD_KINDS[kind].is_partial:
         return True
     with suppress(FieldError):
-        return KUEUE_QUEUE_LABEL in decode(workload, Named).metadata.labels or adapter_of(kind, workload).is_suspended
+        meta = decode(workload, Named).metadata
+        return KUEUE_QUEUE_LABEL in meta.labels or (
+            adapter_of(kind, workload).is_suspended and QUEUED not in meta.annotations
+        )
     return False
 
 

@@ -8,7 +8,7 @@ from webhook.admission.review import Review
 from webhook.admission.workloads import changed_pods, unchanged_pods
 from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import ClusterState
-from webhook.kinds.table import CLAIM_HOOKS
+from webhook.kinds.table import KIND_HOOKS
 from webhook.model.budget import Budget, Pause
 from webhook.model.claims import SPEC_PATHS, Claim, read_claim
 from webhook.model.decoding import Json, Reference
@@ -54,7 +54,7 @@ def build_attributes(
         variables, pace = {"object": obj, "request": request}, Budget.unlimited(pause)
         match_input = MatchInput(namespace, namespace_labels, labels, lambda: variables, budget=pace)
         about = request, kind, operation, namespace, obj, match_input, pod, claim
-        return Attributes(context, now, budget, CLAIM_HOOKS, *about, offline=offline)
+        return Attributes(context, now, budget, KIND_HOOKS, *about, offline=offline)
 
     if kind == "Pod" and not _is_mirror(pod := read_pod(review.obj, namespace, pause), request):
         yield of(review.obj, pod)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import msgspec
 
-from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS
 from webhook.admission.attributes import build_attributes, missing_from_cache
 from webhook.admission.decision import Decision
 from webhook.admission.patch import json_patch
@@ -23,13 +23,15 @@ from webhook.model.decoding import Json, Reference
 from webhook.model.errors import FieldError
 from webhook.model.pods import MIRROR_ANNOTATION, read_pod
 from webhook.policy.fair_share import FairShare
+from webhook.queue.admission.gate import waits_in_queue
+from webhook.queue.admission.group_admission import may_form_group, validate_groups
+from webhook.queue.admission.reapply import restore_pins
+from webhook.queue.admission.suspension import keep_in_queue
 from webhook.rules.attributes import Attributes, Finding, LeftToKueue
 from webhook.rules.claim_defaults import restore
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.gaps.survey import gaps_of
-from webhook.rules.queue.admission.group_admission import may_form_group, validate_groups
-from webhook.rules.queue.admission.reapply import restore_pins
 
 
 def mutate(
@@ -38,7 +40,7 @@ def mutate(
     """Never refuses: an object that cannot be read here is left for the API server to reject."""
     decision = Decision()
     try:
-        if review.kind in WORKLOAD_KINDS and review.operation == "UPDATE":
+        if review.kind in WORKLOAD_KINDS and review.kind not in SUSPENDABLE_KINDS and review.operation == "UPDATE":
             return _warn_of_edit(review, context, now, pause)
         draft = _draft(review, context, now, pause, offline, decision)
     except FieldError:
@@ -112,6 +114,8 @@ def _draft(
         draft = copy_of(review.obj, pause)
         restore_pins(review.old, draft)
         return draft
+    if review.kind in SUSPENDABLE_KINDS and not (offline or review.request.get("subResource")):
+        return _suspended(review, context, now, pause)
     mutators = mutators_in(context.policies, review.kind)
     found = build_attributes(review, context, now, pause, offline, [])
     if not mutators or review.operation != "CREATE" or (attrs := next(found, None)) is None:
@@ -124,6 +128,19 @@ def _draft(
             draft = copy_of(draft, pause)
         for finding in mutator(attrs, draft):
             into.add(finding)
+    return draft
+
+
+def _suspended(review: Review, context: PolicyContext, now: datetime, pause: Pause) -> Json | None:
+    def is_queued() -> bool:
+        anew = msgspec.structs.replace(review, operation="CREATE")
+        templates = build_attributes(anew, context, now, pause, False, [])
+        return any(not attrs.is_managed and waits_in_queue(attrs) for attrs in templates)
+
+    if review.operation not in ("CREATE", "UPDATE"):
+        return None
+    draft, old = copy_of(review.obj, pause), review.old if review.operation == "UPDATE" else None
+    keep_in_queue(review.kind, old, draft, context.cluster, is_queued, pause)
     return draft
 
 

@@ -17,8 +17,8 @@ from webhook.quota.usage import ShareUsage
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.usage import Account, LimitUsageIndex
-from webhook.rules.queue.entries import PodInfo
-from webhook.rules.queue.index import QueueIndex
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import PodSet
 
 _NO_TIME = datetime.min.replace(tzinfo=UTC)
 
@@ -49,10 +49,10 @@ class Overuse:
         self.borrowers: list[str] = []
         self.unchecked: list[str] = []
         if context.policies.of(FairShare):
-            self._add_shares(QueueIndex.current(context, now))
+            self._add_shares(WorkloadIndex.current(context, now))
 
-    def _add_shares(self, index: QueueIndex) -> None:
-        under = defaultdict[QuotaNode, list[PodInfo]](list)
+    def _add_shares(self, index: WorkloadIndex) -> None:
+        under = defaultdict[QuotaNode, list[PodSet]](list)
         for leaf in index.trees.shares:
             for share in leaf.path:
                 under[share] += index.running[leaf].values()
@@ -65,8 +65,8 @@ class Overuse:
             if share.parent is None:
                 self.findings.update(_past_quota(under[share], Budget.unlimited()))
 
-    def _add_quota(self, share: QuotaNode, name: str, holders: list[PodInfo], index: QueueIndex) -> None:
-        def add(usage: Amount, limit: Amount, problem: str, pods: list[PodInfo]) -> None:
+    def _add_quota(self, share: QuotaNode, name: str, holders: list[PodSet], index: WorkloadIndex) -> None:
+        def add(usage: Amount, limit: Amount, problem: str, pods: list[PodSet]) -> None:
             keys = frozenset(info.pod.key for info in pods)
             self.excesses.append(Excess(share.policy, name, "", usage, limit, problem, keys))
 
@@ -87,7 +87,7 @@ def latecomers(context: PolicyContext, now: datetime, pace: Budget) -> Iterator[
     if LimitUsageIndex.is_needed(context.policies):
         yield from _past_totals(LimitUsageIndex.current(context, now, pace.pause), pace)
     if context.policies.of(FairShare):
-        index = QueueIndex.current(context, now, pace.pause)
+        index = WorkloadIndex.current(context, now, pace.pause)
         roots = {share.root for share in paced(index.trees.shares, pace.pause) if _is_over(share, index)}
         for root in roots:
             leaves = (leaf for leaf in index.trees.shares if leaf.root is root and not leaf.problem)
@@ -95,7 +95,7 @@ def latecomers(context: PolicyContext, now: datetime, pace: Budget) -> Iterator[
             yield from ((key, finding.policy, finding.code) for key, finding in _past_quota(running, pace))
 
 
-def _is_over(share: QuotaNode, index: QueueIndex) -> bool:
+def _is_over(share: QuotaNode, index: WorkloadIndex) -> bool:
     return not share.problem and any(
         (own.cap is not None and index.usage.of(share, name) > own.cap)
         or (share.is_leaf and index.protected_usage.of(share, name) > own.quota)
@@ -140,7 +140,7 @@ def _oldest_first(items: list[T], pod_of: Callable[[T], Pod], pace: Budget) -> I
         yield items[heappop(heap)[2]]
 
 
-def _past_quota(running: list[PodInfo], pace: Budget) -> Iterator[tuple[str, Finding]]:
+def _past_quota(running: list[PodSet], pace: Budget) -> Iterator[tuple[str, Finding]]:
     usage, protected = ShareUsage(), ShareUsage()
     for info in _oldest_first(running, lambda info: info.pod, pace):
         pace.spend(30)

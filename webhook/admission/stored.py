@@ -6,7 +6,7 @@ from datetime import datetime
 from webhook.admission.attributes import STEPS_PER_REVIEW
 from webhook.admission.audit import stands
 from webhook.allocator.requirements import resolve_claim
-from webhook.kinds.table import CLAIM_HOOKS, kinds_in
+from webhook.kinds.table import KIND_HOOKS, kinds_in
 from webhook.model.budget import Budget, Exhausted, OutOfTime, Pause
 from webhook.model.claims import Claim
 from webhook.model.decoding import Json
@@ -86,7 +86,7 @@ class StoredJudge:
     ) -> Breaches:
         self.judged += 1
         about = claim.kind if claim else "Pod", STORED, match_input.namespace, obj, match_input, pod, claim
-        attrs = Attributes(self._context, self._now, Budget(STEPS_PER_REVIEW, pause), CLAIM_HOOKS, {}, *about)
+        attrs = Attributes(self._context, self._now, Budget(STEPS_PER_REVIEW, pause), KIND_HOOKS, {}, *about)
         is_running = bool((pod and pod.node) or (claim and claim.allocation))
         kinds = (kind for kind in kinds_in(self._context.policies) if kind.audit == "always" or not is_running)
         rules = dict.fromkeys(rule for kind in kinds for rule in kind.validate.get("stored", ()))

@@ -10,17 +10,18 @@ from functools import partial
 from typing import TypeVar
 
 from webhook.adapters.table import WATCHED_KINDS
+from webhook.cache.config_map import ConfigMapFollower
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.policy_sources import PolicyFiles, PolicyResources
 from webhook.cache.storing import store
-from webhook.cluster.state import KINDS, ClusterState, subscribed
+from webhook.cache.surroundings import ask_about_surroundings, keep_asking
+from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState, subscribed
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import Api
-from webhook.kube.reflector import UNSERVED_RETRY_SECONDS, Reflector
+from webhook.kube.reflector import Reflector
 from webhook.kube.transport import ApiError
 from webhook.model.budget import Pause
 from webhook.model.decoding import Reference
-from webhook.model.pods import KUEUE_GROUP
 from webhook.policy.policies import Policies
 from webhook.rules.context import DEFAULT_NAMESPACE, PolicyContext
 from webhook.rules.exemptions import NO_EXEMPTIONS, OFF_LABEL, Exemptions
@@ -56,6 +57,7 @@ class ClusterCache:
         if api:
             storing = partial(store, self.cluster)
             self.reflectors = {kind: Reflector(api, kind, self.cluster, store=storing) for kind in KINDS}
+            self.cluster.workloads.is_synced = False
             self._owner_reflectors = {kind: self.reflectors.pop(kind) for kind in WATCHED_KINDS}
             if isinstance(source, PolicyResources):
                 self.reflectors |= {kind: Reflector(api, kind, source) for kind in POLICY_KINDS}
@@ -101,22 +103,14 @@ class ClusterCache:
             for reflector in (self.reflectors | self._owner_reflectors).values():
                 tasks.create_task(reflector.run())
             if self.api:
-                tasks.create_task(self._look_for_kueue(self.api))
+                tasks.create_task(ConfigMapFollower(self.api, self.namespace, QUEUE_RECORD, self.cluster.apply).run())
+                await ask_about_surroundings(self.api, self.cluster)
+                tasks.create_task(keep_asking(self.api, self.cluster, self._notify))
             for reflector in self.reflectors.values():
                 await reflector.synced.wait()
             self.synced.set()
             if self.api:
                 tasks.create_task(self._report_unavailable_owners())
-
-    async def _look_for_kueue(self, api: Api) -> None:
-        """Discovery needs no permission."""
-        while True:
-            try:
-                await api.request("GET", f"/apis/{KUEUE_GROUP}", retries=0)
-                self.cluster.has_kueue = True
-            except ApiError as error:
-                self.cluster.has_kueue = False if error.status == 404 else self.cluster.has_kueue
-            await asyncio.sleep(UNSERVED_RETRY_SECONDS)
 
     async def _report_unavailable_owners(self) -> None:
         """A kind fails only while the others do not: after an outage, pods must not overtake their owners."""
@@ -129,6 +123,8 @@ class ClusterCache:
             given_up = {kind for kind, seconds in failing.items() if seconds > OWNER_PATIENCE_SECONDS}
             if self.cluster.set_unavailable(given_up | {kind for kind in watched if watched[kind].is_absent}):
                 self._notify()
+            workloads = self.cluster.workloads
+            workloads.is_synced = all(watched[kind].synced.is_set() for kind in watched.keys() - workloads.unavailable)
             await asyncio.sleep(_OWNER_POLL_SECONDS)
 
     async def catch_up(self, missing: Iterable[Reference], seconds: float) -> bool:

@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
 
 from webhook.cache.cache import ClusterCache
+from webhook.cache.config_map import ConfigMapFollower
 from webhook.cache.runner import Requeue, run_loop
 from webhook.kube.client import Api
-from webhook.kube.reflector import Reflector
 from webhook.model.decoding import Json
 from webhook.model.usage_format import CURRENT_NAME, read_totals
 from webhook.quota.card_hours.meter import Meter
@@ -23,11 +22,10 @@ class CardHours:
         self.meter = Meter(cache.cluster, time.time, cache.reflectors["Pod"].age)
         self.lock = asyncio.Lock()
         """Held while the meter is refreshed or read, which may pause."""
-        named = f"metadata.name={CURRENT_NAME}"
-        self._reflector = Reflector(api, "ConfigMap", self, namespace=cache.namespace, field_selector=named)
+        self._totals = ConfigMapFollower(api, cache.namespace, CURRENT_NAME, self.apply)
 
     async def follow_totals(self) -> None:
-        await self._reflector.run()
+        await self._totals.run()
 
     async def keep_metering(self) -> None:
         await run_loop("metering pods", self._reconcile, self._cache)
@@ -41,12 +39,3 @@ class CardHours:
         """While the stored totals are garbled or gone, the last good ones stand."""
         cluster = self._cache.cluster
         cluster.past_usage = read_totals(obj, time.time()) or cluster.past_usage
-
-    def remove(self, kind: str, key: str) -> None:
-        pass
-
-    def keys(self, kind: str) -> Iterable[str]:
-        return ()
-
-    def version(self, kind: str, key: str) -> str | None:
-        return None

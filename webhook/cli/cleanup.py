@@ -8,7 +8,7 @@ import click
 
 from webhook.cli import options
 from webhook.controller.leader import LEASE_NAME
-from webhook.controller.queue import release as queue
+from webhook.controller.queue import cleanup as queue
 from webhook.controller.reservation import cleanup as holds
 from webhook.kube.client import Api, connect
 from webhook.kube.transport import ApiError
@@ -26,7 +26,7 @@ POLL_SECONDS = 0.5
 @options.kubeconfig
 @click.option("--namespace", default=DEFAULT_NAMESPACE, help="The namespace that gpuwarden ran in.")
 def cleanup(kubeconfig: str | None, namespace: str) -> None:
-    """Remove gpuwarden's gates and guard pods, once it has stopped."""
+    """Release what gpuwarden has queued and end its holds, once it has stopped."""
     asyncio.run(_clean(kubeconfig, namespace))
 
 
@@ -38,7 +38,7 @@ async def _clean(kubeconfig: str | None, namespace: str) -> None:
             raise InputError(f"cannot tell whether gpuwarden has stopped: {error}") from None
         failures = []
         # Nodes first, so that released pods find them open.
-        for step in (partial(_open_nodes, namespace=namespace), _release_pods):
+        for step in (partial(_open_nodes, namespace=namespace), partial(_release_pods, namespace=namespace), _resume):
             try:
                 await step(api)
             except ApiError as error:
@@ -53,8 +53,12 @@ async def _open_nodes(api: Api, namespace: str) -> None:
     click.echo(f"ended the hold on {plural(len(names), 'node')}{listed}")
 
 
-async def _release_pods(api: Api) -> None:
-    click.echo(f"removed the gate {QUEUE_GATE} from {plural(await queue.release_all(api), 'pod')}")
+async def _resume(api: Api) -> None:
+    click.echo(f"resumed {plural(await queue.resume_all(api), 'workload')}")
+
+
+async def _release_pods(api: Api, namespace: str) -> None:
+    click.echo(f"removed the gate {QUEUE_GATE} from {plural(await queue.release_all(api, namespace), 'pod')}")
 
 
 async def _wait_out_leader(api: Api, namespace: str) -> None:

@@ -11,9 +11,10 @@ from webhook.cli.options import Values
 from webhook.cli.printing import print_json
 from webhook.kinds.schema import definition
 from webhook.kinds.table import POLICY_KINDS
-from webhook.manifests.admission_policies import exempt_labels_policy, reserved_names_policy
+from webhook.manifests.admission_policies import exempt_labels_policy, queue_marks_policy, reserved_names_policy
 from webhook.manifests.bypass import class_name
 from webhook.manifests.guard import guard_priority_class
+from webhook.manifests.stand_in import stand_in_priority_class
 from webhook.manifests.webhook_config import webhook_configurations
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
@@ -57,7 +58,7 @@ def manifests(
     bypass_class: Values,
     output: str,
 ) -> None:
-    """Print the CRDs, PriorityClass and webhook configurations for a server outside the cluster."""
+    """Print the CRDs, PriorityClasses and admission configuration for a server outside the cluster."""
     authority = ensure_directory(cert_dir, [urlsplit(url).hostname or ""]) / CA
     try:
         bundle = b64encode(authority.read_bytes()).decode()
@@ -67,7 +68,7 @@ def manifests(
     webhooks = webhook_configurations(
         lambda path: {"url": url + path, "caBundle": bundle}, skipped, resource_prefix, bypass_class
     )
-    objects = [*definitions(), guard_priority_class()]
+    objects = [*definitions(), guard_priority_class(), stand_in_priority_class(), *queue_marks_policy()]
     objects += exempt_labels_policy(exempt.labels, namespace) if exempt.labels else ()
     objects += reserved_names_policy(bypass_class) if bypass_class else ()
     objects += webhooks

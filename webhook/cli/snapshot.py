@@ -7,7 +7,7 @@ from webhook.adapters.table import WORKLOAD_KINDS, is_managed
 from webhook.cli import options
 from webhook.cli.manifests import as_yaml
 from webhook.cli.sources import visit_cluster, visit_usage
-from webhook.cluster.state import KINDS
+from webhook.cluster.state import KINDS, QUEUE_RECORD
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.redaction import redacted
 from webhook.model.decoding import Json
@@ -32,7 +32,7 @@ def snapshot(kubeconfig: str | None, namespace: str, output: str) -> None:
 
     # Nothing is printed until all is read: half a snapshot would pass for a small cluster.
     visit_cluster((), kubeconfig, dict.fromkeys((*KINDS, *WORKLOAD_KINDS, *POLICY_KINDS)), keep)
-    visit_usage((), kubeconfig, namespace, (CURRENT_NAME, *MONTH_NAMES), keep_usage, required=False)
+    visit_usage((), kubeconfig, namespace, (CURRENT_NAME, *MONTH_NAMES, QUEUE_RECORD), keep_usage, required=False)
     if output == "json":
         click.echo(b'{"apiVersion":"v1","kind":"List","items":[\n' + b",\n".join(parts) + b"\n]}")
     else:

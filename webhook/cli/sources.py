@@ -63,7 +63,7 @@ def visit_usage(
     visit: Visit,
     required: bool = True,
 ) -> None:
-    """Show `visit` these ConfigMaps of card-hours. Unless `required`, a role that may not read them is no error."""
+    """Show `visit` these of gpuwarden's ConfigMaps. Unless `required`, a role that may not read them is no error."""
 
     def pick(obj: Json) -> None:
         if is_usage_record(obj, names) and obj["metadata"].get("namespace", namespace) == namespace:
@@ -129,7 +129,7 @@ async def _visit_live_usage(
         except ApiError as error:
             if required or error.status != 403:
                 raise InputError(f"cannot read card-hours: {error}") from None
-            warn(f"past use is left out: {error}")
+            warn(f"past use and the queue's history are left out: {error}")
 
 
 async def _visit_live(kubeconfig: str | None, kinds: Iterable[str], visit: Visit) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from webhook.adapters.adapter import Membership
+from webhook.adapters.adapter import Membership, Role
 from webhook.adapters.stored import WorkloadObject, group_sizes
 from webhook.adapters.table import WORKLOAD_KINDS, membership_of
 from webhook.cluster.state import ClusterState
@@ -72,6 +72,13 @@ def finished_members(group: Group, pod: Pod, cluster: ClusterState) -> int:
     # A labelled group may be smaller than its workload, or be one of several workloads together.
     spare = max(sum(role.pods for role in roles) - (group.size or 0), 0)
     return max(sum(role.finished for role in roles) - spare, 0) if group.is_labelled else 0
+
+
+def role_in_group(pod: Pod, cluster: ClusterState) -> Role | None:
+    """The role that a pod has in the workload object that it comes from."""
+    member = membership_of(pod)
+    record = member and cluster.workloads.find(member.kind, pod.namespace, member.owner)
+    return next((role for role in record.roles if role.name == member.role), None) if member and record else None
 
 
 def _group_in(record: WorkloadObject, member: Membership) -> Group | None:

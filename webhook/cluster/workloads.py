@@ -21,6 +21,8 @@ class WorkloadObjects:
         """By namespace and uid, as are the next two. An owner reference never leaves its namespace."""
         self._children: dict[tuple[str, str], dict[str, WorkloadObject]] = {}
         self._pods: dict[tuple[str, str], dict[str, Pod]] = {}
+        self.is_synced = True
+        """False until every watched kind has been listed or given up on. A pod's owner may be unknown until then."""
         self.unavailable: set[str] = set()
         """The kinds that the cache cannot follow. No pod waits for such an owner to appear."""
 

@@ -12,6 +12,7 @@ from webhook.policy.common import Policy
 from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
+from webhook.queue.report import CANNOT_EVICT
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.node_selection import HoldRequest, NodeSelection, describe_shortfall
@@ -27,6 +28,8 @@ def review_reservation(policy: Policy[Any], context: PolicyContext, now: datetim
     if (window := next(spec.windows(now), None)) is None:
         yield Finding(policy, "window-passed", "its window has already ended", "check `start` and `timeZone`")
         return
+    if (spec.at_start, spec.mode) == ("Evict", "Enforce") and "Pod" in context.cluster.forbidden:
+        yield Finding(policy, "eviction-forbidden", CANNOT_EVICT)
     for problem in limits_in_the_way(policy, None, context, now, pace):
         yield Finding(policy, "over-limit", problem, "raise that limit, or exclude the owner from it")
     if not context.cluster.nodes.everyone:

@@ -18,6 +18,7 @@ from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.rules.device_scope import DeviceScope
 from webhook.rules.reservation.bound_pods import BoundOwnerPods
 from webhook.rules.reservation.node_capacity import NodeCapacity
+from webhook.rules.reservation.owner_placements import owner_namespaces
 from webhook.rules.reservation.role import devices_of, gone_by, role_of
 from webhook.rules.vendors import is_monitoring
 
@@ -41,7 +42,7 @@ def against_limit(
     pace: Budget,
 ) -> Iterator[str]:
     """An owner may have several namespaces, so a limit is in its way only if it is in all of them."""
-    if limit.spec.mode != "Enforce" or not (namespaces := _owner_namespaces(spec, context, pace)):
+    if limit.spec.mode != "Enforce" or not (namespaces := owner_namespaces(spec, context, pace)):
         return
     if not all(limit.spec.applies_to(_owner_in(name, spec, context), now, on_error=True) for name in namespaces):
         return
@@ -110,7 +111,7 @@ def _kept_by_others(
 def _against_resource_quotas(
     spec: Reservation, bound_pods: BoundOwnerPods, context: PolicyContext, now: datetime, pace: Budget
 ) -> Iterator[str]:
-    if len(namespaces := _owner_namespaces(spec, context, pace)) != 1:
+    if len(namespaces := owner_namespaces(spec, context, pace)) != 1:
         return
     if not (quotas := list(context.cluster.resource_quotas.get(namespaces[0], {}).items())):
         return
@@ -125,17 +126,6 @@ def _against_resource_quotas(
         left = max((headroom.get(f"requests.{resource}", needed) for resource in resources), default=needed)
         if max(left, 0) < needed:
             yield f"the owner needs {plural(needed, 'more device')}, and ResourceQuota {key} leaves it {max(left, 0)}"
-
-
-def _owner_namespaces(spec: Reservation, context: PolicyContext, pace: Budget) -> list[str]:
-    if (owner := spec.owner) is None:
-        return []
-    names = {name for name in owner.namespaces if not set(name) & set("*?[")}
-    if not names or len(names) < len(owner.namespaces):
-        names.update(context.cluster.namespace_labels)
-    pace.spend(3 * len(names))
-    labels = context.cluster.labels_of_namespace
-    return sorted(name for name in names if not context.exempts(name) and owner.covers_namespace(name, labels(name)))
 
 
 def _owner_in(namespace: str, spec: Reservation, context: PolicyContext) -> MatchInput:

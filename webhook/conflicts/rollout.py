@@ -15,6 +15,7 @@ from webhook.model.pods import Pod
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.common import Policy, Spec
+from webhook.quota.gpu_models import GpuModels, on_model
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
@@ -24,8 +25,7 @@ from webhook.rules.device_limit.assumed import AssumedUsage
 from webhook.rules.device_limit.caps import counted
 from webhook.rules.device_limit.usage import LimitUsageIndex, limits_with_totals
 from webhook.rules.placement import placement_of
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.models.gpu_models import GpuModels, on_model
+from webhook.workloads.index import WorkloadIndex
 
 
 class _RollingUpdate(Partial):
@@ -120,7 +120,7 @@ def _under_totals(pod: Pod, attrs: Attributes) -> Iterator[_Room]:
 
 
 def _under_share(leaf: QuotaNode, charge: ShareCharge, rollout: _Rollout, attrs: Attributes) -> Iterator[_Room]:
-    index, counts = QueueIndex.current(attrs.context, attrs.now, attrs.budget.pause), range(1, rollout.replicas + 2)
+    index, counts = WorkloadIndex.current(attrs.context, attrs.now, attrs.budget.pause), range(1, rollout.replicas + 2)
     for name, cards in ((name, cards) for name, cards in charge.own.items() if cards):
         bounds, used, limit = leaf.bounds[name], index.usage.of(leaf, name), f'the quota "{name}"'
         free = bisect_left(counts, True, key=lambda pods: bool(index.usage.shortages(leaf, {name: pods * cards})))

@@ -9,14 +9,14 @@ from webhook.model.text import listed
 from webhook.policy.common import Policy
 from webhook.policy.fair_share import FairShare
 from webhook.policy.policies import Policies
+from webhook.queue.report import CANNOT_EVICT, waits_without_match
 from webhook.quota.last_valid import KeptShare, records_of, with_last_valid
 from webhook.quota.links import EVICTS_NOBODY
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode, build_trees
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.report import waits_without_match
+from webhook.workloads.index import WorkloadIndex
 
 _CODE = "share-broken"
 
@@ -29,7 +29,7 @@ def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pau
     others = (share for share in context.policies.of(FairShare) if share.name != policy.name)
     written = (share for share in others if not (isinstance(share, KeptShare) and share.is_deleted))
     records = records_of(context.policies, {})
-    index = QueueIndex.current(context, now, pause)
+    index = WorkloadIndex.current(context, now, pause)
     for name, record in records.items():
         record.waiting = waits_without_match(before[name], index)
     in_force = with_last_valid(Policies([*written, policy]), records)
@@ -41,8 +41,10 @@ def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pau
     problems += [share.problem for name, share in after.items() if name in before and not before[name].problem]
     for problem in list(dict.fromkeys(filter(None, problems)))[:1]:
         yield Finding(policy, _CODE, str(problem))
+    if own.evicts and policy.is_enforced and "Pod" in context.cluster.forbidden:
+        yield Finding(policy, "eviction-forbidden", CANNOT_EVICT)
     if policy.is_enforced and (old := before.get(policy.name)):
-        namespaces = {info.pod.namespace for info in index.waiting[old].values()}
+        namespaces = {workload.namespace for workload in index.lines.workloads.values() if workload.share is old}
         if dropped := sorted(name for name in namespaces if not _is_queued(name, after.values(), context, now)):
             text = f"no enforced share matches {listed(dropped)} any more, so the pods that wait there leave the queue"
             yield Finding(policy, _CODE, text, "give them a leaf of their own")

@@ -3,6 +3,8 @@
 import logging
 from datetime import UTC, datetime
 
+from webhook.adapters.stored import WorkloadObject
+from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.pods import Pod
@@ -14,9 +16,14 @@ log = logging.getLogger(__name__)
 _LONGEST_MESSAGE = 1000
 
 
-async def record_event(api: Api, on: Pod | Policy[Spec], reason: str, message: str, warning: bool = False) -> None:
+async def record_event(
+    api: Api, on: Pod | WorkloadObject | Policy[Spec], reason: str, message: str, warning: bool = False
+) -> None:
     if isinstance(on, Pod):
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": on.namespace}
+    elif isinstance(on, WorkloadObject):
+        row = WORKLOAD_KINDS[on.kind]
+        about = {"apiVersion": row.api_version, "kind": row.kind or on.kind, "namespace": on.namespace}
     else:
         about = {"apiVersion": API_VERSION, "kind": on.kind}
     about |= {"name": on.name, "uid": on.uid}

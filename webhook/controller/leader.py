@@ -4,12 +4,16 @@ import logging
 import secrets
 import socket
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 
 from webhook.cache.cache import ClusterCache
 from webhook.cache.card_hours import CardHours
 from webhook.cache.runner import run_all
 from webhook.controller.audit import Auditor
+from webhook.controller.binding_rules import BindingRules
 from webhook.controller.bypass import BypassReconciler
+from webhook.controller.queue.leader import Surroundings
 from webhook.controller.queue.reconciler import QueueReconciler
 from webhook.controller.reservation.reconciler import ReservationReconciler
 from webhook.controller.status import StatusWriter
@@ -47,12 +51,17 @@ class Leader:
         """Everything here starts from nothing, and rebuilds its state from the cluster. `api` is for this term."""
         cache = self._cache
         status = StatusWriter(cache, api)
-        queue = QueueReconciler(cache, api, status, self._ledger)
+        rules, clock = BindingRules(api), partial(datetime.now, UTC)
+        around = Surroundings(
+            cache.cluster, cache.namespace, clock, self._ledger.book_releases, rules, self._guard_image
+        )
+        queue = QueueReconciler(cache, api, status, around)
         controllers = (
             status,
             queue,
-            SummaryPublisher(cache, status, lambda: queue.order),
-            ReservationReconciler(cache, api, status, self._guard_image),
+            rules,
+            SummaryPublisher(cache, status, lambda: queue.status.order),
+            ReservationReconciler(cache, api, status, self._guard_image, rules, queue.leader.stop),
             Auditor(cache, status),
             BypassReconciler(cache, api),
             UsageRecorder(cache, api, self._card_hours, self._lease_seconds),

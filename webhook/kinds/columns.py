@@ -16,9 +16,9 @@ from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.matching import LabelSelector
 from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
+from webhook.queue.report import ShareReport
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import limit_report
-from webhook.rules.queue.report import ShareReport
 
 MOST_NAMESPACES = 2000
 _MOST_ITEMS = 3

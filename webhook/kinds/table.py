@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from webhook.conflicts import rollout
-from webhook.conflicts.at_apply import review_limit, review_reservation
+from webhook.conflicts.at_apply import review_limit, review_placement, review_reservation
 from webhook.conflicts.share_tree import review_share
 from webhook.kinds import columns
 from webhook.model.budget import Budget, Pause
@@ -20,19 +20,18 @@ from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
 from webhook.policy.policies import Policies
 from webhook.policy.reservation import Reservation
+from webhook.queue.admission import gate, kueue, node_name, protected, withdrawn
 from webhook.quota import edits as share_edits
 from webhook.rules import capacity_check, claim_defaults
-from webhook.rules.attributes import Attributes, ClaimDefaulter, ClaimGuard, ClaimHooks, Finding, LeftToKueue, Trigger
+from webhook.rules.attributes import Attributes, ClaimDefaulter, ClaimGuard, Finding, KindHooks, LeftToKueue, Trigger
 from webhook.rules.context import Index, PolicyContext
 from webhook.rules.device_limit import caps, runtime, totals
 from webhook.rules.device_limit import edits as limit_edits
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.device_limit.usage import LimitUsageIndex
-from webhook.rules.queue import kueue
-from webhook.rules.queue.admission import gate, node_name, protected
-from webhook.rules.queue.index import QueueIndex
 from webhook.rules.reservation import admission as reservation
 from webhook.rules.reservation.holds import HoldIndex
+from webhook.workloads.index import WorkloadIndex
 
 Validator = Callable[[Attributes], Iterable[Finding | Booking | LeftToKueue]]
 Mutator = Callable[[Attributes, Json], Iterable[Finding]]
@@ -139,10 +138,11 @@ _KINDS = (
             "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
             "pod-update": (gate.validate_update, share_edits.validate, protected.validate_update),
             "template-edit": (rollout.validate,),
+            "binding": (withdrawn.validate_binding,),
             "stored": (gate.validate,),
         },
         review=review_share,
-        indexes=(QueueIndex,),
+        indexes=(WorkloadIndex,),
     ),
     PolicyKind(
         Placement,
@@ -156,17 +156,20 @@ _KINDS = (
         status=columns.of_placement,
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, kueue.validate),
+            "devices": (gate.validate, node_name.validate, kueue.validate),
             "pod-update": (gate.validate_update,),
+            "binding": (withdrawn.validate_binding,),
             "stored": (gate.validate,),
         },
-        indexes=(QueueIndex,),
+        review=review_placement,
+        indexes=(WorkloadIndex,),
     ),
 )
 POLICY_KINDS = {kind.spec.__name__: kind for kind in _KINDS}
-CLAIM_HOOKS = ClaimHooks(
+KIND_HOOKS = KindHooks(
     tuple(kind.default_claim for kind in _KINDS if kind.default_claim),
     tuple(kind.permits_claim for kind in _KINDS if kind.permits_claim),
+    gate.waits_in_queue,
 )
 
 

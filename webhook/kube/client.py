@@ -114,23 +114,35 @@ class Api:
         body: Any,
         type: PatchType = "merge",
         subresource: str | None = None,
+        dry_run: bool = False,
     ) -> Object:
-        query = {"fieldManager": FIELD_MANAGER, "force": "true" if type == "apply" else None}
+        force = "true" if type == "apply" else None
+        query = {"fieldManager": FIELD_MANAGER, "force": force, "dryRun": "All" if dry_run else None}
         path = self._path(kind, namespace, name, subresource)
         return await self.request("PATCH", path, body, query, _PATCH_TYPES[type])
 
-    async def delete(self, kind: str, name: str, namespace: str | None = None, uid: str | None = None) -> bool:
+    async def delete(
+        self,
+        kind: str,
+        name: str,
+        namespace: str | None = None,
+        uid: str | None = None,
+        dry_run: bool = False,
+        grace_seconds: int | None = None,
+    ) -> bool:
         """Whether there was such an object."""
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        options = {"propagationPolicy": "Background", **_delete_options(uid, dry_run, grace_seconds)}
         return await self._unless_absent("DELETE", self._path(kind, namespace, name), options) is not None
 
-    async def evict(self, namespace: str, name: str, uid: str, dry_run: bool = False) -> None:
+    async def evict(
+        self, namespace: str, name: str, uid: str, dry_run: bool = False, grace_seconds: int | None = None
+    ) -> None:
         """Fails with 429 while a disruption budget forbids it, 404 if the pod is gone and 409 if it was replaced."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": namespace, "name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else None},
+            "deleteOptions": _delete_options(uid, dry_run, grace_seconds),
         }
         # A disruption budget may hold for hours, and the caller has other pods to try.
         await self.request("POST", self._path("Pod", namespace, name, "eviction"), eviction, retries=0)
@@ -206,6 +218,10 @@ class Api:
         with ignoring(404):
             return await self.request(method, path, body)
         return None
+
+
+def _delete_options(uid: str | None, dry_run: bool, grace_seconds: int | None) -> Object:
+    return {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else None, "gracePeriodSeconds": grace_seconds}
 
 
 def _path_of(obj: Object, named: bool, subresource: str | None) -> str:

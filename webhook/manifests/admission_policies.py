@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 
+from webhook.adapters.marks import GRANT, RELEASED_WITH
+from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS
 from webhook.manifests.bypass import RESERVED_PREFIX, asks_only_for, cel_list
+from webhook.manifests.webhook_config import MAY_RELEASE
 from webhook.model.decoding import Json
 from webhook.rules.exemptions import ExemptLabel
 
@@ -35,6 +38,26 @@ def reserved_names_policy(classes: Iterable[str]) -> list[Json]:
         f"object.metadata.name.startsWith('{RESERVED_PREFIX}')",
         asks_only_for(classes, "dyn(object.spec).?spec.orValue(object.spec)"),
         f"a name that starts with {RESERVED_PREFIX} is only for the classes {cel_list(classes)}; choose another name",
+    )
+
+
+def queue_marks_policy() -> list[Json]:
+    """Creates need no check: a grant names its object's uid, and admission takes the other mark off a new pod."""
+    rows = [WORKLOAD_KINDS[kind] for kind in SUSPENDABLE_KINDS]
+    resources = ["pods", *dict.fromkeys(row.plural for row in rows)]
+    rule = {
+        "apiGroups": ["", *dict.fromkeys(row.group for row in rows)],
+        "apiVersions": ["*"],
+        "resources": resources,
+        "operations": ["UPDATE"],
+    }
+    mark, old = (f"{obj}.metadata.?annotations[?key].orValue('')" for obj in ("object", "oldObject"))
+    return _policy(
+        "gpuwarden-queue-marks",
+        rule,
+        f"{cel_list((GRANT, RELEASED_WITH))}.exists(key, {mark} != '' && {mark} != {old})",
+        MAY_RELEASE,
+        f"only gpuwarden may set the annotations {GRANT} and {RELEASED_WITH}",
     )
 
 

@@ -39,27 +39,36 @@ def guard_pod(name: str, namespace: str, node: Json, state: GuardState, terms: l
             },
             "ownerReferences": [owner],
         },
-        "spec": {
+        "spec": pause_spec(GUARD_PRIORITY_CLASS, pause_container("guard", image, {}))
+        | {
             "nodeName": node["name"],
-            "priorityClassName": GUARD_PRIORITY_CLASS,
             "tolerations": [{"operator": "Exists"}],
             "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}},
-            "terminationGracePeriodSeconds": 0,
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [
-                {
-                    "name": "guard",
-                    "image": image,
-                    # Spelled out, or a ResourceQuota refuses the pod and a LimitRange gives it defaults.
-                    "resources": {"requests": dict(_NOTHING), "limits": dict(_NOTHING)},
-                    "securityContext": {
-                        "allowPrivilegeEscalation": False,
-                        "readOnlyRootFilesystem": True,
-                        "capabilities": {"drop": ["ALL"]},
-                    },
-                }
-            ],
+        },
+    }
+
+
+def pause_spec(priority_class: str, container: Json) -> Json:
+    """For a pod that does nothing, and passes the `restricted` Pod Security Standard."""
+    return {
+        "priorityClassName": priority_class,
+        "terminationGracePeriodSeconds": 0,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+    }
+
+
+def pause_container(name: str, image: str, resources: dict[str, str]) -> Json:
+    return {
+        "name": name,
+        "image": image,
+        # Zero is spelled out, or a ResourceQuota refuses the pod and a LimitRange gives it defaults.
+        "resources": {"requests": _NOTHING | resources, "limits": _NOTHING | resources},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
         },
     }

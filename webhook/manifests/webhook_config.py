@@ -1,9 +1,11 @@
 """The two webhook configurations. Their conditions keep everything but GPU objects away from the server."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-from webhook.adapters.table import OPERATOR_GROUPS, WORKLOAD_KINDS
+from webhook.adapters.adapter import WorkloadKind
+from webhook.adapters.marks import GRANT, QUEUED
+from webhook.adapters.table import OPERATOR_GROUPS, SUSPENDABLE_KINDS, WORKLOAD_KINDS
 from webhook.admission.attributes import MIRROR_POD_CREATORS
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import FIELD_MANAGER
@@ -14,15 +16,15 @@ from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.pods import MIRROR_ANNOTATION, QUEUE_GATE
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
+from webhook.queue.admission.reapply import ORIGINAL_NODES
 from webhook.rules.claim_defaults import ORIGINAL_REQUESTS
 from webhook.rules.device_limit.visible_devices import VARIABLE
 from webhook.rules.exemptions import SYSTEM_NAMESPACES, Exemptions, ExemptLabel
-from webhook.rules.queue.admission.reapply import ORIGINAL_NODES
 
 CONFIGURATION_NAME = "gpuwarden"
 RESOURCE_PREFIXES = ("gpu.intel.com/", "intel.com/gpu", "nvidia.com/", "amd.com/", CLASS_RESOURCE_PREFIX)
 BINDING_ENTRIES = {"binding.pods.gpuwarden.dev": "pods/binding", "bindings.gpuwarden.dev": "bindings"}
-"""Installed without rules. While nodes are held, the leader adds rules and conditions for just those nodes."""
+"""Installed without rules. The leader adds rules and conditions for just the held nodes and the withdrawn pods."""
 TIMEOUT_SECONDS = 10
 SHORT_TIMEOUT_SECONDS = 3
 AKS_OPT_OUT = "admissions.enforcer/disabled"
@@ -33,8 +35,8 @@ _MAY_MIRROR = f"request.userInfo.?groups.orValue([]).exists(g, g in {list(MIRROR
 _NOT_A_MIRROR_POD = f"!(object.metadata.?annotations[?'{MIRROR_ANNOTATION}'].hasValue() && {_MAY_MIRROR})"
 _IS_GATED = f"spec.?schedulingGates.orValue([]).exists(g, g.name == '{QUEUE_GATE}')"
 _REMOVES_GATE = f"[oldObject, object].map(p, p.{_IS_GATED}) == [true, false]"
-_MAY_RELEASE = "authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()"
-_NOT_A_RELEASE = f"request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}' || !{_MAY_RELEASE}"
+MAY_RELEASE = "authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()"
+_NOT_A_RELEASE = f"request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}' || !{MAY_RELEASE}"
 _DEFAULTED = f"metadata.?annotations[?'{ORIGINAL_REQUESTS}'].hasValue()"
 _REAPPLIED = f"oldObject.{_DEFAULTED} && (object.spec != oldObject.spec || !object.{_DEFAULTED})"
 _UNPINNED = (
@@ -95,6 +97,10 @@ def webhook_configurations(
         entry("pods.gpuwarden.dev", "/mutate", [_rule("Pod", "CREATE")], False, **gpu_pod),
         entry(_name("ResourceClaim"), "/mutate", [claim_writes], False, changed=_NEW_OR_REAPPLIED),
         entry("pins.pods.gpuwarden.dev", "/mutate", [_rule("Pod", "UPDATE")], False, reapplied=_UNPINNED),
+        *(
+            entry(name, "/mutate", rules, False, **conditions) | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS}
+            for name, rules, conditions in _suspending(is_gpu)
+        ),
         # These only warn, of a rolling update without room and of a deadline over its cap.
         *(
             entry(_name(kind), "/mutate", [_rule(kind, "UPDATE")], False, **_edit_of(kind, field, is_gpu))
@@ -144,7 +150,14 @@ def webhook_configurations(
             for conditions in [_workload(row.templates[0], is_gpu) | {"unmanaged": _unmanaged(kind)} | unspared]
         ),
         # It gets every object of these kinds, with devices or not, so it must fail open, and soon.
-        entry("workloads.gpuwarden.dev", "/validate", _custom_workload_rules(), False, changed=_NEW_OR_EDITED)
+        entry(
+            "workloads.gpuwarden.dev",
+            "/validate",
+            _custom_workload_rules(WORKLOAD_KINDS.values()),
+            False,
+            changed=_NEW_OR_EDITED,
+            unreleased=_NOT_A_RELEASE,
+        )
         | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS},
         *(entry(name, "/validate", [], False) for name in BINDING_ENTRIES),
         # Fails open so that policies can be mended during an outage. An invalid one says so in its status.
@@ -186,18 +199,35 @@ def _rule(kind: str, *operations: str) -> Json:
     return {**target, "operations": list(operations), "scope": "Namespaced" if resource.namespaced else "Cluster"}
 
 
-def _custom_workload_rules() -> list[Json]:
+def _custom_workload_rules(rows: Collection[WorkloadKind]) -> list[Json]:
     """A rule for a kind that is not installed matches nothing until it is."""
     return [
         {
             "apiGroups": [group],
             "apiVersions": ["*"],
-            "resources": [row.plural for row in WORKLOAD_KINDS.values() if row.group == group],
+            "resources": list(dict.fromkeys(row.plural for row in rows if row.group == group)),
             "operations": ["CREATE", "UPDATE"],
             "scope": "*",
         }
-        for group in OPERATOR_GROUPS
+        for group in sorted({row.group for row in rows if row.is_custom})
     ]
+
+
+def _suspending(is_gpu: str) -> Iterator[tuple[str, list[Json], dict[str, str]]]:
+    """Name, rules and conditions of the entries by which workloads enter the queue suspended, and stay so."""
+    custom = [WORKLOAD_KINDS[kind] for kind in SUSPENDABLE_KINDS if WORKLOAD_KINDS[kind].is_custom]
+    fields = dict.fromkeys(".?".join(WORKLOAD_KINDS[kind].adapter.suspend_field) for kind in SUSPENDABLE_KINDS)
+    states = [f"?{field}.orValue(false)" for field in fields]
+    states += [f"metadata.?annotations[?'{key}'].orValue('')" for key in (QUEUED, GRANT)]
+
+    def conditions(states: list[str]) -> dict[str, str]:
+        changed = " || ".join(f"object.{state} != oldObject.{state}" for state in states)
+        return {"changed": f"oldObject == null || {changed}", "unreleased": _NOT_A_RELEASE}
+
+    job = {"gpu": _wants_devices("object.spec.template.spec", is_gpu), "unmanaged": _unmanaged("Job")}
+    own_states = [state for state in states if "runPolicy" not in state]
+    yield _name("Job"), [_rule("Job", "CREATE", "UPDATE")], job | conditions(own_states)
+    yield "workloads.gpuwarden.dev", _custom_workload_rules(custom), {"unmanaged": _unmanaged("")} | conditions(states)
 
 
 def _unmanaged(kind: str) -> str:

@@ -111,9 +111,6 @@ class PodAffinityTerm(Value, frozen=True):
         return all_accept(self.labels, labels)
 
 
-AntiAffinityTerm = PodAffinityTerm
-
-
 class WeightedPodTerm(Value, frozen=True):
     weight: int
     """Negative for anti-affinity."""
@@ -132,7 +129,7 @@ class SpreadConstraint(Value, frozen=True):
 class PeerRules(Value, frozen=True):
     host_ports: tuple[HostPort, ...] = ()
     affinity: tuple[PodAffinityTerm, ...] = ()
-    anti_affinity: tuple[AntiAffinityTerm, ...] = ()
+    anti_affinity: tuple[PodAffinityTerm, ...] = ()
     spread: tuple[SpreadConstraint, ...] = ()
     preferred_nodes: tuple[PreferredNodeTerm, ...] = ()
     preferred_pods: tuple[WeightedPodTerm, ...] = ()

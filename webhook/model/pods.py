@@ -21,6 +21,8 @@ WITHDRAWN = "gpuwarden.dev/Withdrawn"
 """The type of a pod condition."""
 GUARD_KEY = "gpuwarden.dev/guard"
 """The label, and the annotation, of a pod that holds its node for a Reservation."""
+STAND_IN_LABEL = "gpuwarden.dev/stand-in"
+"""Of a pod that asks an autoscaler for a node on behalf of a waiting workload."""
 KUEUE_GROUP = "kueue.x-k8s.io"
 KUEUE_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 KUEUE_GATE = "kueue.x-k8s.io/admission"
@@ -76,6 +78,8 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     """The API group of its controller."""
     is_daemon: bool = False
     """Its controller is named as Kubernetes' own DaemonSet. If that is a lie, the garbage collector acts on it."""
+    gone_at: float | None = None
+    """For a deleted pod, the Unix time at which its grace period ends."""
     overdue_at: float | None = None
     """For a deleted pod, the Unix time after which a ResourceQuota no longer counts it."""
     ended: datetime | None = None
@@ -196,7 +200,9 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
             unschedulable_since = condition.since if unschedulable else None
         elif condition.type == WITHDRAWN and condition.status == "True" and not pod.spec.node_name:
             withdrawn = condition.since
-    generated = status.resource_claim_statuses
+    generated, grace = status.resource_claim_statuses, meta.deletion_grace_period_seconds
+    deleted = None if grace is None else read_time(meta.deletion_timestamp, ("metadata", "deletionTimestamp"))
+    gone_at = deleted.timestamp() if deleted else None
     return Pod(
         meta.namespace or namespace,
         meta.name or meta.generate_name,
@@ -224,7 +230,8 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
         pod_group=pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else "",
         controller_group=controller_group,
         is_daemon=is_daemon,
-        overdue_at=_overdue_at(meta),
+        gone_at=gone_at,
+        overdue_at=None if gone_at is None or grace is None else gone_at + min(max(grace, 0), 1 << 62),
     )
 
 
@@ -244,13 +251,6 @@ def _ended(status: Json, pause: Pause) -> datetime | None:
     ran = (state.terminated or _Terminated() for state in _states(status, pause) if state.terminated or state.running)
     times = [read_time(end.finished_at, ("status", "containerStatuses")) for end in ran]
     return max(filter(None, times), default=None) if all(time and time.year > 1970 for time in times) else None
-
-
-def _overdue_at(meta: Metadata) -> float | None:
-    if (grace := meta.deletion_grace_period_seconds) is None:
-        return None
-    deleted = read_time(meta.deletion_timestamp, ("metadata", "deletionTimestamp"))
-    return deleted.timestamp() + min(max(grace, 0), 1 << 62) if deleted else None
 
 
 def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:

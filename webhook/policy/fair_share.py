@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from webhook.model.errors import FieldError, FieldPath
 from webhook.policy.common import Devices, Spec
-from webhook.policy.fields import Model, Name, Number, TimeSpan
+from webhook.policy.fields import Model, Name, Number, PositiveTimeSpan, TimeSpan
 from webhook.policy.matching import Match
 
 _SMALLEST_WEIGHT = Fraction(1, 10**9)
@@ -48,8 +48,12 @@ class FairShare(Spec):
     """Pods that the queue never evicts, and that together never pass the share's own quota. Default: as its parent."""
     usage_half_life: TimeSpan | None = None
     """Of two that would borrow, the one with less past use for its weight goes first. Default: as its parent."""
-    when_no_room: Literal["Wait", "Release"] | None = None
-    """`Release` lets pods go on quota alone, for an autoscaler to see. Default: as its parent, and `Wait` at a root."""
+    when_no_room: Literal["Auto", "Wait", "Release"] | None = None
+    """`Auto` asks an autoscaler for nodes, `Release` goes by quota alone. Default: as its parent, or `Auto`."""
+    group_timeout: PositiveTimeSpan | None = None
+    """How long a group may be broken before it is stopped and requeued. Default: as its parent, and `5m` at a root."""
+    max_grace_period: TimeSpan | None = None
+    """The longest that a preempted pod may take to stop. Default: as its parent, and `15m` at a root."""
     kueue_pods: Literal["Skip", "Queue"] | None = None
     """`Queue` ignores Kueue's labels, which tenants can write too. Default: as its parent, and `Skip` at a root."""
 

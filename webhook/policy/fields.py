@@ -78,6 +78,12 @@ def parse_moment(value: Any) -> datetime:
     return moment.astimezone(UTC)
 
 
+def _not_zero(span: timedelta) -> timedelta:
+    if not span:
+        raise ValueError("must be longer than 0s")
+    return span
+
+
 def _compiled_by(compile_text: Any) -> AfterValidator:
     def check(text: str) -> str:
         try:
@@ -93,6 +99,7 @@ Number = Annotated[Amount, PlainValidator(_number), WithJsonSchema({"type": ["nu
 Whole = Annotated[int, BeforeValidator(_whole), WithJsonSchema({"type": ["integer", "string"]})]
 Positive = Annotated[Whole, Field(ge=1)]
 TimeSpan = Annotated[timedelta, PlainValidator(parse_duration), WithJsonSchema({"type": "string"})]
+PositiveTimeSpan = Annotated[TimeSpan, AfterValidator(_not_zero)]
 Moment = Annotated[datetime, PlainValidator(parse_moment), WithJsonSchema({"type": "string", "format": "date-time"})]
 Name = Annotated[str, Field(min_length=1, max_length=317)]
 DeviceSelector = Annotated[str, _compiled_by(compile_selector)]

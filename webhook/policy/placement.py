@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from webhook.model.errors import FieldError, FieldPath
 from webhook.policy.common import Spec
-from webhook.policy.fields import LABEL_KEY, Model
+from webhook.policy.fields import LABEL_KEY, Model, PositiveTimeSpan
 from webhook.policy.matching import Match
 
 
@@ -24,9 +24,11 @@ class Placement(Spec):
     strategy: Literal["Pack", "Scheduler"] = "Pack"
     """`Pack` keeps whole nodes free. `Scheduler` leaves the choice of node alone."""
     groups: Literal["Labelled", "Auto"] = "Labelled"
-    """`Auto` also makes groups of Indexed Jobs, JobSets, training jobs and the like, without labels."""
+    """`Auto` also makes groups of Indexed Jobs and JobSets, without labels."""
     keep_together: tuple[TopologyLevel, ...] = Field(default=(), max_length=8)
     """For groups, by node label, the tightest first."""
+    group_timeout: PositiveTimeSpan | None = None
+    """How long a group may be broken before it is stopped and requeued, unless its share says. Default: `5m`."""
 
     def stored_pod_matches(self) -> Mapping[FieldPath, Match | None]:
         return self.own_matches()

@@ -1,1 +1,1 @@
-"""FairShare: the tree of quotas, and what each share uses."""
+"""How much more a workload may have: the tree of shares, totals, and ResourceQuotas."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import NamedTuple
 
 from webhook.model.quantity import Amount
@@ -12,7 +13,18 @@ from webhook.quota.last_valid import KeptShare, is_leaf
 from webhook.quota.links import TreeProblem, broken_links, no_quota
 
 _ASSUMED_QUOTA = "gpu"
-_INHERITED = ("reclaim", "preempt", "min_runtime", "protected", "usage_half_life", "when_no_room", "kueue_pods")
+_INHERITED = (
+    "reclaim",
+    "preempt",
+    "min_runtime",
+    "protected",
+    "usage_half_life",
+    "when_no_room",
+    "kueue_pods",
+    "group_timeout",
+    "max_grace_period",
+)
+DEFAULT_MAX_GRACE_PERIOD = timedelta(minutes=15)
 
 Cards = Mapping[str, Amount]
 """By quota name."""
@@ -79,6 +91,10 @@ class QuotaNode:
     @property
     def evicts(self) -> bool:
         return self.reclaims or self.preempts
+
+    @property
+    def max_grace_period(self) -> timedelta:
+        return DEFAULT_MAX_GRACE_PERIOD if self.spec.max_grace_period is None else self.spec.max_grace_period
 
     @property
     def skips_kueue_pods(self) -> bool:

@@ -71,11 +71,12 @@ ClaimGuard = Callable[[Claim, Claim, "Attributes"], bool]
 """Whether the first claim may be rewritten to the second without being refused for it."""
 
 
-class ClaimHooks(NamedTuple):
-    """How kinds learn what other kinds do to claims, without importing them."""
+class KindHooks(NamedTuple):
+    """How kinds learn what other kinds do to an object, without importing them."""
 
     defaulters: tuple[ClaimDefaulter, ...]
     guards: tuple[ClaimGuard, ...]
+    waits_in_queue: Callable[["Attributes"], bool]
 
 
 class Attributes(Struct):
@@ -84,7 +85,7 @@ class Attributes(Struct):
     context: PolicyContext
     now: datetime
     budget: Budget
-    claim_hooks: ClaimHooks
+    hooks: KindHooks
     request: Json
     """The AdmissionRequest."""
     kind: str

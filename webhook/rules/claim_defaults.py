@@ -200,14 +200,14 @@ def _is_safe(subrequest: SubRequest, claim: Claim, trial: Claim, attrs: Attribut
     if any(select(selectors, layout, attrs.budget).failures for layout in list(cluster.inventory.layouts)):
         return False
     quotas = [quota.headroom for quota in cluster.resource_quotas.get(claim.namespace, {}).values()]
-    before, after = (_quota_charges(spec) if quotas else Counter() for spec in (claim.spec, trial.spec))
+    before, after = (quota_charges(spec) if quotas else Counter() for spec in (claim.spec, trial.spec))
     for headroom in paced(quotas, attrs.budget.pause):
         if any(charge > max(before[name], headroom.get(name, charge)) for name, charge in after.items()):
             return False
-    return all(permits(claim, trial, attrs) for permits in attrs.claim_hooks.guards)
+    return all(permits(claim, trial, attrs) for permits in attrs.hooks.guards)
 
 
-def _quota_charges(spec: ClaimSpec) -> Counter[str]:
+def quota_charges(spec: ClaimSpec) -> Counter[str]:
     """A ResourceQuota charges each class the largest alternative that names it."""
     charges: Counter[str] = Counter()
     for request in spec.requests:

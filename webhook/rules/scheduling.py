@@ -72,6 +72,6 @@ def _later_tolerations(attrs: Attributes) -> tuple[Toleration, ...]:
 
 
 def _generated(template: Claim, attrs: Attributes) -> ClaimSpec:
-    for default in attrs.claim_hooks.defaulters:
+    for default in attrs.hooks.defaulters:
         template = replace(template, spec=default(template, attrs))
     return template.spec

@@ -1,5 +1,6 @@
 """Metrics of shares and of the queue. Every replica works them out from its own cache."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -11,9 +12,10 @@ from webhook.model.budget import Budget, Pause
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
+from webhook.queue.report import partly_bound_groups, report_on
+from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.report import report_on
+from webhook.workloads.index import WorkloadIndex
 
 WAIT_BUCKETS = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 
@@ -32,22 +34,27 @@ class ShareMetrics:
         oldest = now
         placements = context.policies.of(Placement)
         if context.policies.of(FairShare) or placements:
-            index, pace = QueueIndex.current(context, now, pause), Budget.unlimited(pause)
+            index, pace = WorkloadIndex.current(context, now, pause), Budget.unlimited(pause)
             for share in index.trees.shares:
                 report = report_on(share, index)
                 value.add_metric((share.name,), float(report.share))
                 for name, quota in report.quotas.items():
                     usage.add_metric((share.name, name), float(quota.usage))
                 pace.spend(30)
-            for share, waiting in index.waiting.items():
-                if share.is_leaf and (share is not index.no_share or waiting or placements):
-                    pods.add_metric((share.name,), len(waiting))
-                    oldest = min([oldest, *(info.pod.created or now for info in waiting.values())])
-                    pace.spend(len(waiting))
-            partial.add_metric((), sum(map(len, index.partly_bound.values())))
+            waiting = Counter[QuotaNode]()
+            for workload in list(index.lines.workloads.values()):
+                waiting[workload.share] += workload.pod_count
+                oldest = min([oldest, *(subject.created or now for subject in workload.subjects)])
+                pace.spend(2 + len(workload.pod_sets))
+            for share in index.waiting:
+                if share.is_leaf and (share is not index.no_share or waiting[share] or placements):
+                    pods.add_metric((share.name,), waiting[share])
+            partial.add_metric((), len(partly_bound_groups(index)))
         yield from (value, usage, pods, partial)
         age = (now - oldest).total_seconds()
-        yield GaugeMetricFamily("gpuwarden_queue_oldest_seconds", "Age of the pod that has waited longest.", age)
+        yield GaugeMetricFamily(
+            "gpuwarden_queue_oldest_seconds", "Age of the pod or workload that has waited longest.", age
+        )
         yield from self._waits.collect()
 
     def _observe(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:

@@ -1,4 +1,55 @@
 # Written by `make generate`. Do not edit.
+queueMarks:
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: gpuwarden-queue-marks
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      resourceRules:
+      - apiGroups:
+        - ''
+        - batch
+        - jobset.x-k8s.io
+        - kubeflow.org
+        - trainer.kubeflow.org
+        - ray.io
+        - sparkoperator.k8s.io
+        apiVersions:
+        - '*'
+        resources:
+        - pods
+        - jobs
+        - jobsets
+        - pytorchjobs
+        - mpijobs
+        - tfjobs
+        - xgboostjobs
+        - paddlejobs
+        - jaxjobs
+        - trainjobs
+        - rayclusters
+        - rayjobs
+        - sparkapplications
+        operations:
+        - UPDATE
+    matchConditions:
+    - name: applies
+      expression: '["gpuwarden.dev/grant","gpuwarden.dev/released-with"].exists(key, object.metadata.?annotations[?key].orValue('''')
+        != '''' && object.metadata.?annotations[?key].orValue('''') != oldObject.metadata.?annotations[?key].orValue(''''))'
+    validations:
+    - expression: authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()
+      message: only gpuwarden may set the annotations gpuwarden.dev/grant and gpuwarden.dev/released-with
+      reason: Forbidden
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: gpuwarden-queue-marks
+  spec:
+    policyName: gpuwarden-queue-marks
+    validationActions:
+    - Deny
 exemptLabels:
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy

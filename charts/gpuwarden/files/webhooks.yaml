@@ -126,6 +126,144 @@ configurations:
     timeoutSeconds: 10
     admissionReviewVersions:
     - v1
+  - name: jobs.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([])
+        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+    - name: changed
+      expression: oldObject == null || object.?spec.?suspend.orValue(false) != oldObject.?spec.?suspend.orValue(false) ||
+        object.metadata.?annotations[?'gpuwarden.dev/queued'].orValue('') != oldObject.metadata.?annotations[?'gpuwarden.dev/queued'].orValue('')
+        || object.metadata.?annotations[?'gpuwarden.dev/grant'].orValue('') != oldObject.metadata.?annotations[?'gpuwarden.dev/grant'].orValue('')
+    - name: unreleased
+      expression: request.?options.?fieldManager.orValue('') != 'gpuwarden' || !authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions:
+    - v1
+  - name: workloads.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - jobsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - pytorchjobs
+      - mpijobs
+      - tfjobs
+      - xgboostjobs
+      - paddlejobs
+      - jaxjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      resources:
+      - rayclusters
+      - rayjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - sparkapplications
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    matchConditions:
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+    - name: changed
+      expression: oldObject == null || object.?spec.?suspend.orValue(false) != oldObject.?spec.?suspend.orValue(false) ||
+        object.?spec.?runPolicy.?suspend.orValue(false) != oldObject.?spec.?runPolicy.?suspend.orValue(false) || object.metadata.?annotations[?'gpuwarden.dev/queued'].orValue('')
+        != oldObject.metadata.?annotations[?'gpuwarden.dev/queued'].orValue('') || object.metadata.?annotations[?'gpuwarden.dev/grant'].orValue('')
+        != oldObject.metadata.?annotations[?'gpuwarden.dev/grant'].orValue('')
+    - name: unreleased
+      expression: request.?options.?fieldManager.orValue('') != 'gpuwarden' || !authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions:
+    - v1
   - name: deployments.gpuwarden.dev
     clientConfig:
       service:
@@ -1089,6 +1227,8 @@ configurations:
     matchConditions:
     - name: changed
       expression: oldObject == null || object.?spec != oldObject.?spec
+    - name: unreleased
+      expression: request.?options.?fieldManager.orValue('') != 'gpuwarden' || !authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name

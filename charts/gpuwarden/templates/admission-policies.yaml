@@ -2,7 +2,7 @@
 {{- $labels := .Values.exemptNamespaceLabels | default list | uniq | sortAlpha }}
 {{- $classes := .Values.bypassDeviceClasses | default list | uniq | sortAlpha }}
 {{- $generated := .Files.Get "files/admission-policies.yaml" | fromYaml }}
-{{- range concat (and $labels $generated.exemptLabels) (and $classes $generated.reservedNames) }}
+{{- range concat $generated.queueMarks (and $labels $generated.exemptLabels) (and $classes $generated.reservedNames) }}
   {{- $_ := set .metadata "labels" (include "gpuwarden.labels" $ | fromYaml) }}
   {{- range $rule := concat (.spec.matchConditions | default list) (.spec.validations | default list) }}
     {{- range $field, $text := $rule }}

@@ -20,7 +20,8 @@ metadata:
 value: 1000000000
 description: For gpuwarden alone. No GPU workload is admitted while it is down.
 {{- end }}
+{{- range .Files.Get "files/priority-classes.yaml" | fromYamlArray }}
+  {{- $_ := set .metadata "labels" (include "gpuwarden.labels" $ | fromYaml) }}
 ---
-{{- $guard := .Files.Get "files/guard-priority-class.yaml" | fromYaml }}
-{{- $_ := set $guard.metadata "labels" (include "gpuwarden.labels" . | fromYaml) }}
-{{ toYaml $guard }}
+{{ toYaml . }}
+{{- end }}

@@ -24,6 +24,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   {{- .Files.Get "files/workload-rules.yaml" | fromYamlArray | toYaml | nindent 2 }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]

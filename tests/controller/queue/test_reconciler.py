@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
-from tests.rules.queue.simulation import Simulation, cohort, team
 from webhook.controller.queue.preemption import VictimEvictor
+
+from tests.queue.simulation import Simulation, cohort, team
 from webhook.controller.queue.reconciler import MAX_CACHE_AGE_SECONDS, QueueReconciler
 from webhook.kube.transport import ApiError
 

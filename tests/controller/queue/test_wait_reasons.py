@@ -5,11 +5,11 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from tests.rules.queue.simulation import Simulation, cohort, team
+from tests.queue.simulation import Simulation, cohort, team
 from webhook.controller.queue import wait_reasons
 from webhook.model.pods import WAIT_REASON
-from webhook.rules.queue.entries import WaitReason
-from webhook.rules.queue.plan import AHEAD
+from webhook.queue.plan import AHEAD
+from webhook.workloads.workload import WaitReason
 
 HOUR = 3600
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.rules.queue.simulation import cohort, team
+from tests.queue.simulation import cohort, team
 from tests.support.builders import allocated, claim, container, device_class, gpus, node, pod, request, resource_slice
 from tests.support.card_hours import at, ran
 from tests.support.gpu_models import GPU, gpu_node, layouts

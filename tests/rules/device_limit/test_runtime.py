@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rules.queue.simulation import GATE, cohort
+from tests.queue.simulation import GATE, cohort
 from tests.rules.reservation.nightly import guard, nightly, nodes
 from tests.support.builders import claim, device_class, pod, policy, request, template, workload
 from tests.support.offline import NOW, check, codes, context_of, review

@@ -53,6 +53,7 @@ class JobSpec(Fields, frozen=True):
 class _JobStatus(Conditions, frozen=True):
     succeeded: Int32 = 0
     failed_indexes: str = ""
+    start_time: str | None = None
 
 
 class Job(Adapter, frozen=True):
@@ -86,6 +87,10 @@ class Job(Adapter, frozen=True):
     @property
     def has_deadline(self) -> bool:
         return self.spec.active_deadline_seconds is not None
+
+    @property
+    def must_forget_start(self) -> bool:
+        return self.has_deadline and self.status.start_time is not None
 
     @property
     def fails_by_exit_code(self) -> bool:

@@ -2,27 +2,25 @@
 
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from webhook.allocator.fit import Verdict
-from webhook.allocator.requirements import requirements_of
 from webhook.allocator.whatif import vacate
 from webhook.cli.fit.answers import GroupAnswer, PodAnswer, devices_of
-from webhook.cluster.groups import LARGEST_GROUP
+from webhook.cluster.groups import LARGEST_GROUP, group_of
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
-from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.model.pods import QUEUE_GATE, Pod, is_kueues
 from webhook.model.text import plural
-from webhook.policy.placement import Placement
+from webhook.placement.checker import WhatIfChecker
+from webhook.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupCapacity, first_pods, smallest
+from webhook.queue.admission.group_trial import GroupTrial
+from webhook.queue.admission.new_groups import new_groups
 from webhook.rules.context import PolicyContext
-from webhook.rules.placement import placement_of
-from webhook.rules.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupCapacity, first_pods, smallest
-from webhook.rules.queue.admission.group_trial import Copies, GroupTrial, TrialChecker, new_member
-from webhook.rules.queue.admission.new_groups import new_groups
-from webhook.rules.queue.entries import PodInfo
-from webhook.rules.queue.groups import group_of
+from webhook.workloads.sizing import Sizer
+from webhook.workloads.workload import PodSet
 
 _STEPS = 25 * STEPS_PER_TRIAL
 """No API server waits for this answer."""
@@ -33,12 +31,12 @@ _WORST_FIRST = ("never", "error", "unknown")
 class _Group:
     name: str
     size: int = 0
-    parts: list[Copies] = field(default_factory=list)
-    answers: dict[PodInfo, PodAnswer] = field(default_factory=dict)
+    parts: list[PodSet] = field(default_factory=list)
+    answers: dict[Pod, PodAnswer] = field(default_factory=dict)
 
     @property
     def lacking(self) -> int:
-        return max(self.size - sum(part.pods for part in self.parts), 0)
+        return max(self.size - sum(part.count for part in self.parts), 0)
 
 
 class Groups:
@@ -48,15 +46,15 @@ class Groups:
 
     def add(self, kind: str, obj: Json, name: str, answers: Mapping[FieldPath, PodAnswer]) -> None:
         members = {path: self._member(own.pod, own.obj) for path, own in answers.items() if _would_wait(own.pod)}
-        if kind == "Pod" and (info := members.get(())):
-            if (gang := group_of(info.pod, info.placement, self._context.cluster)) and (gang.size or 0) > 1:
-                self._join(self._key_of(info), gang.name, gang.size or 0, Copies(info, 1), answers[()])
+        if kind == "Pod" and (pod_set := members.get(())):
+            if (group := pod_set.group) and (group.size or 0) > 1:
+                self._join(self._key_of(pod_set), group.name, group.size or 0, pod_set, answers[()])
             return
         for found in new_groups(kind, obj, name, members):
             own_key, is_whole = object(), sum(found.pods.values()) >= found.size
             for path, pods in found.pods.items():
                 key = own_key if is_whole else self._key_of(members[path])
-                self._join(key, found.name, found.size, Copies(members[path], pods), answers[path])
+                self._join(key, found.name, found.size, members[path].times(pods), answers[path])
 
     def judge(self) -> None:
         for key in self._add_stored_peers():
@@ -64,34 +62,32 @@ class Groups:
         for group in self._groups.values():
             self._judge(group)
 
-    def _join(self, key: Hashable, name: str, size: int, part: Copies, answer: PodAnswer) -> None:
+    def _join(self, key: Hashable, name: str, size: int, part: PodSet, answer: PodAnswer) -> None:
         group = self._groups.setdefault(key, _Group(name))
-        group.size, group.answers[part.info] = max(group.size, size), answer
+        group.size, group.answers[part.pod] = max(group.size, size), answer
         group.parts.append(part)
 
     def _add_stored_peers(self) -> set[Hashable]:
         """Returns the groups that have begun without these pods, which then go one by one."""
         lacking = {key: group for key, group in self._groups.items() if group.lacking}
-        given = {info.pod.key for group in lacking.values() for info in group.answers}
+        given = {pod.key for group in lacking.values() for pod in group.answers}
         namespaces, begun = {key.partition("/")[0] for key in given}, set()
         for pod in self._context.cluster.device_pods.values():
             if pod.namespace not in namespaces or pod.key in given or pod.deleting:
                 continue
-            if group := lacking.get(key := self._key_of(info := self._member(pod))):
+            if group := lacking.get(key := self._key_of(pod_set := self._member(pod))):
                 if QUEUE_GATE not in pod.spec.gates:
                     begun.add(key)
                 elif group.lacking:
-                    group.parts.append(Copies(info, 1))
+                    group.parts.append(pod_set.times(1))
         return begun
 
     def _judge(self, group: _Group) -> None:
         answers, parts, assumption = list(group.answers.values()), list(group.parts), []
         if lacking := group.lacking:
             like = smallest(parts)
-            parts[parts.index(like)] = like._replace(pods=like.pods + lacking)
-            assumption = [
-                f'the files lack {plural(lacking, "pod")} of the group, taken to be like "{like.info.pod.name}"'
-            ]
+            parts[parts.index(like)] = like.times(like.count + lacking)
+            assumption = [f'the files lack {plural(lacking, "pod")} of the group, taken to be like "{like.pod.name}"']
         whole, trial = GroupAnswer(group.name, group.size, []), self._place(group, parts)
         unfit = (answer for verdict in _WORST_FIRST for answer in answers if answer.verdict == verdict)
         busy = [reason for answer in answers if answer.verdict == "busy" for reason in answer.reasons]
@@ -99,33 +95,34 @@ class Groups:
             verdict, reasons = worst.verdict, worst.reasons
         elif trial.placed and not busy:
             verdict, reasons = "fits", []
-            whole.nodes = sorted({found.node for found in trial.fits.values()})
+            whole.nodes = sorted({found.node for _, found in trial.snapshot.placed.values()})
         else:
             verdict, reasons = self._why_not(group, parts, trial.shortage, list(dict.fromkeys(busy)))
         for answer in answers:
             answer.verdict, answer.reasons, answer.group = verdict, [*reasons, *assumption], whole
             if verdict != "fits":
                 answer.node, answer.devices = "", []
-        for original, copy in trial.placed.items() if verdict == "fits" else ():
-            if (own := group.answers.get(original)) and copy.requirements:
-                found = trial.fits[copy.pod.key]
-                own.node, own.devices = found.node, devices_of(copy.requirements, found, trial.availability.allocations)
+        allocations = trial.snapshot.availability.allocations
+        for part, (placed, found) in zip(
+            first_pods(parts, group.size), trial.placed if verdict == "fits" else (), strict=False
+        ):
+            if own := group.answers.get(part.pod):
+                own.node, own.devices = found.node, devices_of(placed.requirements, found, allocations)
 
-    def _place(self, group: _Group, parts: list[Copies]) -> GroupTrial:
+    def _place(self, group: _Group, parts: list[PodSet]) -> GroupTrial:
         """On the cluster as it is, but for earlier pods of the same names."""
         cluster = self._context.cluster
-        trial = GroupTrial(TrialChecker(self._context, self._now, Budget(_STEPS)), cluster.availability)
-        stored = (cluster.device_pods.get(info.pod.key) for info in group.answers)
+        trial = GroupTrial(WhatIfChecker(self._context, self._now, Budget(_STEPS)), cluster.availability)
+        stored = (cluster.device_pods.get(pod.key) for pod in group.answers)
         running = {pod.key: pod for pod in stored if pod and pod.node}
         for pod in running.values():
-            vacate(pod, cluster, trial.availability, running)
-            trial.peers.remove(pod)
+            vacate(pod, cluster, trial.snapshot.availability, running)
         with suppress(Exhausted):
             if group.size <= LARGEST_GROUP:
                 trial.run(first_pods(parts, group.size))
         return trial
 
-    def _why_not(self, group: _Group, parts: list[Copies], shortage: str, busy: list[str]) -> tuple[Verdict, list[str]]:
+    def _why_not(self, group: _Group, parts: list[PodSet], shortage: str, busy: list[str]) -> tuple[Verdict, list[str]]:
         room = GroupCapacity(self._context, self._now, None, _STEPS).judge(parts, group.size)
         if room.verdict == "never":
             return "never", [room.reason]
@@ -134,19 +131,18 @@ class Groups:
         reasons = [*filter(None, (shortage, room.reason)), *busy]
         return ("busy", reasons) if shortage or busy or room.verdict == "absent" else ("unknown", reasons)
 
-    def _member(self, pod: Pod, obj: Json | None = None) -> PodInfo:
+    def _member(self, pod: Pod, obj: Json | None = None) -> PodSet:
         context, budget = self._context, Budget.unlimited()
         match_input = context.match_input_of(pod)
         if obj:
             variables = {**match_input.variables(), "object": obj}
             match_input = match_input._replace(variables=lambda: variables)
-        found = placement_of(pod, match_input, context, self._now, budget, QUEUE_GATE in pod.spec.gates)
-        placement: Placement | None = found.spec if found and found.is_enforced else None
-        return new_member(pod, requirements_of(pod, context.cluster), placement, context, self._now, budget)
+        pod_set = Sizer(context, self._now).size(pod, match_input, budget, waits=pod.is_queued or not is_kueues(pod))
+        is_auto = pod_set.placement is not None and pod_set.placement.groups == "Auto"
+        return replace(pod_set, options=(), group=group_of(pod, context.cluster, is_auto))
 
-    def _key_of(self, info: PodInfo) -> Hashable:
-        gang = group_of(info.pod, info.placement, self._context.cluster)
-        return info.pod.namespace, gang and gang.key
+    def _key_of(self, pod_set: PodSet) -> Hashable:
+        return pod_set.pod.namespace, pod_set.group and pod_set.group.key
 
 
 def _would_wait(pod: Pod) -> bool:

@@ -14,11 +14,12 @@ from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview, card_hours_in
 from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
 from webhook.cli.status.tenant import narrowed
-from webhook.cluster.state import KINDS, ClusterState
+from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.usage_format import CURRENT_NAME, is_usage_record, month_name
 from webhook.policy.fair_share import FairShare
+from webhook.policy.placement import Placement
 from webhook.rules.context import PolicyContext
 
 
@@ -73,8 +74,10 @@ def _worked_out(inputs: Inputs, tenant: str | None, with_card_hours: bool) -> Ov
             records.append(obj)
 
     in_force = visit_with_policies(inputs, KINDS, visit)
-    if not inputs.cluster and (with_card_hours or any(share.spec.usage_half_life for share in in_force.of(FairShare))):
-        visit_usage((), inputs.kubeconfig, inputs.namespace, names, visit, required=False)
+    if not inputs.cluster and (
+        with_card_hours or any(policy.kind in ("FairShare", "Placement") for policy in in_force)
+    ):
+        visit_usage((), inputs.kubeconfig, inputs.namespace, (*names, QUEUE_RECORD), visit, required=False)
     context = PolicyContext(in_force, state, inputs.namespace, inputs.exempt)
     overview = overview_of(context, inputs.now)
     if tenant:

@@ -6,8 +6,8 @@ from datetime import UTC
 from webhook.cli.status.overview import Overview
 from webhook.model.decoding import Json
 from webhook.model.quantity import Amount
+from webhook.queue.report import ShareReport
 from webhook.rules.device_limit.report import LimitReport
-from webhook.rules.queue.report import ShareReport
 
 INFINITE_SHARE = 2**63 - 1
 """JSON has no infinity, so this stands for the share of a borrower of weight 0, as it does in Kueue."""
@@ -40,6 +40,7 @@ def as_json(overview: Overview) -> Json:
         "shares": [_share(share) for share in overview.shares],
         "queue": [
             {
+                "kind": pod.kind,
                 "namespace": pod.namespace,
                 "name": pod.name,
                 "share": pod.share,

@@ -11,18 +11,18 @@ from webhook.model.decoding import Json
 from webhook.model.summary_format import ModelUse, WholeNodes
 from webhook.model.usage_format import in_order, read_record, summed
 from webhook.policy.device_limit import DeviceLimit
+from webhook.queue.record import read_queue_record
+from webhook.queue.report import (
+    PartlyBoundGroup,
+    ShareReport,
+    partly_bound_groups,
+    share_reports,
+)
+from webhook.queue.waiting import QueueEntry, queue_order
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport, limit_report
 from webhook.rules.free_gpus import free_gpus
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.report import (
-    PartlyBoundGroup,
-    ShareReport,
-    WaitingPod,
-    partly_bound_groups,
-    queue_order,
-    share_reports,
-)
+from webhook.workloads.index import WorkloadIndex
 
 CARD_HOURS_DAYS = 7
 
@@ -42,17 +42,20 @@ class Overview(NamedTuple):
     limits: list[LimitReport]
     reservations: list[ReservationReport]
     shares: list[ShareReport]
-    queue: list[WaitingPod]
+    queue: list[QueueEntry]
     partly_bound: list[PartlyBoundGroup]
     card_hours: RecentUse | None = None
     namespace: str = ""
     """The tenant's, in a tenant's view."""
+    can_evict: bool = True
+    """False if a share says to evict, and gpuwarden may not."""
     is_complete: bool = True
     """False if no leader has published the figures."""
 
 
 def overview_of(context: PolicyContext, now: datetime) -> Overview:
     cluster = context.cluster
+    cluster.forbidden |= read_queue_record(cluster.queue_record).forbidden
     return Overview(
         now,
         *free_gpus(context, now),
@@ -61,7 +64,8 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
         reservation_reports(context, now),
         share_reports(context, now),
         queue_order(context, now),
-        partly_bound_groups(QueueIndex.current(context, now)),
+        partly_bound_groups(index := WorkloadIndex.current(context, now)),
+        can_evict="Pod" not in cluster.forbidden or not any(share.evicts for share in index.trees.shares),
     )
 
 

@@ -28,12 +28,13 @@ from webhook.model.text import timestamp
 from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.reservation import Reservation
+from webhook.queue.report import ShareReport, partly_bound_groups, report_on
+from webhook.queue.waiting import QueueEntry, entries_of
 from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport
-from webhook.rules.queue.index import QueueIndex
-from webhook.rules.queue.report import ShareReport, WaitingPod, described, partly_bound_groups, report_on
 from webhook.rules.reservation.holds import Phase
+from webhook.workloads.index import WorkloadIndex
 
 PATIENCE_SECONDS, POLL_SECONDS = 6, 1
 """For the leader to catch up with pods that have only just been created."""
@@ -115,7 +116,7 @@ class _View:
         in_force = stored_policies(objects, self.warnings.append)
         self.context = PolicyContext(in_force, state, inputs.namespace, inputs.exempt)
         summary, policies = latest_summary(obj.get("status") or {} for obj in objects), self.context.policies
-        index = QueueIndex.current(self.context, self._now)
+        index = WorkloadIndex.current(self.context, self._now)
         self.overview = Overview(
             self._now,
             summary.models if summary else (),
@@ -126,6 +127,11 @@ class _View:
             [self._share(share, index) for share in index.trees.shares],
             queue := _queue(index, summary),
             partly_bound_groups(index),
+            can_evict=not any(
+                (one.type, one.status) == ("CanEvict", "False")
+                for own in self._statuses.values()
+                for one in own.conditions
+            ),
             is_complete=summary is not None,
         )
         is_stale = summary is not None and datetime.now(UTC) - summary.time > _STALE_AFTER
@@ -167,21 +173,21 @@ class _View:
         upcoming = upcoming_windows(policy.spec, self._now)
         return ReservationReport(policy, status.phase, hold_start, start, end, status.nodes, 0, upcoming, risks)
 
-    def _share(self, share: QuotaNode, index: QueueIndex) -> ShareReport:
+    def _share(self, share: QuotaNode, index: WorkloadIndex) -> ShareReport:
         status, report = self._status_of(share.policy), report_on(share, index)
         quotas = {name: own._replace(usage=Fraction(status.usage.get(name, 0))) for name, own in report.quotas.items()}
         weighted = math.inf if status.share == "infinite" else Fraction(status.share)
         return report._replace(share=weighted, quotas=quotas, waiting=status.waiting)
 
 
-def _queue(index: QueueIndex, summary: ClusterSummary | None) -> list[WaitingPod]:
-    members = sorted((info for own in index.waiting.values() for info in own.values()), key=lambda info: info.sort_key)
+def _queue(index: WorkloadIndex, summary: ClusterSummary | None) -> list[QueueEntry]:
     positions, queue = summary.positions() if summary else {}, []
-    for info, pod in zip(members, described(members, index), strict=True):
-        share, position = positions.get(short_uid(info.pod.uid), (pod.share, None))
-        reason = info.pod.annotations.get(WAIT_REASON) or NO_REASON_YET
-        queue.append(pod._replace(share=share, position=position, reason=reason))
-    return sorted(queue, key=lambda pod: (pod.share, pod.position or math.inf))
+    for workload in sorted(index.lines.workloads.values(), key=lambda workload: workload.sort_key):
+        for subject, entry in zip(workload.subjects, entries_of(workload, index), strict=True):
+            share, position = positions.get(short_uid(subject.uid), (entry.share, None))
+            reason = subject.annotations.get(WAIT_REASON) or NO_REASON_YET
+            queue.append(entry._replace(share=share, position=position, reason=reason))
+    return sorted(queue, key=lambda entry: (entry.share, entry.position or math.inf))
 
 
 def _amount(figure: str | None) -> Amount | None:

@@ -14,8 +14,9 @@ from webhook.conflicts.risks import ReservationReport
 from webhook.kinds.columns import devices_text, owner_text
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import listed, shortened
+from webhook.queue.report import CANNOT_EVICT, ShareReport
+from webhook.queue.waiting import QueueEntry
 from webhook.rules.device_limit.report import LimitReport
-from webhook.rules.queue.report import ShareReport, WaitingPod
 
 MOST_ROWS = 30
 MOST_POOLS = 12
@@ -156,6 +157,7 @@ def _shares(overview: Overview) -> Section:
     headers = ["Name", "Used of maximum", "Nominal", "Weight", "Weighted share", "Waiting"]
     headers += ["Card-hours"] if overview.card_hours else []
     problems = _warnings(f"{share.name}: {share.problem.message}" for share in overview.shares if share.problem)
+    problems += () if overview.can_evict else _warnings([CANNOT_EVICT])
     notes = _more(len(overview.shares), "shares")
     notes += [f"Card-hours are of the last {CARD_HOURS_DAYS} days."] if overview.card_hours and rows else []
     return Section("Shares", headers, rows, "There are none.", notes, problems)
@@ -178,7 +180,7 @@ def _hours_by_share(overview: Overview) -> dict[str, float]:
 
 def _reasons(overview: Overview) -> Section:
     """For a queue too long to list. Reasons that differ only in names and figures are counted together."""
-    alike: dict[str, list[WaitingPod]] = {}
+    alike: dict[str, list[QueueEntry]] = {}
     for pod in overview.queue if len(_units(overview.queue)) > MOST_ROWS else ():
         alike.setdefault(re.sub(r'"[^"]*"|(?<![\w-])\d[\d.,]*', "", pod.reason), []).append(pod)
     common = sorted(alike.values(), key=len, reverse=True)
@@ -203,23 +205,24 @@ def _queue(overview: Overview) -> Section:
         f"{group.namespace}/{group.name}: only {group.bound} of the group's {group.size} pods are bound"
         for group in overview.partly_bound
     )
-    headers = ("Position", "Pod or group", "Pods", "FairShare", "Why it waits")
-    notes = [f"and {left:,} more pods: see -o json"] if left else []
+    headers = ("Position", "Workload", "Pods", "FairShare", "Why it waits")
+    notes = [f"and {left:,} more: see -o json"] if left else []
     return Section("Queue", headers, rows, "Nobody is waiting.", notes, problems)
 
 
-def _units(queue: list[WaitingPod]) -> list[list[WaitingPod]]:
+def _units(queue: list[QueueEntry]) -> list[list[QueueEntry]]:
     """A group is one row, where its first pod stands."""
-    units: dict[object, list[WaitingPod]] = {}
+    units: dict[object, list[QueueEntry]] = {}
     for pod in queue:
         units.setdefault(pod.group or pod, []).append(pod)
     return list(units.values())
 
 
-def _queue_row(pods: list[WaitingPod], tenant: str) -> Row:
+def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
     first, group = pods[0], pods[0].group
-    name = ("" if tenant else f"{first.namespace}/") + (f"{group.name} (group)" if group else first.name)
-    count = f"{len(pods):,}" + (f" of {group.size:,}" if group and len(pods) < group.size else "")
+    own = f"{first.name} ({first.kind})" if first.kind != "Pod" else f"{group.name} (group)" if group else first.name
+    name, waiting = own if tenant else f"{first.namespace}/{own}", sum(entry.pods for entry in pods)
+    count = f"{waiting:,}" + (f" of {group.size:,}" if group and waiting < group.size else "")
     position = f"{first.position:,}" if first.position else "?"
     return position, name, count, first.share, shortened(first.reason, _LONGEST_REASON)
 

@@ -1,148 +1,215 @@
-"""Takes the gate off pods."""
+"""Carries out starts and withdrawals. The history counts each as done from the moment that it is decided."""
 
 import asyncio
 import logging
 import math
-import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from datetime import datetime
 from functools import partial
 from time import monotonic
-from typing import NamedTuple
+from typing import Any
 
-from webhook.cache.runner import Requeue, run_all, run_loop
+import msgspec
+
+from webhook.adapters import marks
+from webhook.adapters.marks import Grant
+from webhook.adapters.stored import WorkloadObject
 from webhook.controller.events import record_event
-from webhook.controller.queue.nominations import Nominator
-from webhook.kube.client import FIELD_MANAGER, Api
+from webhook.controller.queue import pod_status, suspension
+from webhook.controller.queue.gates import is_gone, remove_gate
+from webhook.controller.queue.writes import Writes, is_refusal
+from webhook.kube.client import Api
+from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
-from webhook.model.decoding import Json
-from webhook.model.node_constraints import Requirement
-from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod
-from webhook.rules.queue.admission.reapply import ORIGINAL_NODES, note_of_original
-from webhook.rules.queue.pins import pin_patch
+from webhook.model.pods import Pod
+from webhook.queue.history import History
+from webhook.queue.plan import PodRelease, Start, Withdrawal
+from webhook.queue.preemption.standing import NO_STANDING
+from webhook.queue.preemption.victims import may_suspend
+from webhook.workloads.index import Released, WorkloadIndex
+from webhook.workloads.workload import PodSet, Workload, identity
 
 log = logging.getLogger(__name__)
 
-CONCURRENT_PATCHES = 16
-FIRST_RETRY_SECONDS = 0.25
-LAST_RETRY_SECONDS = 15
-
-_OTHER_UID = re.compile(r"metadata\.uid: Invalid value|Precondition failed: UID")
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 15
 
 
-class PendingRelease(NamedTuple):
-    pod: Pod
-    node: str = ""
-    """For the scheduler to try first."""
-    pins: tuple[Requirement, ...] = ()
-    """What the nodes that it may run on must meet from now on."""
-    deadline: float = math.inf
-    """On the monotonic clock. Its booking may not last if it is sent later."""
-    waited: float = 0
+class Releaser:
+    def __init__(self, api: Api, writes: Writes, history: History, clock: Callable[[], datetime]) -> None:
+        self._api, self._writes, self._history, self._clock = api, writes, history, clock
+        self._errors = ErrorLog(log)
+        self.index: WorkloadIndex | None = None
+        self._nominating: set[str] = set()
+        self._unanswered: list[Callable[[], Any]] = []
+        """Releases that may or may not have happened. They are sent again until that is known."""
+
+    def release(self, start: Start, deadline: float = math.inf) -> None:
+        """`deadline` is on the monotonic clock. The booking on the ledger may not last if a patch is sent later."""
+        assert self.index
+        history, workload, cluster = self._history, start.workload, self.index.context.cluster
+        pods = [one for one in start.pods if _is_queued(cluster.pods.get(one.pod_set.pod.key), one.pod_set.pod.uid)]
+        # What the object has gained by preempting passes to its pods.
+        standing = history.standings.pop(workload.first.owner_uid, None) or history.standings.get(
+            workload.id, NO_STANDING
+        )
+        standing = msgspec.structs.replace(standing, nominated=False, overtook=standing.overtook | start.overtook)
+        for pod_set, node, _ in pods:
+            history.in_flight.released[pod_set.id] = Released(pod_set.model, _size_of_group(workload))
+            if node:
+                history.nominated[pod_set.id] = node
+            if standing != NO_STANDING:
+                history.standings[pod_set.id] = standing
+        self.index.recount(one.pod_set.pod for one in pods)
+        owner = cluster.workloads.with_uid(workload.namespace, workload.first.owner_uid)
+        can_be_taken_back = owner is not None and may_suspend(owner, cluster)
+        if pods:
+            self._writes.start(self._release_together(workload, pods, deadline, can_be_taken_back))
+
+    def resume(self, owner: WorkloadObject, grant: Grant, overtook: frozenset[str] = frozenset()) -> None:
+        assert self.index
+        self._history.in_flight.granted[owner.uid] = grant
+        if overtook:
+            standing = self._history.standings.get(owner.uid, NO_STANDING)
+            self._history.standings[owner.uid] = msgspec.structs.replace(standing, overtook=overtook)
+        self.index.objects.touch(owner)
+        self._writes.start(self._resume(owner, grant))
+
+    def nominate(self, pod_set: PodSet, node: str) -> None:
+        if pod_set.id not in self._nominating and pod_set.id not in self._history.unnominated:
+            self._history.nominated[pod_set.id] = node
+            self._nominating.add(pod_set.id)
+            self._writes.start(self._nominate(pod_set.pod, node))
+
+    def withdraw(self, withdrawal: Withdrawal, turn_away: Callable[[], Awaitable[None]]) -> None:
+        """`turn_away` returns once the binding webhook is asked about the pod."""
+        pod_set, why, _ = withdrawal
+        if pod_set.id not in self._nominating:
+            self._nominating.add(pod_set.id)
+            self._writes.start(self._withdraw(pod_set.pod, why, turn_away))
+
+    def retry(self) -> None:
+        unanswered, self._unanswered = self._unanswered, []
+        for send in unanswered:
+            self._writes.start(send())
+
+    def observe(self, kind: str, key: str, old: Any, new: Any) -> None:
+        """Forget each write once the cache shows it."""
+        history = self._history
+        if isinstance(old, Pod):
+            id, is_same = identity(old), new is not None and new.uid == old.uid
+            if not _is_queued(new, old.uid):
+                history.in_flight.released.pop(id, None)
+                history.refused.discard(id)
+            if not is_same or new.node or new.nominated == history.nominated.get(id):
+                history.nominated.pop(id, None)
+            if not is_same or new.node:
+                history.unnominated.discard(id)
+        elif isinstance(old, WorkloadObject) and old.uid in history.in_flight.granted:
+            grant = history.in_flight.granted[old.uid]
+            if new is None or new.uid != old.uid or new.generation >= grant.generation:
+                del history.in_flight.granted[old.uid]
+
+    async def _release_together(
+        self, workload: Workload, pods: list[PodRelease], deadline: float, can_be_taken_back: bool
+    ) -> None:
+        """The first goes alone, so that what refuses a whole namespace leaves no group in pieces."""
+        (first, *rest), send = pods, partial(self._send, workload, deadline=deadline)
+        await asyncio.gather(*(self._nominate(one.pod_set.pod, one.node) for one in pods if one.node))
+        trials = () if can_be_taken_back else await asyncio.gather(*(send(one, dry_run=True) for one in rest))
+        if all(trials) and await send(first):
+            await asyncio.gather(*map(send, rest))
+        else:
+            for one in pods:
+                self._take_back(one.pod_set.pod)
+
+    async def _send(self, workload: Workload, release: PodRelease, deadline: float, dry_run: bool = False) -> bool:
+        """False if it was refused, and is taken back."""
+        pod, group, size = release.pod_set.pod, release.pod_set.group, _size_of_group(workload)
+        if release.pod_set.id not in self._history.in_flight.released:
+            return True
+        api = self._api.guarded_by(partial(_in_time, deadline))  # A throttled call is sent again and again.
+        try:
+            async with self._writes.slot(pod.namespace):
+                if not pod.withdrawn:
+                    mark = marks.released_with(group.key, size) if group and size else None
+                    await remove_gate(api, pod, release.pins, {marks.RELEASED_WITH: mark}, dry_run)
+                elif not dry_run:
+                    await pod_status.readmit(api, pod)
+        except ApiError as error:
+            if is_gone(error):
+                return True
+            self._errors.report(f"cannot release pod {pod.key}: {error}", error.status)
+            if not (is_refusal(error) or dry_run or monotonic() > deadline):
+                self._unanswered.append(partial(self._send, workload, release, deadline))
+                return True
+            self._take_back(pod)
+            if is_refusal(error):
+                self._history.refused.add(release.pod_set.id)
+            await self._back_off(workload.source_id, pod, f"cannot remove the gate: {error}", is_refusal(error))
+            return False
+        return True
+
+    def _take_back(self, pod: Pod) -> None:
+        if self._history.in_flight.released.pop(identity(pod), None) and self.index:
+            self.index.recount((pod,))
+
+    async def _resume(self, owner: WorkloadObject, grant: Grant) -> None:
+        """After a lost answer it is decided afresh. That is safe, since its pods get the gate either way."""
+        try:
+            async with self._writes.slot(owner.namespace):
+                await suspension.resume(self._api, owner, grant)
+        except ApiError as error:
+            if self._history.in_flight.granted.pop(owner.uid, None) and self.index:
+                self.index.objects.touch(owner)
+            # A patch whose test fails has no cause of its own. The object has then changed, or is gone.
+            is_news = is_refusal(error) and (error.status != 422 or ":" in error.message)
+            await self._back_off(owner.uid, owner, f"cannot resume it: {error}", is_news)
+
+    async def _back_off(self, source_id: str, subject: Pod | WorkloadObject, why: str, is_refused: bool) -> None:
+        is_first = source_id not in self._history.backoffs
+        self._history.back_off(source_id, self._clock(), FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS, why)
+        if is_first and is_refused:
+            await record_event(self._api, subject, "ReleaseFailed", why, warning=True)
+
+    async def _nominate(self, pod: Pod, node: str) -> None:
+        id = identity(pod)
+        try:
+            if id not in self._history.unnominated:
+                async with self._writes.slot(f"{pod.namespace}/status"):
+                    await pod_status.nominate(self._api, pod, node)
+        except ApiError as error:
+            self._history.nominated.pop(id, None)
+            if is_refusal(error) and not is_gone(error):
+                self._history.unnominated.add(id)
+                self._errors.report(f"cannot set the nominated node of pod {pod.key}: {error}", error.status)
+        finally:
+            self._nominating.discard(id)
+        # A write that changes nothing never shows in the cache.
+        stored = self.index.context.cluster.pods.get(pod.key) if self.index else None
+        if stored is None or stored.node or stored.nominated == self._history.nominated.get(id):
+            self._history.nominated.pop(id, None)
+
+    async def _withdraw(self, pod: Pod, why: str, turn_away: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await turn_away()
+            async with self._writes.slot(f"{pod.namespace}/status"):
+                await pod_status.withdraw(self._api, pod, why, self._clock())
+            await record_event(self._api, pod, "Requeued", why, warning=True)
+        except ApiError as error:
+            self._errors.report(f"cannot withdraw the release of pod {pod.key}: {error}", error.status)
+        finally:
+            self._nominating.discard(identity(pod))
+
+
+def _size_of_group(workload: Workload) -> int:
+    """A pod above its group's minimum is marked as its peers are, since it may have to stand in for one."""
+    return workload.group_size or max((peer.released_size for peer in workload.peers), default=0)
+
+
+def _is_queued(pod: Pod | None, uid: str) -> bool:
+    return pod is not None and pod.uid == uid and pod.is_queued
 
 
 def _in_time(deadline: float) -> None:
     if monotonic() > deadline:
         raise ApiError(0, "Timeout", "its booking has run out")
-
-
-async def release(api: Api, namespace: str, name: str, uid: str, spec: Json | None = None, note: str = "") -> bool:
-    """Whether the pod was still there. Its other gates stay, and a newer pod of the same name is left alone."""
-    gates = [{"name": QUEUE_GATE, "$patch": "delete"}]
-    metadata = {"uid": uid, "annotations": {WAIT_REASON: None, **({ORIGINAL_NODES: note} if note else {})}}
-    patch = {"metadata": metadata, "spec": {"schedulingGates": gates, **(spec or {})}}
-    try:
-        await api.patch("Pod", name, namespace, patch, "strategic")
-    except ApiError as error:
-        if error.status == 404 or (error.status in (409, 422) and _OTHER_UID.search(error.message)):
-            return False
-        raise
-    return True
-
-
-async def _disown(api: Api, pod: Pod) -> None:
-    """A server-side apply of the pod's manifest would conflict with the manager of its pins."""
-    stored = await api.get("Pod", pod.name, pod.namespace)
-    for position, entry in enumerate(stored["metadata"].get("managedFields", ()) if stored else ()):
-        if entry.get("manager") == FIELD_MANAGER and not entry.get("subresource"):
-            path = f"/metadata/managedFields/{position}"
-            patch = [{"op": "test", "path": path, "value": entry}, {"op": "remove", "path": path}]
-            await api.patch("Pod", pod.name, pod.namespace, patch, "json")
-
-
-async def release_all(api: Api) -> int:
-    """Release every gated pod, and say how many. If some fail, raises the first ApiError after trying them all."""
-    unbound = api.list("Pod", field_selector="spec.nodeName=")
-    gates_of = ((pod["metadata"], pod["spec"].get("schedulingGates", ())) async for pod in unbound)
-    gated = [meta async for meta, gates in gates_of if any(gate["name"] == QUEUE_GATE for gate in gates)]
-    slots = asyncio.Semaphore(CONCURRENT_PATCHES)
-
-    async def release_one(namespace: str, name: str, uid: str) -> bool:
-        async with slots:
-            return await release(api, namespace, name, uid)
-
-    calls = (release_one(meta["namespace"], meta["name"], meta["uid"]) for meta in gated)
-    results = await asyncio.gather(*calls, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results.count(True)
-
-
-class Releaser:
-    """Releases pods in the order given, and keeps trying those that fail without holding up the rest."""
-
-    def __init__(self, api: Api, take_back: Callable[[Pod], None]) -> None:
-        """`take_back` returns a pod to the queue."""
-        self._api, self._take_back, self.nominator = api, take_back, Nominator(api)
-        self._pending: asyncio.Queue[PendingRelease] = asyncio.Queue()
-        self._nearly_done = asyncio.Event()
-        self._nearly_done.set()
-
-    def add(self, pending: PendingRelease) -> None:
-        self._pending.put_nowait(pending)
-        if self._pending.qsize() > 4 * CONCURRENT_PATCHES:
-            self._nearly_done.clear()
-
-    async def until_nearly_done(self) -> None:
-        await self._nearly_done.wait()
-
-    async def run(self) -> None:
-        await run_all(*(run_loop("releasing pods", self._release_next) for _ in range(CONCURRENT_PATCHES)))
-
-    async def _release_next(self) -> Requeue:
-        pod, node, pins, deadline, waited = pending = await self._pending.get()
-        if self._pending.qsize() <= 4 * CONCURRENT_PATCHES:
-            self._nearly_done.set()
-        try:
-            if node and not waited:
-                await self.nominator.nominate(pod, node)
-            spec, note = await self._pinned(pod, pins) if pins else (None, "")
-            # A guard, since a throttled call is sent again and again.
-            api = self._api.guarded_by(partial(_in_time, deadline))
-            if await release(api, pod.namespace, pod.name, pod.uid, spec, note) and note:
-                with suppress(ApiError):
-                    await _disown(self._api, pod)
-        except ApiError as error:
-            if monotonic() > deadline:
-                if node:
-                    await self.nominator.withdraw(pod)
-                self._take_back(pod)
-                return Requeue()
-            delay = min(2 * waited or FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
-            asyncio.get_running_loop().call_later(delay, self.add, pending._replace(waited=delay))
-            if not waited:
-                log.warning("cannot release pod %s, and will retry: %s", pod.key, error)
-            if not waited and error.status in (400, 403, 422):
-                await record_event(self._api, pod, "ReleaseFailed", f"cannot remove the gate: {error}", warning=True)
-                await self.nominator.withdraw(pod)
-        return Requeue()
-
-    async def _pinned(self, pod: Pod, pins: tuple[Requirement, ...]) -> tuple[Json, str]:
-        """Terms can only be patched whole, and the cache does not keep them as they were written."""
-        stored = await self._api.get("Pod", pod.name, pod.namespace) if pod.spec.node_constraints.affinity else None
-        spec = stored["spec"] if stored else {}
-        if stored and {"name": QUEUE_GATE} not in spec.get("schedulingGates", ()):
-            return {}, ""  # An earlier try went through, though its answer was lost.
-        patch = pin_patch(pod, pins, spec.get("affinity"))
-        return patch, note_of_original(spec, patch)

@@ -1,17 +1,20 @@
-"""Keeps the reason why a pod waits in an annotation, which outlives the Event. The release takes it off."""
+"""Keeps the reason for waiting in an annotation, which outlives the Event. The release or resume takes it off."""
 
 import logging
 import re
 from time import monotonic
 from typing import NamedTuple
 
+from webhook.adapters.stored import WorkloadObject
+from webhook.controller.queue import suspension
+from webhook.controller.queue.writes import Writes
 from webhook.kube.client import Api
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
 from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod
 from webhook.model.text import printable
-from webhook.rules.queue.entries import PodId, WaitReason, identity
+from webhook.quota.charged import WaitReason
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,8 @@ _MOST_LEFT_OVER = 10_000
 _FIGURE = re.compile(r"(?<![\w-])\d[\d.,]*")
 _OVERTAKEN = (404, 409, 422)
 
+Subject = Pod | WorkloadObject
+
 
 class _Timer(NamedTuple):
     since: float
@@ -33,16 +38,17 @@ class _Timer(NamedTuple):
 
 
 class WaitReasonWriter:
-    def __init__(self, api: Api) -> None:
-        self._api, self._errors = api, ErrorLog(log)
-        self._timers: dict[PodId, _Timer] = {}
-        self._seen: dict[PodId, _Timer] = {}
-        self._left_over: dict[PodId, Pod] = {}
+    def __init__(self, api: Api, writes: Writes) -> None:
+        self._api, self._writes, self._errors = api, writes, ErrorLog(log)
+        self._writing: set[str] = set()
+        self._timers: dict[str, _Timer] = {}
+        self._seen: dict[str, _Timer] = {}
+        self._left_over: dict[str, Pod] = {}
 
-    def is_due(self, pod: Pod, reason: WaitReason) -> bool:
+    def is_due(self, subject: Subject, reason: WaitReason) -> bool:
         """Call it for every waiting pod, and then `forget_others`. Each write doubles the time to the pod's next."""
-        now, written = monotonic(), pod.annotations.get(WAIT_REASON)
-        since, delay = self._seen[identity(pod)] = self._timers.get(identity(pod)) or _Timer(now)
+        now, written = monotonic(), subject.annotations.get(WAIT_REASON)
+        since, delay = self._seen[subject.uid] = self._timers.get(subject.uid) or _Timer(now)
         if now - since < delay or written == _text(reason):
             return False
         if reason.code == "ahead":
@@ -54,34 +60,46 @@ class WaitReasonWriter:
     def forget_others(self) -> None:
         self._timers, self._seen = self._seen, {}
 
-    async def write(self, pod: Pod, reason: WaitReason) -> None:
-        delay = self._timers[identity(pod)].delay
-        self._timers[identity(pod)] = _Timer(monotonic(), min(2 * delay, LONGEST_DELAY_SECONDS))
-        # No gate can be added to a pod, so the patch fails if a release has overtaken it.
-        await self._patch(pod, _text(reason), {"spec": {"schedulingGates": [{"name": QUEUE_GATE}]}})
+    def write(self, subject: Subject, reason: WaitReason) -> None:
+        delay = self._timers[subject.uid].delay
+        self._timers[subject.uid] = _Timer(monotonic(), min(2 * delay, LONGEST_DELAY_SECONDS))
+        self._start(subject, _text(reason))
 
     def observe(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:
         """Finds pods that someone else has released, and copies of waiting pods."""
         if kind != "Pod" or not new or len(self._left_over) >= _MOST_LEFT_OVER:
             return
         if _is_left_over(new) and not (old and old.uid == new.uid and _is_left_over(old)):
-            self._left_over[identity(new)] = new
+            self._left_over[new.uid] = new
 
-    async def clear_left_over(self, most: int) -> None:
+    def clear_left_over(self, most: int) -> None:
         for _ in range(min(most, len(self._left_over))):
-            await self._patch(self._left_over.popitem()[1], None, {})
+            self._start(self._left_over.popitem()[1], None)
 
-    async def _patch(self, pod: Pod, text: str | None, rest: Json) -> None:
-        patch = {"metadata": {"uid": pod.uid, "annotations": {WAIT_REASON: text}}, **rest}
+    def _start(self, subject: Subject, text: str | None) -> None:
+        if subject.uid not in self._writing:
+            self._writing.add(subject.uid)
+            self._writes.start(self._patch(subject, text))
+
+    async def _patch(self, subject: Subject, text: str | None) -> None:
         try:
-            await self._api.patch("Pod", pod.name, pod.namespace, patch, "strategic")
+            async with self._writes.slot(f"{subject.namespace}/reasons", is_urgent=False):
+                if isinstance(subject, WorkloadObject):
+                    await suspension.edit(self._api, subject, {WAIT_REASON: text})
+                    return
+                patch: Json = {"metadata": {"uid": subject.uid, "annotations": {WAIT_REASON: text}}}
+                # No gate can be added to a pod, so the patch fails if a release has overtaken it.
+                patch |= {"spec": {"schedulingGates": [{"name": QUEUE_GATE}]}} if text and not subject.withdrawn else {}
+                await self._api.patch("Pod", subject.name, subject.namespace, patch, "strategic")
         except ApiError as error:
             if error.status not in _OVERTAKEN:
-                self._errors.report(f"cannot note why pod {pod.key} waits: {error}", error.status)
+                self._errors.report(f"cannot note why {subject.key} waits: {error}", error.status)
+        finally:
+            self._writing.discard(subject.uid)
 
 
 def _is_left_over(pod: Pod) -> bool:
-    return WAIT_REASON in pod.annotations and pod.spec.wants_devices and QUEUE_GATE not in pod.spec.gates
+    return WAIT_REASON in pod.annotations and pod.spec.wants_devices and not pod.is_queued
 
 
 def _text(reason: WaitReason) -> str:

@@ -1,6 +1,6 @@
 """Removes everything that holds leave in a cluster, without a cache of it."""
 
-from webhook.controller.reservation.binding_webhook import guard_bindings
+from webhook.controller.binding_rules import set_binding_rules
 from webhook.controller.reservation.node_marks import unmark
 from webhook.kube.client import Api
 from webhook.model.pods import GUARD_KEY
@@ -8,7 +8,7 @@ from webhook.model.pods import GUARD_KEY
 
 async def release_all(api: Api, namespace: str) -> list[str]:
     """Returns the names of the nodes that were held. A leader with a hold in force would hold them again."""
-    await guard_bindings(api, ())
+    await set_binding_rules(api)
     guards = [pod async for pod in api.list("Pod", namespace, label_selector=GUARD_KEY)]
     for guard in guards:
         await api.delete("Pod", guard["metadata"]["name"], namespace)

@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-import math
 import random
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
@@ -15,7 +14,7 @@ from webhook.cache.cache import ClusterCache
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.runner import Requeue, run_all, run_loop
 from webhook.cluster.state import subscribed
-from webhook.controller.reservation.binding_webhook import guard_bindings
+from webhook.controller.binding_rules import BindingRules
 from webhook.controller.reservation.guards import Call, DesiredGuard, GuardChanges, desired_guards
 from webhook.controller.reservation.node_marks import marked_nodes, unmark
 from webhook.controller.reservation.pods import pinned_claims, relabel, unpin
@@ -30,6 +29,7 @@ from webhook.model.budget import Budget, Pause
 from webhook.model.nodes import HOSTNAME_LABEL
 from webhook.model.pods import Pod
 from webhook.model.text import listed
+from webhook.queue.history import Stop
 from webhook.rules.reservation.access import GPU_LABEL, LabelPatch
 from webhook.rules.reservation.anti_affinity import repelled_by
 from webhook.rules.reservation.holds import HoldIndex
@@ -42,8 +42,6 @@ log = logging.getLogger(__name__)
 
 SHORTEST_REST_SECONDS = 0.1
 LONGEST_REST_SECONDS = 1
-BINDING_RULES_CHECK_SECONDS = 2
-IDLE_BINDING_RULES_CHECK_SECONDS = 30
 CALLS_AT_ONCE = 8
 MOST_PODS_PER_ROUND = 128
 RELABELLING_SECONDS = 30
@@ -53,13 +51,20 @@ RELABELLING_SECONDS = 30
 class ReservationReconciler:
     """Each round compares what should be with what is, so a new leader needs no handover."""
 
-    def __init__(self, cache: ClusterCache, api: Api, status: StatusWriter, guard_image: str) -> None:
+    def __init__(
+        self,
+        cache: ClusterCache,
+        api: Api,
+        status: StatusWriter,
+        guard_image: str,
+        rules: BindingRules,
+        stop: Callable[[Stop], None],
+    ) -> None:
         self._cache, self._api, self._guard_image = cache, api, guard_image
-        self._reporter = ReservationStatusReporter(cache, api, status)
+        self._reporter = ReservationStatusReporter(cache, api, status, stop)
         self._pending: PendingPods | None = None
         self._just_bound: list[Pod] = []
-        self._ruled_nodes: frozenset[str] = frozenset()
-        self._rules_expire = -math.inf
+        self._binding_rules = rules
         self._retries = SchedulingRetries(api, cache.cluster)
         self._relabelling_ends = monotonic() + RELABELLING_SECONDS
         self._errors = ErrorLog(log)
@@ -92,7 +97,8 @@ class ReservationReconciler:
             # 1. The record: once the nodes are free, a restart must not hold them again.
             errors = await _attempt([partial(self._record, index, desired, guards.guarded)])
             # 2. Binding rules and labels: a guard must not repel a pod that may pass, nor let in one that may not.
-            errors += await _attempt([partial(self._set_binding_rules, frozenset(desired))])
+            self._binding_rules.nodes = frozenset(desired)
+            errors += await _attempt([self._binding_rules.apply])
             errors += await _attempt(relabels)
             # 3. New guards, and then those that have done their job.
             refusals = await _attempt(guards.writes)
@@ -158,14 +164,6 @@ class ReservationReconciler:
         if entries != stored and context is self._cache.context and not self._cache.is_off:
             patch = {"metadata": {"annotations": {RECORD_KEY: record_text(entries)}}}
             await self._api.patch("Namespace", context.own_namespace, None, patch)
-
-    async def _set_binding_rules(self, nodes: frozenset[str]) -> None:
-        """Looks again now and then, since applying the configuration anew may remove the rules."""
-        if nodes != self._ruled_nodes or monotonic() > self._rules_expire:
-            self._rules_expire = -math.inf
-            await guard_bindings(self._api, nodes)
-            lasts = BINDING_RULES_CHECK_SECONDS if nodes else IDLE_BINDING_RULES_CHECK_SECONDS
-            self._ruled_nodes, self._rules_expire = nodes, monotonic() + lasts
 
     def _label_patches(self) -> list[tuple[Pod, LabelPatch]]:
         """Access comes first. The others take turns, so that pods which cannot be patched hold up none."""

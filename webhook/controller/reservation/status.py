@@ -1,7 +1,7 @@
 """Tells how each Reservation stands, in its status and in Events, and evicts where it says so."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 
@@ -10,7 +10,7 @@ from webhook.cache.cooperative import cooperatively
 from webhook.cache.runner import Requeue, run_loop
 from webhook.conflicts.risks import ReservationReport, Risk, reservation_reports
 from webhook.controller.events import record_event
-from webhook.controller.eviction import GRANT_EVICTION, evict, lacks_permission
+from webhook.controller.queue.gates import is_gone
 from webhook.controller.status import StatusCondition, StatusWriter
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
@@ -18,23 +18,27 @@ from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
 from webhook.model.pods import Pod
 from webhook.model.text import listed, timestamp
+from webhook.queue.history import Stop
+from webhook.queue.preemption.victims import victim_of
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.reservation.guards import guards_in
 from webhook.rules.reservation.role import non_owners_on
+from webhook.workloads.index import WorkloadIndex
 
 log = logging.getLogger(__name__)
 
 INTERVAL_SECONDS = 1
+GRANT_EVICTION = "grant create on pods/eviction, with the chart's eviction=true"
 NOT_YET = "nobody is evicted from {} yet: it has only just been held, or cannot take the owner's pods"
 
 
 class ReservationStatusReporter:
-    def __init__(self, cache: ClusterCache, api: Api, status: StatusWriter) -> None:
+    def __init__(self, cache: ClusterCache, api: Api, status: StatusWriter, stop: Callable[[Stop], None]) -> None:
         self.trouble = ""
         """Why the holds could not be applied to the cluster."""
         self.unguarded: set[str] = set()
         """The held nodes that this leaves to the binding webhook alone."""
-        self._cache, self._api, self._status = cache, api, status
+        self._cache, self._api, self._status, self._stop = cache, api, status, stop
         self._told: dict[str, set[tuple[str, datetime | None]]] = {}
 
     async def run(self) -> None:
@@ -87,11 +91,21 @@ class ReservationStatusReporter:
                 refusals.append(StatusCondition("Evicted", False, "NotYet", NOT_YET.format(pod.node)))
                 continue
             message = f'evicted from {pod.node}, which the Reservation "{report.name}" holds'
-            if refusal := await evict(self._api, pod, "EvictedForReservation", message):
+            if refusal := await self._stop_pod(pod, message, context, now):
                 refusals.append(_refusal(pod, refusal))
-                if lacks_permission(refusal):
+                if _lacks_permission(refusal):
                     break
         return refusals[:1] or [StatusCondition("Evicted", True, "AllEvicted")]
+
+    async def _stop_pod(self, pod: Pod, message: str, context: PolicyContext, now: datetime) -> ApiError | None:
+        """As the queue would, so that it costs a job only time. Returns the refusal, such as a disruption budget's."""
+        try:
+            await self._api.evict(pod.namespace, pod.name, pod.uid, dry_run=True)
+        except ApiError as error:
+            return None if is_gone(error) else error
+        index = await cooperatively(partial(WorkloadIndex.current, context, now))
+        self._stop(victim_of(pod, index, spares_protected=False).stop("EvictedForReservation", message, now))
+        return None
 
     async def _announce(self, report: ReservationReport, conditions: list[StatusCondition]) -> None:
         """Says each thing once for a window, and again if it has gone away in between."""
@@ -128,8 +142,12 @@ def without_names(error: ApiError) -> str:
     )
 
 
+def _lacks_permission(refusal: ApiError) -> bool:
+    return refusal.status == 403 and "pods/eviction" in refusal.message
+
+
 def _refusal(pod: Pod, error: ApiError) -> StatusCondition:
-    if lacks_permission(error):
+    if _lacks_permission(error):
         texts = (f"gpuwarden may not evict {whom} ({GRANT_EVICTION})" for whom in (f"a pod on {pod.node}", pod.key))
         return StatusCondition("Evicted", False, "EvictionForbidden", *texts)
     reason = "DisruptionBudget" if error.status == 429 else "EvictionFailed"

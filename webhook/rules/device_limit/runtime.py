@@ -1,16 +1,19 @@
 """`defaultRuntime` and `maxRuntime`. The API server lets a pod's deadline be set or shortened, and nothing else."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from webhook.allocator.requirements import resolve_claim
+from webhook.model.budget import Budget
 from webhook.model.claims import SPEC_PATHS, Claim
 from webhook.model.decoding import Json
 from webhook.model.pods import Pod
 from webhook.model.text import spelled
 from webhook.policy.device_limit import DeviceLimit
+from webhook.policy.matching import MatchInput
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.claim_users import as_if_stored, pods_waiting_for
+from webhook.rules.context import PolicyContext
 from webhook.rules.count import FindClaim, count_pod
 from webhook.rules.device_limit.caps import LimitPolicy, comes_under, counted, with_other_nodes
 
@@ -39,6 +42,20 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
                 yield with_other_nodes(_over_cap(policy, pod, attrs), attrs)
         if attrs.template:
             yield from (_defaulted(policy, seconds, attrs) for policy, seconds in _defaults(attrs))
+
+
+def default_deadline(
+    pod: Pod, match_input: MatchInput, context: PolicyContext, now: datetime, budget: Budget
+) -> int | None:
+    """The `activeDeadlineSeconds` that a template's pods will be given, if they state none."""
+    runtimes = (
+        runtime
+        for policy in context.policies.of(DeviceLimit)
+        if policy.is_enforced and (runtime := policy.spec.default_runtime or policy.spec.max_runtime)
+        if policy.spec.applies_to(match_input, now, on_error=True)
+        if counted(policy.spec, count_pod(pod, context.scope(policy.spec.devices), budget)).items
+    )
+    return min(map(_seconds, runtimes), default=None)
 
 
 def _defaults(attrs: Attributes) -> list[tuple[LimitPolicy, int]]:

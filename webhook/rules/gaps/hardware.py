@@ -30,13 +30,13 @@ def hardware_gaps(spec: Spec, known: KnownNames, pace: Budget) -> Iterator[Gap]:
             yield from _in_devices(quota.devices, ("quotas", position, "devices"), known, pace) if quota.devices else ()
     elif isinstance(spec, Reservation):
         yield from _in_node_selector(spec.node_selector, ("nodeSelector",), known, pace)
-    elif isinstance(spec, Placement):
-        for position, level in enumerate(spec.keep_together):
+    elif isinstance(spec, ClaimDefaults):
+        yield from _in_defaults(spec, known, pace)
+    if isinstance(spec, Placement | Reservation):
+        for position, level in enumerate(spec.keep_together or ()):
             if not known.has_node((Requirement(level.key, "Exists"),)):
                 problem = f"no node has the label {level.key}{hint(level.key, known.node_label_keys(), pace)}"
                 yield Gap("unknown-node-label", ("keepTogether", position, "key"), problem, is_hardware=True)
-    elif isinstance(spec, ClaimDefaults):
-        yield from _in_defaults(spec, known, pace)
 
 
 def _in_devices(devices: Devices, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:

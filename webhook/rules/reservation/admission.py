@@ -139,7 +139,7 @@ def _blocked(hold: Hold, attrs: Attributes, why: str, nodes: int, can_wait: bool
     names = listed(sorted(node.name for node in attrs.context.cluster.nodes.nodes_in(nodes)))
     held = f"{names} {'is' if nodes.bit_count() == 1 else 'are'} held until {_end_of(hold)} at the latest"
     problem, path = f"the pod {why}: {held}", ("spec",) if can_wait else ("spec", "nodeName")
-    if can_wait and spec.when_blocked == "Wait":
+    if can_wait and (spec.when_blocked == "Wait" or attrs.hooks.waits_in_queue(attrs)):
         return Finding(hold.policy, "hold-wait", f"{problem}, so it will wait", path=path, refuses=False)
     remedy = "try again then, or let it use other nodes"
     if (left := window.start.replace(microsecond=0) - attrs.now.replace(microsecond=0)).total_seconds() > 0:

@@ -512,12 +512,20 @@ spec:
                   its parent.'
                 type: string
               whenNoRoom:
-                description: '`Release` lets pods go on quota alone, for an autoscaler to see. Default: as its parent, and
-                  `Wait` at a root.'
+                description: '`Auto` asks an autoscaler for nodes, `Release` goes by quota alone. Default: as its parent,
+                  or `Auto`.'
                 type: string
                 enum:
+                - Auto
                 - Wait
                 - Release
+              groupTimeout:
+                description: 'How long a group may be broken before it is stopped and requeued. Default: as its parent, and
+                  `5m` at a root.'
+                type: string
+              maxGracePeriod:
+                description: 'The longest that a preempted pod may take to stop. Default: as its parent, and `15m` at a root.'
+                type: string
               kueuePods:
                 description: '`Queue` ignores Kueue''s labels, which tenants can write too. Default: as its parent, and `Skip`
                   at a root.'

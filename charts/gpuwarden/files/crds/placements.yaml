@@ -308,7 +308,7 @@ spec:
                 - Pack
                 - Scheduler
               groups:
-                description: '`Auto` also makes groups of Indexed Jobs, JobSets, training jobs and the like, without labels.'
+                description: '`Auto` also makes groups of Indexed Jobs and JobSets, without labels.'
                 type: string
                 enum:
                 - Labelled
@@ -331,6 +331,10 @@ spec:
                       description: A group gets one value of it, or waits. Otherwise one if possible, and else as few as possible.
                       type: boolean
                   x-kubernetes-preserve-unknown-fields: true
+              groupTimeout:
+                description: 'How long a group may be broken before it is stopped and requeued, unless its share says. Default:
+                  `5m`.'
+                type: string
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object

@@ -1,0 +1,48 @@
+"""What cannot be watched, and is asked for now and then: which neighbours run, and what gpuwarden may do."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from webhook.adapters.table import SUSPENDABLE_KINDS
+from webhook.cluster.state import ClusterState
+from webhook.kube.client import Api
+from webhook.kube.resources import RESOURCES
+from webhook.kube.transport import ApiError
+from webhook.model.pods import KUEUE_GROUP
+
+ASK_EVERY_SECONDS = 30
+AUTOSCALER_STATUS = "cluster-autoscaler-status", "kube-system"
+"""The ConfigMap that Cluster Autoscaler keeps, managed or not."""
+
+
+async def keep_asking(api: Api, cluster: ClusterState, on_change: Callable[[], None]) -> None:
+    while True:
+        await asyncio.sleep(ASK_EVERY_SECONDS)
+        before = cluster.forbidden, cluster.has_cluster_autoscaler
+        await ask_about_surroundings(api, cluster)
+        if before != (cluster.forbidden, cluster.has_cluster_autoscaler):
+            on_change()
+
+
+async def ask_about_surroundings(api: Api, cluster: ClusterState) -> None:
+    """Where a call fails, the last answer stands."""
+    try:
+        await api.request("GET", f"/apis/{KUEUE_GROUP}", retries=0)
+        cluster.has_kueue = True
+    except ApiError as error:
+        cluster.has_kueue = False if error.status == 404 else cluster.has_kueue
+    with suppress(ApiError):
+        cluster.has_cluster_autoscaler = await api.get("ConfigMap", *AUTOSCALER_STATUS) is not None
+    with suppress(ApiError):
+        kinds = ("Pod", *SUSPENDABLE_KINDS)
+        cluster.forbidden = frozenset([kind for kind in kinds if not await _may_stop(api, kind)])
+
+
+async def _may_stop(api: Api, kind: str) -> bool:
+    resource = RESOURCES[kind]
+    asked = {"group": resource.api_version.rpartition("/")[0], "resource": resource.plural, "verb": "patch"}
+    asked |= {"subresource": "eviction", "verb": "create"} if kind == "Pod" else {}
+    path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    review = await api.request("POST", path, {"spec": {"resourceAttributes": asked}}, retries=0)
+    return bool(review.get("status", {}).get("allowed", True))

@@ -1,0 +1,162 @@
+"""The queue under one leader: it runs cycles on its own index, and carries out their plans."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from time import monotonic
+from typing import NamedTuple
+
+import msgspec
+
+from webhook.adapters.marks import Grant
+from webhook.cluster.state import ClusterState
+from webhook.controller.binding_rules import BindingRules
+from webhook.controller.events import record_event
+from webhook.controller.queue.record import RecordStore
+from webhook.controller.queue.release import Releaser
+from webhook.controller.queue.stand_ins import StandInWriter
+from webhook.controller.queue.stops import Stopper
+from webhook.controller.queue.writes import Writes
+from webhook.kube.client import Api
+from webhook.ledger.expiry import RELEASE_WITHIN_SECONDS
+from webhook.model.budget import Pause
+from webhook.model.pods import Pod
+from webhook.policy.fair_share import FairShare
+from webhook.queue.history import History, Standing, Stop
+from webhook.queue.plan import Plan, Start
+from webhook.queue.record import read_queue_record, record_text, restore
+from webhook.quota.membership import QuotaTrees
+from webhook.rules.context import PolicyContext
+from webhook.rules.device_limit.releases import Release
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import identity
+
+LONGEST_BACKOFF_SECONDS = 3600
+
+
+class Surroundings(NamedTuple):
+    """What the queue needs of the rest of the leader."""
+
+    cluster: ClusterState
+    namespace: str
+    clock: Callable[[], datetime]
+    book_releases: Callable[[Sequence[Release]], Awaitable[list[Pod]]]
+    binding_rules: BindingRules
+    pause_image: str
+
+
+class QueueLeader:
+    def __init__(self, api: Api, around: Surroundings) -> None:
+        self._api, self._around, cluster, clock = api, around, around.cluster, around.clock
+        self.history, self.writes = History(), Writes()
+        self.record = RecordStore(api, around.namespace, lambda: record_text(self.history, cluster.forbidden, clock()))
+        self._releaser = Releaser(api, self.writes, self.history, clock)
+        self._stopper = Stopper(api, self.writes, self.history, cluster, clock, self.record.save)
+        self._stand_ins = StandInWriter(api, self.writes, cluster, around.namespace, around.pause_image)
+        self._shares: Sequence[object] | None = None
+
+    async def open(self) -> None:
+        restore(read_queue_record(await self.record.load()), self.history)
+        self._around.cluster.listeners.append(self._releaser.observe)
+
+    async def close(self) -> None:
+        self.drop_index()
+        self._around.cluster.listeners.remove(self._releaser.observe)
+        await self.writes.cancel()
+
+    def drop_index(self) -> None:
+        if self._releaser.index:
+            self._releaser.index.close()
+        self._releaser.index = None
+
+    def refreshed_index(self, context: PolicyContext, now: datetime, pause: Pause = None) -> WorkloadIndex:
+        """Unlike admission's index, it counts this leader's writes before the cache shows them."""
+        index, history = self._releaser.index, self.history
+        if index is None or index.trees is not context.index(QuotaTrees, now):
+            if self._shares not in (None, shares := context.policies.of(FairShare)):  # What is fair has changed.
+                history.standings = {
+                    id: Standing(nominated=True) for id, one in history.standings.items() if one.nominated
+                }
+            self.drop_index()
+            self._shares, index = shares, WorkloadIndex(context, now, history.in_flight)
+            self._releaser.index = index
+        history.forget_expired(now)
+        index.refresh(pause)
+        return index
+
+    async def carry_out(self, plan: Plan, index: WorkloadIndex) -> bool:
+        """Start the plan's writes. False if the ledger takes none of its releases: the next cycle tries again."""
+        now, history = self._around.clock(), self.history
+        history.observed, index.started_by_name = plan.observed, []
+        self._note_standings(plan, index)
+        self._releaser.retry()
+        self._stopper.advance()
+        for preemption in (preemption for preemption in plan.preemptions if preemption.stops):
+            self._stopper.begin(preemption.stops)
+        for stop, source_id, seconds, arrived in plan.requeues:
+            self._stopper.begin([stop])
+            if seconds:
+                history.back_off(source_id, now, seconds, LONGEST_BACKOFF_SECONDS, stop.message)
+            if arrived and arrived.owner:
+                index.objects.learn(arrived.owner, arrived)
+        self._withdraw(plan, index)
+        for pod_set, node in plan.nominations.items():
+            self._releaser.nominate(pod_set, node)
+        for owner in plan.unsized:
+            self._releaser.resume(owner, Grant(1, owner.uid, owner.generation + 1, now.replace(microsecond=0)))
+        for pod, reason, message in plan.notices:
+            self.writes.start(record_event(self._api, pod, reason, message, warning=True))
+        self._stand_ins.apply(plan, now)
+        return await self._start(plan.starts, index)
+
+    def stop(self, stop: Stop) -> None:
+        """For a decision that is not the queue's own, as at the start of a Reservation."""
+        under_way = {pod for other in self.history.stops if other.namespace == stop.namespace for pod in other.pods}
+        if not under_way.issuperset(stop.pods):
+            self._stopper.begin([stop])
+
+    async def _start(self, starts: list[Start], index: WorkloadIndex) -> bool:
+        """What a total counts is booked on the ledger first."""
+        counted = []
+        for start in starts:
+            if start.grant and start.workload.owner:
+                self._releaser.resume(start.workload.owner, start.grant, start.overtook)
+            elif any(one.limit_charges and not one.pod.withdrawn for one in start.workload.pod_sets):
+                counted.append(start)
+            else:
+                self._releaser.release(start)
+        if not counted:
+            return True
+        deadline = monotonic() + RELEASE_WITHIN_SECONDS
+        pod_sets = {one.pod.key: one for start in counted for one in start.workload.pod_sets}
+
+        def release_of(start: Start) -> Release:
+            return Release(
+                [one.pod for one in start.workload.pod_sets], lambda pod: index.limit_charges(pod_sets[pod.key])
+            )
+
+        booked = set(map(identity, await self._around.book_releases(list(map(release_of, counted)))))
+        for start in (start for start in counted if start.workload.first.id in booked):
+            self._releaser.release(start, deadline)
+        return bool(booked)
+
+    def _withdraw(self, plan: Plan, index: WorkloadIndex) -> None:
+        rules, pods = self._around.binding_rules, {withdrawal.pod_set.pod.key for withdrawal in plan.withdrawals}
+        rules.pods = frozenset(pods | index.withdrawn.keys())
+        for withdrawal in plan.withdrawals:
+            self._releaser.withdraw(withdrawal, rules.apply)
+            if seconds := withdrawal.first_backoff_seconds:
+                source_id = withdrawal.pod_set.source_id
+                self.history.back_off(source_id, self._around.clock(), seconds, LONGEST_BACKOFF_SECONDS, withdrawal.why)
+
+    def _note_standings(self, plan: Plan, index: WorkloadIndex) -> None:
+        """A standing lasts as long as its pod, or as its workload object waits. A preemptor is one until it starts."""
+        standings, resumed = self.history.standings, {one.grant.uid for one in index.objects.resumed.values()}
+        may_be_unseen = not index.context.cluster.workloads.is_synced
+        for id, standing in list(standings.items()):
+            if not (id in index.by_id or id in index.lines.workloads or id in resumed or may_be_unseen):
+                del standings[id]
+            elif (standing.nominated and id in plan.outcomes and plan.outcomes[id].code not in ("turn", "reclaim")) or (
+                standing.nominated and id not in plan.outcomes and not may_be_unseen
+            ):
+                standings[id] = msgspec.structs.replace(standing, nominated=False)
+        standings.update((preemption.preemptor.id, preemption.standing) for preemption in plan.preemptions)

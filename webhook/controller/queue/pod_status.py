@@ -1,0 +1,30 @@
+"""What the queue writes in a pod's status: its nominated node, and that its release is withdrawn."""
+
+from datetime import datetime
+
+from webhook.kube.client import Api
+from webhook.model.decoding import Json
+from webhook.model.pods import WITHDRAWN, Pod
+from webhook.model.text import printable, timestamp
+
+
+async def nominate(api: Api, pod: Pod, node: str) -> None:
+    """The scheduler tries that node first, and keeps room there even while the pod is gated. Empty takes it back."""
+    await _patch(api, pod, {"nominatedNodeName": node or None})
+
+
+async def withdraw(api: Api, pod: Pod, why: str, now: datetime) -> None:
+    """No gate can be added to a pod. So the binding webhook turns away one that has this condition."""
+    condition = {"type": WITHDRAWN, "status": "True", "reason": "NotBound", "message": printable(why)[:1000]}
+    await _patch(
+        api, pod, {"nominatedNodeName": None, "conditions": [condition | {"lastTransitionTime": timestamp(now)}]}
+    )
+
+
+async def readmit(api: Api, pod: Pod) -> None:
+    await _patch(api, pod, {"conditions": [{"type": WITHDRAWN, "$patch": "delete"}]})
+
+
+async def _patch(api: Api, pod: Pod, status: Json) -> None:
+    patch = {"metadata": {"uid": pod.uid}, "status": status}
+    await api.patch("Pod", pod.name, pod.namespace, patch, "strategic", subresource="status")

@@ -1,0 +1,74 @@
+"""`assign`: quota and nodes for all of a workload, or for none of it and the reason why."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from webhook.model.bitsets import NodeSet, union
+from webhook.placement.nodes import place_pod, with_likely_tolerations
+from webhook.placement.snapshot import Snapshot
+from webhook.placement.topology import Topology
+from webhook.quota.charged import WaitReason
+from webhook.workloads.workload import PodSet, Workload
+
+
+class Assignment(NamedTuple):
+    reason: WaitReason | None = None
+    nodes: NodeSet = 0
+    """Empty if it fits on quota alone."""
+    placed: int = 0
+    """If it does not fit, how many of its pods did."""
+
+    @property
+    def fits(self) -> bool:
+        return self.reason is None
+
+
+def assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
+    """Book the workload in the snapshot if it fits, and otherwise leave the snapshot as it was.
+
+    A Reservation pays the share for `free_pods` of its pods.
+    """
+    if reason := snapshot.quotas.shortage(workload.pod_sets, free_pods):
+        return Assignment(reason)
+    assignment = assign_nodes(workload, snapshot, among)
+    if assignment.reason and not free_pods and snapshot.goes_without_room(workload, assignment.reason):
+        assignment = Assignment()
+    if assignment.fits:
+        snapshot.book(workload.pod_sets)
+    return assignment
+
+
+def would_assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
+    """What `assign` would answer. It books nothing."""
+    with snapshot.transaction():
+        return assign(workload, snapshot, among, free_pods)
+
+
+def assign_nodes(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) -> Assignment:
+    """The part of `assign` that is about room."""
+    pods = pods_to_place(workload, snapshot)
+    among &= union(map(snapshot.checker.nodes_of_model, workload.pod_sets)) & snapshot.availability.nodes.everyone
+    topology = Topology(snapshot, workload, pods)
+    if topology.levels and topology.place_together(among):
+        return Assignment(None, snapshot.nodes_of(pods))
+    # Spread out, large pods would leave gaps that the small ones cannot use.
+    packs = pods[0].devices.cards != pods[-1].devices.cards
+    with snapshot.transaction() as transaction:
+        for done, pod_set in enumerate(pods):
+            if reason := place_pod(pod_set, snapshot, among, packs):
+                fitting = f"only {done} of its group's {len(pods)} pods fit: " if done else ""
+                return Assignment(WaitReason(reason.code, fitting + reason.text), placed=done)
+        if topology.required:
+            code = "never" if snapshot.availability.as_if_empty else "room"
+            reason = WaitReason(code, f"no one value of {topology.required[0]} has room for {workload.subject}")
+            return Assignment(reason, placed=len(pods))
+        transaction.commit()
+    return Assignment(None, snapshot.nodes_of(pods))
+
+
+def pods_to_place(workload: Workload, snapshot: Snapshot) -> Sequence[PodSet]:
+    """One pod set for each pod, the largest first."""
+    if not workload.first.is_guess:
+        return workload.pods
+    likely = tuple(with_likely_tolerations(pod_set, snapshot) for pod_set in workload.pod_sets)
+    return workload.pods if likely == workload.pod_sets else Workload.of(*likely).pods

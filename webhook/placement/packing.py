@@ -1,0 +1,195 @@
+"""The order in which nodes are tried for a pod, so that whole nodes stay free and no device is stranded.
+
+A pod goes to the node with the fewest free devices that takes it, and among those to the one with the least free CPU
+and memory, since some pods fit only the richest nodes. A node is passed over while the devices left on it would lack
+CPU or memory, judged by what the pod itself needs for each of its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import lru_cache
+from operator import attrgetter
+
+from webhook.allocator.node_filter import NodeFilter
+from webhook.cluster.state import ClusterState
+from webhook.model.availability import AllocatedState, Availability
+from webhook.model.bitsets import NodeSet, members, union
+from webhook.model.budget import Budget
+from webhook.model.hardware import HardwareProfile
+from webhook.model.pods import Pod
+from webhook.model.quantity import Amount
+from webhook.rules.count import Item
+from webhook.rules.device_scope import DeviceScope
+from webhook.workloads.workload import PodSet
+
+HEADROOMS = (Fraction(1, 4), Fraction(1, 8), 0)
+"""In turn, the part of the pod's own needs for a device that each device left over must still have.
+
+With more, hungry small pods break up the richest nodes, which costs more than the devices that it saves.
+"""
+_SIDE_RESOURCES = ("cpu", "memory")
+
+FreeGroups = list[tuple[Amount, NodeSet]]
+"""Nodes by their free devices, the fewest first."""
+
+
+class Packer:
+    """For one snapshot. Every answer is worked out on sets of nodes, never node by node."""
+
+    def __init__(self, cluster: ClusterState, availability: Availability) -> None:
+        self._cluster, self._availability = cluster, availability
+        self._cards: dict[tuple[DeviceScope, HardwareProfile], tuple[Amount, dict[int, Amount]]] = {}
+        self._free: dict[tuple[DeviceScope, HardwareProfile, AllocatedState], Amount] = {}
+
+    def fullest_first(self, pod_set: PodSet, among: NodeSet) -> Iterator[NodeSet]:
+        """Sets of equally good nodes, the best first. They may still turn the pod away."""
+        need, requests = _need(pod_set), pod_set.pod.spec.requests
+        groups, tried = self._groups(pod_set, self._large_enough(pod_set, self._allowed(pod_set, among), 1)), 0
+        for headroom in HEADROOMS if need else ():
+            for free, nodes in groups:
+                for name in _SIDE_RESOURCES:
+                    if name in requests and nodes:
+                        left_over = requests[name] * headroom * max(free - need, 0) / need
+                        nodes = self._with_free(name, requests[name] + int(left_over), nodes)
+                if nodes := nodes & ~tried:
+                    tried |= nodes
+                    leanest = self._leanest(nodes)
+                    yield from filter(None, (leanest, nodes & ~leanest))
+
+    def emptiest_with_room(self, pod_set: PodSet, among: NodeSet) -> list[NodeSet]:
+        """The other order, which spreads pods as the scheduler would."""
+        groups = self._groups(pod_set, self._large_enough(pod_set, self._allowed(pod_set, among), 1))
+        return [nodes for _, nodes in reversed(groups)]
+
+    def lacking(self, pod_set: PodSet, among: NodeSet) -> FreeGroups:
+        """The nodes by how many more devices would have to be free on each for the pod, the fewest first."""
+        need = _need(pod_set)
+        return [(max(need - free, 0), nodes) for free, nodes in reversed(self._groups(pod_set, among, least=0))]
+
+    def with_devices_for(self, pod_set: PodSet, among: NodeSet) -> NodeSet:
+        return union(nodes for _, nodes in self._groups(pod_set, among))
+
+    def held_by(self, other: Pod, pod_set: PodSet) -> Amount:
+        """Roughly how many of the devices that the pod needs a bound pod holds, in the unit of `lacking`."""
+        if (main := _main_item(pod_set)) is None:
+            return 0
+        held = other.spec.extended.get(main.name, 0)
+        for ref in other.spec.claims:
+            allocation = self._availability.allocations.get(f"{other.namespace}/{other.claim_name(ref)}")
+            held += len(allocation.allocated_devices) if allocation else 0
+        return held or sum(other.spec.extended.values())
+
+    def levels(self, pod_set: PodSet, among: NodeSet, most: int) -> list[NodeSet]:
+        """The nodes that may take one such pod, those that may take two, and so on. Never too few."""
+        among = self._allowed(pod_set, among)
+        groups, need, levels = self._groups(pod_set, among), _need(pod_set), list[NodeSet]()
+        while len(levels) < most:
+            times = len(levels) + 1
+            enough = union(nodes for free, nodes in groups if free >= times * need) if need else among
+            if not (nodes := self._large_enough(pod_set, enough | among & self._may_be_shared(pod_set), times)):
+                break
+            levels.append(nodes)
+        return levels
+
+    def _allowed(self, pod_set: PodSet, among: NodeSet) -> NodeSet:
+        allowed = NodeFilter(pod_set.requirements, self._availability, among & self._availability.nodes.everyone)
+        allowed.check_placement()
+        allowed.check_taints()
+        return allowed.nodes
+
+    def _leanest(self, nodes: NodeSet) -> NodeSet:
+        for column in filter(None, map(self._availability.free.get, _SIDE_RESOURCES)):
+            nodes = column.with_least(nodes)
+        return nodes
+
+    def _large_enough(self, pod_set: PodSet, nodes: NodeSet, times: int) -> NodeSet:
+        spec = pod_set.pod.spec
+        for name in _SIDE_RESOURCES:
+            if name in spec.requests:
+                nodes = self._with_free(name, times * spec.requests[name], nodes)
+        return nodes
+
+    def _with_free(self, resource: str, amount: int, nodes: NodeSet) -> NodeSet:
+        column = self._availability.free.get(resource)
+        return column.at_least(amount, nodes) if column else 0
+
+    def _groups(self, pod_set: PodSet, among: NodeSet, least: Amount | None = None) -> FreeGroups:
+        """Without `least`, only nodes that may have enough for the pod."""
+        least, by_free = _need(pod_set) if least is None else least, defaultdict[Amount, NodeSet](int)
+        main = _main_item(pod_set)
+        if main and not main.claim and (column := self._availability.free.get(main.name)):
+            by_plugin = column.at_least(1, among) | (
+                0 if least else among & self._availability.nodes.offering(main.name)
+            )
+            by_free.update(column.groups(by_plugin))
+            among = among & ~by_plugin
+        if main and pod_set.scope and (main.claim or self._cluster.class_for_resource(main.name)):
+            for hardware, states in self._availability.states.items():
+                for state, nodes in states.items():
+                    if nodes & among:
+                        by_free[self._free_cards(pod_set.scope, hardware, state)] |= nodes & among
+        shared = self._may_be_shared(pod_set)
+        kept = ((free, nodes if free >= least else nodes & shared) for free, nodes in sorted(by_free.items()))
+        return [(free, nodes) for free, nodes in kept if nodes]
+
+    def _may_be_shared(self, pod_set: PodSet) -> NodeSet:
+        """Where free cards say nothing of how many such pods fit."""
+        main = _main_item(pod_set)
+        if main is None or not main.claim:
+            return 0
+        if any(ref.resource_claim_name for ref in pod_set.pod.spec.claims):
+            return -1
+        claims = pod_set.requirements.claims
+        if any(
+            len(request.subrequests) > 1 or not request.subrequests[0].count
+            for claim in claims
+            for request in claim.spec.requests
+        ):
+            return -1
+        equipped = self._availability.equipped.items()
+        return union(nodes for hardware, nodes in equipped if _is_divisible(hardware))
+
+    def _free_cards(self, scope: DeviceScope, hardware: HardwareProfile, state: AllocatedState) -> Amount:
+        if (free := self._free.get((scope, hardware, state))) is None:
+            if (scope, hardware) not in self._cards:
+                self._cards[scope, hardware] = _cards_in(scope, hardware)
+            total, sizes = self._cards[scope, hardware]
+            shared = sum(Fraction(sizes.get(position, 0), 2) for position, _ in state.shares)
+            free = total - sum(sizes.get(position, 0) for position in members(state.taken)) - shared
+            self._free[scope, hardware, state] = free
+        return free
+
+
+def _main_item(pod_set: PodSet) -> Item | None:
+    return max(pod_set.devices.items, key=attrgetter("devices"), default=None)
+
+
+def _need(pod_set: PodSet) -> Amount:
+    """In the unit that free devices are counted in: for a device plugin, its own."""
+    main = _main_item(pod_set)
+    return (
+        0
+        if main is None
+        else sum(item.devices for item in pod_set.devices.items if item.claim)
+        if main.claim
+        else main.devices
+    )
+
+
+def _cards_in(scope: DeviceScope, hardware: HardwareProfile) -> tuple[Amount, dict[int, Amount]]:
+    """How many cards there are, and what part of one each device is."""
+    total: Amount = 0
+    sizes: dict[int, Amount] = {}
+    for offset, pool_view in zip(hardware.offsets, hardware.pool_views, strict=True):
+        layout = pool_view.layout
+        if scope.devices_in(layout, Budget.unlimited()):
+            total += layout.whole_cards + layout.partitioned_cards
+            sizes |= dict(enumerate(layout.cards, offset))
+    return total, sizes
+
+
+@lru_cache(maxsize=512)
+def _is_divisible(hardware: HardwareProfile) -> bool:
+    is_partitioned = any(pool_view.layout.counters or pool_view.shared for pool_view in hardware.pool_views)
+    return is_partitioned or any(device.properties.shareable for device in hardware.devices)

@@ -1,0 +1,112 @@
+"""Quota and room together, as they would be if pods came and went. Every change is part of a transaction."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Self
+
+from webhook.allocator import whatif
+from webhook.allocator.fit import Fit
+from webhook.model.availability import Availability
+from webhook.model.bitsets import NodeSet
+from webhook.model.pods import Pod
+from webhook.placement.checker import FitChecker
+from webhook.placement.packing import Packer
+from webhook.quota.charged import Undo, WaitReason
+from webhook.quota.quotas import Quotas
+from webhook.workloads.workload import PodSet, Workload
+
+
+class Transaction:
+    def __init__(self) -> None:
+        self.is_committed = False
+
+    def commit(self) -> None:
+        self.is_committed = True
+
+
+class Snapshot:
+    def __init__(self, checker: FitChecker, availability: Availability, quotas: Quotas) -> None:
+        """It forks `availability`, and takes `quotas` for its own."""
+        self.checker, self.availability, self.quotas = checker, availability.fork(), quotas
+        self.packer = Packer(checker.context.cluster, self.availability)
+        self.placed: dict[str, tuple[PodSet, Fit]] = {}
+        """The unbound pods that it counts on a node, by key."""
+        self.gone: dict[str, list[Undo]] = {}
+        """The pods that were taken out, by key, with what puts each back."""
+        self.goes_without_room: Callable[[Workload, WaitReason], bool] = lambda workload, reason: False
+        """Whether a workload that has no room for this reason may go on quota alone."""
+        self._log: list[Undo] | None = None
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin.availability, twin.quotas = self.availability.fork(), self.quotas.fork()
+        twin.packer = Packer(self.checker.context.cluster, twin.availability)
+        twin.placed, twin.gone, twin._log = self.placed.copy(), {key: [] for key in self.gone}, None
+        return twin
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Undo every change that is made inside, unless the transaction is committed. Transactions nest."""
+        outer, log, transaction = self._log, list[Undo](), Transaction()
+        self._log = log
+        try:
+            yield transaction
+        finally:
+            self._log = None
+            while log and not transaction.is_committed:
+                log.pop()()
+            self._log = outer
+            if outer is not None:
+                outer += log
+
+    def on_rollback(self, undo: Undo) -> None:
+        if self._log is not None:
+            self._log.append(undo)
+
+    def book(self, pod_sets: Iterable[PodSet]) -> None:
+        """Count these against their share and the totals."""
+        for pod_set in pod_sets:
+            self.on_rollback(self.quotas.add(pod_set))
+
+    def place(self, pod_set: PodSet, found: Fit) -> None:
+        """Count one unbound pod on the node where it fits."""
+        whatif.place(pod_set.requirements, found, self.availability)
+        self.placed[pod_set.pod.key] = pod_set, found
+        self.on_rollback(partial(self.unplace, pod_set.pod.key))
+
+    def unplace(self, key: str) -> None:
+        if placed := self.placed.pop(key, None):
+            whatif.unplace(placed[0].requirements, placed[1], self.availability)
+            self.on_rollback(partial(self.place, *placed))
+
+    def remove(self, pod: Pod, member: PodSet | None) -> None:
+        """Take out a pod that is past the queue. `member` is what the index has of it, if anything."""
+        if pod.key in self.gone:
+            return
+        self.checker.pace.spend(30)
+        undos = self.gone[pod.key] = [self.quotas.remove(member)] if member else []
+        if pod.node:
+            vacated = whatif.vacate(pod, self.checker.context.cluster, self.availability)
+            undos.append(partial(whatif.reinstate, vacated, self.availability))
+        elif placed := self.placed.pop(pod.key, None):
+            whatif.unplace(placed[0].requirements, placed[1], self.availability)
+            undos += (
+                partial(whatif.place, placed[0].requirements, placed[1], self.availability),
+                partial(self.placed.__setitem__, pod.key, placed),
+            )
+        self.on_rollback(partial(self.put_back, pod, member))
+
+    def put_back(self, pod: Pod, member: PodSet | None) -> None:
+        if (undos := self.gone.pop(pod.key, None)) is not None:
+            for undo in undos:
+                undo()
+            self.on_rollback(partial(self.remove, pod, member))
+
+    def node_of(self, pod: Pod) -> str:
+        """Where it runs or is counted. Empty if nowhere."""
+        return pod.node or (self.placed[pod.key][1].node if pod.key in self.placed else "")
+
+    def nodes_of(self, pod_sets: Iterable[PodSet]) -> NodeSet:
+        return self.availability.nodes.named(self.node_of(pod_set.pod) for pod_set in pod_sets)

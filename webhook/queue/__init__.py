@@ -1,0 +1,1 @@
+"""Whose turn it is, whom to stop, and what to undo. `cycle.py` is the whole decision."""

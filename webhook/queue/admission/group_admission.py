@@ -1,0 +1,141 @@
+"""A group that could never start is refused, or warned of, when it is applied.
+
+Only pods that are known count towards a refusal. A workload's are, but a lone pod says nothing of its peers.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from operator import attrgetter
+
+from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.cluster.groups import GROUP_LABEL, group_of
+from webhook.model.budget import Budget, paced
+from webhook.model.decoding import Json, decode
+from webhook.model.errors import FieldPath
+from webhook.model.node_constraints import GpuModel
+from webhook.model.pods import KUEUE_QUEUE_LABEL
+from webhook.model.settings import Named
+from webhook.policy.common import Policy, Spec
+from webhook.policy.fair_share import FairShare
+from webhook.policy.placement import Placement
+from webhook.queue.admission.group_capacity import GroupCapacity
+from webhook.queue.admission.group_findings import GroupUnderReview
+from webhook.queue.admission.new_groups import NewGroup, new_groups
+from webhook.rules.attributes import Attributes, Finding
+from webhook.rules.scheduling import tolerant_requirements
+from webhook.workloads.groups import controller_of_run
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.sizing import Sizer
+from webhook.workloads.workload import TOO_COSTLY, PodSet
+
+
+def may_form_group(attrs: Attributes) -> bool:
+    """A pod of a known workload was judged with it. To refuse the pod would only stop a replacement, or scaling."""
+    pod, policies = attrs.pod, attrs.context.policies
+    if pod is None or attrs.trigger != "devices" or not pod.spec.wants_devices:
+        return False
+    if attrs.is_managed or not attrs.namespace:
+        return False
+    is_queued = bool(policies.of(FairShare) or policies.of(Placement))
+    if GROUP_LABEL not in pod.labels:
+        runs_whole = is_queued and attrs.kind in WORKLOAD_KINDS and WORKLOAD_KINDS[attrs.kind].adapter.runs_whole
+        is_auto = any(policy.spec.groups == "Auto" for policy in policies.of(Placement))
+        return attrs.template is not None and (runs_whole or is_auto)
+    return is_queued and pod.controller_kind not in WORKLOAD_KINDS
+
+
+def validate_groups(
+    obj: Json, name: str, templates: Sequence[Attributes], changed: set[FieldPath]
+) -> Iterator[tuple[Attributes, Finding]]:
+    """`templates` are all of the object's that may form a group. Only groups with a `changed` one are judged."""
+    first = templates[0]
+    if first.template and KUEUE_QUEUE_LABEL in decode(obj, Named).metadata.labels:
+        return  # Kueue will mark its pods as its own.
+    by_path, pause = {attrs.path: attrs for attrs in templates}, first.budget.pause
+    found = {attrs.path: _as_queued(attrs) for attrs in paced(templates, pause)}
+    queued = {path: own[0] for path, own in found.items() if own}
+    capacity = GroupCapacity(first.context, first.now, pause)
+    for group in paced(new_groups(first.kind, obj, name, queued, pause), pause):
+        if changed.isdisjoint(group.pods):
+            continue
+        own = [by_path[path] for path in group.pods]
+        policy = _maker_of(group, first.kind, next(filter(None, map(found.get, group.pods)))[1])
+        verdicts = []
+        for model, members in _on_each_model({path: queued[path] for path in group.pods}):
+            parts = [members[path].times(pods) for path, pods in group.pods.items()]
+            findings = GroupUnderReview(group, parts, own, policy, capacity).findings()
+            # Only now, so that a group that may run costs its pods no look at each other.
+            if findings and first.is_new_pod:
+                peers = _waiting_peers(parts[0], group, model, first)
+                findings = (
+                    [] if peers is None else GroupUnderReview(group, parts + peers, own, policy, capacity).findings()
+                )
+            verdicts.append(findings)
+            if not findings:
+                break
+        mildest = min(verdicts, key=lambda found: (sum(finding.refuses for finding in found), len(found)))
+        yield from ((own[0], finding) for finding in mildest)
+
+
+def _on_each_model(queued: Mapping[FieldPath, PodSet]) -> Iterator[tuple[GpuModel | None, Mapping[FieldPath, PodSet]]]:
+    """On the GPU models that the queue could give the group. It is judged by the best."""
+    models = dict.fromkeys(option.model for pod_set in queued.values() for option in pod_set.options if option.model)
+    for model in models or (None,):
+        yield model, {path: _on_model(pod_set, model) for path, pod_set in queued.items()}
+
+
+def _on_model(pod_set: PodSet, model: GpuModel | None) -> PodSet:
+    return next((option for option in pod_set.options if model and option.model == model), pod_set)
+
+
+def _as_queued(attrs: Attributes) -> tuple[PodSet, list[Policy[Spec]]] | None:
+    """The pod as the queue would hold it, and the policies that put it there."""
+    pod, context, now, budget = attrs.pod, attrs.context, attrs.now, attrs.budget
+    assert pod
+    # Which claims a PodGroup shares is not known before it exists.
+    if pod.node or (pod.pod_group and f"{pod.namespace}/{pod.pod_group}" not in context.cluster.pod_groups.by_key):
+        return None
+    sizer = Sizer(context, now, any_mode=True)
+    pod_set = sizer.size(pod, attrs.match_input, budget, requirements=tolerant_requirements(attrs))
+    placements = [policy for policy in context.policies.of(Placement) if policy.spec is pod_set.placement]
+    policies: list[Policy[Spec]] = [*placements, *[pod_set.share.policy] * bool(pod_set.share.name)]
+    if placements and not placements[0].is_enforced and any(policy.is_enforced for policy in policies):
+        for each in (pod_set, *pod_set.options):
+            each.placement = placements[0].spec.model_copy(update={"keep_together": ()})
+    return (pod_set, policies) if policies else None
+
+
+def _maker_of(group: NewGroup, kind: str, policies: list[Policy[Spec]]) -> Policy[Spec]:
+    """The policy without which these pods would be no group."""
+    needs_placement = not (group.is_labelled or WORKLOAD_KINDS[kind].adapter.runs_whole)
+    return policies[0] if needs_placement else max(policies, key=attrgetter("is_enforced"))
+
+
+def _waiting_peers(pod_set: PodSet, group: NewGroup, model: GpuModel | None, attrs: Attributes) -> list[PodSet] | None:
+    """None if the pod joins a group that has begun, or is whole without it."""
+    index, pod = WorkloadIndex.current(attrs.context, attrs.now, attrs.budget.pause), pod_set.pod
+    labelled = group_of(pod, attrs.context.cluster, auto=False)
+    assert labelled
+    share = pod_set.share if pod_set.share.queues else index.no_share
+    stored = index.groups.members_of(index.group_key(pod, labelled, share, attrs.match_input))
+    others = [peer for peer in stored if peer.pod.key != pod.key]
+    peers = [
+        peer
+        for peer in paced(others, attrs.budget.pause)
+        if controller_of_run(peer.pod, labelled) == controller_of_run(pod, labelled)
+    ]
+    if len(peers) >= group.size or any(not peer.waits and not peer.pod.deleting for peer in others):
+        return None
+    peers = [_on_model(peer, model) for peer in peers]
+    return list(_alike([peer for peer in peers if peer.waits and peer.obstacle is not TOO_COSTLY], attrs.budget))
+
+
+def _alike(peers: list[PodSet], budget: Budget) -> Iterator[PodSet]:
+    examples: dict[Hashable, PodSet] = {}
+    counts = Counter[Hashable]()
+    for peer in paced(peers, budget.pause):
+        selected = (term.selects(peer.pod.labels) for term in peer.pod.spec.peer_rules.anti_affinity)
+        costs = *peer.charge.own.items(), *((charge.policy, charge.cards) for charge in peer.limit_charges)
+        examples.setdefault(key := (peer.pod.spec, costs, peer.is_protected, *selected), peer)
+        counts[key] += 1
+    return (examples[key].times(pods) for key, pods in counts.items())

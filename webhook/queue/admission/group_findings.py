@@ -1,0 +1,207 @@
+"""What its share, the totals and the cluster's size have against one group."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from webhook.allocator.fit import fit
+from webhook.cluster.groups import GROUP_SIZE
+from webhook.model.quantity import Amount, format_amount
+from webhook.model.text import plural
+from webhook.policy.capacity_check import CapacityCheck
+from webhook.policy.common import Devices, Policy, Spec
+from webhook.queue.admission.gate import reservations_for
+from webhook.queue.admission.group_capacity import GroupCapacity, GroupRoom
+from webhook.queue.admission.new_groups import NewGroup
+from webhook.quota.tree import QuotaNode
+from webhook.rules.attributes import Attributes, Finding
+from webhook.rules.capacity_check import checks_of
+from webhook.rules.context import STALE_SECONDS
+from webhook.rules.device_limit.usage import limits_with_totals, pod_usage_key
+from webhook.rules.scheduling import fit_budget
+from webhook.workloads.workload import PodSet
+
+_SPEC = ("spec",)
+_SMALLER = "use fewer or smaller pods"
+_IF_ALIKE = "if its other pods are alike, "
+
+
+class _Cost(NamedTuple):
+    """Of each of some alike pods."""
+
+    pods: int
+    own: Amount
+    shared: Mapping[str, Amount]
+
+
+class GroupUnderReview:
+    def __init__(
+        self,
+        group: NewGroup,
+        parts: Sequence[PodSet],
+        templates: Sequence[Attributes],
+        maker: Policy[Spec],
+        capacity: GroupCapacity,
+    ) -> None:
+        """`maker` is the policy that makes these pods a group."""
+        self._group, self._parts, self._templates, self._maker, self._capacity = (
+            group,
+            parts,
+            templates,
+            maker,
+            capacity,
+        )
+        self._attrs, self._subject = templates[0], f'group "{group.name}"'
+        self._unknown = max(group.size - sum(part.count for part in parts), 0)
+
+    def findings(self) -> list[Finding]:
+        costs = [*self._check_share(), *self._check_totals()]
+        if self._attrs.budget.left < 0:  # Then they were counted at their worst.
+            costs = [finding._replace(refuses=False) for finding in costs]
+        found = [*self._check_workload(), *costs, *self._check_capacity()]
+        # Until its maker is enforced there is no group for another policy to refuse.
+        return [finding for finding in found if self._maker.is_enforced or finding.policy is self._maker]
+
+    def _check_workload(self) -> Iterator[Finding]:
+        """Only a warning, since another workload may bring the other pods."""
+        if self._group.obstacle:
+            problem = f"{self._subject} starts only with {self._group.size} pods, and {self._group.obstacle}"
+            path = ("metadata", "annotations", GROUP_SIZE)
+            yield Finding(self._maker, "group-incomplete", problem, path=path, refuses=False)
+
+    def _check_share(self) -> Iterator[Finding]:
+        leaf = self._parts[0].share
+        if leaf.is_detached or any(part.share is not leaf for part in self._parts):
+            return
+        for name in dict.fromkeys(name for part in self._parts for name in part.charge.cards):
+            bounds, costs = leaf.bounds[name], [_cost_in_share(name, part) for part in self._parts]
+            protected = [
+                cost if part.is_protected else _Cost(cost.pods, 0, {})
+                for cost, part in zip(costs, self._parts, strict=True)
+            ]
+            if _is_too_much_alone(costs, bounds.max_usable) or _is_too_much_alone(protected, bounds.quota):
+                continue
+            each_other = int(_counts_whole_cards(leaf) and all(cost.own and not cost.shared for cost in costs))
+            found = (
+                *self._over_share(name, protected, 0, bounds.quota, " for protected pods"),
+                *self._over_share(name, costs, each_other, bounds.max_usable),
+            )
+            yield from sorted(found, key=lambda finding: not finding.refuses)[:1]
+
+    def _over_share(
+        self, name: str, costs: Sequence[_Cost], each_other: int, most: Amount, whose: str = ""
+    ) -> Iterator[Finding]:
+        """`each_other` is the least that a pod which is not known adds."""
+        leaf, size = self._parts[0].share, self._group.size
+        least, likely = _least(costs, size) + each_other * self._unknown, self._likely(costs)
+        if likely <= most:
+            return
+        never = f"and this share can never hold more than {format_amount(most)}{whose}"
+        problem = f"{self._asks(least, likely, most, name)}, {never}"
+        finding = Finding(leaf.policy, "share-too-small", problem, f"{_SMALLER}, or ask for a larger quota", _SPEC)
+        owned = [set(reservations_for(attrs)) for attrs in self._templates]
+        for reservation in sorted(set.intersection(*owned), key=lambda policy: -policy.spec.pod_limit)[:1]:
+            # The pods beyond those that it is for need quota.
+            if _least(costs, size - self._unknown - reservation.spec.pod_limit) <= most:
+                problem += f', so it starts only in a window of Reservation "{reservation.name}"'
+                finding = finding._replace(problem=problem, remedy="", refuses=False)
+        yield finding if least > most else finding._replace(remedy="", refuses=False)
+
+    def _check_totals(self) -> Iterator[Finding]:
+        for limit in limits_with_totals(self._attrs.context.policies):
+            costs = [_cost_under(limit.name, part) for part in self._parts]
+            least, likely = _least(costs, self._group.size), self._likely(costs)
+            totals = (
+                ("maxPerNamespace", "namespace-total", limit.spec.max_per_namespace),
+                ("maxTotal", "cluster-total", limit.spec.max_total),
+            )
+            for field, code, most in totals:
+                if most is not None and likely > most and not _is_too_much_alone(costs, most):
+                    problem = f"{self._asks(least, likely, most)}, {field} is {format_amount(most)}"
+                    yield Finding(limit, code, problem, _SMALLER if least > most else "", _SPEC, least > most)
+
+    def _check_capacity(self) -> Iterator[Finding]:
+        checks = [set(checks_of(attrs)) for attrs in self._templates] if self._maker.is_enforced else []
+        policies = sorted(set[Policy[CapacityCheck]]().union(*checks), key=lambda policy: policy.name)
+        share = self._parts[0].share
+        has_autoscaler = share.queues and share.spec.when_no_room == "Release"
+        if (policies or has_autoscaler) and all(policy.spec.when_never == "Allow" for policy in policies):
+            return
+        room = self._capacity.judge(self._parts, self._group.size)
+        if room.verdict in ("fits", "pod"):
+            return
+        if not policies and room.verdict in ("never", "short"):
+            # Nothing says that the cluster will not grow.
+            yield self._about_room(self._maker, "never-fits", "waits until the cluster grows", room)
+        for policy in (policy for policy in policies if policy.spec.when_never != "Allow"):
+            if room.verdict != "unknown" and (has_autoscaler or self._fits_a_spare_node(policy)):
+                if policy.spec.when_busy != "Allow":
+                    yield self._about_room(policy, "needs-scale-up", "has to wait for new nodes", room)
+            elif room.verdict == "never" and self._attrs.context.cache_age() <= STALE_SECONDS:
+                finding = self._about_room(policy, "never-fits", "can never be scheduled", room)
+                denies = policy.spec.when_never == "Deny" and all(policy in own for own in checks)
+                yield finding._replace(remedy=_SMALLER, refuses=True) if denies else finding
+            else:
+                yield self._about_room(policy, "capacity-unknown", "may not fit", room)
+
+    def _about_room(self, policy: Policy[Spec], code: str, text: str, room: GroupRoom) -> Finding:
+        guess = _IF_ALIKE if self._unknown and room.verdict != "never" else ""
+        return Finding(policy, code, f"{guess}{self._subject} {text}: {room.reason}", path=_SPEC, refuses=False)
+
+    def _fits_a_spare_node(self, policy: Policy[CapacityCheck]) -> bool:
+        attrs = self._attrs
+        return any(
+            fit(
+                pod_set.requirements, attrs.context.cluster, fit_budget(attrs), spare.cluster.availability_if_empty
+            ).verdict
+            != "never"
+            for spare in policy.spec.scaled_to_zero
+            for pod_set in self._parts
+        )
+
+    def _likely(self, costs: Sequence[_Cost]) -> Amount:
+        """If the pods that are not known cost as much as the cheapest that is."""
+        return _least(costs, self._group.size) + self._unknown * min(cost.own for cost in costs)
+
+    def _asks(self, least: Amount, likely: Amount, most: Amount, unit: str = "") -> str:
+        cards = least if least > most else likely
+        amount = f"{format_amount(cards)} {unit}" if unit else plural(cards, "card")
+        asks = f"the {self._group.size} pods of {self._subject} ask for"
+        if least <= most:
+            return f"{_IF_ALIKE}{asks} {amount}"
+        return f"{asks} at least {amount}" if self._unknown else f"{asks} {amount}"
+
+
+def _least(costs: Sequence[_Cost], size: int) -> Amount:
+    """What any `size` of these pods cost together, or all of them if there are fewer."""
+    spare = max(sum(cost.pods for cost in costs) - size, 0)
+    shared = {key: cards for cost in costs if cost.pods > spare for key, cards in cost.shared.items()}
+    cards = sum(shared.values())
+    for cost in sorted(costs, key=lambda cost: cost.own):
+        cards += max(min(cost.pods, size), 0) * cost.own
+        size -= cost.pods
+    return cards
+
+
+def _is_too_much_alone(costs: Sequence[_Cost], most: Amount) -> bool:
+    """Then that pod has a finding of its own."""
+    return any(cost.own + sum(cost.shared.values()) > most for cost in costs)
+
+
+def _counts_whole_cards(leaf: QuotaNode) -> bool:
+    """Whether any pod of the share with a device of its own costs a card of one and the same quota."""
+    devices, *others = leaf.devices.values()
+    sizing = Devices.model_fields.keys() - {"resources", "device_classes", "selector"}
+    return not others and all(getattr(devices, name) == getattr(Devices(), name) for name in sizing)
+
+
+def _cost_in_share(quota: str, part: PodSet) -> _Cost:
+    charge = part.charge
+    return _Cost(part.count, charge.own.get(quota, 0), {key: own.get(quota, 0) for key, own in charge.shared.items()})
+
+
+def _cost_under(limit: str, part: PodSet) -> _Cost:
+    pod = part.pod
+    prefix = f"{pod_usage_key(pod.namespace, pod.name)}/"
+    charges = {charge.usage_key: charge.cards for charge in part.limit_charges if charge.policy == limit}
+    shared = {key: cards for key, cards in charges.items() if not f"{key}/".startswith(prefix)}
+    return _Cost(part.count, sum(charges.values()) - sum(shared.values()), shared)

@@ -1,0 +1,54 @@
+"""Admission's part for workload objects: they enter the queue suspended, and a second apply changes nothing.
+
+All of this only saves pods. Whatever gets past it creates pods that wait at the gate.
+"""
+
+from collections.abc import Callable
+
+from webhook.adapters import marks
+from webhook.adapters.stored import WorkloadObject, read_workload
+from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.cluster.state import ClusterState
+from webhook.model.budget import Pause
+from webhook.model.decoding import Json, section
+from webhook.model.pods import WAIT_REASON
+
+
+def keep_in_queue(
+    kind: str, old: Json | None, draft: Json, cluster: ClusterState, is_queued: Callable[[], bool], pause: Pause
+) -> None:
+    """Edit the `draft` of a new or changed object. `is_queued` says whether some of its pods would get the gate."""
+    if draft.get("apiVersion") not in WORKLOAD_KINDS[kind].versions:
+        return
+    new, before = read_workload(kind, draft, pause), read_workload(kind, old, pause) if old else None
+    was_suspended = before is not None and before.adapter.is_suspended
+    if before and before.is_queued and new.can_be_suspended:
+        _mark(draft, new, before.annotations.get(WAIT_REASON))
+    elif new.adapter.is_suspended:
+        if before and not was_suspended:  # Its author has paused it.
+            _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT)))
+    elif (before is None or was_suspended) and _could_be_resumed(new, cluster) and is_queued():
+        _mark(draft, new, None)
+    elif before and not was_suspended and marks.GRANT in before.annotations:
+        _set_annotations(draft, {marks.GRANT: before.annotations[marks.GRANT]})
+
+
+def _could_be_resumed(new: WorkloadObject, cluster: ClusterState) -> bool:
+    """Whether the leader will see it, and may patch it."""
+    is_followed = cluster.workloads.is_synced and new.kind not in cluster.workloads.unavailable
+    return new.can_be_suspended and is_followed and new.kind not in cluster.forbidden
+
+
+def _mark(draft: Json, new: WorkloadObject, wait_reason: str | None) -> None:
+    *parents, field = new.adapter.suspend_field
+    section(draft, *parents)[field] = True
+    _set_annotations(draft, {marks.QUEUED: marks.QUEUED_VERSION, marks.GRANT: None, WAIT_REASON: wait_reason})
+
+
+def _set_annotations(draft: Json, annotations: dict[str, str | None]) -> None:
+    """None removes one."""
+    for key, text in annotations.items():
+        if text is not None:
+            section(draft, "metadata", "annotations")[key] = text
+        elif key in (draft["metadata"].get("annotations") or ()):
+            del draft["metadata"]["annotations"][key]

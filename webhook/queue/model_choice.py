@@ -1,0 +1,34 @@
+"""Which of a workload's GPU models is best now: one with free room, and then one on which it does not borrow."""
+
+from typing import NamedTuple
+
+from webhook.queue.state import CycleState
+from webhook.workloads.workload import Workload
+
+
+class _Prospect(NamedTuple):
+    """The best sorts first."""
+
+    is_blocked: bool = False
+    lacks_node: bool = False
+    borrows: bool = False
+
+
+def best_option(state: CycleState, workload: Workload) -> Workload:
+    """Itself, or the option whose turn it should wait for rather than borrow, evict or have room set aside."""
+
+    def prospect(option: Workload) -> _Prospect:
+        assignment = state.set_aside.would_assign(option)
+        return _Prospect(False, not assignment.nodes, borrows(state, option)) if assignment.fits else _Prospect(True)
+
+    others = [
+        option for option in workload.options if option is not workload and option.shape not in state.plan.reasons
+    ]
+    if not others or (own := prospect(workload)) == _Prospect():
+        return workload
+    return next((other for other in others if prospect(other) < own), workload)
+
+
+def borrows(state: CycleState, workload: Workload) -> bool:
+    usage, leaf = state.present.quotas.usage, workload.share
+    return usage.dominant_share_with(leaf, leaf, usage.cost(leaf, workload.charges))[0]

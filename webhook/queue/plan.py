@@ -1,0 +1,108 @@
+"""What a cycle decides. Nothing has happened until the leader carries it out."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from webhook.adapters.marks import Grant
+from webhook.adapters.stored import WorkloadObject
+from webhook.model.node_constraints import Requirement
+from webhook.model.pods import Pod
+from webhook.queue.history import Observations, Standing, Stop
+from webhook.quota.charged import WaitReason
+from webhook.workloads.by_model import reason_on_all
+from webhook.workloads.workload import PodSet, Workload
+
+AHEAD = WaitReason("ahead", "other pods are ahead of it")
+ITS_TURN = WaitReason("turn", "it is its turn, and there is room")
+CLEARING = WaitReason("clearing", "its Reservation's nodes will have room once the pods that are stopping have left")
+RECLAIMING = WaitReason("reclaim", "the pods whose place it takes have to stop first")
+
+
+class PodRelease(NamedTuple):
+    pod_set: PodSet
+    node: str = ""
+    """For the scheduler to try first."""
+    pins: tuple[Requirement, ...] = ()
+    """What the nodes that it may run on must meet from now on."""
+
+
+class Start(NamedTuple):
+    """A workload whose gates come off, or whose object is resumed."""
+
+    workload: Workload
+    pods: tuple[PodRelease, ...] = ()
+    grant: Grant | None = None
+    overtook: frozenset[str] = frozenset()
+    """The shares that would have gone first, but for their past use."""
+
+
+class Preemption(NamedTuple):
+    preemptor: Workload
+    stops: list[Stop]
+    standing: Standing
+
+
+class Requeue(NamedTuple):
+    """A release or a resume that is taken back."""
+
+    stop: Stop
+    source_id: str
+    first_backoff_seconds: float = 0
+    arrived: Workload | None = None
+    """The pods that its object made, which did not fit as its templates had."""
+
+
+class Withdrawal(NamedTuple):
+    """A release that is taken back from a pod which nothing would replace."""
+
+    pod_set: PodSet
+    why: str
+    first_backoff_seconds: float = 0
+
+
+class Notice(NamedTuple):
+    """A Warning Event."""
+
+    pod: Pod
+    reason: str
+    message: str
+
+
+class StandIn(NamedTuple):
+    """A pod in gpuwarden's namespace that asks an autoscaler for a node, while the real one waits."""
+
+    name: str
+    pod_set: PodSet
+    label: str
+    """The same for all of one workload."""
+    pins: tuple[Requirement, ...] = ()
+
+
+@dataclass(slots=True)
+class Plan:
+    starts: list[Start] = field(default_factory=list)
+    unsized: list[WorkloadObject] = field(default_factory=list)
+    """Objects to resume without a grant, since only their pods will tell what they need."""
+    preemptions: list[Preemption] = field(default_factory=list)
+    requeues: list[Requeue] = field(default_factory=list)
+    withdrawals: list[Withdrawal] = field(default_factory=list)
+    nominations: dict[PodSet, str] = field(default_factory=dict)
+    """For pods that are not released now. An empty name takes a nomination back."""
+    new_stand_ins: list[StandIn] = field(default_factory=list)
+    old_stand_ins: list[Pod] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    outcomes: dict[str, WaitReason] = field(default_factory=dict)
+    """By id, in turn, for the workloads that have started or been promised room, or that wait for their own reason."""
+    reasons: dict[Hashable, WaitReason] = field(default_factory=dict)
+    """By shape, for the others."""
+    observed: Observations = field(default_factory=Observations)
+    is_complete: bool = True
+    """False if the cycle has left the rest of a backlog for the next."""
+
+    def reason_for(self, workload: Workload) -> WaitReason:
+        if reason := workload.obstacle or self.outcomes.get(workload.id):
+            return reason
+        if workload.options:
+            return reason_on_all([(option.model, self.reasons.get(option.shape, AHEAD)) for option in workload.options])
+        return self.reasons.get(workload.shape, AHEAD)

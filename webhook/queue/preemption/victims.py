@@ -1,0 +1,240 @@
+"""What has to stop with a pod, how it is stopped, and in what order the queue chooses among such victims."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from webhook.adapters.stored import WorkloadObject
+from webhook.adapters.table import WATCHED_KINDS
+from webhook.cluster.groups import role_in_group
+from webhook.cluster.state import ClusterState
+from webhook.model.budget import Budget
+from webhook.model.node_constraints import all_accept
+from webhook.model.pods import GUARD_KEY, MIRROR_ANNOTATION, STAND_IN_LABEL, Pod
+from webhook.queue.history import Stop, ToSuspend
+from webhook.quota.tree import DEFAULT_MAX_GRACE_PERIOD, QuotaNode
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import PodSet, identity
+
+STUCK_TERMINATING = timedelta(minutes=5)
+"""This long after it should have stopped, nobody waits for a pod's room any more."""
+
+_NOT_YET = datetime.max.replace(tzinfo=UTC)
+_PRECISION = timedelta(seconds=1)
+"""Of a pod's timestamps, which are rounded down."""
+_NEVER_REPLACING = ("", "Node", "Workflow", "TaskRun")
+"""Controllers that make no new pod for one that is evicted."""
+
+
+@dataclass(eq=False)
+class Victim:
+    """Pods that stop together."""
+
+    pods: list[Pod]
+    members: dict[str, PodSet]
+    """What the index has of them, by key."""
+    owner: WorkloadObject | None = None
+    """The object to suspend. Without one, the pods are evicted."""
+    is_lost: bool = False
+    """Its work does not come back."""
+    is_surplus: bool = False
+    breaks_budget: bool = False
+
+    @cached_property
+    def share(self) -> QuotaNode | None:
+        return next((one.share for one in self.members.values() if one.share.name and one.share.queues), None)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [identity(pod) for pod in self.pods]
+
+    @cached_property
+    def priority(self) -> int:
+        return max(pod.spec.priority for pod in self.pods if pod.key in self.members or not self.members)
+
+    @cached_property
+    def began(self) -> datetime:
+        """A group is as old as its oldest pod, or replacing one at a time would shield it for ever."""
+        return min(
+            (pod.started or pod.scheduled or pod.created or _NOT_YET) if pod.node else _NOT_YET for pod in self.pods
+        )
+
+    @property
+    def max_grace_period(self) -> timedelta:
+        return self.share.max_grace_period if self.share else DEFAULT_MAX_GRACE_PERIOD
+
+    @cached_property
+    def cost(self) -> tuple[int, bool, bool, bool]:
+        """Among one share's victims, the lowest goes first."""
+        is_slow = any(pod.spec.grace_seconds > self.max_grace_period.total_seconds() for pod in self.pods)
+        return self.priority, self.is_lost, is_slow, not self.is_surplus
+
+    def stop(self, reason: str, message: str, now: datetime, preemptor: str = "") -> Stop:
+        """Unbound pods go first, or they would take the nodes that the others leave."""
+        pods = tuple((pod.name, pod.uid[-8:]) for pod in sorted(self.pods, key=lambda pod: bool(pod.node)))
+        owner = self.owner and ToSuspend(self.owner.kind, self.owner.name, self.owner.uid, self.owner.generation)
+        namespace = self.owner.namespace if self.owner else self.pods[0].namespace
+        return Stop(namespace, pods, reason, message, now, int(self.max_grace_period.total_seconds()), owner, preemptor)
+
+
+def victim_of(pod: Pod, index: WorkloadIndex, spared: Container[str] = (), spares_protected: bool = True) -> Victim:
+    """The pod with all that cannot go on without it. Pods that are protected, or `spared` by id, are left out."""
+    cluster, member = index.context.cluster, index.members.get(pod.key)
+    run, owner = index.groups.run_of.get(pod.key), cluster.workloads.owner_of(pod)
+    is_core = run is not None and member in run.core_set
+    is_surplus = run is not None and not is_core
+    comes_back = is_replaced(pod, cluster)
+
+    def may_stop(other: Pod) -> bool:
+        known = index.members.get(other.key)
+        return not (spares_protected and known and known.is_protected) and identity(other) not in spared
+
+    def of(pods: list[Pod], owner: WorkloadObject | None = None) -> Victim:
+        members = {other.key: index.members[other.key] for other in pods if other.key in index.members}
+        return Victim(pods, members, owner, owner is None and not comes_back, is_surplus and owner is None)
+
+    if owner and may_suspend(owner, cluster):
+        is_all_its_own = run is not None and all(peer.owner_uid == owner.uid for peer in run.members)
+        if (is_core and is_all_its_own) or not comes_back or (run is None and _is_needed_by(owner, pod, cluster)):
+            pods = started_pods(owner, index)
+            if pods and all(map(may_stop, pods)):
+                return of(pods, owner)
+    peers = [peer.pod for peer in run.members if not peer.waits and may_stop(peer.pod)] if run and is_core else []
+    return of(peers if pod in peers else [pod])
+
+
+def whole_object(owner: WorkloadObject, index: WorkloadIndex) -> Victim:
+    pods = started_pods(owner, index)
+    return Victim(pods, {pod.key: index.members[pod.key] for pod in pods if pod.key in index.members}, owner)
+
+
+def started_pods(owner: WorkloadObject, index: WorkloadIndex) -> list[Pod]:
+    """Its unfinished pods that are past the queue, with devices or not."""
+
+    def is_past_queue(pod: Pod) -> bool:
+        return not member.waits if (member := index.members.get(pod.key)) else not pod.is_queued
+
+    return [pod for pod in index.context.cluster.workloads.pods_of(owner) if not pod.finished and is_past_queue(pod)]
+
+
+def may_suspend(owner: WorkloadObject, cluster: ClusterState) -> bool:
+    return owner.can_be_suspended and owner.kind not in cluster.forbidden and not owner.adapter.is_suspended
+
+
+def is_replaced(pod: Pod, cluster: ClusterState) -> bool:
+    """Whether the pod's controller makes it anew after an eviction, and counts no failure."""
+    controller = cluster.workloads.controller_of(pod)
+    if controller is None:
+        return pod.controller_kind not in _NEVER_REPLACING and pod.controller_kind not in set(WATCHED_KINDS) - {"Job"}
+    return all(
+        record.adapter.survives_eviction for record in (controller, cluster.workloads.topmost(controller)) if record
+    )
+
+
+def is_stand_in(pod: Pod, index: WorkloadIndex) -> bool:
+    return STAND_IN_LABEL in pod.labels and pod.namespace == index.context.own_namespace
+
+
+def is_free(victim: Victim, index: WorkloadIndex) -> bool:
+    """Whether taking its place stops no work: it is a stand-in, or is outside every share and stopping anyway."""
+    return victim.share is None and (is_stand_in(victim.pods[0], index) or all(pod.deleting for pod in victim.pods))
+
+
+def _is_needed_by(owner: WorkloadObject, pod: Pod, cluster: ClusterState) -> bool:
+    """For a pod in no group, such as a Ray head or the only worker: whether its role would fall below its minimum."""
+    if not owner.adapter.runs_whole or (role := role_in_group(pod, cluster)) is None:
+        return False
+    peers = (peer for peer in cluster.workloads.pods_of(owner) if peer.node and not (peer.finished or peer.deleting))
+    age = pod.created or _NOT_YET, pod.name
+    return (
+        sum((peer.created or _NOT_YET, peer.name) < age and role_in_group(peer, cluster) == role for peer in peers)
+        < role.minimum
+    )
+
+
+class Candidates:
+    """The victims that one cycle may choose from. Each is worked out once."""
+
+    def __init__(self, index: WorkloadIndex, now: datetime, pace: Budget, spared: Container[str]) -> None:
+        """`spared` has the ids of pods that run on a Reservation, are being stopped, or could not be."""
+        self._index, self._now, self._pace, self._spared = index, now, pace, spared
+        self._by_pod: dict[str, Victim | None] = {}
+        self._by_share: dict[QuotaNode, list[Victim]] = {}
+        self._young: set[QuotaNode] = set()
+
+    def of_share(self, leaf: QuotaNode) -> list[Victim]:
+        """The cheapest first, and then the latest to start. Those that a disruption budget protects come last."""
+        if leaf not in self._by_share:
+            found = dict.fromkeys(
+                filter(None, (self.of_pod(member.pod) for member in self._index.running[leaf].values()))
+            )
+            victims = sorted(
+                found, key=lambda victim: (victim.began, victim.pods[0].created or _NOT_YET, victim.pods[0].key)
+            )[::-1]
+            victims.sort(key=lambda victim: victim.cost)
+            self._weigh_budgets(victims)
+            self._by_share[leaf] = sorted(victims, key=lambda victim: victim.breaks_budget)
+        return self._by_share[leaf]
+
+    def has_young_pods(self, leaf: QuotaNode) -> bool:
+        """Whether `minRuntime` has kept one of this share's pods from being a candidate."""
+        return leaf in self._young
+
+    def of_pod(self, pod: Pod) -> Victim | None:
+        """None for a pod that the queue does not stop."""
+        if pod.key not in self._by_pod:
+            self._pace.spend(20)
+            victim = victim_of(pod, self._index, self._spared) if self._may_stop(pod) else None
+            if victim and victim.share and self._is_young(victim, victim.share):
+                self._young.add(victim.share)
+                victim = None
+            run = self._index.groups.run_of.get(pod.key)
+            alike = (
+                run.core
+                if victim and run and not victim.is_surplus and self._index.members[pod.key] in run.core_set
+                else ()
+            )
+            self._by_pod.update((peer.pod.key, victim) for peer in alike if victim and peer.pod.key in victim.members)
+            self._by_pod[pod.key] = victim
+            if victim and not victim.share:
+                self._weigh_budgets((victim,))
+        return self._by_pod[pod.key]
+
+    def _may_stop(self, pod: Pod) -> bool:
+        index, member = self._index, self._index.members.get(pod.key)
+        if identity(pod) in self._spared or (member and member.is_protected):
+            return False
+        if pod.gone_at and self._now.timestamp() - pod.gone_at >= STUCK_TERMINATING.total_seconds():
+            return False
+        if member and member.share.name and member.share.queues:
+            return member.share.allows_eviction
+        # The scheduler takes no claimed device from a pod. Nor may a share's job lose a pod that has no devices.
+        owner = index.context.cluster.workloads.owner_of(pod)
+        peers = (
+            (index.members.get(peer.key) for peer in index.context.cluster.workloads.pods_of(owner)) if owner else ()
+        )
+        is_fixture = pod.is_daemon or GUARD_KEY in pod.labels or MIRROR_ANNOTATION in pod.annotations
+        return is_stand_in(pod, index) or not (
+            is_fixture or pod.spec.claims or any(peer and peer.share.name for peer in peers)
+        )
+
+    def _is_young(self, victim: Victim, share: QuotaNode) -> bool:
+        if not (min_runtime := share.spec.min_runtime):
+            return False
+        if victim.began < _NOT_YET:
+            return self._now - victim.began < min_runtime + _PRECISION
+        # One that is on its way may be running by the time that it is evicted.
+        return not all(member.pod.unschedulable or member.has_other_gates for member in victim.members.values())
+
+    def _weigh_budgets(self, victims: Iterable[Victim]) -> None:
+        """Mark those that would take a disruption budget past what it allows, if they went in this order."""
+        budgets, spent = self._index.context.cluster.disruption_budgets, Counter[str]()
+        for victim in victims if budgets else ():
+            own = list(budgets.get(victim.pods[0].namespace, {}).items())
+            self._pace.spend(1 + len(own) * len(victim.pods))
+            for key, budget in own:
+                covered = sum(bool(pod.node) and all_accept(budget.selector, pod.labels) for pod in victim.pods)
+                spent[key] += covered
+                victim.breaks_budget |= bool(covered) and spent[key] > budget.disruptions_allowed

@@ -1,0 +1,155 @@
+"""Takes back what has not worked out, so that no GPU is held for long by something that cannot run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import timedelta
+
+from webhook.adapters.stored import WorkloadObject
+from webhook.model.text import spelled
+from webhook.queue.plan import Notice, Requeue, Withdrawal
+from webhook.queue.preemption.victims import Victim, may_suspend, started_pods, victim_of, whole_object
+from webhook.queue.state import CycleState
+from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT, Unbound, arrived_for, is_expired
+from webhook.queue.without_room import belongs_at_scheduler, is_only_passing_through
+from webhook.quota.charged import WaitReason
+from webhook.workloads.groups import Run
+from webhook.workloads.workload import PodSet, Workload
+
+WARN_AFTER = timedelta(minutes=2)
+MOST_PODS_WARNED = 16
+_LASTING = ("quota", "room", "never", "reserved", "kept", "protected", "volume", "namespace-total", "cluster-total")
+"""Reasons that the next cycle is unlikely to have done away with."""
+_NO_ROOM = WaitReason("room", "")
+
+
+class Recovery:
+    """For one cycle."""
+
+    def __init__(self, state: CycleState) -> None:
+        self._state, self._spared, self._plan = state, state.spared, state.plan
+
+    def undo_releases(self, overdue: Iterable[Unbound]) -> None:
+        """A pod with a controller is replaced by one that waits. Any other is withdrawn, which loses nothing."""
+        state, backoff = self._state, UNSCHEDULABLE_TIMEOUT.total_seconds()
+        for pod_set, reason in overdue:
+            run, alone = state.index.groups.run_of.get(pod_set.pod.key), Workload.alone(pod_set)
+            is_unknown = reason is not None and reason.code == "unknown"
+            if (run and pod_set in run.core_set) or (is_only_passing_through(alone) and not _can_never_run(reason)):
+                continue
+            if reason and not is_unknown and belongs_at_scheduler(state, alone, reason):
+                continue
+            why = f"it was released, but not bound: {reason.text if reason else 'the scheduler did not place it'}"
+            # With a reason, it waits until that is gone. Without one, it would be released again at once.
+            seconds = backoff if reason is None or is_unknown else 0
+            victim = victim_of(pod_set.pod, state.index, self._spared)
+            if state.may_stop and not (is_unknown or victim.is_lost or pod_set.id in self._spared):
+                self._requeue(victim, "Requeued", why, alone, seconds)
+            else:
+                self._withdraw([pod_set], why, seconds)
+
+    def stop_broken_groups(self) -> None:
+        state, observed = self._state, self._plan.observed
+        for run in list(state.index.groups.troubled.values()):
+            state.pace.spend(len(run.members))
+            if not run.problem or any(one.id in state.stopping or one.has_other_gates for one in run.members):
+                continue
+            alone = Workload.alone(run.core[0] if run.core else run.members[0])
+            if not run.bound and run.core and self._awaits_new_nodes(run):
+                continue
+            since = observed.broken_since[run.key] = state.history.observed.broken_since.get(run.key, state.now)
+            reason, timeout = "GroupPartlyBound" if run.is_partly_bound else "GroupBroken", alone.first.group_timeout
+            # It would hold its GPUs in vain until the timeout, and loses nothing by starting over.
+            is_refused = any(member.id in state.history.refused for member in run.members) and self._is_suspendable(run)
+            if (state.now - since >= timeout or is_refused) and run.core and self._stop(run, reason, alone):
+                del observed.broken_since[run.key]
+            elif state.now - since >= min(WARN_AFTER, timeout):
+                observed.warned.add(run.key)
+                members = () if run.key in state.history.observed.warned else run.members[:MOST_PODS_WARNED]
+                self._plan.notices += (Notice(member.pod, reason, run.problem) for member in members)
+
+    def suspend_idle_objects(self) -> None:
+        """Those whose pods have not come, and those whose pods must wait while a deadline or an operator runs."""
+        state, objects = self._state, self._state.index.objects
+        for resumed in list(objects.resumed.values()):
+            owner, timeout = resumed.expected.owner, resumed.expected.first.group_timeout
+            assert owner
+            arrived = arrived_for(owner.uid, state)
+            if resumed.comes_later or not self._may_suspend(owner):
+                continue
+            if arrived and self._is_blocked(arrived) and (arrived.group_size or owner.adapter.has_deadline):
+                self._suspend(owner, arrived, first_backoff_seconds=1)
+            elif not arrived and is_expired(resumed, state):
+                why = f"its pods were not all created within {spelled(timeout)} of its start"
+                self._requeue(
+                    whole_object(owner, state.index), "Requeued", why, resumed.expected, _first_backoff(timeout)
+                )
+        for uid, waiting in list(state.index.waiting_of.items()):
+            state.pace.spend(2)
+            owner = state.cluster.workloads.with_uid(next(iter(waiting.values())).pod.namespace, uid)
+            if not (owner and owner.adapter.has_deadline and self._may_suspend(owner)) or started_pods(
+                owner, state.index
+            ):
+                continue
+            arrived = arrived_for(uid, state)
+            if arrived and self._is_blocked(arrived) and objects.can_be_sized(owner, state.pace):
+                self._suspend(owner, arrived, first_backoff_seconds=0)
+
+    def _stop(self, run: Run, reason: str, alone: Workload) -> bool:
+        """Whether the group is taken back. One that would be lost is stopped only where its share evicts."""
+        state, timeout = self._state, alone.first.group_timeout
+        victim = victim_of(alone.first.pod, state.index, self._spared)
+        why = f"stopped so that its group can start whole: {run.problem}"
+        is_shielded = run.bound and any(member.is_protected or member.id in self._spared for member in run.core)
+        is_allowed = alone.share.evicts and run.bound if victim.is_lost else alone.share.allows_eviction
+        if state.may_stop and is_allowed and not is_shielded:
+            self._requeue(victim, reason, why, alone, _first_backoff(timeout))
+            return True
+        return not run.bound and self._withdraw(run.core, why, _first_backoff(timeout))
+
+    def _is_suspendable(self, run: Run) -> bool:
+        return bool(run.core) and victim_of(run.core[0].pod, self._state.index, self._spared).owner is not None
+
+    def _awaits_new_nodes(self, run: Run) -> bool:
+        state, whole = self._state, Workload.of(*run.core)
+        has_room = all(state.plan.observed.unbound_since.get(member.id, (False,))[0] for member in run.core)
+        is_for_autoscaler = belongs_at_scheduler(state, whole, _NO_ROOM) or state.checker.awaits_autoscaler(whole.first)
+        return is_for_autoscaler and not has_room
+
+    def _may_suspend(self, owner: WorkloadObject) -> bool:
+        state = self._state
+        is_left_alone = owner.uid in state.suspending or owner.uid in state.spared
+        return state.may_stop and may_suspend(owner, state.cluster) and not is_left_alone
+
+    def _is_blocked(self, workload: Workload) -> bool:
+        return self._plan.reason_for(workload).code in _LASTING and not is_only_passing_through(workload)
+
+    def _suspend(self, owner: WorkloadObject, arrived: Workload, first_backoff_seconds: float) -> None:
+        why = f"suspended again, since {self._plan.reason_for(arrived).text}"
+        pod_sets = tuple(self._state.index.members[pod_set.pod.key] for pod_set in arrived.pod_sets)
+        victim = whole_object(owner, self._state.index)
+        self._requeue(victim, "Requeued", why, arrived, first_backoff_seconds)
+        self._plan.requeues[-1] = self._plan.requeues[-1]._replace(
+            arrived=replace(arrived, pod_sets=pod_sets, owner=owner)
+        )
+
+    def _requeue(self, victim: Victim, reason: str, why: str, workload: Workload, first_backoff_seconds: float) -> None:
+        state = self._state
+        self._plan.requeues.append(
+            Requeue(victim.stop(reason, why, state.now), workload.source_id, first_backoff_seconds)
+        )
+        state.note_stopping(victim)
+
+    def _withdraw(self, pod_sets: list[PodSet], why: str, first_backoff_seconds: float) -> bool:
+        """Not a pod for which the scheduler would go on preempting, nor one whose gate is still being removed."""
+        if any(self._state.exposure.outranks(pod_set) or pod_set.pod.is_queued for pod_set in pod_sets):
+            return False
+        self._plan.withdrawals += (Withdrawal(pod_set, why, first_backoff_seconds) for pod_set in pod_sets)
+        return True
+
+
+def _can_never_run(reason: WaitReason | None) -> bool:
+    return reason is not None and reason.code in ("never", "volume")
+
+
+def _first_backoff(group_timeout: timedelta) -> float:
+    return group_timeout.total_seconds() / 5

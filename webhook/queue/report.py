@@ -1,0 +1,97 @@
+"""How each share and Placement stands, for people to read."""
+
+import math
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+from webhook.model.budget import Budget, Pause
+from webhook.model.quantity import Amount
+from webhook.policy.common import Policy
+from webhook.policy.placement import Placement
+from webhook.quota.links import TreeProblem
+from webhook.quota.tree import QuotaNode
+from webhook.rules.context import PolicyContext
+from webhook.workloads.index import WorkloadIndex
+
+CANNOT_EVICT = "gpuwarden may not evict pods, so it preempts nobody (grant that with the chart's eviction=true)"
+
+
+class QuotaReport(NamedTuple):
+    usage: Amount
+    """For a share with children, what they use beyond what they keep."""
+    nominal: Amount
+    quota: Amount
+    """The nominal quota and what its children lend."""
+    max_usable: Amount
+
+
+class ShareReport(NamedTuple):
+    name: str
+    parent: str | None
+    depth: int
+    weight: Amount
+    share: Amount | float
+    """Exact, or `math.inf` for a borrower of weight 0."""
+    quotas: dict[str, QuotaReport]
+    waiting: int
+    problem: TreeProblem | None
+
+
+class PartlyBoundGroup(NamedTuple):
+    namespace: str
+    name: str
+    size: int
+    bound: int
+
+
+class PlacementReport(NamedTuple):
+    waiting: int
+    waiting_groups: int
+    partly_bound_groups: int
+
+
+def share_reports(context: PolicyContext, now: datetime, pause: Pause = None) -> list[ShareReport]:
+    """Each share, followed by those below it."""
+    index = WorkloadIndex.current(context, now, pause)
+    return [report_on(share, index) for share in index.trees.shares]
+
+
+def report_on(share: QuotaNode, index: WorkloadIndex) -> ShareReport:
+    spec, usage = share.policy.spec, index.usage
+    infinite, value = usage.dominant_share(share)
+    quotas = {
+        name: QuotaReport(usage.of(share, name), bounds.nominal, bounds.quota, bounds.max_usable)
+        for name, bounds in share.bounds.items()
+    }
+    weighted = math.inf if infinite else value
+    depth, waiting = len(share.path) - 1, _waiting_under(share, index)
+    return ShareReport(share.name, spec.parent, depth, spec.weight, weighted, quotas, waiting, share.problem)
+
+
+def waits_without_match(share: QuotaNode, index: WorkloadIndex) -> bool:
+    return share.policy.spec.match is None and bool(index.waiting_in(share))
+
+
+def partly_bound_groups(index: WorkloadIndex) -> list[PartlyBoundGroup]:
+    """Also those that the scheduler is still binding."""
+    runs = (run for run in index.groups.troubled.values() if run.is_partly_bound)
+    return sorted(PartlyBoundGroup(run.members[0].pod.namespace, run.group.name, run.size, run.bound) for run in runs)
+
+
+def placement_reports(index: WorkloadIndex, pace: Budget) -> dict[Policy[Placement], PlacementReport]:
+    policies = index.context.policies.of(Placement)
+    waiting, groups = Counter[int](), defaultdict[int, set[str]](set)
+    for workload in list(index.lines.workloads.values()) if policies else ():
+        pace.spend(3)
+        first, run = workload.first, index.groups.run_of.get(workload.first.pod.key)
+        waiting[id(first.placement)] += len(workload.subjects)
+        if first.group and first.group.size is not None:
+            groups[id(first.placement)].add(run.key if run else workload.id)
+    partial = Counter(id(run.members[0].placement) for run in index.groups.troubled.values() if run.is_partly_bound)
+    specs = {policy: id(policy.spec) for policy in policies}
+    return {policy: PlacementReport(waiting[spec], len(groups[spec]), partial[spec]) for policy, spec in specs.items()}
+
+
+def _waiting_under(share: QuotaNode, index: WorkloadIndex) -> int:
+    return index.waiting_in(share) + sum(_waiting_under(child, index) for child in share.children)

@@ -1,0 +1,161 @@
+"""Room and quota that are set aside: for a workload that waits for pods to stop, and for one that starves."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from webhook.model.bitsets import NodeSet
+from webhook.model.pods import Pod
+from webhook.placement.assign import Assignment, assign, pods_to_place, would_assign
+from webhook.placement.nodes import try_pod
+from webhook.placement.snapshot import Snapshot
+from webhook.quota.charged import WaitReason
+from webhook.quota.quotas import Quotas
+from webhook.quota.resource_quotas import Booked, resource_quota_bookings, resource_quota_shortage
+from webhook.quota.usage import ShareUsage
+from webhook.workloads.workload import PodSet, Workload
+
+PROMISED = WaitReason("kept", "the free room is promised to a workload that waits for other pods to stop")
+
+
+class SetAside:
+    """For one cycle. A workload starts only if it fits both now and in the future."""
+
+    def __init__(self, present: Snapshot) -> None:
+        self.present = present
+        self._future: Snapshot | None = None
+        self.promised_nodes: NodeSet = 0
+        self.kept_nodes: NodeSet = 0
+        """Nobody later in the order gets these, since they are draining for a workload that starves."""
+        self.kept_trees: dict[str, WaitReason] = {}
+        self._kept_quotas: Quotas | None = None
+        self._kept_reason = WaitReason("kept", "")
+        self._to_create: Booked = Counter()
+        self.is_anyone_leaving = False
+
+    def expect_departures(self, pods: Iterable[tuple[Pod, PodSet | None]], claims: Iterable[str] = ()) -> None:
+        """These hold their place now, and not in the future. Each pod comes with what the index has of it."""
+        for pod, member in pods:
+            self.is_anyone_leaving = True
+            self.future.remove(pod, member)
+        for claim in claims:
+            self.is_anyone_leaving = True
+            self.future.availability.allocate(claim, None)
+
+    @property
+    def future(self) -> Snapshot:
+        """The cluster once the pods that are stopping have left, and those who were promised room have come."""
+        self._future = self._future or self.present.fork()
+        return self._future
+
+    @property
+    def nodes(self) -> NodeSet:
+        return self.promised_nodes | self.kept_nodes
+
+    def usage(self) -> ShareUsage:
+        """What the shares are ranked by."""
+        return (self._future or self.present).quotas.usage
+
+    def assign(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
+        """`assign`, but leaving alone what is set aside."""
+        present = self.present
+        if reason := self.resource_quota_shortage(workload):
+            return Assignment(reason)
+        if reason := self._against(workload, free_pods):
+            return Assignment(would_assign(workload, present, among).reason or reason)
+        for nodes in dict.fromkeys((among & ~self.nodes, among & ~self.kept_nodes)):
+            with present.transaction() as transaction:
+                assignment = assign(workload, present, nodes, free_pods)
+                if assignment.fits and self._repeat_in_future(workload, assignment):
+                    transaction.commit()
+                    self._note(workload)
+                    return assignment
+            if assignment.reason and assignment.reason.code not in ("room", "never", "reserved", "scale-up"):
+                return assignment
+        if not self.nodes:
+            return assignment
+        anywhere = would_assign(workload, present, among)
+        return Assignment(anywhere.reason or (self._kept_reason if anywhere.nodes & self.kept_nodes else PROMISED))
+
+    def would_assign(self, workload: Workload) -> Assignment:
+        """Roughly what `assign` would answer, for choosing among GPU models."""
+        reason = self._against(workload, 0)
+        return Assignment(reason) if reason else would_assign(workload, self.present, ~self.nodes)
+
+    def promise(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0, preempts: bool = False) -> bool:
+        """Book the workload in the future, if it fits there. One that `preempts` takes even what is kept."""
+        if not (preempts or (self.is_anyone_leaving and not self._against_starving(workload, free_pods))):
+            return False
+        assignment = assign(workload, self.future, among if preempts else among & ~self.kept_nodes, free_pods)
+        if assignment.fits:
+            self.is_anyone_leaving = True
+            self.promised_nodes |= assignment.nodes
+            self._note(workload)
+        return assignment.fits
+
+    def hold(self, workload: Workload) -> None:
+        """Book its room, now or once that is free. If it has none, book at least its quota."""
+        if not (self.assign(workload).fits or self.promise(workload)):
+            for snapshot in filter(None, (self.present, self._future)):
+                snapshot.book(workload.pod_sets)
+
+    def keep(self, workload: Workload, nodes: NodeSet, why: str) -> None:
+        """Set aside its quota and, once it has that, these nodes."""
+        quotas, leaf = self._kept_quotas or (self._future or self.present).quotas.fork(), workload.share
+        self._kept_quotas, reason = quotas, WaitReason("kept", why)
+        exceeded = [share for share, _ in self.present.quotas.exceeded_shares(workload.pod_sets)]
+        # Above a borrowing limit that stops it, quota would be kept in vain.
+        lowest = min(exceeded, key=leaf.path.index, default=None)
+        quotas.usage.add(leaf, quotas.usage.cost(leaf, workload.charges), up_to=lowest)
+        if leaf.name:
+            self.kept_trees.setdefault(leaf.root.name, reason)
+        if not exceeded:
+            self._kept_reason = self._kept_reason if self._kept_reason.text else reason
+            self.kept_nodes |= 0 if self.present.quotas.totals.shortage(workload.pod_sets) else nodes
+            for pod_set in workload.pod_sets:
+                quotas.totals.add(pod_set)
+            self._book_creations(workload)
+
+    def resource_quota_shortage(self, workload: Workload) -> WaitReason | None:
+        if workload.stage != "suspended":
+            return None
+        cluster = self.present.checker.context.cluster
+        return resource_quota_shortage(workload.namespace, workload.to_create, self._to_create, cluster)
+
+    def _against(self, workload: Workload, free_pods: int) -> WaitReason | None:
+        if reason := self._against_starving(workload, free_pods):
+            return reason
+        return PROMISED if self._future and self._future.quotas.shortage(workload.pod_sets, free_pods) else None
+
+    def _against_starving(self, workload: Workload, free_pods: int) -> WaitReason | None:
+        if (quotas := self._kept_quotas) is None:
+            return None
+        if (reason := self.kept_trees.get(workload.share.root.name)) and quotas.exceeded_shares(
+            workload.pod_sets, free_pods
+        ):
+            return reason
+        return self._kept_reason if self._kept_reason.text and quotas.totals.shortage(workload.pod_sets) else None
+
+    def _repeat_in_future(self, workload: Workload, assignment: Assignment) -> bool:
+        if (future := self._future) is None:
+            return True
+        with future.transaction() as transaction:
+            for key in (pod_set.pod.key for pod_set in pods_to_place(workload, future) if assignment.nodes):
+                pod_set, found = self.present.placed[key]
+                if not (here := future.availability.nodes.named((found.node,))) & self.promised_nodes:
+                    future.place(pod_set, found)
+                elif not try_pod(pod_set, future, here):
+                    return False
+            future.book(workload.pod_sets)
+            transaction.commit()
+        return True
+
+    def _note(self, workload: Workload) -> None:
+        if self._kept_quotas:
+            for pod_set in workload.pod_sets:
+                self._kept_quotas.add(pod_set)
+        self._book_creations(workload)
+
+    def _book_creations(self, workload: Workload) -> None:
+        if workload.to_create:
+            cluster = self.present.checker.context.cluster
+            self._to_create.update(resource_quota_bookings(workload.namespace, workload.to_create, cluster))

@@ -1,0 +1,82 @@
+"""`whenNoRoom: Auto`. Autoscalers ignore gated pods, so stand-ins ask for the nodes while the real pods wait.
+
+A stand-in cannot preempt, and anything may take its place. So, unlike a released pod, it costs nobody anything.
+"""
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+from webhook.model.bitsets import NodeSet, union
+from webhook.placement.pins import model_pins
+from webhook.queue.plan import StandIn
+from webhook.queue.state import CycleState
+from webhook.queue.tournament import Tournament
+from webhook.quota.past_use import PastUse
+from webhook.workloads.workload import Workload
+
+KARPENTER_LABEL = "karpenter.sh/nodepool"
+MOST_STAND_INS = 1000
+_NO_NODE = ("room", "never", "reserved", "scale-up")
+_ASKED = "; an autoscaler has been asked for more nodes"
+
+
+def plan_stand_ins(state: CycleState) -> None:
+    """One for each pod that lacks only room, in fair order and as far as quota goes. All others are deleted."""
+    wanted = {stand_in.name: stand_in for workload in _lacking_room(state) for stand_in in _stand_ins(state, workload)}
+    existing = {pod.name: pod for pod in state.index.stand_ins.values()}
+    state.plan.new_stand_ins = [stand_in for name, stand_in in wanted.items() if name not in existing]
+    state.plan.old_stand_ins += (pod for name, pod in existing.items() if name not in wanted and not pod.deleting)
+
+
+def _lacking_room(state: CycleState) -> Iterator[Workload]:
+    plan, cluster = state.plan, state.cluster
+    autoscaled = -1 if cluster.has_cluster_autoscaler else union(cluster.nodes.by_label(KARPENTER_LABEL).values())
+    lines = {
+        share: [
+            line
+            for shape, line in own.items()
+            if shape in plan.reasons and _could_get_nodes(state, line[0], autoscaled)
+        ]
+        for share, own in state.index.lines.by_share.items()
+    }
+    if not any(lines.values()):
+        return
+    quotas, pods = state.present.quotas.fork(), 0
+    served = {id for id, outcome in plan.outcomes.items() if outcome.code not in _NO_NODE}
+    order = Tournament(lines, lambda: quotas.usage, state.pace, PastUse(cluster.past_usage, state.now))
+    lacks_quota = False
+    while workload := order.next(skip_line=lacks_quota):
+        state.pace.spend(20 + workload.pod_count)
+        unbooked = () if workload.id in plan.outcomes else workload.pod_sets  # A group's replacements hold their quota.
+        lacks_quota = pods + workload.pod_count > MOST_STAND_INS or bool(unbooked and quotas.shortage(unbooked))
+        if lacks_quota or workload.id in served or state.history.backoff_of(workload.source_id, state.now):
+            continue
+        for pod_set in unbooked:
+            quotas.add(pod_set)
+        served.add(workload.id)
+        pods += workload.pod_count
+        reason = plan.reasons[workload.shape]
+        plan.outcomes[workload.id] = reason._replace(text=reason.text + _ASKED)
+        yield workload
+
+
+def _could_get_nodes(state: CycleState, workload: Workload, autoscaled: NodeSet) -> bool:
+    """Nodes like those that an autoscaler manages would do, or none that exist would, as in a pool scaled to zero."""
+    code, setting = state.plan.reasons[workload.shape].code, workload.share.spec.when_no_room
+    if (
+        code not in _NO_NODE
+        or setting == "Wait"
+        or not (workload.share.name or workload.group_size or workload.first.limit_charges)
+    ):
+        return False
+    if code == "scale-up" or setting == "Release":
+        return True
+    is_alike = all(state.checker.could_use(pod_set, autoscaled) for pod_set in workload.pod_sets)
+    return bool(autoscaled) and (is_alike or code == "never")
+
+
+def _stand_ins(state: CycleState, workload: Workload) -> Iterator[StandIn]:
+    label = sha256(f"{workload.id} {workload.model}".encode()).hexdigest()[:16]
+    for number, pod_set in enumerate(workload.pods):
+        pins = model_pins(pod_set.pod, pod_set.model, "", state.index.models) if pod_set.model else ()
+        yield StandIn(f"stand-in-{label}-{number}", pod_set, label, pins)

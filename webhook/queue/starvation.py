@@ -1,0 +1,173 @@
+"""Others may pass a blocked workload until they have taken as many cards as it asks for. Then room is set aside."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from datetime import timedelta
+from itertools import islice
+
+from webhook.model.bitsets import NodeSet, union
+from webhook.model.quantity import Amount
+from webhook.placement.clearing import clear_room
+from webhook.placement.snapshot import Snapshot
+from webhook.queue.history import Observations, StarvationTimer
+from webhook.queue.set_aside import SetAside
+from webhook.quota.charged import WaitReason
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareUsage
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import PodSet, Workload
+
+MOST_NODES_TRIED = 16
+"""Beyond one for each pod."""
+RECONSIDER_AFTER = timedelta(minutes=1)
+
+_Starts = tuple[QuotaNode, str, Amount]
+"""Workloads of one tree, namespace and size."""
+
+
+class Starvation:
+    """For one cycle."""
+
+    def __init__(
+        self, index: WorkloadIndex, before: Observations, set_aside: SetAside, stuck: Collection[PodSet]
+    ) -> None:
+        """`stuck` are released pods that may never run, and so never finish."""
+        self._index, self._before, self._set_aside, self._stuck = index, before, set_aside, stuck
+        self._checker = set_aside.present.checker
+        self._timers: dict[str, StarvationTimer] = {}
+        self._cards: Counter[_Starts] = Counter()
+        self._nodes: dict[_Starts, NodeSet] = {}
+        self._blocked: list[tuple[Workload, WaitReason, dict[_Starts, Amount]]] = []
+
+    def is_starving(self, workload: Workload) -> bool:
+        overtaken = self._before.overtaken
+        return bool(overtaken) and overtaken.get(_line_of(workload), -1) >= workload.cards
+
+    def note_start(self, share: QuotaNode, namespace: str, cards: Amount, nodes: NodeSet) -> None:
+        """`nodes` is empty where the scheduler chooses."""
+        starts = share.root, namespace, cards
+        self._cards[starts] += cards  # type: ignore[assignment]
+        self._nodes[starts] = self._nodes.get(starts, 0) | (nodes or -1)
+
+    def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
+        if self.is_starving(workload):
+            whose = f' of share "{workload.share.name}"' if workload.share.name else ""
+            self.set_aside_for(workload, f"room is kept for a workload{whose} that others have overtaken")
+        else:
+            # One that is no smaller, and had its turn first, has not overtaken it.
+            in_turn: dict[_Starts, Amount] = {
+                key: cards for key, cards in self._cards.items() if key[2] >= workload.cards
+            }
+            self._blocked.append((workload, reason, in_turn))
+
+    def set_aside_for(self, workload: Workload, why: str) -> None:
+        """It keeps nothing for a workload that would not fit even if all the pods that may yet finish did."""
+        line, now, set_aside = _line_of(workload), self._checker.now, self._set_aside
+        timer = self._before.timers.get(line, StarvationTimer())
+        if timer.since and now - timer.since >= timer.timeout:
+            timer = StarvationTimer(2 * timer.timeout, None, timer.since)
+        self._timers[line] = timer
+        if (timer.rests_until and now < timer.rests_until) or self._checker.could_use(
+            workload.first, set_aside.kept_nodes
+        ):
+            return
+        finishing = _Finishing(self._index, set_aside.future, timer, workload.pod_count)
+        with set_aside.future.transaction():
+            is_possible = not self._lacks_quota_for_good(workload, timer, finishing)
+            nodes = clear_room(workload, set_aside.future, finishing) if is_possible else None
+        if nodes is None:
+            self._timers[line] = timer._replace(since=None, rests_until=timer.outlasted_at and now + RECONSIDER_AFTER)
+            return
+        self._timers[line] = timer._replace(since=timer.since or now)
+        set_aside.keep(workload, nodes if finishing.has_drained else 0, why)
+
+    def report(self, observed: Observations) -> None:
+        """Add what this cycle has counted to what is remembered of the workloads that still wait."""
+        waiting, named = self._index.lines.workloads, self._checker.context.cluster.nodes.named
+        for pod_set in self._index.started_by_name:
+            self.note_start(pod_set.share, pod_set.pod.namespace, pod_set.cards, named((pod_set.pod.node,)))
+        overtaken = {line: cards for line, cards in self._before.overtaken.items() if line.partition(" ")[0] in waiting}
+        for workload, reason, in_turn in self._blocked if self._cards else ():
+            self._checker.pace.spend(len(self._cards))
+            rivals = (starts for starts in self._cards if self._competes(starts, workload, reason))
+            if cards := sum(self._cards[starts] - in_turn.get(starts, 0) for starts in rivals):
+                overtaken[_line_of(workload)] = overtaken.get(_line_of(workload), 0) + cards
+        observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))
+        nodes = self._checker.context.cluster.nodes.nodes_in(self._set_aside.nodes)
+        observed.set_aside_nodes = tuple(node.name for node in nodes)
+        observed.timers = {
+            line: timer for line, timer in (self._before.timers | self._timers).items() if line in overtaken
+        }
+
+    def _competes(self, starts: _Starts, workload: Workload, reason: WaitReason) -> bool:
+        """Trees share no quota, but they do share nodes and totals."""
+        root, namespace, _ = starts
+        if reason.code in ("resource-quota", "namespace-total"):
+            return namespace == workload.namespace
+        if reason.code == "cluster-total" or (root.name and root is workload.share.root):
+            return True
+        return reason.code != "quota" and bool(self._nodes[starts] & self._checker.allowed_nodes(workload.first))
+
+    def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: "_Finishing") -> bool:
+        leaf, lasting = workload.share, ShareUsage()
+        # Those given up on only become fewer, so they need no counting while room is being kept.
+        counted = self._running() if timer.outlasted_at and not timer.since else ()
+        for pod_set in {*self._stuck, *(pod_set for pod_set in counted if not finishing.will_finish(pod_set))}:
+            lasting.book(pod_set.share, (pod_set.charge,))
+        if lasting.shortages(leaf, lasting.cost(leaf, workload.charges)):
+            return True
+        if not (totals := self._set_aside.present.quotas.totals).shortage(workload.pod_sets):
+            return False
+        totals = totals.fork()
+        for pod_set in self._running():
+            if pod_set not in self._stuck and finishing.will_finish(pod_set):
+                totals.remove(pod_set)
+        return totals.shortage(workload.pod_sets) is not None
+
+    def _running(self) -> Iterator[PodSet]:
+        for running in self._index.running.values():
+            for pod_set in running.values():
+                self._checker.pace.spend(3)
+                yield pod_set
+
+
+class _Finishing:
+    """The queue's running pods, which leave their nodes by themselves."""
+
+    def __init__(self, index: WorkloadIndex, snapshot: Snapshot, timer: StarvationTimer, pods: int) -> None:
+        self._index, self._snapshot, self._timer, self._most_nodes = index, snapshot, timer, pods + MOST_NODES_TRIED
+        self.has_drained = False
+
+    def will_finish(self, pod_set: PodSet) -> bool:
+        pod, outlasted_at = pod_set.pod, self._timer.outlasted_at
+        began = pod.scheduled or pod.started or pod.created
+        return not (outlasted_at and began and pod.node and began <= outlasted_at)
+
+    def promise_of(self, domain: NodeSet) -> int:
+        return domain.bit_count()
+
+    def nodes_for(self, pod_set: PodSet, among: NodeSet) -> Iterable[str]:
+        """The emptiest first, of those that could take the pod at all."""
+        checker = self._snapshot.checker
+        groups = [nodes for _, nodes in self._snapshot.packer.lacking(pod_set, among)]
+
+        def large_enough(nodes: NodeSet) -> Iterator[str]:
+            while nodes and (node := checker.fit(pod_set, checker.context.cluster.availability_if_empty, nodes).node):
+                nodes &= ~checker.context.cluster.nodes.named((node,))
+                yield node
+
+        return islice(
+            (node for nodes in (*groups, among & ~union(groups)) for node in large_enough(nodes)), self._most_nodes
+        )
+
+    def leave(self, node: str) -> Iterator[object]:
+        counted_there = (pod_set.pod.key for pod_set, found in self._snapshot.placed.values() if found.node == node)
+        for key in [*self._index.context.cluster.pods_on.get(node, ()), *counted_there]:
+            if (member := self._index.members.get(key)) and not member.waits and self.will_finish(member):
+                self._snapshot.remove(member.pod, member)
+        self.has_drained = True
+        yield None
+
+
+def _line_of(workload: Workload) -> str:
+    return f"{workload.id} {workload.model}" if workload.model else workload.id

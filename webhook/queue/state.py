@@ -1,0 +1,75 @@
+"""What the steps of one cycle share."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from webhook.model.bitsets import NodeSet
+from webhook.model.budget import Budget, Pause
+from webhook.model.pods import Pod
+from webhook.placement.checker import FitChecker, Leanings
+from webhook.placement.snapshot import Snapshot
+from webhook.queue.exposure import Exposure
+from webhook.queue.history import History
+from webhook.queue.plan import Plan
+from webhook.queue.preemption.victims import STUCK_TERMINATING, Victim
+from webhook.queue.set_aside import SetAside
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import PodSet, Workload, identity
+
+
+class CycleState:
+    def __init__(self, index: WorkloadIndex, history: History, now: datetime, pause: Pause) -> None:
+        self.index, self.history, self.now, self.plan = index, history, now, Plan()
+        self.cluster = cluster = index.context.cluster
+        self.pace, named = Budget.unlimited(pause), cluster.nodes.named
+        self.granted_nodes = {one.grant.uid: named(one.grant.nodes) for one in index.objects.resumed.values()}
+        leanings = Leanings(
+            history.observed.nodes, self.granted_nodes, named(history.observed.set_aside_nodes), index.replicas
+        )
+        self.checker = FitChecker(index.context, now, self.pace, leanings)
+        self.checker.allowance.advance(now)
+        self.present = Snapshot(self.checker, cluster.availability, index.quotas(now, pause))
+        self.set_aside, self.exposure = SetAside(self.present), Exposure(index, self.present)
+        self.stopping = {identity(pod): pod for stop in history.stops for pod in stop.remaining(cluster)}
+        """The pods that the leader is stopping, by id."""
+        self.suspending = {stop.owner.uid for stop in history.stops if stop.owner}
+        self.spared = {*self.stopping, *history.spared}
+        """The ids of the pods that the queue does not stop now."""
+        self.may_stop = "Pod" not in cluster.forbidden and cluster.workloads.is_synced
+        self.relied_on: NodeSet = 0
+        """The nodes on which pods are counted that must not lose their room."""
+        self.stuck: set[PodSet] = set()
+        """Released pods that hold quota, and may never run."""
+
+    def leaving(self) -> Iterator[tuple[Pod, PodSet | None]]:
+        """The pods whose room will soon be free, each with what the index has of it."""
+        members, now = self.index.members, self.now.timestamp()
+        for member in self.index.terminating.values():
+            due_in = timedelta(seconds=min((member.pod.gone_at or now) - now, 1e9))
+            if -STUCK_TERMINATING < due_in <= member.share.max_grace_period:
+                yield member.pod, member
+        for stop in self.history.stops:
+            if self.now - stop.time < timedelta(seconds=stop.grace_seconds) + STUCK_TERMINATING:
+                yield from ((pod, members.get(pod.key)) for pod in stop.remaining(self.cluster))
+
+    def note_stopping(self, victim: Victim) -> None:
+        self.stopping.update(zip(victim.ids, victim.pods, strict=True))
+        self.spared.update(victim.ids)
+        self.suspending.update((victim.owner.uid,) if victim.owner else ())
+        self.set_aside.expect_departures((pod, victim.members.get(pod.key)) for pod in victim.pods)
+
+    def nomination_of(self, pod_set: PodSet) -> str:
+        """The node that the scheduler has been told, or is being told."""
+        return self.history.nominated.get(pod_set.id, pod_set.pod.nominated)
+
+    def relies_on_room(self, pod_set: PodSet) -> bool:
+        """Without its room, it would leave a group in pieces or have the scheduler preempt for it."""
+        return pod_set.group is not None or self.exposure.outranks(pod_set)
+
+    def is_being_stopped(self, workload: Workload) -> bool:
+        """Whether the rest of its group or of its workload object is on its way out."""
+        uid = workload.first.owner_uid
+        if uid in self.suspending or (self.stopping and any(peer.id in self.stopping for peer in workload.peers)):
+            return True
+        owner = self.cluster.workloads.with_uid(workload.namespace, uid) if workload.stage == "gated" else None
+        return owner is not None and owner.adapter.is_suspended and uid not in self.history.in_flight.granted

@@ -1,0 +1,157 @@
+"""Turns the workloads that a cycle has admitted into releases, with what the scheduler must be told of each pod.
+
+A *nominated* pod has its node kept for it, and goes elsewhere if that fails. A *pinned* one cannot go elsewhere. A pod
+that *roams* is told nothing, which saves a write, and is safe only while all pods on their way could swap places.
+"""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from webhook.adapters.marks import Grant
+from webhook.model.bitsets import NodeSet
+from webhook.model.node_constraints import Requirement
+from webhook.model.nodes import HOSTNAME_LABEL
+from webhook.model.volumes import NO_VOLUMES
+from webhook.placement.assign import pods_to_place
+from webhook.placement.pins import MOST_HOSTS, model_pins, node_pin
+from webhook.queue.plan import PodRelease, Start
+from webhook.queue.preemption.victims import is_replaced
+from webhook.queue.state import CycleState
+from webhook.queue.without_room import safe_hosts
+from webhook.workloads.workload import PodSet, Workload
+
+MOST_NODES_IN_GRANT = 512
+
+
+class Admitted(NamedTuple):
+    workload: Workload
+    overtook: frozenset[str] = frozenset()
+
+
+class Steering:
+    """For one cycle, once every workload has had its turn."""
+
+    def __init__(self, state: CycleState) -> None:
+        self._state, self._plan, self._present = state, state.plan, state.present
+        self._sizes: dict[str, Hashable | None] = {}
+        self._roaming: dict[tuple[Hashable | None, bool], NodeSet] = {}
+        """Where released pods may land, by their size and by whether the scheduler has them yet."""
+        for pod_set, _ in self._present.placed.values():
+            state.pace.spend(3)
+            size = self._sizes[pod_set.pod.key] = self._size_of(pod_set)
+            if not (pod_set.waits or state.nomination_of(pod_set)) and _can_be_nominated(pod_set):
+                key = size, not pod_set.pod.is_queued
+                self._roaming[key] = self._roaming.get(key, 0) | state.checker.allowed_nodes(pod_set)
+        sizes = set(self._sizes.values())
+        self._may_roam = len(sizes) == 1 and None not in sizes and not (state.set_aside.nodes or state.index.withdrawn)
+
+    def release(self, admitted: Iterable[Admitted], promised: Iterable[Workload]) -> None:
+        """`promised` are the workloads that wait for pods to stop."""
+        state, wanted = self._state, dict[PodSet, str]()
+        for workload, overtook in admitted:
+            state.pace.spend(5 * workload.pod_count)
+            if workload.stage == "suspended":
+                self._plan.starts.append(Start(workload, grant=self._grant_for(workload), overtook=overtook))
+            elif self._must_see_room_kept(workload):
+                wanted |= {pod_set: self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets}
+            else:
+                self._plan.starts.append(
+                    Start(workload, tuple(map(self._release_of, workload.pod_sets)), None, overtook)
+                )
+        # Or a victim's replacement that no queue holds back would take its room again.
+        for pod_set in (pod_set for workload in promised if workload.stage == "gated" for pod_set in workload.pod_sets):
+            wanted[pod_set] = state.set_aside.future.node_of(pod_set.pod)
+        self._update_nominations(wanted)
+        self._plan.observed.nodes |= {key: found.node for key, (_, found) in self._present.placed.items()}
+
+    def _must_see_room_kept(self, workload: Workload) -> bool:
+        """Such a workload is nominated first. Its gates come off once the cache shows that, and its room still free."""
+        state = self._state
+        pods = [one for one in workload.pod_sets if one.pod.key in self._sizes and _can_be_nominated(one)]
+        if self._may_roam or not any(map(state.relies_on_room, pods)):
+            return False
+        nodes, sizes = self._present.nodes_of(pods), {self._sizes[pod_set.pod.key] for pod_set in pods}
+        rivals = {
+            is_at_scheduler
+            for (size, is_at_scheduler), reach in self._roaming.items()
+            if reach & nodes and (size is None or sizes != {size})
+        }
+        if not (rivals or any(map(state.exposure.outranks, pods))):
+            return False
+        unkept = (one for one in pods if one.pod.nominated != self._present.node_of(one.pod))
+        return True in rivals or any(pod_set.id not in state.history.unnominated for pod_set in unkept)
+
+    def _release_of(self, pod_set: PodSet) -> PodRelease:
+        state, node = self._state, self._present.node_of(pod_set.pod)
+        labels = state.cluster.nodes.by_name[node].labels if node else {}
+        levels = (level.key for level in pod_set.keep_together if level.required and level.key in labels)
+        pins = [Requirement(key, "In", (labels[key],)) for key in levels]
+        if pin := self._pin_of_outranking(pod_set, node):
+            pins.append(pin)
+        elif pod_set.model:
+            pins += model_pins(pod_set.pod, pod_set.model, "" if pod_set.has_other_gates else node, state.index.models)
+        is_told = node and _can_be_nominated(pod_set) and not self._may_roam and pod_set.pod.nominated != node
+        # A withdrawn pod has no gate, so its spec cannot change any more.
+        return PodRelease(pod_set, node if is_told else "", () if pod_set.pod.withdrawn else tuple(pins))
+
+    def _pin_of_outranking(self, pod_set: PodSet, node: str) -> Requirement | None:
+        """If it loses its room, it must stay pending rather than have the scheduler preempt another share's pod."""
+        state = self._state
+        if not state.exposure.outranks(pod_set):
+            return None
+        if node and (is_replaced(pod_set.pod, state.cluster) or pod_set.group):
+            return node_pin(node, state.cluster.nodes)
+        if not (node or state.checker.could_use(pod_set, state.exposure.exposed_to(pod_set))):
+            return None
+        # Nothing would replace it if its node failed, so it may go to others too.
+        hosts = safe_hosts(state, pod_set, state.cluster.nodes.named((node,)))[:MOST_HOSTS]
+        is_named = hosts and (not node or hosts[0] == state.cluster.nodes.by_name[node].labels.get(HOSTNAME_LABEL))
+        return (
+            Requirement(HOSTNAME_LABEL, "In", hosts)
+            if is_named
+            else node_pin(node, state.cluster.nodes)
+            if node
+            else None
+        )
+
+    def _grant_for(self, workload: Workload) -> Grant:
+        owner, now = workload.owner, self._state.now.replace(microsecond=0)
+        assert owner
+        nodes = dict.fromkeys(self._present.node_of(one.pod) for one in pods_to_place(workload, self._present))
+        named = tuple(filter(None, nodes))[:MOST_NODES_IN_GRANT]
+        generation, cards = owner.generation + 1, float(workload.cards)
+        return Grant(1, owner.uid, generation, now, workload.share.name, workload.pod_count, cards, named)
+
+    def _update_nominations(self, wanted: dict[PodSet, str]) -> None:
+        """The scheduler keeps a nominated node for a gated pod, and for ever for one that may not preempt."""
+        state, index = self._state, self._state.index
+        released = {release.pod_set.id for start in self._plan.starts for release in start.pods}
+        by_id = {pod_set.id: (pod_set, node) for pod_set, node in wanted.items() if _can_be_nominated(pod_set)}
+        for pod_set in index.nominated.values():
+            if pod_set.id not in released:
+                by_id.setdefault(pod_set.id, (pod_set, ""))
+        for pod_set in index.unbound.values():
+            if pod_set.pod.nominated and pod_set.pod.unschedulable and not pod_set.pod.spec.may_preempt:
+                by_id[pod_set.id] = pod_set, self._present.node_of(pod_set.pod)
+        self._plan.nominations = {one: node for one, node in by_id.values() if state.nomination_of(one) != node}
+
+    def _size_of(self, pod_set: PodSet) -> Hashable | None:
+        """Pods of one size can swap places. None for a pod that has a claim to its particular node."""
+        state, needs = self._state, pod_set.requirements
+        has_own_place = pod_set.is_packed or pod_set.keep_together or pod_set.owns or pod_set.shared_claims
+        if has_own_place or needs.has_peer_rules or needs.volumes is not NO_VOLUMES or state.exposure.outranks(pod_set):
+            return None
+        if state.exposure.closed_to(pod_set):
+            return None
+        claims = tuple(claim.spec for claim in needs.claims)
+        return (
+            frozenset(needs.requests.items()),
+            claims,
+            state.checker.allowed_nodes(pod_set),
+            state.checker.repelled_by(pod_set),
+        )
+
+
+def _can_be_nominated(pod_set: PodSet) -> bool:
+    """The scheduler would keep the node for as long as another gate holds the pod."""
+    return not (pod_set.has_other_gates or pod_set.pod.spec.has_own_scheduler)

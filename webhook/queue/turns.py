@@ -1,0 +1,152 @@
+"""One workload's turn: it starts, is promised room that is coming free, preempts, or gets a reason to wait."""
+
+from webhook.model.bitsets import NodeSet
+from webhook.placement.assign import would_assign
+from webhook.queue.owners import OwnerAllowances
+from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
+from webhook.queue.preemption.search import VictimSearch, could_preempt
+from webhook.queue.preemption.standing import standing_after
+from webhook.queue.preemption.victims import Candidates, Victim, is_free, is_stand_in
+from webhook.queue.starvation import Starvation
+from webhook.queue.state import CycleState
+from webhook.queue.steering import Admitted
+from webhook.queue.without_room import is_only_passing_through
+from webhook.quota.charged import WaitReason
+from webhook.workloads.workload import Workload
+
+GATHERING = WaitReason("group", "more of its group may be about to arrive")
+BEING_STOPPED = WaitReason("stopping", "the rest of its workload is being stopped")
+OUTRANKED = WaitReason("kept", "the free room is kept for a released pod of higher priority")
+
+_SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
+"""What other pods can make up for by stopping."""
+
+
+class Turns:
+    """For one cycle."""
+
+    def __init__(self, state: CycleState, owners: OwnerAllowances) -> None:
+        self._state, self._plan, self._set_aside, self._owners = state, state.plan, state.set_aside, owners
+        self._candidates = Candidates(state.index, state.now, state.pace, state.spared)
+        self.starvation = Starvation(state.index, state.history.observed, state.set_aside, state.stuck)
+        self.admitted: list[Admitted] = []
+        self.promised: list[Workload] = []
+
+    def own_reason(self, workload: Workload) -> WaitReason | None:
+        """Why this workload cannot have its turn, although the next in its line may."""
+        state = self._state
+        if workload.not_before and state.now < workload.not_before:
+            return GATHERING
+        if state.is_being_stopped(workload):
+            return BEING_STOPPED
+        if backoff := state.history.backoff_of(workload.source_id, state.now):
+            return WaitReason("backoff", f"it is tried again at {backoff.until:%H:%M:%S} UTC: {backoff.why}")
+        return workload.obstacle
+
+    def take(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> WaitReason | None:
+        """None if it starts, or will once pods have stopped."""
+        if (reason := self.start(workload, overtook=overtook)) is None:
+            return None
+        if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
+            return None
+        if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
+            self.starvation.note_blocked(workload, reason)
+        return self._explained(workload, reason)
+
+    def take_as_owner(self, workload: Workload) -> bool:
+        """Whether an open Reservation gets it its room, whatever its share's quota."""
+        for hold, free_pods in self._owners.holds_for(workload):
+            # If it fits the held nodes once their pods have stopped, it goes nowhere else.
+            is_worth_waiting = self._owners.is_worth_waiting_for(hold)
+            waits = is_worth_waiting and would_assign(workload, self._set_aside.future, hold.nodes, free_pods).fits
+            among = hold.nodes if waits else self._owners.nodes_for(workload, hold)
+            if self.start(workload, among, free_pods) is None or (waits and self.promise(workload, among, free_pods)):
+                self._owners.use(workload, hold)
+                return True
+        return False
+
+    def start(
+        self, workload: Workload, among: NodeSet = -1, free_pods: int = 0, overtook: frozenset[str] = frozenset()
+    ) -> WaitReason | None:
+        """Book it if it fits now, and otherwise say why not. Pods that are only expected just hold their room."""
+        state, closed = self._state, self._state.exposure.closed_to(workload.first)
+        assignment = self._set_aside.assign(workload, among & ~closed, free_pods)
+        if assignment.reason:
+            return (self._set_aside.would_assign(workload).reason or OUTRANKED) if closed else assignment.reason
+        if not assignment.nodes:
+            state.exposure.note_without_room(workload.first)
+        elif state.relies_on_room(workload.first):
+            state.relied_on |= assignment.nodes
+        self._admit(workload, assignment.nodes, overtook)
+        return None
+
+    def promise(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0) -> bool:
+        """Whether it fits once the pods that are stopping have gone. That room is then set aside for it."""
+        if is_only_passing_through(workload) and not free_pods:
+            return False
+        if not self._set_aside.promise(workload, among & ~self._state.exposure.closed_to(workload.first), free_pods):
+            return False
+        self._note_promise(workload, CLEARING if free_pods else RECLAIMING)
+        return True
+
+    def preempt(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> bool:
+        """Whether victims were found with whose room it fits."""
+        state, standings = self._state, self._state.history.standings
+        if is_only_passing_through(workload) or not could_preempt(workload, state.index, state.may_stop):
+            return False
+        search = VictimSearch(
+            workload, self._set_aside.future, state.index, self._candidates, standings, state.may_stop
+        )
+        if not (victims := search.run()):
+            return False
+        self._set_aside.promise(workload, preempts=True)
+        self._plan.old_stand_ins += (one.pods[0] for one in victims if is_stand_in(one.pods[0], state.index))
+        victims = [victim for victim in victims if not is_free(victim, state.index)]
+        # Only a pod can be nominated, and without that a victim outside the queue would take its room back.
+        if workload.stage != "gated" and any(victim.share is None for victim in victims):
+            self._admit(workload, 0, overtook)
+            return True
+        stops = [victim.stop(*_event_for(victim, workload), state.now, workload.id) for victim in victims]
+        self._plan.preemptions.append(Preemption(workload, stops, standing_after(workload, victims, standings)))
+        for victim in victims:
+            state.note_stopping(victim)
+        self._note_promise(workload, RECLAIMING)
+        return True
+
+    def _admit(self, workload: Workload, nodes: NodeSet, overtook: frozenset[str]) -> None:
+        state = self._state
+        self._plan.outcomes[workload.id] = ITS_TURN
+        if workload.stage == "expected":
+            return
+        self.admitted.append(Admitted(workload, overtook))
+        is_granted = workload.stage == "gated" and workload.first.owner_uid in state.granted_nodes
+        if not (is_granted or state.nomination_of(workload.first)):  # Or it would be counted twice.
+            self.starvation.note_start(workload.share, workload.namespace, workload.cards, nodes)
+
+    def _note_promise(self, workload: Workload, reason: WaitReason) -> None:
+        self._plan.outcomes[workload.id] = reason
+        self.promised.append(workload)
+
+    def _explained(self, workload: Workload, reason: WaitReason) -> WaitReason:
+        state, share = self._state, workload.share
+        if share.problem:
+            return WaitReason("broken", f"{reason.text}; {share.problem}")
+        if reason.code == "never" and workload.first.owns and state.present.quotas.exceeded_shares(workload.pod_sets):
+            waits = f'so it waits for the window and nodes of Reservation "{workload.first.owns[0].name}"'
+            return WaitReason("reserved", f"{reason.text}, {waits}")
+        if reason.code in _SHORTAGES and share.evicts and "Pod" in state.cluster.forbidden:
+            return reason._replace(text=f"{reason.text}; gpuwarden is not allowed to preempt")
+        if reason.code in _SHORTAGES and share.evicts and self._candidates.has_young_pods(share):
+            return reason._replace(
+                text=f"{reason.text}; pods that it might evict have not yet run for their minRuntime"
+            )
+        return reason
+
+
+def _event_for(victim: Victim, preemptor: Workload) -> tuple[str, str]:
+    share = f'share "{preemptor.share.name}"'
+    if victim.share is None:
+        return "Preempted", "evicted for a pod of higher priority"
+    if victim.share is preemptor.share:
+        return "Preempted", f"evicted for a pod of higher priority in {share}"
+    return "Reclaimed", f"evicted from borrowed quota, so that {share} gets its part"

@@ -1,0 +1,108 @@
+"""What the queue has already decided on, and has not happened yet. All of it keeps its room before anything new."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from webhook.placement.nodes import place_pod
+from webhook.queue.state import CycleState
+from webhook.quota.charged import WaitReason
+from webhook.workloads.by_model import on_each_model
+from webhook.workloads.missing import missing_members
+from webhook.workloads.objects import Resumed
+from webhook.workloads.workload import PodSet, Workload
+
+UNSCHEDULABLE_TIMEOUT = timedelta(seconds=15)
+"""How long the scheduler may turn a released pod away. It is longer than the scheduler's longest back-off."""
+
+
+class Unbound(NamedTuple):
+    """A released pod that should have been bound by now."""
+
+    pod_set: PodSet
+    reason: WaitReason | None
+    """Why it has no room. None if the queue sees nothing in its way."""
+
+
+def count_released_pods(state: CycleState) -> list[Unbound]:
+    """Count each released pod that is not bound yet on a node. Returns those that have had their time."""
+    overdue, observed = [], state.plan.observed
+    for pod_set in sorted(state.index.unbound.values(), key=lambda pod_set: not state.nomination_of(pod_set)):
+        state.pace.spend(5)
+        outranks = state.exposure.outranks(pod_set)
+        # It may not come for hours, so it keeps its room only if the scheduler would preempt to get it back.
+        if pod_set.id in state.stopping or (pod_set.has_other_gates and not outranks):
+            state.stuck.add(pod_set)
+            continue
+        with state.present.transaction() as transaction:
+            reason = place_pod(pod_set, state.present, -1)
+            had_room, since = state.history.observed.unbound_since.get(pod_set.id, (None, state.now))
+            if had_room != (reason is None) or pod_set.has_other_gates or _awaits_victims(state, pod_set):
+                since = state.now
+            observed.unbound_since[pod_set.id] = reason is None, since
+            if is_overdue := state.now - since >= _time_to_bind(state, pod_set, reason):
+                overdue.append(Unbound(pod_set, reason))
+            if outranks or not is_overdue:
+                transaction.commit()
+        if reason or is_overdue:
+            state.stuck.add(pod_set)
+        if reason:
+            state.exposure.note_without_room(pod_set)
+        elif state.relies_on_room(pod_set):
+            state.relied_on |= state.present.nodes_of((pod_set,))
+    return overdue
+
+
+def underway_workloads(state: CycleState) -> Iterator[Workload]:
+    """The rest of each group that has begun, and then the pods of each resumed object, for `groupTimeout`."""
+    for run in list(state.index.groups.troubled.values()):
+        since = state.history.observed.broken_since.get(run.key, state.now)
+        if state.now - since < run.members[0].group_timeout and not any(
+            one.id in state.stopping for one in run.members
+        ):
+            yield from (run.replacements,) if run.replacements else ()
+            yield from (
+                (missing_members(run, state.index.context, state.now, state.pace.pause),)
+                if run.missing and run.core
+                else ()
+            )
+    for resumed in sorted(state.index.objects.resumed.values(), key=lambda resumed: resumed.grant.time):
+        state.pace.spend(10)
+        if not is_expired(resumed, state) and (workload := _pods_of(state, resumed)):
+            yield workload
+
+
+def is_expired(resumed: Resumed, state: CycleState) -> bool:
+    return state.now - resumed.grant.time >= resumed.expected.first.group_timeout
+
+
+def arrived_for(uid: str, state: CycleState) -> Workload | None:
+    """The first of a workload object's gated pods that could start."""
+    gated = {state.index.lines.of_pod[key] for key in state.index.waiting_of.get(uid, ())}
+    return min((workload for workload in gated if not workload.obstacle), key=lambda one: one.sort_key, default=None)
+
+
+def _pods_of(state: CycleState, resumed: Resumed) -> Workload | None:
+    """Its real pods once they are all there, on the GPU model that it was resumed for. None if they ask for more."""
+    grant, owner = resumed.grant, resumed.expected.owner
+    assert owner
+    if any(pod.key in state.index.unbound for pod in state.cluster.workloads.pods_of(owner)):
+        return None
+    arrived = arrived_for(grant.uid, state)
+    options = arrived.options or (arrived,) if arrived else on_each_model(resumed.expected, state.index.models)
+    granted = [one for one in options if one.share.name == grant.share and float(one.cards) <= grant.cards]
+    nodes = state.cluster.nodes.named(grant.nodes)
+    return min(granted, key=lambda one: not nodes & state.checker.nodes_of_model(one.first), default=None)
+
+
+def _time_to_bind(state: CycleState, pod_set: PodSet, reason: WaitReason | None) -> timedelta:
+    run = state.index.groups.run_of.get(pod_set.pod.key)
+    is_understood = not (pod_set.pod.spec.has_own_scheduler or (reason and reason.code in ("unknown", "costly")))
+    if pod_set.pod.unschedulable and is_understood and not (run and pod_set in run.core_set):
+        return min(UNSCHEDULABLE_TIMEOUT, pod_set.group_timeout)
+    return pod_set.group_timeout
+
+
+def _awaits_victims(state: CycleState, pod_set: PodSet) -> bool:
+    residents = state.cluster.pods_on.get(pod_set.pod.nominated, {}).values()
+    return pod_set.pod.unschedulable and any(pod.deleting and pod.key not in state.cluster.overdue for pod in residents)

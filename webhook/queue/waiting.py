@@ -1,0 +1,119 @@
+"""Who waits, in what order and why, for people to read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from heapq import heappop, heappush
+from itertools import count
+from typing import NamedTuple
+
+from webhook.model.budget import Budget
+from webhook.model.pods import Pod
+from webhook.policy.placement import Placement
+from webhook.queue.cycle import run_cycle
+from webhook.queue.history import History
+from webhook.queue.plan import ITS_TURN, Plan
+from webhook.queue.record import read_queue_record, restore
+from webhook.queue.tournament import Tournament
+from webhook.quota.charged import WaitReason
+from webhook.quota.past_use import PastUse
+from webhook.rules.context import PolicyContext
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import SortKey, Workload
+
+_GOING_AHEAD = ("turn", "reclaim", "clearing")
+
+
+class GroupReport(NamedTuple):
+    key: str
+    """Tells runs under one name apart."""
+    name: str
+    size: int
+
+
+class QueueEntry(NamedTuple):
+    """A pod at the gate, or a suspended workload object."""
+
+    kind: str
+    namespace: str
+    name: str
+    share: str
+    """Empty if it belongs to none."""
+    pods: int = 1
+    """How many must start together."""
+    placement: str = ""
+    group: GroupReport | None = None
+    reason: str = ""
+    position: int | None = None
+    """From 1 within its share. None if the leader has not published it."""
+
+
+def queue_order(context: PolicyContext, now: datetime) -> list[QueueEntry]:
+    """Those that can go now, and then the rest as their turns would come if room kept appearing."""
+    index, history = WorkloadIndex.current(context, now), History()
+    record = read_queue_record(context.cluster.queue_record)
+    restore(record, history)
+    plan = run_cycle(index, history, now)
+    positions = defaultdict[str, Iterator[int]](lambda: count(1))
+    entries = [
+        entry._replace(reason=reason.text, position=next(positions[entry.share]))
+        for workload, reason in _in_order(index, plan, now)
+        for entry in entries_of(workload, index)
+    ]
+    for owner, obstacle in index.objects.unsized.values():
+        reason = (obstacle or ITS_TURN).text
+        entries.append(
+            QueueEntry(owner.kind, owner.namespace, owner.name, "", reason=reason, position=next(positions[""]))
+        )
+    return entries
+
+
+def waiting_by_share(index: WorkloadIndex, plan: Plan, pace: Budget) -> Iterator[Workload]:
+    """Those that the plan does not start. Each share's come as in `queue_order`, without ranking the shares."""
+    started = {start.workload.id for start in plan.starts}
+    heap: list[tuple[int, SortKey, str, Workload]] = []
+    for id, workload in list(index.lines.workloads.items()):
+        pace.spend(8)
+        if id not in started:
+            code = plan.reason_for(workload).code
+            rank = 0 if code in _GOING_AHEAD else 2 if workload.obstacle or code == "never" else 1
+            heappush(heap, (rank, workload.sort_key, id, workload))
+    while heap:
+        pace.spend(5)
+        yield heappop(heap)[-1]
+
+
+def entries_of(workload: Workload, index: WorkloadIndex) -> Iterable[QueueEntry]:
+    """One for each of its `subjects`, without reason or position."""
+    for subject, pod_set in zip(workload.subjects, workload.pod_sets, strict=False):
+        placements = index.context.policies.of(Placement)
+        placement = next((policy.name for policy in placements if policy.spec is pod_set.placement), "")
+        entry = QueueEntry("Pod", subject.namespace, subject.name, workload.share.name, placement=placement)
+        if not isinstance(subject, Pod):
+            group = GroupReport(workload.id, subject.name, workload.group_size) if workload.group_size > 1 else None
+            yield entry._replace(kind=subject.kind, pods=workload.pod_count, group=group)
+        elif (run := index.groups.run_of.get(subject.key)) and run.group.size is not None:
+            yield entry._replace(group=GroupReport(run.key, run.group.name, run.size))
+        else:
+            yield entry
+
+
+def _in_order(index: WorkloadIndex, plan: Plan, now: datetime) -> Iterator[tuple[Workload, WaitReason]]:
+    usage, rest = index.usage.fork(), dict(index.lines.workloads)
+    chosen = {start.workload.id: start.workload for start in plan.starts}
+    for id, reason in plan.outcomes.items():
+        if reason.code in _GOING_AHEAD and (filed := rest.pop(id, None)):
+            workload = chosen.get(id, filed)
+            usage.book(workload.share, workload.charges)
+            yield workload, reason
+    reasons = {workload: plan.reason_for(workload) for workload in rest.values()}
+    hopeful = {workload for workload, reason in reasons.items() if reason.code != "never"}
+    lines = {
+        share: [filter(hopeful.__contains__, line) for line in own.values()]
+        for share, own in index.lines.by_share.items()
+    }
+    order = Tournament(lines, lambda: usage, Budget.unlimited(), PastUse(index.context.cluster.past_usage, now))
+    while following := order.next():
+        usage.book(following.share, following.charges)
+        yield following, reasons.pop(following)
+    yield from sorted(reasons.items(), key=lambda pair: pair[0].sort_key)

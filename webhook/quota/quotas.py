@@ -1,0 +1,78 @@
+"""The one answer to "how much more may this have?": by its share, its protected pods and the totals."""
+
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+from webhook.model.quantity import format_amount
+from webhook.quota.charged import ChargedPods, Undo, WaitReason, share_charges, subject_of
+from webhook.quota.totals import RemainingTotals
+from webhook.quota.usage import ShareUsage, Shortage
+
+
+class Quotas:
+    def __init__(self, usage: ShareUsage, protected: ShareUsage, totals: RemainingTotals) -> None:
+        self.usage, self.protected, self.totals = usage, protected, totals
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin.usage, twin.protected, twin.totals = self.usage.fork(), self.protected.fork(), self.totals.fork()
+        return twin
+
+    def shortage(self, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> WaitReason | None:
+        """Say which limit these pods of one share would pass. A Reservation pays the share for `free_pods` of them."""
+        return (
+            (None if free_pods else self._of_protected(pod_sets))
+            or self._of_share(pod_sets, free_pods)
+            or self.totals.shortage(pod_sets)
+        )
+
+    def exceeded_shares(self, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> list[Shortage]:
+        leaf = pod_sets[0].share
+        return self.usage.shortages(leaf, self.usage.cost(leaf, share_charges(pod_sets, free_pods)))
+
+    def add(self, pod_set: ChargedPods) -> Undo:
+        return self._book(pod_set, 1, self.totals.add(pod_set))
+
+    def remove(self, pod_set: ChargedPods) -> Undo:
+        return self._book(pod_set, -1, self.totals.remove(pod_set))
+
+    def _book(self, pod_set: ChargedPods, sign: int, undo_totals: Undo) -> Undo:
+        charges = (pod_set.charge_of(pod_set.count),)
+        usages = (self.usage, self.protected) if pod_set.is_protected else (self.usage,)
+        for usage in usages:
+            usage.book(pod_set.share, charges, sign)
+
+        def undo() -> None:
+            for usage in usages:
+                usage.book(pod_set.share, charges, -sign)
+            undo_totals()
+
+        return undo
+
+    def _of_share(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
+        leaf = pod_sets[0].share
+        cost = self.usage.cost(leaf, share_charges(pod_sets, free_pods))
+        if not (shortages := self.usage.shortages(leaf, cost)):
+            return None
+        who = subject_of(pod_sets)
+        for name, amount in cost.items():
+            if amount > (max_usable := leaf.bounds[name].max_usable):
+                most = f'share "{leaf.name}" can never hold more than {format_amount(max_usable)}'
+                return WaitReason("never", f"{who} asks for {format_amount(amount)} {name}, and {most}")
+        share, name = shortages[0]
+        use = f"{format_amount(self.usage.of(share, name))} of {format_amount(share.bounds[name].cap or 0)}"
+        return WaitReason(
+            "quota", f'{who} asks for {format_amount(cost[name])} {name}, and share "{share.name}" uses {use}'
+        )
+
+    def _of_protected(self, pod_sets: Sequence[ChargedPods]) -> WaitReason | None:
+        """Protected pods cannot be reclaimed, so they may not borrow."""
+        leaf, charges = pod_sets[0].share, share_charges(pod_set for pod_set in pod_sets if pod_set.is_protected)
+        if not charges or not (names := self.protected.past_own_quota(leaf, charges)):
+            return None
+        cards, quota = self.protected.cost(leaf, charges)[name := names[0]], leaf.bounds[name].quota
+        use = f"{format_amount(self.protected.of(leaf, name))} of its own {format_amount(quota)}"
+        asks = f"{subject_of(pod_sets)} is protected and asks for {format_amount(cards)} {name}"
+        text = f'{asks}, and the protected pods of share "{leaf.name}" use {use}'
+        return WaitReason("never" if cards > quota else "protected", text)

@@ -1,0 +1,89 @@
+"""Whether a namespace's ResourceQuotas would let a suspended workload create its pods."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from webhook.allocator.requirements import requirements_of
+from webhook.cluster.state import ClusterState
+from webhook.model.decoding import Json
+from webhook.model.node_constraints import all_accept
+from webhook.model.pods import Pod, read_pod
+from webhook.model.resources import Resources, format_resource
+from webhook.quota.charged import WaitReason
+from webhook.rules.claim_defaults import quota_charges
+
+Booked = Counter[tuple[str, str]]
+"""What resumed workloads are about to create, by the key of a ResourceQuota and a name in it."""
+
+
+class PodsToCreate(NamedTuple):
+    """The pods of one role, with devices or not."""
+
+    amounts: tuple[tuple[str, int], ...]
+    """Of each, under the names that a ResourceQuota uses."""
+    scopes: tuple[tuple[str, str], ...]
+    minimum: int
+    """How many must be created for the workload to start."""
+    pods: int
+    """How many its controller tries to create."""
+
+
+def pods_to_create(manifest: Json, pod: Pod, minimum: int, pods: int, cluster: ClusterState) -> PodsToCreate:
+    amounts = Counter({f"requests.{name}": amount for name, amount in pod.spec.requests.items()})
+    amounts.update({f"limits.{name}": amount for name, amount in _limits(manifest).items()})
+    amounts.update({"pods": 1, "count/pods": 1})
+    for claim in requirements_of(pod, cluster).claims:
+        amounts.update(quota_charges(claim.spec) if claim.key not in cluster.claims else ())
+    is_best_effort = not {"cpu", "memory"} & pod.spec.requests.keys()
+    scopes = {
+        "BestEffort" if is_best_effort else "NotBestEffort": "",
+        "NotTerminating" if pod.spec.deadline_seconds is None else "Terminating": "",
+    }
+    if name := manifest["spec"].get("priorityClassName"):
+        scopes["PriorityClass"] = str(name)
+    return PodsToCreate(tuple(amounts.items()), tuple(scopes.items()), minimum, pods)
+
+
+def resource_quota_shortage(
+    namespace: str, roles: Sequence[PodsToCreate], booked: Booked, cluster: ClusterState
+) -> WaitReason | None:
+    """Beside a workload whose pods are still to come, all of its pods must fit, or they could take that one's part."""
+    for (key, name), (least, most, headroom) in _demands(namespace, roles, cluster):
+        needed, left = most if booked[key, name] else least, headroom - booked[key, name]
+        if needed > max(left, 0):
+            wanted, free = (format_resource(name.rpartition(".")[2], max(amount, 0)) for amount in (needed, left))
+            quota = key.partition("/")[2]
+            return WaitReason(
+                "resource-quota", f'its pods need {wanted} {name}, and ResourceQuota "{quota}" has {free} left'
+            )
+    return None
+
+
+def resource_quota_bookings(namespace: str, roles: Sequence[PodsToCreate], cluster: ClusterState) -> Booked:
+    return Counter({key: most for key, (_, most, _) in _demands(namespace, roles, cluster)})
+
+
+def _demands(
+    namespace: str, roles: Sequence[PodsToCreate], cluster: ClusterState
+) -> Iterator[tuple[tuple[str, str], tuple[int, int, int]]]:
+    """For each amount that a quota limits: the least that the workload needs, the most, and the headroom."""
+    for key, quota in list(cluster.resource_quotas.get(namespace, {}).items()) if roles else ():
+        least, most = Counter[str](), Counter[str]()
+        for role in (role for role in roles if all_accept(quota.scopes, dict(role.scopes))):
+            least.update({name: amount * role.minimum for name, amount in role.amounts})
+            most.update({name: amount * role.pods for name, amount in role.amounts})
+        yield from (
+            ((key, name), (least[name], most[name], quota.headroom[name])) for name in most if name in quota.headroom
+        )
+
+
+def _limits(manifest: Json) -> Resources:
+    """Limits add up as requests do, and stand in for them where there are none."""
+
+    def without_requests(part: Mapping[str, Json]) -> Json:
+        return {**part, "resources": {"limits": (part.get("resources") or {}).get("limits")}}
+
+    spec = manifest["spec"]
+    containers = {group: [*map(without_requests, spec.get(group) or ())] for group in ("initContainers", "containers")}
+    return read_pod({"spec": without_requests(spec) | containers}).spec.requests

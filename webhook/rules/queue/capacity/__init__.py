@@ -1,1 +1,0 @@
-"""Whether an entry has quota, totals and room now, and on which nodes."""

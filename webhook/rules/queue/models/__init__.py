@@ -1,1 +1,0 @@
-"""Which GPU model a pod gets when it names none."""

@@ -1,0 +1,281 @@
+"""Who runs and who waits in each share, kept current as pods and workload objects change."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from webhook.adapters import marks
+from webhook.adapters.marks import Grant
+from webhook.adapters.table import WATCHED_KINDS
+from webhook.cluster.groups import Group
+from webhook.model.budget import Budget, Pause
+from webhook.model.indexes import put_under
+from webhook.model.node_constraints import GpuModel
+from webhook.model.pods import STAND_IN_LABEL, Pod
+from webhook.policy.matching import MatchInput
+from webhook.quota.quotas import Quotas
+from webhook.quota.totals import RemainingTotals
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge, ShareUsage
+from webhook.rules.context import STEPS_PER_STORED_POD, PodIndex, PolicyContext
+from webhook.rules.device_limit.usage import LimitCharge
+from webhook.workloads.groups import GroupKey, Groups
+from webhook.workloads.lines import Lines
+from webhook.workloads.objects import QueuedObjects
+from webhook.workloads.sizing import Sizer
+from webhook.workloads.unused_claims import UnusedClaims
+from webhook.workloads.workload import PAUSED, TOO_COSTLY, PodSet, Workload, identity
+
+_MOST_NOTED = 256
+
+
+class Released(NamedTuple):
+    """What the leader is writing to a pod."""
+
+    model: GpuModel | None = None
+    group_size: int = 0
+
+
+@dataclass(slots=True)
+class InFlight:
+    """Decisions of the leader that the cache does not show yet, by uid. The index counts them as done."""
+
+    released: dict[str, Released] = field(default_factory=dict)
+    granted: dict[str, Grant] = field(default_factory=dict)
+
+
+class WorkloadIndex(PodIndex):
+    def __init__(self, context: PolicyContext, now: datetime, in_flight: InFlight | None = None) -> None:
+        super().__init__(context, now)
+        cluster, self._in_flight, self._sizer = context.cluster, in_flight or InFlight(), Sizer(context, now)
+        self.trees, self.models, self.no_share = self._sizer.trees, self._sizer.models, self._sizer.trees.no_share
+        shares = (*self.trees.shares, self.no_share)
+        self.usage, self.protected_usage = ShareUsage(), ShareUsage()
+        self.members: dict[str, PodSet] = {}
+        """By key, as are the other maps of pods here."""
+        self.by_id: dict[str, PodSet] = {}
+        self.waiting: dict[QuotaNode, dict[str, PodSet]] = {share: {} for share in shares}
+        self.waiting_of: dict[str, dict[str, PodSet]] = {}
+        """By the uid of the workload object that they come from."""
+        self.running: dict[QuotaNode, dict[str, PodSet]] = {share: {} for share in shares}
+        """All that are past the queue, bound or not."""
+        self.unbound: dict[str, PodSet] = {}
+        self.terminating: dict[str, PodSet] = {}
+        self.nominated: dict[str, PodSet] = {}
+        """The waiting pods that have a nominated node."""
+        self.withdrawn: dict[str, PodSet] = {}
+        self.owners: dict[str, PodSet] = {}
+        """The pods of Reservations' owners that are not bound yet."""
+        self.outside: dict[str, Pod] = {}
+        """The bound device pods that no enforced share counts."""
+        self.stand_ins: dict[str, Pod] = {}
+        self.started_by_name: list[PodSet] = []
+        """The latest of the queue's pods that came with a `nodeName`. The leader empties it."""
+        self.replicas: dict[str, dict[str, PodSet]] = {}
+        """The pods of each ReplicaSet and StatefulSet, by its uid."""
+        self.priorities: dict[QuotaNode, Counter[int]] = {share: Counter() for share in shares}
+        """How many of each share's pods have each priority."""
+        self.lines = Lines(shares, self.models)
+        self.groups = Groups(cluster, self.lines)
+        self.objects = QueuedObjects(context, now, self.lines, self._in_flight.granted)
+        self.unused_claims = UnusedClaims(cluster)
+        self._arrived_pods = 0
+        self._created_on_node: set[str] = set()
+        self._other_charges: dict[str, dict[QuotaNode, ShareCharge]] = {}
+        self._catalogs = self.models.catalog, cluster.catalog_revision
+        self._unscanned = list(cluster.pods.values())
+        cluster.listeners.append(self._observe)
+
+    @property
+    def arrivals(self) -> int:
+        """How many pods and objects have joined the queue so far."""
+        return self._arrived_pods + self.objects.arrivals
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the queue has nothing to decide."""
+        objects = self.objects.resumed or self.objects.unsized
+        return not (self.lines.workloads or self.unbound or self.groups.troubled or objects or self.stand_ins)
+
+    def close(self) -> None:
+        super().close()
+        self.context.cluster.listeners.remove(self._observe)
+
+    def quotas(self, now: datetime, pause: Pause = None) -> Quotas:
+        """A copy of what is in use, to book on."""
+        totals = RemainingTotals(self.context, now, pause)
+        for pod_set in self.unbound.values():  # The cache may still show their gate.
+            totals.add(pod_set)
+        return Quotas(self.usage.fork(), self.protected_usage.fork(), totals)
+
+    def waiting_in(self, share: QuotaNode) -> int:
+        """How many pods and suspended objects wait in this share itself."""
+        return len(self.waiting[share]) + self.lines.suspended[share]
+
+    def limit_charges(self, pod_set: PodSet) -> tuple[LimitCharge, ...]:
+        """Of a waiting pod as it stands now: its claims may have changed since the last refresh."""
+        key = pod_set.pod.key
+        if key not in self._dirty.keys or (stored := self.context.cluster.device_pods.get(key)) is None:
+            return pod_set.limit_charges
+        budget = Budget(STEPS_PER_STORED_POD)
+        return self._sizer.size(
+            stored, self.context.match_input_of(stored, budget), budget, False, pod_set.model
+        ).limit_charges
+
+    def recount(self, pods: Iterable[Pod]) -> None:
+        """Look at these again in the next refresh."""
+        self._dirty.keys.update(dict.fromkeys(pod.key for pod in pods))
+
+    def refresh(self, pause: Pause = None) -> None:
+        pace, cluster = Budget.unlimited(pause), self.context.cluster
+        while self._unscanned:
+            if (pod := self._unscanned.pop()).finished and cluster.pods.get(pod.key) is pod:
+                self.groups.observe(pod.key, pod)
+            pace.spend()
+        if self._catalogs != (catalogs := (self.models.catalog, cluster.catalog_revision)):
+            self._catalogs = catalogs
+            self.recount(pod_set.pod for waiting in self.waiting.values() for pod_set in waiting.values())
+            self.objects.resize()
+        self.objects.refresh(pace)
+        super().refresh(pause)
+        self.groups.refresh(pace)
+
+    def group_key(self, pod: Pod, group: Group, share: QuotaNode, match_input: MatchInput) -> GroupKey:
+        """On different GPU models its pods are in different shares, and yet in one group."""
+        return self.no_share if self.models.divide_namespace(match_input) else share, f"{pod.namespace}/{group.key}"
+
+    def update(self, key: str, pod: Pod | None, budget: Budget) -> None:
+        if old := self.members.pop(key, None):
+            self._remove(old)
+        self.outside.pop(key, None)
+        self.stand_ins.pop(key, None)
+        if (stored := self.context.cluster.pods.get(key)) is None or stored.finished:
+            return
+        if STAND_IN_LABEL in stored.labels and stored.namespace == self.context.own_namespace:
+            self.stand_ins[key] = stored
+        released = self._in_flight.released.get(identity(stored)) if stored.is_queued else None
+        waits = stored.is_queued and released is None
+        if waits and stored.deleting:
+            return
+        match_input = self.context.match_input_of(stored, budget)
+        pod_set = self._size(stored, pod is not None, waits, released, match_input, budget)
+        if stored.node and not (pod_set.share.name and pod_set.share.queues):
+            self.outside[key] = stored
+        # One that has outstayed its grace period costs no quota, but its room is still about to come free.
+        is_leaving, is_on_its_way = stored.node and stored.deleting, pod_set.roles and not stored.unschedulable
+        if pod_set.share.name or pod_set.placement or pod_set.group or waits or released or is_leaving or is_on_its_way:
+            self._add(pod_set, match_input)
+            self._arrived_pods += waits and old is None
+        if (pod_set.share.name or pod_set.placement) and old is None and key in self._created_on_node:
+            self.started_by_name = [*self.started_by_name[-_MOST_NOTED:], pod_set]
+        self._created_on_node.discard(key)
+        if pod_set.share.name and not (waits or pod_set.model):
+            self._charge_other_shares(pod_set, match_input, budget)
+
+    def _size(
+        self,
+        pod: Pod,
+        is_counted: bool,
+        waits: bool,
+        released: Released | None,
+        match_input: MatchInput,
+        budget: Budget,
+    ) -> PodSet:
+        """A pod that is exempt or overdue is not counted."""
+        if is_counted:
+            pod_set = self._sizer.size(pod, match_input, budget, waits, released and released.model)
+        else:
+            pod_set = PodSet(pod, self.no_share, waits=waits)
+        owner = self.context.cluster.workloads.owner_of(pod)
+        is_paused = marks.is_paused(pod.annotations) or (owner is not None and owner.is_paused)
+        is_active = owner is not None and not (owner.is_finished or owner.adapter.is_suspended)
+        for each in (pod_set, *pod_set.options):
+            each.owner_uid = owner.uid if owner else ""
+            each.submitted = owner.created if owner and is_active and owner.adapter.suspend_field else None
+            if self.is_estimate(pod, budget):
+                each.obstacle = TOO_COSTLY
+            elif is_paused and (each.share.name or each.placement):
+                each.obstacle = PAUSED
+        if pod_set.group and not waits:
+            stored_size = marks.released_size(pod.annotations, pod_set.group.key)
+            pod_set.released_size = released.group_size if released else stored_size
+        return pod_set
+
+    def _charge_other_shares(self, pod_set: PodSet, match_input: MatchInput, budget: Budget) -> None:
+        """Past the queue, a pod that could land on several models holds quota on each until it is bound."""
+        assigned = (option.assigned for option in self.models.options(pod_set.pod, match_input, budget))
+        if others := {share: charge for share, charge in filter(None, assigned) if share is not pod_set.share}:
+            self._other_charges[pod_set.pod.key] = others
+        for share, charge in others.items():
+            self.usage.book(share, (charge,))
+
+    def _add(self, pod_set: PodSet, match_input: MatchInput) -> None:
+        pod, key = pod_set.pod, pod_set.pod.key
+        self.members[key] = self.by_id[pod_set.id] = pod_set
+        self.priorities[pod_set.share][pod.spec.priority] += 1
+        if pod_set.is_replica and not pod.deleting:
+            put_under(self.replicas, pod.controller_uid, key, pod_set)
+        if pod_set.owns:
+            self.owners[key] = pod_set
+        if pod_set.group:
+            self.groups.add(self.group_key(pod, pod_set.group, pod_set.share, match_input), pod_set)
+        elif pod_set.waits:
+            self.lines.add(Workload.alone(pod_set))
+        if not pod_set.waits:
+            self.running[pod_set.share][key] = pod_set
+            self._book(pod_set, 1)
+            if pod.deleting:
+                self.terminating[key] = pod_set
+            elif not pod.node:
+                self.unbound[key] = pod_set
+            return
+        self.waiting[pod_set.share][key] = pod_set
+        if pod_set.owner_uid:
+            put_under(self.waiting_of, pod_set.owner_uid, key, pod_set)
+        if pod.nominated:
+            self.nominated[key] = pod_set
+        if pod.withdrawn:
+            self.withdrawn[key] = pod_set
+
+    def _remove(self, pod_set: PodSet) -> None:
+        key, share, priority = pod_set.pod.key, pod_set.share, pod_set.pod.spec.priority
+        self.by_id.pop(pod_set.id, None)
+        self.priorities[share][priority] -= 1
+        if not self.priorities[share][priority]:
+            del self.priorities[share][priority]
+        if pod_set.is_replica:
+            put_under(self.replicas, pod_set.pod.controller_uid, key, None)
+        for other, charge in self._other_charges.pop(key, {}).items():
+            self.usage.book(other, (charge,), -1)
+        if pod_set.group:
+            self.groups.remove(pod_set)
+        elif pod_set.waits:
+            self.lines.remove(self.lines.of_pod[key])
+        if not pod_set.waits:
+            self._book(pod_set, -1)
+        elif pod_set.owner_uid:
+            put_under(self.waiting_of, pod_set.owner_uid, key, None)
+        by_state = self.unbound, self.terminating, self.nominated, self.withdrawn, self.owners
+        for pods in (self.waiting[share], self.running[share], *by_state):
+            pods.pop(key, None)
+
+    def _book(self, pod_set: PodSet, sign: int) -> None:
+        self.usage.book(pod_set.share, (pod_set.charge,), sign)
+        if pod_set.is_protected:
+            self.protected_usage.book(pod_set.share, (pod_set.charge,), sign)
+
+    def _observe(self, kind: str, key: str, old: Any, new: Any) -> None:
+        """Only takes notes, since it may be called in any pause of a cycle."""
+        self.objects.observe(kind, key, old, new)
+        if kind == "Pod" and (new or old).spec.wants_devices:
+            self.groups.observe(key, new)
+            if old is None and new.node and not new.finished:
+                self._created_on_node.add(key)
+            if old and old.node and not old.finished and (new is None or new.finished):
+                self.unused_claims.pod_left(old)
+        elif kind in WATCHED_KINDS and old and new and old.roles != new.roles:
+            workloads = self.context.cluster.workloads
+            for pod in workloads.pods_of(workloads.topmost(new) or new) if self.groups.run_of else ():
+                self.groups.touch(pod.key)

@@ -1,0 +1,53 @@
+"""The waiting workloads of each share, in turn."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from operator import attrgetter
+
+from webhook.quota.gpu_models import GpuModels
+from webhook.quota.tree import QuotaNode
+from webhook.workloads.by_model import on_each_model
+from webhook.workloads.workload import Workload
+
+_SORT_KEY = attrgetter("sort_key")
+
+
+class Lines:
+    def __init__(self, shares: Iterable[QuotaNode], models: GpuModels) -> None:
+        self._models = models
+        self.by_share: dict[QuotaNode, dict[Hashable, list[Workload]]] = {share: {} for share in shares}
+        """A line for each shape. A workload with an obstacle stands in none."""
+        self.workloads: dict[str, Workload] = {}
+        """All that wait, by id, each on the GPU model that it prefers."""
+        self.suspended = Counter[QuotaNode]()
+        """How many objects wait in each share."""
+        self.of_pod: dict[str, Workload] = {}
+        """By the key of each gated pod."""
+
+    def add(self, workload: Workload) -> Workload:
+        """Returns it as it is filed, for `remove`."""
+        options = on_each_model(workload, self._models)
+        filed = self.workloads[workload.id] = options[0]
+        if filed.stage == "gated":
+            self.of_pod.update((pod_set.pod.key, filed) for pod_set in filed.pod_sets)
+        else:
+            self.suspended[filed.share] += 1
+        for option in () if filed.obstacle else options:
+            insort(self.by_share[option.share].setdefault(option.shape, []), option, key=_SORT_KEY)
+        return filed
+
+    def remove(self, filed: Workload) -> None:
+        if self.workloads.get(filed.id) is filed:
+            del self.workloads[filed.id]
+        self.suspended[filed.share] -= filed.stage != "gated"
+        for pod_set in filed.pod_sets if filed.stage == "gated" else ():
+            del self.of_pod[pod_set.pod.key]
+        for option in () if filed.obstacle else filed.options or (filed,):
+            lines = self.by_share[option.share]
+            line = lines[option.shape]
+            del line[line.index(option, bisect_left(line, option.sort_key, key=_SORT_KEY))]
+            if not line:
+                del lines[option.shape]
+        for option in filed.options:
+            option.options = ()  # A cycle of references would outlast a frozen garbage collector.

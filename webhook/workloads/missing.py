@@ -1,0 +1,42 @@
+"""The workload that stands for a group's lost members, until their controller has made them anew."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from webhook.model.budget import Budget, Pause
+from webhook.model.decoding import Json
+from webhook.model.nodes import HOSTNAME_LABEL
+from webhook.model.pods import read_stored_pod
+from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
+from webhook.workloads.by_model import on_each_model
+from webhook.workloads.groups import Run
+from webhook.workloads.sizing import Sizer
+from webhook.workloads.workload import Workload
+
+
+def missing_members(run: Run, context: PolicyContext, now: datetime, pause: Pause) -> Workload:
+    """Pods like the one that was lost, which prefer its node but are not pinned to it."""
+    like = run.lost if run.lost and run.lost.packed else run.core[-1].pod
+    manifest = like.as_object()
+    manifest["metadata"] |= {"name": f"{like.name}#lost", "uid": "", "deletionTimestamp": None}
+    manifest["status"] = {"nominatedNodeName": run.lost.node if run.lost else ""}
+    _unpin(manifest["spec"])
+    pod, budget, sizer = read_stored_pod(manifest, pause), Budget(STEPS_PER_STORED_POD, pause), Sizer(context, now)
+    members = sizer.size(pod, context.match_input_of(pod, budget), budget).times(run.missing)
+    workload = Workload((members,), members.sort_key, stage="expected", peers=run.core, group_size=run.size)
+    return replace(on_each_model(workload, sizer.models)[0], options=())
+
+
+def _unpin(spec: Json) -> None:
+    spec["nodeName"] = ""
+    (spec.get("nodeSelector") or {}).pop(HOSTNAME_LABEL, None)
+    node_affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+    for term in required.get("nodeSelectorTerms") or ():
+        kept = [
+            one for one in term.get("matchExpressions") or () if (one["key"], one["operator"]) != (HOSTNAME_LABEL, "In")
+        ]
+        term |= {
+            "matchFields": [],
+            "matchExpressions": kept or [{"key": HOSTNAME_LABEL, "operator": "NotIn", "values": [""]}],
+        }

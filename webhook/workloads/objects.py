@@ -1,0 +1,143 @@
+"""Follows the workload objects that the queue has suspended, and those that it has resumed until their pods start."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from webhook.adapters.marks import Grant
+from webhook.adapters.stored import WorkloadObject
+from webhook.adapters.table import WATCHED_KINDS
+from webhook.model.budget import Budget
+from webhook.model.pods import Pod
+from webhook.quota.charged import WaitReason
+from webhook.rules.context import PolicyContext
+from webhook.workloads.lines import Lines
+from webhook.workloads.suspended import comes_later, described_by, expected_workload, obstacle_of
+from webhook.workloads.workload import Workload
+
+_ObjectKey = tuple[str, str]
+"""Kind and key."""
+_OF_NAMESPACE = ("LimitRange", "ResourceClaimTemplate", "ResourceClaim")
+_OF_CLUSTER = ("PriorityClass", "RuntimeClass", "DeviceClass")
+
+
+class Resumed(NamedTuple):
+    grant: Grant
+    expected: Workload
+    comes_later: bool
+
+
+class Unsized(NamedTuple):
+    """A suspended object whose templates do not tell what it needs."""
+
+    owner: WorkloadObject
+    obstacle: WaitReason | None
+
+
+class QueuedObjects:
+    def __init__(self, context: PolicyContext, now: datetime, lines: Lines, granted: dict[str, Grant]) -> None:
+        """`granted` has the objects that are being resumed, by uid, while the cache still shows them suspended."""
+        self._context, self._now, self._lines, self._granted = context, now, lines, granted
+        self.suspended: dict[_ObjectKey, Workload] = {}
+        self.unsized: dict[_ObjectKey, Unsized] = {}
+        self.resumed: dict[_ObjectKey, Resumed] = {}
+        self.arrivals = 0
+        self._dirty = dict.fromkeys(context.cluster.workloads.by_name)
+        self._sized: dict[_ObjectKey, tuple[object, Workload | None]] = {}
+        """Sizing is the costly part, so it is kept until something that it read changes."""
+        self._seen_pods: dict[_ObjectKey, tuple[object, Workload]] = {}
+        self._started: dict[_ObjectKey, Grant] = {}
+
+    def observe(self, kind: str, key: str, old: Any, new: Any) -> None:
+        workloads = self._context.cluster.workloads
+        if kind in WATCHED_KINDS:
+            self._dirty[kind, key] = None
+            self.touch(workloads.topmost(new or old))
+        elif kind == "Pod" and self._sized:
+            self.touch(workloads.owner_of(new or old))
+        elif kind in _OF_CLUSTER:
+            self.resize()
+        elif kind == "Namespace" and old != new:
+            self.resize(f"{key}/")
+        elif kind in _OF_NAMESPACE and not _is_same_claim(kind, old, new):
+            self.resize(key.partition("/")[0] + "/")
+
+    def touch(self, owner: WorkloadObject | None) -> None:
+        if owner:
+            self._dirty[owner.kind, owner.key] = None
+
+    def resize(self, prefix: str = "") -> None:
+        for key in [key for key in self._sized if key[1].startswith(prefix)]:
+            del self._sized[key]
+            self._dirty[key] = None
+
+    def learn(self, owner: WorkloadObject, arrived: Workload) -> None:
+        """Go by these pods when it waits again. Other webhooks may have made them differ from its templates."""
+        self._seen_pods[owner.kind, owner.key] = (owner.uid, owner.packed_templates, owner.roles), arrived
+
+    def can_be_sized(self, owner: WorkloadObject, pace: Budget) -> bool:
+        """Whether it would wait if it were suspended. Otherwise it would be resumed at once."""
+        source = described_by(owner, self._context)
+        return source is not None and self._size((owner.kind, owner.key), owner, source, pace) is not None
+
+    def refresh(self, pace: Budget) -> None:
+        while self._dirty:
+            pace.spend(5)
+            self._update(self._dirty.popitem()[0], pace)
+
+    def _update(self, key: _ObjectKey, pace: Budget) -> None:
+        context = self._context
+        owner = context.cluster.workloads.by_name.get(key)
+        grant = owner and (self._granted.get(owner.uid) or owner.grant)
+        if owner and grant and self._started.get(key) != grant and self._has_started(owner, grant):
+            self._started[key] = grant
+        is_followed = owner and (self._started.get(key) != grant if grant else owner.is_queued)
+        source = described_by(owner, context) if owner and is_followed else None
+        # Sizing may pause, so nothing changes before it.
+        workload = self._size(key, owner, source, pace) if owner and source else None
+        was_waiting = self.unsized.pop(key, None) or self.suspended.get(key)
+        if filed := self.suspended.pop(key, None):
+            self._lines.remove(filed)
+        self.resumed.pop(key, None)
+        if not (owner and is_followed):
+            self._forget(key, owner)
+        elif grant:
+            if workload and source:
+                self.resumed[key] = Resumed(
+                    grant, replace(workload, stage="expected", owner=owner), comes_later(source)
+                )
+        elif workload:
+            obstacle = obstacle_of(owner, source, context) or workload.obstacle
+            self.suspended[key] = self._lines.add(replace(workload, owner=owner, obstacle=obstacle))
+            self.arrivals += not was_waiting
+        else:
+            self.unsized[key] = Unsized(owner, obstacle_of(owner, source, context))
+
+    def _forget(self, key: _ObjectKey, owner: WorkloadObject | None) -> None:
+        self._sized.pop(key, None)
+        if owner is None or owner.is_finished or self._started.get(key) == owner.grant is not None:
+            self._seen_pods.pop(key, None)
+        if owner is None or owner.is_finished:
+            self._started.pop(key, None)
+
+    def _size(self, key: _ObjectKey, owner: WorkloadObject, source: WorkloadObject, pace: Budget) -> Workload | None:
+        facts = owner.uid, source.packed_templates, self._context.cluster.workloads.roles_of(source)
+        if key not in self._sized or self._sized[key][0] != facts:
+            pace.spend(300)
+            self._sized[key] = facts, expected_workload(owner, source, self._context, self._now, pace.pause)
+        sized, (seen_of, seen) = self._sized[key][1], self._seen_pods.get(key, (None, None))
+        if sized and seen and seen_of == (owner.uid, owner.packed_templates, owner.roles):
+            return replace(sized, pod_sets=seen.pod_sets, shape=object())
+        return sized
+
+    def _has_started(self, owner: WorkloadObject, grant: Grant) -> bool:
+        def is_past_queue(pod: Pod) -> bool:
+            is_earlier = pod.finished and pod.created is not None and pod.created < grant.time
+            return pod.spec.wants_devices and not (pod.is_queued or pod.deleting or is_earlier)
+
+        return any(map(is_past_queue, self._context.cluster.workloads.pods_of(owner)))
+
+
+def _is_same_claim(kind: str, old: Any, new: Any) -> bool:
+    """No template names a generated claim, and an allocation is looked up when it is needed."""
+    return kind == "ResourceClaim" and bool((old or new).offer or (old and new and old.spec == new.spec))

@@ -1,0 +1,106 @@
+"""What the policies make of one pod: its share, its cost, its group and the GPU models that it could get."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from webhook.allocator.requirements import PodRequirements, requirements_of
+from webhook.cluster.groups import group_of
+from webhook.model.budget import Budget
+from webhook.model.node_constraints import GpuModel
+from webhook.model.pods import Pod
+from webhook.policy.claim_defaults import ClaimDefaults
+from webhook.policy.common import Devices
+from webhook.policy.matching import MatchInput
+from webhook.policy.reservation import Reservation
+from webhook.quota.charged import NO_CHARGE, WaitReason
+from webhook.quota.gpu_models import GpuModels, on_model
+from webhook.quota.membership import QuotaTrees
+from webhook.rules.context import PolicyContext
+from webhook.rules.count import count_pod
+from webhook.rules.device_limit.usage import charges_of, limits_with_totals
+from webhook.rules.placement import placement_of
+from webhook.rules.reservation.role import role_of
+from webhook.workloads.workload import PodSet
+
+_ALL_GPUS = Devices()
+
+
+class Sizer:
+    """The queue, admission and `fit` all get their pod sets here."""
+
+    def __init__(self, context: PolicyContext, now: datetime, any_mode: bool = False) -> None:
+        """With `any_mode`, policies in `Warn` and `Audit` count as if they were enforced."""
+        self._context, self._now, self._any_mode = context, now, any_mode
+        self.trees, self.models = context.index(QuotaTrees, now), context.index(GpuModels, now)
+        self._reservations = [policy for policy in context.policies.of(Reservation) if policy.is_enforced]
+        self._limits = [policy for policy in limits_with_totals(context.policies) if any_mode or policy.is_enforced]
+
+    def size(
+        self,
+        pod: Pod,
+        match_input: MatchInput,
+        budget: Budget,
+        waits: bool = True,
+        model: GpuModel | None = None,
+        requirements: PodRequirements | None = None,
+    ) -> PodSet:
+        """`model` is for a pod that has been given one, and whose pin the cache does not show yet."""
+        context, is_queued = self._context, pod.is_queued or (waits and not self._any_mode)
+        assigned = self.trees.assign(on_model(pod, model), match_input, budget, is_queued)
+        if assigned and waits and not (assigned[0].queues or self._any_mode):
+            assigned = None
+        found = placement_of(pod, match_input, context, self._now, budget, is_queued)
+        placement = found.spec if found and (found.is_enforced or self._any_mode) else None
+        share, charge = assigned or (self.trees.no_share, NO_CHARGE)
+        pod_set = PodSet(pod, share, charge, waits=waits, placement=placement, model=model)
+        pod_set.is_protected = share.protects(match_input)
+        # Its group may run on a GPU model that no quota names, and still has to be found by a pod that joins it.
+        if assigned or placement or (pod.node and self.models.divide_namespace(match_input)):
+            pod_set.group = group_of(pod, context.cluster, placement is not None and placement.groups == "Auto")
+        if not pod.node:
+            pod_set.requirements = requirements or requirements_of(pod, context.cluster)
+            pod_set.roles = tuple(
+                (one, role_of(pod, one, context, self._now, match_input)) for one in self._reservations
+            )
+            pod_set.obstacle = self._lack_of_claims(pod_set) if assigned or pod_set.group else None
+            self._count(pod_set, match_input, budget, is_queued or waits)
+        if waits and not pod.withdrawn:
+            self._add_options(pod_set, match_input, budget)
+        return pod_set
+
+    def _count(self, pod_set: PodSet, match_input: MatchInput, budget: Budget, with_totals: bool) -> None:
+        pod, context = on_model(pod_set.pod, pod_set.model), self._context
+        packed = (pod_set.placement.devices,) if pod_set.placement else ()
+        scopes = map(context.scope, (*packed, *pod_set.share.devices.values()))
+        pod_set.scope = next((scope for scope in scopes if scope.includes(pod)), None) or context.scope(_ALL_GPUS)
+        pod_set.devices = count_pod(pod, pod_set.scope, budget).without_admin_access()
+        limits = (
+            limit for limit in self._limits if with_totals and limit.spec.applies_to(match_input, self._now, True)
+        )
+        pod_set.limit_charges = tuple(
+            one for limit in limits for one in charges_of(pod, pod.name, limit, context, budget)
+        )
+
+    def _add_options(self, pod_set: PodSet, match_input: MatchInput, budget: Budget) -> None:
+        options = []
+        for model, assigned, has_nodes in self.models.options(pod_set.pod, match_input, budget):
+            if not (assigned or has_nodes or pod_set.group):
+                continue  # It would not wait for room, and so be held to nodes that may never come.
+            share, charge = assigned or (self.trees.no_share, NO_CHARGE)
+            option = replace(pod_set, share=share, charge=charge, model=model, is_protected=share.protects(match_input))
+            self._count(option, match_input, budget, with_totals=True)
+            options.append(option)
+        # Without a share it may have to wait at the scheduler, so it is held to a model only if a total requires it.
+        if options and not (pod_set.share.name or pod_set.group):
+            options.insert(0, replace(pod_set))
+        if options:
+            pod_set.share, pod_set.charge, pod_set.options = options[0].share, options[0].charge, tuple(options)
+
+    def _lack_of_claims(self, pod_set: PodSet) -> WaitReason | None:
+        """A default may make a generated claim cost more than its template, and a PodGroup may be replaced."""
+        pod, requirements, context = pod_set.pod, pod_set.requirements, self._context
+        lacking = [*requirements.missing]
+        if pod.is_queued and (pod.pod_group or context.policies.of(ClaimDefaults)):
+            ungenerated = (claim for claim in requirements.claims if claim.key not in context.cluster.claims)
+            lacking += (f'the ResourceClaim for "{claim.name}"' for claim in ungenerated)
+        return WaitReason("claim", f"{lacking[0]} does not exist yet") if lacking else None

@@ -1,0 +1,136 @@
+"""The workload that a suspended object stands for: the pods that must start for it to be of any use."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+
+import msgspec
+
+from webhook.adapters.adapter import Role
+from webhook.adapters.stored import WorkloadObject
+from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.cluster.api_defaults import with_defaults
+from webhook.cluster.groups import GROUP_LABEL, LARGEST_GROUP, Group, stated_size
+from webhook.model.budget import Budget, Pause
+from webhook.model.decoding import Json
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.pods import Pod, read_stored_pod
+from webhook.quota.charged import WaitReason
+from webhook.quota.resource_quotas import pods_to_create
+from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
+from webhook.rules.device_limit.runtime import default_deadline
+from webhook.workloads.sizing import Sizer
+from webhook.workloads.workload import PAUSED, PodSet, Workload
+
+_STEPS_PER_TEMPLATE = 40 * STEPS_PER_STORED_POD
+
+
+def described_by(owner: WorkloadObject, context: PolicyContext) -> WorkloadObject | None:
+    """The object whose templates are final: a TrainJob's JobSet. None while that does not exist."""
+    workloads = context.cluster.workloads
+    if not (WORKLOAD_KINDS[owner.kind].is_partial and owner.adapter.runs_whole) or "JobSet" in workloads.unavailable:
+        return owner
+    return next(iter(workloads.children_of(owner)), None)
+
+
+def comes_later(source: WorkloadObject) -> bool:
+    """Whether its first device pods are created only once other pods run."""
+    roles = [role for role in source.device_roles if role.finished < role.pods]
+    return bool(roles) and all(role.comes_later for role in roles)
+
+
+def expected_workload(
+    owner: WorkloadObject, source: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause
+) -> Workload | None:
+    """None if its templates do not tell what it needs. It is then resumed at once, and its pods wait at the gate."""
+    roles = [role for role in context.cluster.workloads.roles_of(source) if role.finished < role.pods]
+    try:
+        templates = _template_pods(owner, source, context, now, pause)
+    except FieldError:
+        return None
+    roles = [role for role in roles if role.path in templates]
+    sizer, pod_sets = Sizer(context, now), dict[FieldPath, PodSet]()
+    for path in dict.fromkeys(role.path for role in roles if role.path in source.device_paths):
+        pod, budget = templates[path][1], Budget(_STEPS_PER_TEMPLATE, pause)
+        pod_sets[path] = sizer.size(pod, context.match_input_of(pod, budget), budget)
+    counts, is_group = _starting_together([role for role in roles if role.path in pod_sets], pod_sets, owner)
+    if not 0 < sum(counts.values()) <= LARGEST_GROUP:
+        return None
+    group = Group("", owner.name, sum(counts.values())) if is_group else None
+    members = (_as_member(pod_sets[role.path], owner, group).times(count) for role, count in counts.items() if count)
+    workload = replace(
+        Workload.of(*members), stage="suspended", owner=owner, group_size=group.size or 0 if group else 0
+    )
+    for role in (role for role in roles if role in counts or not role.comes_later):
+        minimum = (
+            counts.get(role, 0) if role.path in pod_sets else max(role.minimum - role.finished, 0) if is_group else 1
+        )
+        workload.to_create += (
+            pods_to_create(*templates[role.path], minimum, role.pods - role.finished, context.cluster),
+        )
+    workload.shape = *(pod_set.shape for pod_set in workload.pod_sets), is_group, workload.to_create
+    return workload
+
+
+def obstacle_of(owner: WorkloadObject, source: WorkloadObject | None, context: PolicyContext) -> WaitReason | None:
+    """Why a suspended object cannot be considered yet, whatever its pods ask for."""
+    cluster = context.cluster
+    if owner.is_paused:
+        return PAUSED
+    if source is None:
+        return WaitReason("stopping", "its operator has not created its JobSet yet")
+    # New pods would run beside the old ones, and Kubeflow would count those as failed.
+    if any(
+        (pod.deleting or not pod.finished) and pod.key not in cluster.overdue
+        for pod in cluster.workloads.pods_of(owner)
+    ):
+        return WaitReason("stopping", "its earlier pods have to stop first")
+    return None
+
+
+def _starting_together(
+    roles: list[Role], pod_sets: Mapping[FieldPath, PodSet], owner: WorkloadObject
+) -> tuple[dict[Role, int], bool]:
+    """How many pods of each role start first, and whether they are a group."""
+    if not roles:
+        return {}, False
+    first = min(roles, key=lambda role: role.comes_later)
+    pod, placement = pod_sets[first.path].pod, pod_sets[first.path].placement
+    if label := pod.labels.get(GROUP_LABEL):
+        labelled = [role for role in roles if pod_sets[role.path].pod.labels.get(GROUP_LABEL) == label]
+        left = max(stated_size(pod_sets[role.path].pod) or 0 for role in labelled)
+        if sum(role.pods for role in labelled) < left:
+            return {}, True  # Other workloads bring the rest.
+        counts = {}
+        for role in labelled:
+            counts[role] = min(role.pods - role.finished, left)
+            left -= counts[role]
+        return counts, True
+    forms_groups = owner.adapter.runs_whole or (placement is not None and placement.groups == "Auto")
+    if not forms_groups or first.group is None or first.followers_only or stated_size(pod) == 1 or pod.pod_group:
+        return {first: 1}, False
+    return {role: max(role.minimum - role.finished, 0) for role in roles if role.group == first.group}, True
+
+
+def _as_member(pod_set: PodSet, owner: WorkloadObject, group: Group | None) -> PodSet:
+    options = tuple(_as_member(option, owner, group) for option in pod_set.options if option.model or not group)
+    return replace(pod_set, options=options, group=group, owner_uid=owner.uid, submitted=owner.created, is_guess=True)
+
+
+def _template_pods(
+    owner: WorkloadObject, source: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause
+) -> dict[FieldPath, tuple[Json, Pod]]:
+    """Each template as the API server and gpuwarden's own defaults will make it."""
+    pods = {}
+    for number, (path, template) in enumerate(source.templates().items()):
+        metadata = (template["metadata"] or {}) | {"name": owner.name}
+        manifest = with_defaults("Pod", template | {"metadata": metadata}, owner.namespace, context.cluster, pause)
+        pod, budget = read_stored_pod(manifest, pause), Budget(_STEPS_PER_TEMPLATE, pause)
+        if pod.spec.deadline_seconds is None and (
+            seconds := default_deadline(pod, context.match_input_of(pod, budget), context, now, budget)
+        ):
+            manifest["spec"]["activeDeadlineSeconds"] = seconds
+            pod = read_stored_pod(manifest, pause)
+        name = f"{owner.name}#{owner.kind}-{number}"
+        pods[path] = manifest, msgspec.structs.replace(pod, name=name, uid="", node="", created=owner.created)
+    return pods

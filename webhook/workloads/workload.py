@@ -1,0 +1,271 @@
+"""A Workload is pods that start together: a lone pod, a group, or those that a suspended object will create."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from webhook.adapters import marks
+from webhook.adapters.stored import WorkloadObject
+from webhook.allocator.requirements import PodRequirements
+from webhook.cluster.groups import Group
+from webhook.model.node_constraints import GpuModel
+from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.model.quantity import Amount
+from webhook.policy.common import Policy
+from webhook.policy.placement import Placement, TopologyLevel
+from webhook.policy.reservation import Reservation
+from webhook.quota.charged import ChargedPods, WaitReason, share_charges, subject_of
+from webhook.quota.resource_quotas import PodsToCreate
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge
+from webhook.rules.count import Count
+from webhook.rules.device_scope import DeviceScope
+from webhook.rules.reservation.role import PodRole
+
+TOO_COSTLY = WaitReason("costly", "its namespace's selectors or searches are costly, and are worked through in turn")
+PAUSED = WaitReason("paused", f"it has the annotation {marks.PAUSED}")
+_NO_REQUIREMENTS, _NO_DEVICES = PodRequirements(), Count(())
+
+DEFAULT_GROUP_TIMEOUT = timedelta(minutes=5)
+SCALABLE_KINDS = ("ReplicaSet", "StatefulSet")
+
+Stage = Literal["gated", "suspended", "expected"]
+"""`gated` pods exist. Those of a `suspended` workload do not. `expected` pods are about to be created."""
+
+
+class SortKey(NamedTuple):
+    """A workload's place in the line of its share."""
+
+    starts_something: bool
+    """False for the rest of a group that has begun."""
+    lowness: int
+    """Its priority, negated."""
+    submitted: float
+    """When its Job or the like was created, so that a preempted one keeps its place."""
+    created: float
+    key: str
+
+
+@dataclass(slots=True, eq=False)
+class PodSet(ChargedPods):
+    """One stored pod, or alike pods that do not exist yet, with what the policies make of each."""
+
+    waits: bool = True
+    requirements: PodRequirements = _NO_REQUIREMENTS
+    """Like `scope`, `devices` and `roles`, known only until it is bound."""
+    scope: DeviceScope | None = None
+    devices: Count = field(default_factory=lambda: _NO_DEVICES)
+    """Those in `scope`, which are the ones to pack."""
+    roles: tuple[tuple[Policy[Reservation], PodRole], ...] = ()
+    """What each enforced Reservation takes it for."""
+    obstacle: WaitReason | None = None
+    """Why it cannot be considered yet."""
+    group: Group | None = None
+    placement: Placement | None = None
+    model: GpuModel | None = None
+    """The nodes that its share and charges are for, and that it will be held to."""
+    options: tuple["PodSet", ...] = ()
+    """For waiting pods that name no GPU model, themselves on each model that they could get."""
+    owner_uid: str = ""
+    """Of the topmost workload object that it comes from."""
+    submitted: datetime | None = None
+    released_size: int = 0
+    """The size of the group that the queue released it as a member of."""
+    is_guess: bool = False
+    """It comes from a template, to which other webhooks may add."""
+
+    @property
+    def id(self) -> str:
+        return identity(self.pod)
+
+    @property
+    def source_id(self) -> str:
+        """What outlasts its pods: their workload object, controller or group. A back-off is filed under this."""
+        group = self.group and f"{self.pod.namespace}/{self.group.key}"
+        return self.owner_uid or self.pod.controller_uid or group or self.id
+
+    @property
+    def has_other_gates(self) -> bool:
+        return any(gate != QUEUE_GATE for gate in self.pod.spec.gates)
+
+    @property
+    def keep_together(self) -> tuple[TopologyLevel, ...]:
+        return self.placement.keep_together if self.placement and self.group else ()
+
+    @property
+    def is_packed(self) -> bool:
+        return self.placement is not None and self.placement.strategy == "Pack"
+
+    @property
+    def group_timeout(self) -> timedelta:
+        return (
+            self.share.spec.group_timeout or (self.placement and self.placement.group_timeout) or DEFAULT_GROUP_TIMEOUT
+        )
+
+    @property
+    def is_replica(self) -> bool:
+        """Whether it is one of a service's pods, which must not all depend on one node."""
+        return self.pod.controller_kind in SCALABLE_KINDS and not self.group
+
+    @property
+    def preemption_priority(self) -> float:
+        """It may take the place of pods below this."""
+        return self.pod.spec.priority if self.pod.spec.may_preempt else -math.inf
+
+    @property
+    def owns(self) -> list[Policy[Reservation]]:
+        return [reservation for reservation, role in self.roles if role == "owner"]
+
+    @property
+    def cards(self) -> Amount:
+        """Of one pod, under the quota name that counts most of them."""
+        return max(self.charge.cards.values(), default=0) or self.devices.cards
+
+    @property
+    def shared_claims(self) -> set[str]:
+        """The pod's names for the claims that its peers get too. A PodGroup may share any."""
+        return {ref.name for ref in self.pod.spec.claims if ref.resource_claim_name or self.pod.pod_group}
+
+    @property
+    def sort_key(self) -> SortKey:
+        pod = self.pod
+        created = pod.created.timestamp() if pod.created else 0.0
+        return SortKey(
+            True, -pod.spec.priority, self.submitted.timestamp() if self.submitted else created, created, pod.key
+        )
+
+    @property
+    def shape(self) -> Hashable:
+        """Pod sets of one shape cost the same, and fit or fail alike."""
+        costs = *self.charge.own.items(), *((charge.policy, charge.cards) for charge in self.limit_charges)
+        policies = self.share, self.placement and self.placement.cache_key, self.roles, self.model, self.is_protected
+        return self.pod.namespace, self.count, self.pod.spec, self.requirements.shape, costs, policies, self.is_guess
+
+    def times(self, count: int) -> "PodSet":
+        return replace(self, count=count, options=tuple(option.times(count) for option in self.options))
+
+    def renamed(self, name: str) -> "PodSet":
+        """One such pod, with a name and generated claims of its own."""
+        pod, shared = msgspec.structs.replace(self.pod, name=name, uid=""), self.shared_claims
+        claims = tuple(
+            claim if claim.name in shared else claim._replace(key=f"{pod.key}/{claim.name}")
+            for claim in self.requirements.claims
+        )
+        return replace(
+            self, pod=pod, count=1, requirements=replace(self.requirements, key=pod.key, claims=claims, uid="")
+        )
+
+
+@dataclass(eq=False)
+class Workload:
+    pod_sets: tuple[PodSet, ...]
+    sort_key: SortKey
+    shape: Hashable = field(default_factory=object)
+    """Workloads of one shape fit or fail alike, so one is tried for all."""
+    obstacle: WaitReason | None = None
+    """Why it cannot be considered yet."""
+    stage: Stage = "gated"
+    owner: WorkloadObject | None = None
+    """The object whose pods do not exist yet."""
+    to_create: tuple[PodsToCreate, ...] = ()
+    """All that the owner will create, for the namespace's ResourceQuotas."""
+    peers: Sequence[PodSet] = ()
+    """The pods of its group that are past the queue."""
+    group_size: int = 0
+    """Of the group that it starts or completes. 0 for a lone pod, and for one above its group's minimum."""
+    not_before: datetime | None = None
+    """Until then, more may become known of its group."""
+    options: tuple["Workload", ...] = ()
+    """Itself on each GPU model that it could get, in order of preference. Empty if it has no choice."""
+
+    def __lt__(self, other: "Workload") -> bool:
+        """Only a workload's own options ever tie in the queue's order."""
+        return self.options.index(self) < self.options.index(other)
+
+    @classmethod
+    def of(cls, *pod_sets: PodSet) -> "Workload":
+        obstacle = next((pod_set.obstacle for pod_set in pod_sets if pod_set.obstacle), None)
+        return cls(pod_sets, pod_sets[0].sort_key, obstacle=obstacle)
+
+    @classmethod
+    def alone(cls, pod_set: PodSet, peers: Sequence[PodSet] = (), not_before: datetime | None = None) -> "Workload":
+        shape = pod_set.shape, pod_set.group, not_before
+        return cls((pod_set,), pod_set.sort_key, shape, pod_set.obstacle, peers=peers, not_before=not_before)
+
+    @cached_property
+    def id(self) -> str:
+        """What its history is filed under. It is the same on every GPU model."""
+        return (self.owner.uid or self.owner.key) if self.owner else self.first.id
+
+    @cached_property
+    def pods(self) -> list[PodSet]:
+        """One pod set for each pod, the largest first."""
+        pods: list[PodSet] = []
+        for pod_set in sorted(self.pod_sets, key=lambda pod_set: -pod_set.devices.cards):
+            names = (f"{pod_set.pod.name}#{number}" for number in range(pod_set.count))
+            pods += (pod_set,) if pod_set.count == 1 else map(pod_set.renamed, names)
+        return pods
+
+    @cached_property
+    def pod_count(self) -> int:
+        return sum(pod_set.count for pod_set in self.pod_sets)
+
+    @cached_property
+    def cards(self) -> Amount:
+        return sum(pod_set.cards * pod_set.count for pod_set in self.pod_sets)
+
+    @cached_property
+    def charges(self) -> list[ShareCharge]:
+        return share_charges(self.pod_sets)
+
+    @cached_property
+    def model(self) -> GpuModel | None:
+        return next((pod_set.model for pod_set in self.pod_sets if pod_set.model), None)
+
+    @cached_property
+    def preemption_priority(self) -> float:
+        return min(pod_set.preemption_priority for pod_set in self.pod_sets)
+
+    @property
+    def first(self) -> PodSet:
+        return self.pod_sets[0]
+
+    @property
+    def share(self) -> QuotaNode:
+        return self.first.share
+
+    @property
+    def namespace(self) -> str:
+        return self.first.pod.namespace
+
+    @property
+    def source_id(self) -> str:
+        return self.first.source_id
+
+    @property
+    def subjects(self) -> Sequence[Pod | WorkloadObject]:
+        """What users see waiting, and what is told why."""
+        return (self.owner,) if self.owner else [pod_set.pod for pod_set in self.pod_sets]
+
+    @property
+    def subject(self) -> str:
+        return subject_of(self.pod_sets)
+
+    @property
+    def needs_domain(self) -> bool:
+        """Whether it must be held to one rack or the like, which cannot be chosen without room."""
+        return any(level.required for level in self.first.keep_together)
+
+    @property
+    def has_other_gates(self) -> bool:
+        return any(pod_set.has_other_gates for pod_set in self.pod_sets)
+
+
+def identity(pod: Pod) -> str:
+    """A pod from a file may have no uid."""
+    return pod.uid or pod.key
