@@ -18,8 +18,6 @@ from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.usage_format import CURRENT_NAME, is_usage_record, month_name
-from webhook.policy.fair_share import FairShare
-from webhook.policy.placement import Placement
 from webhook.rules.context import PolicyContext
 
 
