@@ -23,6 +23,7 @@ from webhook.rules.context import DEFAULT_NAMESPACE
 _LOOP = asyncio.new_event_loop()
 
 GATE = [{"name": QUEUE_GATE}]
+UNSCHEDULABLE = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
 _PREFERRED = {"weight": 1, "preference": {"matchExpressions": [{"key": "disk", "operator": "Exists"}]}}
 PREFERENCE = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [_PREFERRED]}}
 """An affinity that only the scheduler's scoring can honour."""
@@ -40,6 +41,24 @@ def team(name, nominal=0, **spec):
 
 def in_group(name, size):
     return {"labels": {GROUP_LABEL: name}, "annotations": {GROUP_SIZE: str(size)}}
+
+
+def releases(plan):
+    return {release.pod_set.pod.key: release for start in plan.starts for release in start.pods}
+
+
+def nominations(plan):
+    """Of the pods that it releases."""
+    return {key: release.node for key, release in releases(plan).items() if release.node}
+
+
+def pins_of(plan):
+    return {key: {pin.key: pin.values for pin in release.pins} for key, release in releases(plan).items()}
+
+
+def victims(plan):
+    stops = [stop for preemption in plan.preemptions for stop in preemption.stops]
+    return [f"{stop.namespace}/{name}" for stop in stops for name, _ in stop.pods]
 
 
 async def _book_all(releases):
@@ -83,7 +102,7 @@ class Simulation:
 
         _LOOP.run_until_complete(change())
 
-    def submit(self, namespace, gpus=1, name=None, times=1, controller=None, **fields):
+    def submit(self, namespace, gpus=1, name=None, times=1, controller=None, controller_kind="Job", **fields):
         """Returns the key of the last pod."""
         for _ in range(times):
             serial = next(self._serial)
@@ -92,7 +111,9 @@ class Simulation:
             created = NOW - timedelta(days=1) + timedelta(seconds=serial)
             manifest["metadata"] |= {"uid": f"uid-{serial}", "creationTimestamp": created.isoformat()}
             if controller:
-                manifest["metadata"]["ownerReferences"] = [{"kind": "Job", "uid": controller, "controller": True}]
+                manifest["metadata"]["ownerReferences"] = [
+                    {"kind": controller_kind, "uid": controller, "controller": True}
+                ]
             key = f"{namespace}/{manifest['metadata']['name']}"
             self.api.put(manifest)
         return key
@@ -142,17 +163,15 @@ class Simulation:
     def step(self, bind=True):
         """One round, which takes a second cycle for pods that are nominated first. Whether it did anything."""
         plans = [self.cycle()]
-        if any(plans[0].nominations.values()) and not any(each.stops for each in plans[0].preemptions):
+        if any(plans[0].nominations.values()) and not victims(plans[0]):
             plans.append(self.cycle())
         starts = [start for plan in plans for start in plan.starts]
-        going = [release.pod_set.pod.key for start in starts for release in start.pods]
-        going = [key for key in going if not self.cluster.pods[key].is_queued]
+        going = [key for plan in plans for key in releases(plan) if not self.cluster.pods[key].is_queued]
         self.released += going
         self.resumed += [start.workload.owner.key for start in starts if start.grant]
         for key in going if bind else ():
             self.bind(key)
-        stops = [each for plan in plans for each in plan.preemptions if each.stops]
-        return bool(starts or stops or any(plan.requeues or plan.withdrawals for plan in plans))
+        return bool(starts) or any(victims(plan) or plan.requeues or plan.withdrawals for plan in plans)
 
     def bind(self, key):
         """As the scheduler would: the nominated node first."""

@@ -4,12 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from tests.queue.simulation import PREFERENCE, Simulation, cohort, in_group, team
+from tests.queue.simulation import UNSCHEDULABLE, Simulation, cohort, in_group, nominations, releases, team
 from tests.support.builders import container, device_class, gpus, node, policy, request, resource_slice, template
 from tests.support.offline import NOW
 from webhook.cluster.groups import GROUP_SIZE
-
-UNSCHEDULABLE = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
 
 
 def pool(quota, *nodes, extra=()):
@@ -34,10 +32,10 @@ def test_priority_goes_before_age_within_a_share():
 
 def test_an_owner_goes_before_a_borrower_and_does_not_wait_for_a_burst_to_end():
     simulation = Simulation([cohort(nominal=4), team("a"), team("b", 1)])
-    simulation.submit("a", priority=9)
+    simulation.submit("a")
     simulation.submit("b")
-    assert [entry.share.name for entry in simulation.plan().releases] == ["b", "a"]
-    assert [entry.share.name for entry in simulation.plan(may_borrow=False).releases] == ["b"]
+    assert [key[0] for key in releases(simulation.plan())] == ["b", "a"]
+    assert [key[0] for key in releases(simulation.plan(may_borrow=False))] == ["b"]
 
 
 def test_released_pods_hold_their_room_until_they_are_bound():
@@ -59,7 +57,7 @@ def test_devices_behind_claims_are_booked_too():
     assert len(simulation.released) == 2
 
 
-def test_a_pod_that_the_scheduler_cannot_place_gives_up_its_room_but_not_its_quota():
+def test_a_pod_that_the_scheduler_cannot_place_gives_up_its_room_and_its_quota():
     simulation = pool(5, 4)
     stuck = simulation.submit("a", 4)
     simulation.step(bind=False)
@@ -68,7 +66,7 @@ def test_a_pod_that_the_scheduler_cannot_place_gives_up_its_room_but_not_its_quo
     assert not simulation.step()
     simulation.now += timedelta(seconds=16)
     simulation.settle()
-    assert simulation.gpus("b") == [1]
+    assert (simulation.gpus("a", "b"), simulation.reason(stuck).code) == ([0, 2], "backoff")
 
 
 def test_a_pod_that_can_never_fit_blocks_nobody():
@@ -219,9 +217,8 @@ def test_kept_room_does_not_hold_up_pods_for_other_nodes():
         key = simulation.submit("a", nodeSelector={"kubernetes.io/hostname": "node-1"})
         assert simulation.step()
         simulation.delete(key)
-    assert simulation.reason(simulation.submit("a", affinity=PREFERENCE)).code == "kept"
     steered = simulation.submit("a")
-    assert simulation.plan().nodes == {steered: "node-1"}
+    assert nominations(simulation.plan()) == {steered: "node-1"}
 
 
 def test_a_group_waits_for_all_its_pods_and_for_room_for_all():
@@ -260,7 +257,7 @@ def test_a_replacement_goes_alone_unless_the_whole_group_starts_again(others, re
     for key, phase in zip(simulation.released, ("Failed", others, others), strict=True):
         simulation.edit(key, "status", phase=phase)
     simulation.submit("a", controller="job", **in_group("job", 3))
-    assert bool(simulation.plan().releases) == released
+    assert bool(simulation.plan().starts) == released
     simulation.change_leader()
     assert simulation.step() == released
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.queue.simulation import GATE, PREFERENCE, Simulation, in_group
+from tests.queue.simulation import GATE, PREFERENCE, Simulation, in_group, pins_of
 from tests.support.builders import node, policy, workload
 from tests.support.gpu_models import (
     GPU,
@@ -22,10 +22,10 @@ from tests.support.offline import NOW, check, codes
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.model.budget import Budget
 from webhook.model.podspec import MOST_VALUES
+from webhook.placement.assign import would_assign
 from webhook.placement.checker import FitChecker
 from webhook.placement.snapshot import Snapshot
 from webhook.queue.waiting import queue_order
-from webhook.workloads.index import WorkloadIndex
 
 LAYOUTS = layouts(H100=2, L4=3)
 NODES = [gpu_node("H100-1", "H100"), gpu_node("H100-2", "H100"), gpu_node("L4-1", "L4"), gpu_node("L4-2", "L4")]
@@ -59,13 +59,13 @@ def test_seven_pods_end_as_two_three_and_two_waiting(policies, fields):
     queue = Simulation(policies, NODES)
     last = queue.submit("a", times=7, **asking(), **fields)
     queue.settle()
-    assert (models_of(queue), len(queue.index.entry_of)) == ({"H100": 2, "L4": 3}, 2)
+    assert (models_of(queue), len(queue.index.lines.of_pod)) == ({"H100": 2, "L4": 3}, 2)
     text = queue.reason(last).text
     assert all(part in text for part in (f"{PRODUCT}=H100", "2 of 2", f"{PRODUCT}=L4", "3 of 3")), text
     assert [each.reason for each in queue_order(queue.context, NOW)] == [text, text]
     queue.delete(next(each.key for each in queue.running() if each.node.startswith("L4")))
     queue.settle()
-    assert (models_of(queue), len(queue.index.entry_of)) == ({"H100": 2, "L4": 3}, 1)
+    assert (models_of(queue), len(queue.index.lines.of_pod)) == ({"H100": 2, "L4": 3}, 1)
 
 
 @each_layout
@@ -76,7 +76,7 @@ def test_released_pods_hold_their_model_until_they_are_bound(policies):
         queue.step(bind=False)
         queue.change_leader()
     for key in queue.released:
-        queue.nominated.clear()
+        queue.edit(key, "status", nominatedNodeName="")
         queue.bind(key)
     queue.settle()
     assert models_of(queue) == {"H100": 2, "L4": 3}
@@ -98,9 +98,8 @@ def test_a_pod_whose_pin_cannot_be_read_holds_quota_on_every_model():
 def test_a_release_that_the_cache_does_not_show_yet_counts_on_its_model():
     queue = Simulation(TREES, NODES)
     queue.submit("a", times=7, **asking())
-    models = queue.plan().models
-    queue.index = WorkloadIndex(queue.context, NOW, {(key, queue.cluster.pods[key].uid): models[key] for key in models})
-    assert (len(models), queue.plan().releases) == (5, [])
+    queue.api.lags = True
+    assert [len(queue.cycle().starts) for _ in range(2)] == [5, 0]
 
 
 @each_layout
@@ -115,7 +114,7 @@ def test_a_model_without_room_is_passed_over(policies):
 def test_a_pod_that_names_its_model_waits_for_it_and_is_not_edited():
     queue = Simulation(TREES, NODES)
     last = queue.submit("a", times=4, nodeSelector={PRODUCT: "L4"}, **asking())
-    assert queue.plan().pins == {}
+    assert not any(pins_of(queue.plan()).values())
     queue.settle()
     assert (models_of(queue), queue.reason(last).code) == ({"L4": 3}, "quota")
 
@@ -296,10 +295,14 @@ class TestBorrowing:
                 cards[model := each.node.partition("-")[0]] += each.spec.extended[GPU]
                 assert groups.setdefault(each.labels.get("gpuwarden.dev/group", each.key), model) == model
             assert cards <= Counter(H100=5, L4=6)
-            snapshot = Snapshot(FitChecker(queue.context, NOW, Budget.unlimited()), queue.index)
-            for entry in queue.index.entry_of.values():
-                fitting = (option for option in queue.index.options_of(entry) if not snapshot.obstacle(option))
-                assert entry.unready or not any(fitting) or "kept" in queue.reason(entry.id[0]).text
+            index = queue.index
+            snapshot = Snapshot(
+                FitChecker(queue.context, NOW, Budget.unlimited()), queue.cluster.availability, index.quotas(NOW)
+            )
+            for key, waiting in index.lines.of_pod.items():
+                fitting = (option for option in waiting.options or (waiting,) if would_assign(option, snapshot).fits)
+                is_excused = waiting.obstacle or index.groups.troubled
+                assert is_excused or not any(fitting) or "kept" in queue.reason(key).text
             if queue.running() and draw.random() < 0.4:
                 queue.delete(draw.choice(queue.running()).key)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.queue.simulation import Simulation, cohort, in_group, team
+from tests.queue.simulation import Simulation, cohort, in_group, releases, team, victims
 from tests.rules.reservation.nightly import OWNER, at, guard, nightly, nodes, restarting
 from tests.support.builders import node, pod, policy
 from tests.support.offline import check
@@ -18,8 +18,10 @@ def simulation(*policies, minutes=OPEN, **spec):
 
 
 def released(queue):
+    """With the node that each is told. It writes nothing, but the leader remembers who went first."""
     plan = queue.plan()
-    return {info.pod.name: plan.nodes.get(info.pod.key, "") for entry in plan.releases for info in entry.members}
+    queue.history.observed = plan.observed
+    return {release.pod_set.pod.name: release.node for release in releases(plan).values()}
 
 
 def bind(queue, key, on):
@@ -103,7 +105,7 @@ def test_it_is_not_reclaimed_during_its_window(minutes, is_evicted):
     bind(queue, queue.submit(OWNER, 8), "a")
     queue.submit("other", 8)
     queue.now = at(minutes)
-    assert any(queue.plan().preemptors.values()) == is_evicted
+    assert bool(victims(queue.plan())) == is_evicted
 
 
 def test_without_a_share_it_is_steered_and_never_kept_waiting():
@@ -129,7 +131,7 @@ def test_a_non_owner_without_a_share_waits_for_just_as_long_as_the_hold():
         queue.cluster.apply(state)
         assert queue.reason(key).code == "reserved"
     queue.now = at(120)
-    assert released(queue) == {"pinned": "a"}
+    assert released(queue) == {"pinned": ""}
 
 
 @pytest.mark.parametrize(("spec", "expected"), [({"pods": 3}, ["new"]), ({"nodes": "All", "perPod": None}, [])])

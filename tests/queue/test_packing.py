@@ -16,7 +16,7 @@ def placed_part(sample, dra, burst):
             simulation.step(bind=not dra)
     simulation.step(bind=not dra)
     # The stand-in allocates no claims, so those pods stay on their way to the nodes that they were told.
-    placed = [name for name in sample.pods if simulation.nominated[f"a/{name}"]]
+    placed = [name for name in sample.pods if (each := simulation.cluster.pods[f"a/{name}"]).node or each.nominated]
     return sum(sample.pods[name].gpus for name in placed) / sum(size.gpus for size in sample.pods.values())
 
 

@@ -1,10 +1,11 @@
 """Where pods go, and which go together."""
 
+import re
 from collections import Counter
 
 import pytest
 
-from tests.queue.simulation import GATE, PREFERENCE, Simulation, cohort, in_group, team
+from tests.queue.simulation import GATE, PREFERENCE, Simulation, cohort, in_group, nominations, team
 from tests.support.builders import (
     container,
     device_class,
@@ -69,13 +70,13 @@ def test_claims_are_packed_too():
         cluster += [node(name), resource_slice(name, gpus(size))]
     simulation = Simulation([policy("Placement")], cluster)
     simulation.submit("a", 0, templates=["template"], times=3)
-    assert Counter(simulation.plan().nodes.values()) == {"small": 2, "large": 1}
+    assert Counter(nominations(simulation.plan()).values()) == {"small": 2, "large": 1}
 
 
 def test_devices_are_not_stranded_behind_used_up_cpu():
     simulation = Simulation([policy("Placement")], [node("lean", gpus=4, cpu="16"), node("rich", gpus=8, cpu="128")])
     key = simulation.submit("a", containers=[container(gpus=1, limits={"cpu": "16"})])
-    assert simulation.plan().nodes == {key: "rich"}
+    assert nominations(simulation.plan()) == {key: "rich"}
 
 
 @pytest.mark.parametrize("richer", [{"cpu": "128"}, {"memory": "768Gi"}])
@@ -85,25 +86,20 @@ def test_the_richest_node_is_kept_for_the_pod_that_fits_no_other(richer):
     simulation = Simulation([policy("Placement")], cluster)
     hungry = simulation.submit("a", containers=[container(gpus=1, limits={"cpu": "24", "memory": "90Gi"})])
     large = simulation.submit("a", containers=[container(gpus=8, limits=richer)])
-    assert simulation.plan().nodes == {hungry: "b-usual", large: "a-rich"}
+    assert nominations(simulation.plan()) == {hungry: "b-usual", large: "a-rich"}
 
 
-@pytest.mark.parametrize(
-    ("spec", "fields"),
-    [
-        ({"strategy": "Scheduler"}, {}),
-        ({}, {"affinity": PREFERENCE}),
-        (
-            {},
-            {"topologySpreadConstraints": [{"topologyKey": RACK, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}]},
-        ),
-    ],
-)
-def test_the_scheduler_chooses_where_it_was_asked_to(spec, fields):
-    simulation = placed(8, 8, **spec)
-    simulation.submit("a", **fields)
+def test_the_scheduler_chooses_where_it_was_asked_to():
+    simulation = placed(8, 8, strategy="Scheduler")
+    simulation.submit("a")
     plan = simulation.plan()
-    assert (len(plan.releases), plan.nodes) == (1, {})
+    assert (len(plan.starts), nominations(plan)) == (1, {})
+
+
+def test_a_pods_own_preference_goes_before_packing():
+    simulation = Simulation([policy("Placement")], [node(gpus=2), node("roomy", gpus=8, labels={"disk": "ssd"})])
+    choosy, plain = simulation.submit("a", affinity=PREFERENCE), simulation.submit("a")
+    assert nominations(simulation.plan()) == {choosy: "roomy", plain: "node"}
 
 
 def test_without_a_share_only_groups_wait_for_room():
@@ -175,7 +171,7 @@ def test_groups_of_one_pod_for_each_node_start_whole(fields):
         last = simulation.submit("a", times=2, **in_group(name, 2), **fields)
     simulation.settle()
     assert list(by_node(simulation).values()) == [1, 1]
-    assert "host ports or anti-affinity" in simulation.reason(last).text
+    assert re.search("host port 29500/TCP is in use|matches its anti-affinity", simulation.reason(last).text)
 
 
 def test_a_second_run_under_one_name_is_a_new_group():

@@ -90,12 +90,12 @@ def test_no_quota_idles_unless_it_is_kept_for_a_starving_pod():
     for seed in SEEDS:
         for tree, simulation in histories(seed):
             simulation.settle()
-            for key, entry in list(simulation.index.entry_of.items()):
-                member = entry.members[0]
-                if not member.gang and within_limits(tree, [*simulation.running(), member.pod]):
+            for key, entry in list(simulation.index.lines.of_pod.items()):
+                member = entry.first
+                if not member.group and within_limits(tree, [*simulation.running(), member.pod]):
                     code = simulation.reason(key).code
                     waits[code] += 1
-                    crowded = any(not each.node for each in simulation.running())
+                    crowded = simulation.index.groups.troubled or any(not each.node for each in simulation.running())
                     assert (
                         code == "kept" or crowded or fit(member.requirements, simulation.cluster).verdict != "fits"
                     ), seed
@@ -108,7 +108,9 @@ def test_reclaim_comes_to_rest_and_every_claimant_gets_in():
     for seed in (*SEEDS, *SEEDS_THAT_TEMPT_CYCLES):
         for _, simulation in histories(seed, "Evict"):
             simulation.step()
-            claimants = [key for key, _ in simulation.history.preemptors]
+            claimants = [
+                simulation.index.by_id[id].pod.key for id, one in simulation.history.standings.items() if one.nominated
+            ]
             simulation.replace_evicted()
             simulation.settle(rounds=30)
             assert set(claimants) <= set(simulation.released), seed
@@ -119,7 +121,7 @@ def test_reclaim_comes_to_rest_and_every_claimant_gets_in():
 def test_a_new_leader_rebuilds_the_same_state():
     def state(index):
         index.refresh()
-        entries = {key: [each.pod.key for each in entry.members] for key, entry in index.entry_of.items()}
+        entries = {key: [each.pod.key for each in entry.pod_sets] for key, entry in index.lines.of_pod.items()}
         return [report_on(share, index) for share in index.trees.shares], entries, index.unbound.keys()
 
     for seed in SEEDS[:15]:

@@ -6,7 +6,6 @@ import pytest
 
 from tests.queue.simulation import GATE, Simulation, cohort, in_group, team
 from tests.support.builders import I915, container, node, policy
-from webhook.model.node_constraints import Requirement
 
 OTHER_GATE = [*GATE, {"name": "example.com/slices"}]
 
@@ -16,17 +15,20 @@ def two_nodes(quota=8, **root):
 
 
 def released(simulation):
-    return [info.pod.key for entry in simulation.plan().releases for info in entry.members]
+    simulation.step(bind=False)
+    going, simulation.released = simulation.released, []
+    return going
 
 
-def test_as_many_pods_go_to_the_scheduler_as_it_can_make_room_for():
+def test_lower_priorities_outside_the_shares_are_evicted_as_the_scheduler_would_and_only_then_is_a_pod_released():
     simulation = two_nodes()
-    simulation.start("spare", 2, priority=-1)
+    low = simulation.start("spare", 2, priority=-1)
     simulation.start("spare", 2, on="other", priority=0)
     simulation.submit("a", times=4)
-    for _ in range(3):
-        simulation.step(bind=False)
-    assert len(simulation.released) == 2
+    assert (released(simulation), simulation.evicted) == ([], [low])
+    assert sum(each.nominated == "node" for each in simulation.cluster.pods.values()) == 2
+    simulation.delete(low)
+    assert (len(released(simulation)), simulation.evicted) == (2, [low])
 
 
 WAITS = {
@@ -54,49 +56,43 @@ def test_it_waits(root, namespace, running, urgent):
     assert not simulation.step()
 
 
-def test_priority_within_a_share_is_left_to_the_scheduler_unless_the_share_preempts():
-    for preempt, evictions in ((None, 0), ("LowerPriority", 1)):
-        simulation = two_nodes(preempt=preempt)
-        for name in ("node", "other"):
-            simulation.start("a", 2, on=name)
-        simulation.submit("a", priority=10)
-        simulation.step(bind=False)
-        assert (len(simulation.released), len(simulation.evicted)) == (1 - evictions, evictions)
+@pytest.mark.parametrize(("preempt", "quota", "evictions"), [(None, 8, 1), (None, 4, 0), ("LowerPriority", 4, 1)])
+def test_priority_within_a_share_wins_room_as_at_the_scheduler_and_quota_only_if_the_share_preempts(
+    preempt, quota, evictions
+):
+    simulation = two_nodes(quota, preempt=preempt)
+    for name in ("node", "other"):
+        simulation.start("a", 2, on=name)
+    simulation.submit("a", priority=10)
+    assert (released(simulation), len(simulation.evicted)) == ([], evictions)
 
 
-@pytest.mark.parametrize(("priority", "avoided"), [(0, ("other",)), (1, ())])
-def test_it_is_kept_off_nodes_where_the_scheduler_could_take_another_share_s_pod(priority, avoided):
+def test_another_shares_pod_is_no_victim_of_priority_even_beside_one():
     simulation = two_nodes()
-    simulation.start("spare", 2)
-    simulation.start("b", 2, on="other", priority=priority)
-    urgent = simulation.submit("a", priority=10)
-    pins = (Requirement("kubernetes.io/hostname", "NotIn", avoided),) if avoided else ()
-    assert (released(simulation), simulation.plan().pins.get(urgent, ())) == ([urgent], pins)
-
-
-def test_it_is_kept_off_those_nodes_although_its_victim_has_such_a_neighbour_too():
-    simulation = two_nodes()
-    simulation.start("spare")
+    outsider = simulation.start("spare", priority=5)
     simulation.start("b")
     simulation.start("b", 2, on="other")
-    urgent = simulation.submit("a", priority=10)
-    assert simulation.plan().pins.get(urgent) == (Requirement("kubernetes.io/hostname", "NotIn", ("other",)),)
+    simulation.submit("a", priority=10)
+    simulation.step()
+    assert simulation.evicted == [outsider]
 
 
 def test_a_pod_without_devices_may_be_what_is_in_the_way():
     simulation = Simulation([cohort(nominal=8), team("a")], [node(gpus=2, cpu="4")])
-    simulation.start("spare", 0, containers=[container(limits={"cpu": "4"})], priority=-1)
-    urgent = simulation.submit("a", containers=[container(limits={I915: 1, "cpu": "1"})])
-    assert released(simulation) == [urgent]
+    neighbour = simulation.start("spare", 0, containers=[container(limits={"cpu": "4"})], priority=-1)
+    simulation.submit("a", containers=[container(limits={I915: 1, "cpu": "1"})])
+    simulation.step()
+    assert simulation.evicted == [neighbour]
 
 
-@pytest.mark.parametrize(("spare", "goes"), [(["node"], 0), (["node", "other"], 2)])
-def test_a_group_goes_only_if_the_scheduler_can_make_room_for_all_of_it(spare, goes):
+@pytest.mark.parametrize(("spare", "evictions"), [(["node"], 0), (["node", "other"], 2)])
+def test_nobody_is_evicted_for_a_group_unless_all_of_it_then_has_room(spare, evictions):
     simulation = two_nodes()
     for name in ("node", "other"):
         simulation.start("spare", 2, on=name, priority=-1 if name in spare else 0)
     simulation.submit("a", 2, times=2, **in_group("job", 2))
-    assert len(released(simulation)) == goes
+    simulation.step()
+    assert len(simulation.evicted) == evictions
 
 
 EARLY = {"whenNoRoom": ({"whenNoRoom": "Release"}, {}), "another gate": ({}, {"schedulingGates": OTHER_GATE})}
@@ -130,7 +126,7 @@ def test_another_gate_is_no_way_to_preempt_another_share(running, fields, goes):
     key = simulation.submit("a", 2, schedulingGates=OTHER_GATE, **fields)
     assert released(simulation) == [key] * goes
     simulation.delete(victims[0])
-    assert released(simulation) == [key]
+    assert (released(simulation), simulation.evicted) == ([] if goes else [key], [])
 
 
 @pytest.mark.parametrize(("priority", "others"), [(0, 2), (1, 1)])
@@ -142,14 +138,3 @@ def test_a_pod_behind_another_gate_keeps_its_room_only_from_those_that_it_would_
         simulation.step()
         simulation.now += timedelta(hours=1)
     assert len(simulation.released) == others
-
-
-def test_the_reason_points_to_when_no_room_only_if_that_would_help():
-    simulation = two_nodes(quota=4)
-    simulation.start("spare", 2)
-    simulation.start("spare", 2, on="other")
-    assert "whenNoRoom: Release" in simulation.reason(simulation.submit("a")).text
-    assert "whenNoRoom" not in simulation.reason(simulation.submit("a", 5)).text
-    hopeless = simulation.reason(simulation.submit("a", nodeSelector={"pool": "misspelled"})).text
-    assert "cannot be scheduled" in hopeless
-    assert "whenNoRoom" not in hopeless

@@ -64,7 +64,10 @@ class CycleState:
 
     def relies_on_room(self, pod_set: PodSet) -> bool:
         """Without its room, it would leave a group in pieces or have the scheduler preempt for it."""
-        return pod_set.group is not None or self.exposure.outranks(pod_set)
+        could_preempt = pod_set.preemption_priority > self.cluster.lowest_bound_priority
+        return (
+            pod_set.group is not None or (could_preempt and bool(pod_set.share.name)) or self.exposure.outranks(pod_set)
+        )
 
     def is_being_stopped(self, workload: Workload) -> bool:
         """Whether the rest of its group or of its workload object is on its way out."""

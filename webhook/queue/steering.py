@@ -4,7 +4,7 @@ A *nominated* pod has its node kept for it, and goes elsewhere if that fails. A 
 that *roams* is told nothing, which saves a write, and is safe only while all pods on their way could swap places.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from webhook.adapters.marks import Grant
@@ -42,6 +42,10 @@ class Steering:
             if not (pod_set.waits or state.nomination_of(pod_set)) and _can_be_nominated(pod_set):
                 key = size, not pod_set.pod.is_queued
                 self._roaming[key] = self._roaming.get(key, 0) | state.checker.allowed_nodes(pod_set)
+        gated = (one for one in state.index.nominated.values() if one.id not in state.history.unnominated)
+        stale = (one.pod.nominated for one in gated if one.pod.nominated != self._present.node_of(one.pod))
+        self._nominated_in_vain = state.cluster.nodes.named(stale)
+        """Where the scheduler still keeps room for a gated pod that is not counted there."""
         sizes = set(self._sizes.values())
         self._may_roam = len(sizes) == 1 and None not in sizes and not (state.set_aside.nodes or state.index.withdrawn)
 
@@ -58,17 +62,34 @@ class Steering:
                 self._plan.starts.append(
                     Start(workload, tuple(map(self._release_of, workload.pod_sets)), None, overtook)
                 )
-        # Or a victim's replacement that no queue holds back would take its room again.
-        for pod_set in (pod_set for workload in promised if workload.stage == "gated" for pod_set in workload.pod_sets):
-            wanted[pod_set] = state.set_aside.future.node_of(pod_set.pod)
+        wanted.update(self._kept_from_outsiders(promised))
         self._update_nominations(wanted)
         self._plan.observed.nodes |= {key: found.node for key, (_, found) in self._present.placed.items()}
+
+    def _kept_from_outsiders(self, promised: Iterable[Workload]) -> Iterator[tuple[PodSet, str]]:
+        """No gate holds back what replaces a victim outside the shares, so only a nomination keeps its room.
+
+        The scheduler adds that to the victims that are still there, so it would turn away other pods for that node.
+        """
+        state, awaited = self._state, {found.node for _, found in self._present.placed.values()}
+        for pod_set in (pod_set for workload in promised if workload.stage == "gated" for pod_set in workload.pod_sets):
+            future = state.set_aside.future
+            node = future.node_of(pod_set.pod)
+            leaving = (
+                state.index.members.get(key) for key in state.cluster.pods_on.get(node, ()) if key in future.gone
+            )
+            if node not in awaited and any(not (member and member.share.name) for member in leaving):
+                yield pod_set, node
 
     def _must_see_room_kept(self, workload: Workload) -> bool:
         """Such a workload is nominated first. Its gates come off once the cache shows that, and its room still free."""
         state = self._state
         pods = [one for one in workload.pod_sets if one.pod.key in self._sizes and _can_be_nominated(one)]
-        if self._may_roam or not any(map(state.relies_on_room, pods)):
+        if not any(map(state.relies_on_room, pods)):
+            return False
+        if self._nominated_in_vain & self._present.nodes_of(pods):
+            return True
+        if self._may_roam:
             return False
         nodes, sizes = self._present.nodes_of(pods), {self._sizes[pod_set.pod.key] for pod_set in pods}
         rivals = {

@@ -5,7 +5,7 @@ from webhook.placement.assign import would_assign
 from webhook.queue.owners import OwnerAllowances
 from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
 from webhook.queue.preemption.search import VictimSearch, could_preempt
-from webhook.queue.preemption.standing import standing_after
+from webhook.queue.preemption.standing import Standings
 from webhook.queue.preemption.victims import Candidates, Victim, is_free, is_stand_in
 from webhook.queue.starvation import Starvation
 from webhook.queue.state import CycleState
@@ -28,6 +28,7 @@ class Turns:
     def __init__(self, state: CycleState, owners: OwnerAllowances) -> None:
         self._state, self._plan, self._set_aside, self._owners = state, state.plan, state.set_aside, owners
         self._candidates = Candidates(state.index, state.now, state.pace, state.spared)
+        self._standings = Standings(state.history.standings, state.index)
         self.starvation = Starvation(state.index, state.history.observed, state.set_aside, state.stuck)
         self.admitted: list[Admitted] = []
         self.promised: list[Workload] = []
@@ -91,7 +92,7 @@ class Turns:
 
     def preempt(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> bool:
         """Whether victims were found with whose room it fits."""
-        state, standings = self._state, self._state.history.standings
+        state, standings = self._state, self._standings
         if is_only_passing_through(workload) or not could_preempt(workload, state.index, state.may_stop):
             return False
         search = VictimSearch(
@@ -107,7 +108,9 @@ class Turns:
             self._admit(workload, 0, overtook)
             return True
         stops = [victim.stop(*_event_for(victim, workload), state.now, workload.id) for victim in victims]
-        self._plan.preemptions.append(Preemption(workload, stops, standing_after(workload, victims, standings)))
+        self._plan.preemptions.append(
+            Preemption(workload, stops, standings.after_preempting(workload, victims, overtook))
+        )
         for victim in victims:
             state.note_stopping(victim)
         self._note_promise(workload, RECLAIMING)
@@ -116,6 +119,7 @@ class Turns:
     def _admit(self, workload: Workload, nodes: NodeSet, overtook: frozenset[str]) -> None:
         state = self._state
         self._plan.outcomes[workload.id] = ITS_TURN
+        self._standings.note_admitted(workload, overtook)
         if workload.stage == "expected":
             return
         self.admitted.append(Admitted(workload, overtook))

@@ -182,7 +182,7 @@ def test_running_pods_and_passing_faults_take_no_room():
         node("n2", gpus=8, ready=False, taints=[{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]),
         pod(PORT, name="running", nodeName="n0"),
     ]
-    assert said(check([AUTO, CHECK], job(3, PORT), cluster=cluster)) == FINE
+    assert said(check([AUTO, CHECK], job(3, PORT), cluster=cluster)) == warned("busy")
 
 
 @pytest.mark.parametrize("queue", [AUTO, ONE_RACK], ids=["anywhere", "one rack"])

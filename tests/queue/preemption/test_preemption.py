@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.queue.simulation import PREFERENCE, Simulation, cohort, in_group, team
+from tests.queue.simulation import Simulation, cohort, in_group, team
 from tests.support.builders import node
+from webhook.queue.preemption.victims import STUCK_TERMINATING
 from webhook.workloads.workload import identity
 
 
@@ -97,18 +98,19 @@ def test_room_that_comes_free_first_stays_with_the_claimant():
     assert not simulation.step()
 
 
-def test_only_an_unsteered_pod_waits_for_a_preemptor_s_node_and_not_for_ever():
+def test_others_keep_off_a_preemptors_node_but_not_for_ever():
     simulation = pool(100, cluster=[node(gpus=4), node("other", gpus=1)], b={"weight": 9})
     simulation.start("a")
     simulation.submit("b", 4)
     simulation.step()
-    steered = simulation.submit("a")
-    simulation.step(bind=False)
-    assert simulation.nominated[steered] == "other"
-    simulation.delete(steered)
-    assert simulation.reason(simulation.submit("a", affinity=PREFERENCE)).code == "kept"
-    simulation.now += timedelta(minutes=2)
-    assert simulation.step()
+    elsewhere = simulation.submit("a")
+    simulation.step()
+    assert simulation.cluster.pods[elsewhere].node == "other"
+    assert simulation.reason(waiting := simulation.submit("a")).code == "kept"
+    simulation.now += STUCK_TERMINATING + timedelta(minutes=1)
+    for _ in range(2):
+        simulation.step()
+    assert waiting in simulation.released
 
 
 def test_nobody_is_evicted_for_a_pod_that_no_node_could_take():
@@ -138,7 +140,7 @@ def test_a_group_is_evicted_whole():
 def test_a_pod_that_may_not_be_evicted_is_passed_over():
     simulation = pool(2)
     older, guarded = simulation.start("a"), simulation.start("a")
-    simulation.history.spared.add(identity(simulation.cluster.pods[guarded]))
+    simulation.history.spared[identity(simulation.cluster.pods[guarded])] = simulation.now + timedelta(minutes=1)
     simulation.submit("b")
     simulation.step()
     assert simulation.evicted == [older]

@@ -121,7 +121,7 @@ def test_borrowers_go_before_the_share_s_own_pods_and_both_if_it_takes_both():
 
 
 def test_a_whole_node_is_cleared_among_more_pods_than_are_looked_at(monkeypatch):
-    monkeypatch.setattr("webhook.queue.preemption.priority.MOST_CANDIDATES", 6)
+    monkeypatch.setattr("webhook.queue.preemption.search.MOST_CANDIDATES", 6)
     names = [f"node-{number}" for number in range(8)]
     simulation = shares(a=100, cluster=[node(name, gpus=4) for name in names])
     on = {simulation.start("a", on=name): name for _ in range(4) for name in names}

@@ -1,13 +1,12 @@
 """Which other shares must give back what they borrow, by Kueue's two rules."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 
 from webhook.placement.snapshot import Snapshot
-from webhook.queue.history import Standing
-from webhook.queue.preemption.standing import NO_STANDING, has_overtaken, shields
+from webhook.queue.preemption.standing import Standings
 from webhook.queue.preemption.victims import Victim
 from webhook.quota.tree import Cards, QuotaNode
 from webhook.quota.usage import DominantShare, total
@@ -23,7 +22,7 @@ class Borrowers:
         preemptor: Workload,
         snapshot: Snapshot,
         index: WorkloadIndex,
-        standings: Mapping[str, Standing],
+        standings: Standings,
         doubtful: Collection[PodSet],
     ) -> None:
         """The `doubtful` pods count their worst case for now, and so are left out of the comparisons."""
@@ -58,9 +57,7 @@ class Borrowers:
         """Whether it holds what is contested, and has no standing against the preemptor."""
         if victim.share is None or victim.share not in self.rivals:
             return False
-        if any(
-            shields(self._standings.get(pod, NO_STANDING), self._leaf, self.is_within_own_quota) for pod in victim.ids
-        ):
+        if self._standings.shields(victim, self._leaf, self.is_within_own_quota):
             return False
         held = {name for member in victim.members.values() for name, cards in member.charge.cards.items() if cards}
         return self._usage.borrows(victim.share, held.intersection(self._contested))
@@ -80,11 +77,10 @@ class Borrowers:
     def _lost_to_past_use(self) -> dict[QuotaNode, Cards]:
         """By the leaf that holds it instead."""
         held = dict[QuotaNode, list[Cards]]()
-        self._snapshot.checker.pace.spend(len(self._standings))
-        for pod, standing in list(self._standings.items()):
-            member = self._index.by_id.get(pod) if has_overtaken(standing, self._leaf) else None
-            if member and member not in self._doubtful and member.pod.key not in self._snapshot.gone:
-                held.setdefault(member.share, []).append(member.charge.own)
+        for member in self._standings.overtakers_of(self._leaf):
+            self._snapshot.checker.pace.spend()
+            if member not in self._doubtful and member.pod.key not in self._snapshot.gone:
+                held.setdefault(member.share, []).append(member.charge_of(member.count).own)
         return {leaf: total(cards) for leaf, cards in held.items()}
 
     @contextmanager

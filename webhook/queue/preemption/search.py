@@ -5,7 +5,7 @@ lacking, and at last puts back whoever need not go.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 
@@ -13,9 +13,8 @@ from webhook.model.bitsets import NodeSet, union
 from webhook.placement.assign import assign_nodes, would_assign
 from webhook.placement.clearing import clear_room
 from webhook.placement.snapshot import Snapshot
-from webhook.queue.history import Standing
 from webhook.queue.preemption.borrowers import Borrowers
-from webhook.queue.preemption.standing import NO_STANDING
+from webhook.queue.preemption.standing import Standings
 from webhook.queue.preemption.victims import Candidates, Victim, is_free
 from webhook.quota.tree import QuotaNode
 from webhook.workloads.index import WorkloadIndex
@@ -43,7 +42,7 @@ class VictimSearch:
         snapshot: Snapshot,
         index: WorkloadIndex,
         candidates: Candidates,
-        standings: Mapping[str, Standing],
+        standings: Standings,
         may_evict: bool,
     ) -> None:
         self._preemptor, self._snapshot, self._index, self._candidates = preemptor, snapshot, index, candidates
@@ -61,7 +60,7 @@ class VictimSearch:
 
     def run(self) -> list[Victim]:
         """Return the victims, already taken out of the snapshot. Nobody, if the preemptor would not fit even then."""
-        in_vain = self._standings.get(self._preemptor.id, NO_STANDING).evicted_in_vain
+        in_vain = self._standings.of(self._preemptor.id).evicted_in_vain
         if self._is_postponed() or self._preemptor.has_other_gates or in_vain >= MOST_ATTEMPTS_IN_VAIN:
             return []
         for attempt in self._attempts():
@@ -100,7 +99,7 @@ class VictimSearch:
             return False
         self._spare_needless(self._taken[:-1], self._fits)
         # It would be final too, and no owner could reclaim what it borrows.
-        return self._is_within_own_quota() or not any(map(self._is_final, self._taken))
+        return self._is_within_own_quota() or not any(map(self._standings.is_final, self._taken))
 
     def _attempt_within_own_quota(self) -> bool:
         """If it is within its share's own quota once the lower priorities are gone, borrowers must make way too."""
@@ -234,7 +233,7 @@ class VictimSearch:
 
     def _cost_of(self, victim: Victim) -> tuple[object, ...]:
         place = self._leaves.get(victim.share, len(self._leaves)) if victim.share else 0
-        return self._sort_of(victim), place, self._is_final(victim), victim.breaks_budget, victim.cost
+        return self._sort_of(victim), place, self._standings.is_final(victim), victim.breaks_budget, victim.cost
 
     def _is_borrower(self, victim: Victim) -> bool:
         return self._is_there(victim) and self._sort_of(victim) == _BORROWER
@@ -244,13 +243,10 @@ class VictimSearch:
         lower = (
             victim for victim in own if victim.priority < below and self._doubtful.isdisjoint(victim.members.values())
         )
-        return filter(self._is_there, sorted(lower, key=self._is_final))
+        return filter(self._is_there, sorted(lower, key=self._standings.is_final))
 
     def _is_there(self, victim: Victim) -> bool:
         return any(key not in self._snapshot.gone for key in victim.members)
-
-    def _is_final(self, victim: Victim) -> bool:
-        return any(self._standings.get(pod, NO_STANDING).final for pod in victim.ids)
 
     def _find_borrowers(self) -> Borrowers | None:
         self._doubtful = self._find_doubtful()

@@ -6,32 +6,60 @@ victims' standing and becomes immune to their shares. Only a share within its ow
 is then final. Each eviction thus replaces pods with one of a higher rank, which cannot go on for ever.
 """
 
-from collections.abc import Iterable, Mapping
-
-import msgspec
+from collections.abc import Iterable, Iterator, Mapping
 
 from webhook.queue.history import Standing
 from webhook.queue.preemption.victims import Victim
 from webhook.quota.tree import QuotaNode
-from webhook.workloads.workload import Workload
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import PodSet, Workload
 
 NO_STANDING = Standing()
 
 
-def shields(standing: Standing, preemptor: QuotaNode, is_within_own_quota: bool) -> bool:
-    """Whether a pod with this standing is safe from another share."""
-    is_immune = preemptor.name in (standing.immune_to or ()) or has_overtaken(standing, preemptor)
-    return standing.final or (is_immune and not is_within_own_quota)
+class Standings:
+    """For one cycle."""
+
+    def __init__(self, stored: Mapping[str, Standing], index: WorkloadIndex) -> None:
+        self._stored, self._index = stored, index
+        self._admitted: list[tuple[Workload, frozenset[str]]] = []
+
+    def of(self, id: str) -> Standing:
+        return self._stored.get(id, NO_STANDING)
+
+    def note_admitted(self, workload: Workload, overtook: frozenset[str]) -> None:
+        if overtook := overtook | self.of(workload.id).overtook | self.of(workload.first.owner_uid).overtook:
+            self._admitted.append((workload, overtook))
+
+    def is_final(self, victim: Victim) -> bool:
+        return any(self.of(pod).final for pod in victim.ids)
+
+    def shields(self, victim: Victim, preemptor: QuotaNode, is_within_own_quota: bool) -> bool:
+        """Whether the victim is safe from another share."""
+        standings = map(self.of, victim.ids)
+        is_immune = any(
+            preemptor.name in (one.immune_to or ()) or _covers(one.overtook, preemptor) for one in standings
+        )
+        return self.is_final(victim) or (is_immune and not is_within_own_quota)
+
+    def overtakers_of(self, leaf: QuotaNode) -> Iterator[PodSet]:
+        """The pods that went before this share only for its past use."""
+        stored = (self._index.by_id.get(id) for id, one in list(self._stored.items()) if _covers(one.overtook, leaf))
+        yield from (pod_set for pod_set in stored if pod_set and not pod_set.waits)
+        for workload, overtook in self._admitted:
+            yield from workload.pod_sets if _covers(overtook, leaf) else ()
+
+    def after_preempting(self, preemptor: Workload, victims: Iterable[Victim], overtook: frozenset[str]) -> Standing:
+        before, gained = self.of(preemptor.id), set[str]()
+        for victim in victims:
+            gained.update((victim.share.name,) if victim.share and victim.share is not preemptor.share else ())
+            gained.update(*(self.of(pod).immune_to or () for pod in victim.ids))
+        immune_to, final = (
+            frozenset(gained).union(before.immune_to or ()),
+            before.final or preemptor.share.name in gained,
+        )
+        return Standing(immune_to, final, before.evicted_in_vain, before.overtook | overtook, nominated=True)
 
 
-def has_overtaken(standing: Standing, leaf: QuotaNode) -> bool:
-    return any(share.name in standing.overtook for share in leaf.path)
-
-
-def standing_after(preemptor: Workload, victims: Iterable[Victim], standings: Mapping[str, Standing]) -> Standing:
-    before, gained = standings.get(preemptor.id, NO_STANDING), set[str]()
-    for victim in victims:
-        gained.update((victim.share.name,) if victim.share and victim.share is not preemptor.share else ())
-        gained.update(*(standings.get(pod, NO_STANDING).immune_to or () for pod in victim.ids))
-    immune_to, final = frozenset(gained).union(before.immune_to or ()), before.final or preemptor.share.name in gained
-    return msgspec.structs.replace(before, immune_to=immune_to, final=final, nominated=True)
+def _covers(shares: frozenset[str], leaf: QuotaNode) -> bool:
+    return bool(shares) and any(share.name in shares for share in leaf.path)

@@ -179,8 +179,8 @@ class Candidates:
         return self._by_share[leaf]
 
     def has_young_pods(self, leaf: QuotaNode) -> bool:
-        """Whether `minRuntime` has kept one of this share's pods from being a candidate."""
-        return leaf in self._young
+        """Whether `minRuntime` has kept one of the pods in this share's tree from being a candidate."""
+        return leaf.root in self._young
 
     def of_pod(self, pod: Pod) -> Victim | None:
         """None for a pod that the queue does not stop."""
@@ -188,7 +188,7 @@ class Candidates:
             self._pace.spend(20)
             victim = victim_of(pod, self._index, self._spared) if self._may_stop(pod) else None
             if victim and victim.share and self._is_young(victim, victim.share):
-                self._young.add(victim.share)
+                self._young.add(victim.share.root)
                 victim = None
             run = self._index.groups.run_of.get(pod.key)
             alike = (
