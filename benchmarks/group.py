@@ -17,7 +17,7 @@ from webhook.admission.review import read_review, write_answer
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.model.decoding import Json
 from webhook.queue.cycle import run_cycle
-from webhook.queue.plan import CycleHistory
+from webhook.queue.history import History
 from webhook.rules.context import PolicyContext
 from webhook.workloads.index import WorkloadIndex
 
@@ -44,10 +44,11 @@ async def measure(bench: Bench) -> list[Result]:
         seconds, pods = zip(*(_admit(context, rng, f"run-{run}", size) for _ in range(size)), strict=True)
         started = process_time()
         index.refresh()
-        plan = run_cycle(index, CycleHistory(), NOW)
+        plan = run_cycle(index, History(), NOW)
         placed.append(process_time() - started)
         admitted.append(sum(seconds))
-        flaw = flaw or ("" if len(set(plan.nodes.values())) == size else f"{len(plan.nodes)} pods got a node")
+        told = {release.node for start in plan.starts for release in start.pods} - {""}
+        flaw = flaw or ("" if len(told) == size else f"{len(told)} pods got a node")
         for pod in pods:
             context.cluster.remove("Pod", f"{TEAMS[0]}/{pod}")
         index.refresh()

@@ -29,12 +29,13 @@ spec:
       requests:
       - {name: gpu, exactly: {deviceClassName: gpu.nvidia.com, count: 8}}
 ---
+# It is in a share, so it is only warned, and waits in the queue until the training is over.
 apiVersion: v1
 kind: Pod
 metadata:
   name: long
   namespace: team-b
-  annotations: {gpuwarden.dev/expect: "denied: node-held"}
+  annotations: {gpuwarden.dev/expect: allowed}
 spec:
   containers:
   - {name: main, image: app, resources: {claims: [{name: gpus}]}}

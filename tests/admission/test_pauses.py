@@ -23,7 +23,7 @@ from webhook.model.absent import AbsentHardware
 from webhook.model.budget import OutOfTime
 from webhook.model.memo import Memo
 from webhook.queue.cycle import run_cycle
-from webhook.queue.plan import CycleHistory
+from webhook.queue.history import History
 from webhook.queue.report import share_reports
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.workloads.index import WorkloadIndex
@@ -185,7 +185,7 @@ def test_some_state_of_the_cluster_justifies_each_verdict(scenario):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_interrupted_work_leaves_nothing_wrong_behind(scenario):
-    context, history = scenario.context, CycleHistory()
+    context, history = scenario.context, History()
     index = WorkloadIndex(context, NOW)
 
     def cycle(pause):

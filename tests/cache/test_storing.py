@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.queue.simulation import releases
 from tests.support.builders import I915, allocated, claim, container, namespace, node, pod, policy, request, template
 from tests.support.offline import NOW, context_of
 from webhook.cache.storing import store
@@ -9,7 +10,7 @@ from webhook.model.pods import QUEUE_GATE
 from webhook.model.quantity import LARGEST_AMOUNT
 from webhook.policy.policies import Policies
 from webhook.queue.cycle import run_cycle
-from webhook.queue.plan import CycleHistory
+from webhook.queue.history import History
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.workloads.index import WorkloadIndex
@@ -23,8 +24,8 @@ def usage(context):
 
 
 def released(context):
-    plan = run_cycle(WorkloadIndex.current(context, NOW), CycleHistory(), NOW)
-    return [info.pod.key for entry in plan.releases for info in entry.members]
+    plan = run_cycle(WorkloadIndex.current(context, NOW), History(), NOW)
+    return list(releases(plan))
 
 
 PODS = {

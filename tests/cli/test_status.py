@@ -217,7 +217,7 @@ def test_a_long_queue_is_summed_by_reason_and_hides_no_share(status):
     ]
     shown = status("text", cluster + backlog, TEAMS)
     assert len(shown.splitlines()) < 70
-    for expected in ("team-b/hopeless", "and 471 more pods", '500  it asks for 1 gpu, and share "root" uses 2 of 2'):
+    for expected in ("team-b/hopeless", "and 471 more", '500  it asks for 1 gpu, and share "root" uses 2 of 2'):
         assert expected in shown
 
 

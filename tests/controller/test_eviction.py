@@ -1,8 +1,9 @@
 import pytest
 
 from tests.support.builders import namespace, pod
-from webhook.controller.eviction import evict
+from webhook.controller.queue.gates import is_gone
 from webhook.kube.client import connect
+from webhook.kube.transport import ApiError
 from webhook.model.pods import read_pod
 
 
@@ -14,5 +15,7 @@ async def test_a_pod_that_has_left_counts_as_evicted(control_plane, is_replaced)
     if is_replaced:
         control_plane.create(pod(name=victim.name))
     async with connect(str(control_plane.kubeconfig)) as api:
-        assert await evict(api, victim, "Reclaimed", "for a test") is None
+        with pytest.raises(ApiError) as refusal:
+            await api.evict(victim.namespace, victim.name, victim.uid)
+    assert is_gone(refusal.value)
     assert bool(control_plane.get("Pod", victim.name, victim.namespace)) == is_replaced

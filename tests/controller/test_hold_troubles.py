@@ -8,7 +8,7 @@ from webhook.kube.transport import ApiError
 
 
 def trouble(errors, of_guards):
-    reconciler = ReservationReconciler(SimpleNamespace(cluster=ClusterState()), None, None, "pause")
+    reconciler = ReservationReconciler(SimpleNamespace(cluster=ClusterState()), None, None, "pause", None, None)
     reconciler._report(errors, of_guards, set(), set(), ())
     return reconciler._reporter.trouble
 

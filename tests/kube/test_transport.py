@@ -4,14 +4,16 @@ import asyncio
 import ssl
 import time
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 import pytest
 from aiohttp import web
 
 from tests.support.api import Cable, config_map, kubeconfig, pod
-from tests.support.control_plane import free_port, running, until
-from webhook.controller.queue.release import PendingRelease, Releaser
+from tests.support.control_plane import free_port, until
+from webhook.controller.queue.gates import remove_gate
+from webhook.controller.queue.release import in_time
 from webhook.kube.client import connect
 from webhook.kube.transport import MAX_RETRIES, ApiError
 from webhook.model.pods import read_pod
@@ -124,12 +126,10 @@ async def test_a_second_guard_leaves_the_first_in_place(api, namespace):
 
 
 async def test_a_throttled_release_is_not_sent_again_after_its_booking_has_run_out(throttled, namespace):
-    (api, throttle), taken_back = throttled, []
+    api, throttle = throttled
     throttle.lined_up = [(429, "2")]
-    releaser = Releaser(api, taken_back.append)
-    releaser.add(PendingRelease(read_pod(pod(namespace, "queued")), deadline=time.monotonic() + 1))
-    async with running(releaser.run()):
-        await until(lambda: taken_back)
+    with pytest.raises(ApiError, match="booking has run out"):
+        await remove_gate(api.guarded_by(partial(in_time, time.monotonic() + 1)), read_pod(pod(namespace, "queued")))
     assert len(throttle.calls) <= 1
 
 

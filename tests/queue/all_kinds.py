@@ -1,16 +1,15 @@
-"""A random cluster under every policy kind, with controllers and a scheduler that picks any node that it may."""
+"""A random cluster under every policy kind, whose leader has a lagging cache, writes that fail, and a short life."""
 
 import random
-from dataclasses import dataclass, field
 from datetime import timedelta
 
+from tests.queue.kubernetes import FAIL_ON_STOP, Kubernetes, Work
 from tests.queue.simulation import PREFERENCE, Simulation, cohort, in_group, team
 from tests.rules.reservation.nightly import OWNER, nightly
 from tests.support.builders import (
     NVIDIA,
-    allocated,
     attribute,
-    claim,
+    container,
     device_class,
     gpus,
     node,
@@ -19,11 +18,11 @@ from tests.support.builders import (
     request,
     resource_slice,
     subrequest,
+    template,
 )
-from webhook.admission.offline import admit
-from webhook.allocator.fit import fit
-from webhook.allocator.requirements import requirements_of
-from webhook.rules.reservation.holds import nodes_closed_to
+from tests.support.offline import context_of
+from tests.support.scheduling import apart, bound, mounts, on_nodes, persistent_volume, term, volume_claim
+from webhook.kube.transport import ApiError
 
 FIRST_TWO = f"{attribute('index')} < 2"
 TEAMS = ("a", "b", "c")
@@ -32,20 +31,7 @@ RACK, MODEL = "example.com/rack", "example.com/model"
 SERVING = {"tier": "serving"}
 MIN_RUNTIME = timedelta(minutes=12)
 TURN = timedelta(minutes=5)
-
-
-@dataclass(eq=False)
-class Job:
-    name: str
-    namespace: str
-    gpus: int
-    pods: int
-    turns: int
-    """For how many it has yet to run."""
-    by_claim: bool
-    fields: dict
-    one_per_node: bool = False
-    keys: list = field(default_factory=list)
+ERRORS = (ApiError(403, "Forbidden", "denied"), ApiError(500, "InternalError", "etcd"), ApiError(0, "Timeout", "lost"))
 
 
 class AllKinds(Simulation):
@@ -55,6 +41,82 @@ class AllKinds(Simulation):
         self.pool, self.borrowing_limit = rng.choice([4, 12, 24]), rng.choice([None, 6])
         self.totals = {"maxPerNamespace": rng.choice([12, 16, 40]), "maxTotal": rng.choice([20, 32, 60])}
         self.needs_rack = rng.random() < 0.5
+        self.big_limit, self.big_is_quota = rng.choice([None, 6, 12]), rng.random() < 0.5
+        """Of the cards of one model, as a total or as a quota that the root lends."""
+        self.labels = {f"n{n}": {RACK: f"r{n % 2}", MODEL: "big" if n < 3 else "small"} for n in range(7)}
+        self.installed = {False: {f"n{n}": rng.choice([4, 8, 8]) for n in range(5)}, True: {"n5": 4, "n6": 4}}
+        """By whether they are asked for by claim."""
+        policies, objects = self._policies(), self._objects()
+        super().__init__(policies, objects)
+        self.truth = context_of(policies, objects)
+        self.truth.cluster.set_releases_booked(True)
+        self.api.truth, self.api.lags = self.truth.cluster, True
+        self.kubernetes = Kubernetes(self.api, self.truth, rng)
+        self.trouble = 0.0
+        """How likely a write is to fail, and the leader to die."""
+        self.stopped = []
+        self.api.on_write = lambda *_: self._maybe_fail(ERRORS)
+        self.api.after_write = lambda *_: self._maybe_fail(ERRORS[1:])
+
+    def arrive(self):
+        rng, name = self.rng, f"work-{next(self._serial)}"
+        kind = rng.choice(["Job", "Job", "Job", "ReplicaSet", "Pod"])
+        pods, by_claim = rng.choice([1, 1, 2, 3]), rng.random() < 0.25
+        size = rng.choice([1, 1, 2, 4] if by_claim else [1, 1, 2, 4, 8])
+        work = Work(
+            kind, name, {}, size, pods, pods * (1 if kind == "Pod" else rng.choice([1, 1, 2])), rng.randint(1, 4)
+        )
+        fields = in_group(name, pods) if kind == "Pod" and pods > 1 else {"labels": {}}
+        fields["labels"] |= {"work": name} | (SERVING if rng.random() < 0.15 else {})
+        fields["priority"] = rng.choice([0, 0, 10, 100])
+        if rng.random() < 0.2:
+            fields["nodeSelector"] = {MODEL: rng.choice(["big", "small"])}
+        if rng.random() < 0.2:
+            fields["volumes"] = mounts(rng.choice(["r0", "r0", "r1", "r1", "misspelled"]))
+        if rng.random() < 0.3:
+            fields["affinity"] = apart(term(work=name)) if pods > 1 else PREFERENCE
+        asks = {"claims": [f"x{size}"]} if by_claim else {"gpus": size}
+        own = container(limits={"cpu": rng.choice(["1", "1", "8"])}, **asks)
+        work.template = pod(own, namespace=rng.choice(NAMESPACES), templates=asks.get("claims", ()), **fields)
+        work.by_claim = by_claim
+        if kind == "Job" and rng.random() < 0.3:
+            work.spec["podFailurePolicy"] = FAIL_ON_STOP
+        # Without a share, a lone pod waits at the scheduler as it would without the queue.
+        if kind == "Job" and work.completions == pods and work.namespace != "unshared" and rng.random() < 0.4:
+            work.spec["activeDeadlineSeconds"] = (2 * work.turns + 4) * TURN.seconds
+        self.kubernetes.submit(work)
+
+    def add_neighbour(self):
+        """It has no devices, and lasts for a turn."""
+        own = pod(container(limits={"cpu": "20"}), namespace="neighbours", priority=self.rng.choice([-1, 50]))
+        self.kubernetes.submit(Work("Pod", f"neighbour-{next(self._serial)}", own, 0, 1, 1, 1))
+
+    def round(self):
+        """The leader and each part of Kubernetes get on a little, in any order."""
+        rng, kubernetes, is_calm = self.rng, self.kubernetes, not self.trouble
+        parts = [
+            kubernetes.run_controllers,
+            lambda: kubernetes.run_scheduler(1 if is_calm else 0.7),
+            lambda: kubernetes.run_kubelets(1 if is_calm else 0.5),
+            self._lead,
+        ]
+        for part in rng.sample(parts, len(parts)):
+            part()
+        self.now += timedelta(seconds=1)
+
+    def _lead(self):
+        self.api.catch_up(self.rng if self.trouble else None)
+        plan = self.cycle(ticks=self.rng.randint(0, 12) if self.trouble else None)
+        self.stopped += [stop for preemption in plan.preemptions for stop in preemption.stops]
+        if self.rng.random() < self.trouble:
+            self.change_leader(in_good_order=False)
+
+    def _maybe_fail(self, errors):
+        if self.rng.random() < self.trouble / 2:
+            raise self.rng.choice(errors)
+
+    def _policies(self):
+        rng = self.rng
         self.root = {
             "reclaim": rng.choice(["Never", "Evict", "Evict"]),
             "preempt": rng.choice(["Never", "LowerPriority", "LowerPriority"]),
@@ -63,14 +125,12 @@ class AllKinds(Simulation):
             "protected": {"selector": {"matchLabels": SERVING}},
         }
         shares = [team(name, quota, borrowingLimit=self.borrowing_limit) for name, quota in self.quotas.items()]
-        self.big_limit, self.big_is_quota = rng.choice([None, 6, 12]), rng.random() < 0.5
-        """Of the cards of one model, as a total or as a quota that the root lends."""
         root, big = cohort(nominal=self.pool, **self.root), {"nodeSelector": {"matchLabels": {MODEL: "big"}}}
         if self.big_limit and self.big_is_quota:
             root["spec"]["quotas"].append({"name": "big", "nominal": self.big_limit, "devices": big})
         elif self.big_limit:
             shares.append(policy("DeviceLimit", "big", devices=big, maxTotal=self.big_limit))
-        policies = [
+        return [
             root,
             *shares,
             policy("DeviceLimit", "totals", maxPerPod=8, maxRuntime="48h", **self.totals),
@@ -79,141 +139,16 @@ class AllKinds(Simulation):
                 "ClaimDefaults", requests={"deviceClassName": NVIDIA}, prefer=[subrequest("first", where=FIRST_TWO)]
             ),
             policy("Placement", groups="Auto", keepTogether=[{"key": RACK, "required": self.needs_rack}]),
-            nightly(leadTime="30m", whenBlocked="Wait", release=rng.choice(["WhenBound", "AtEnd"])),
+            nightly(leadTime="30m", release=rng.choice(["WhenBound", "AtEnd"])),
         ]
-        self.labels = {f"n{n}": {RACK: f"r{n % 2}", MODEL: "big" if n < 3 else "small"} for n in range(7)}
-        self.installed = {False: {f"n{n}": rng.choice([4, 8, 8]) for n in range(5)}, True: {"n5": 4, "n6": 4}}
-        """By whether they are asked for by claim."""
-        plugin = [node(name, count, labels=self.labels[name]) for name, count in self.installed[False].items()]
-        by_claim = [node(name, labels=self.labels[name]) for name in self.installed[True]]
-        slices = [resource_slice(name, gpus(count)) for name, count in self.installed[True].items()]
-        super().__init__(policies, [*plugin, *by_claim, *slices, device_class()])
-        self.jobs, self.job_of, self.refused = [], {}, []
-        self.bound_at, self.evictions, self.preempted = {}, [], []
 
-    def arrive(self):
-        rng, name = self.rng, f"job-{next(self._serial)}"
-        pods, by_claim = rng.choice([1, 1, 1, 2, 3]), rng.random() < 0.25
-        fields = in_group(name, pods) if pods > 1 else {"labels": {}}
-        fields["labels"] |= {"job": name} | (SERVING if rng.random() < 0.15 else {})
-        fields["priority"] = rng.choice([0, 0, 10, 100])
-        if rng.random() < 0.2:
-            fields["nodeSelector"] = {MODEL: rng.choice(["big", "small"])}
-        if one_per_node := pods > 1 and rng.random() < 0.4:
-            term = {"labelSelector": {"matchLabels": {"job": name}}, "topologyKey": "kubernetes.io/hostname"}
-            fields["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-        elif pods == 1 and rng.random() < 0.15:
-            fields["affinity"] = PREFERENCE
-        size = rng.choice([1, 1, 2, 4] if by_claim else [1, 1, 2, 4, 8])
-        self.submit_job(
-            Job(name, rng.choice(NAMESPACES), size, pods, rng.randint(1, 6), by_claim, fields, one_per_node)
-        )
-
-    def submit_job(self, job):
-        job.keys = []
-        for _ in range(job.pods):
-            name = f"{job.name}-{next(self._serial)}"
-            if job.by_claim:
-                wanted = admit(
-                    claim(request(count=job.gpus), name=name, namespace=job.namespace), self.context, self.now
-                )
-                self.manifests[f"claim/{name}"] = wanted.obj
-            asks = {"claims": [name]} if job.by_claim else {"gpus": job.gpus}
-            manifest = pod(name=name, namespace=job.namespace, **asks, **job.fields)
-            manifest["metadata"] |= {"uid": name, "creationTimestamp": self.now.isoformat()}
-            checked = admit(manifest, self.context, self.now)
-            if not checked.decision.allowed:
-                print(*checked.decision.violations)
-                self.refused.append(job)
-                return self.remove(job)
-            job.keys.append(key := f"{job.namespace}/{name}")
-            self.manifests[key], self.job_of[key] = checked.obj, job
-        self.jobs.append(job)
-        return None
-
-    def remove(self, job):
-        for key in job.keys:
-            self.delete(key)
-            self.cluster.remove("ResourceClaim", key)
-        self.jobs = [other for other in self.jobs if other is not job]
-
-    def bind(self, key):
-        stored, job = self.cluster.pods[key], self.job_of[key]
-        peers = [self.node_of(peer) or self.nominated[peer] for peer in job.keys if job.one_per_node and peer != key]
-        free = self._free_for(stored)
-        closed = nodes_closed_to(stored, self.context, self.now) | self.cluster.nodes.named(peers)
-        for name in (self.nominated.get(key, ""), *self.rng.sample(sorted(self.labels), len(self.labels))):
-            among = self.cluster.nodes.named([name]) & ~closed
-            if (found := fit(requirements_of(stored, self.cluster), self.cluster, availability=free, among=among)).node:
-                for allocation in found.allocations.values():
-                    devices = allocation.allocated_devices
-                    names, asked = [each.device for each in devices], devices[0].request
-                    self.cluster.apply(allocated(self.manifests[f"claim/{stored.name}"], name, *names, request=asked))
-                self.manifests[key]["status"] = {"startTime": self.now.isoformat()}
-                self.bound_at[key] = self.now
-                self.edit(key, "spec", nodeName=name)
-                return
-        if victims := self._victims_for(stored, closed):
-            for victim in {self.job_of[each.key] for each in victims}:
-                self.preempted.append(victim)
-                self.remove(victim)
-                self.submit_job(victim)
-            self.bind(key)
-
-    def _free_for(self, stored):
-        """The scheduler keeps a nominated pod's room from pods of no higher priority."""
-        free = self.cluster.availability.fork()
-        for key, other in self.cluster.unbound_device_pods.items():
-            if other is not stored and self.nominated.get(key) and other.spec.priority >= stored.spec.priority:
-                free.occupy(self.nominated[key], other.spec.requests)
-        return free
-
-    def _victims_for(self, preemptor, closed):
-        """As the scheduler chooses: as few as will do on each node, and then the node with the least important."""
-        choices, wanted = [], requirements_of(preemptor, self.cluster)
-        for name in self.installed[False]:
-            among, free, victims = self.cluster.nodes.named([name]) & ~closed, self._free_for(preemptor), []
-            for other in sorted(self.cluster.pods_on.get(name, {}).values(), key=lambda each: each.spec.priority):
-                if other.spec.priority < preemptor.spec.priority:
-                    free.occupy(name, other.spec.requests, -1)
-                    victims.append(other)
-                    if fit(wanted, self.cluster, availability=free, among=among).node:
-                        choices.append((other.spec.priority, self.rng.random(), victims))
-                        break
-        return min(choices, default=[None])[-1]
-
-    def plan(self):
-        return super().plan(avoid_races=True)
-
-    def step(self, bind=True):
-        """The scheduler sees the pods that it was told a node for first, as it keeps their room from others."""
-        before, preempted = len(self.evicted), len(self.preempted)
-        acted = super().step(bind=False)
-        self.evictions += [(self.job_of[key], key, self.now) for key in self.evicted[before:]]
-        pending = [key for job in self.jobs for key in job.keys if self.is_released(key) and not self.node_of(key)]
-        for key in sorted(pending, key=lambda key: not self.nominated.get(key)):
-            if key in self.manifests:
-                self.bind(key)
-        return acted or len(self.preempted) > preempted
-
-    def replace_evicted(self):
-        for job in [job for job in self.jobs if any(self.cluster.pods[key].deleting for key in job.keys)]:
-            assert all(self.cluster.pods[key].deleting for key in job.keys), "a group was evicted in part"
-            self.remove(job)
-            self.submit_job(job)
-
-    def let_a_turn_pass(self):
-        self.record_usage(TURN)
-        for job in [job for job in self.jobs if all(map(self.node_of, job.keys))]:
-            job.turns -= 1
-            if job.turns <= 0:
-                self.remove(job)
-
-    def is_released(self, key):
-        return not self.cluster.pods[key].spec.gates
-
-    def node_of(self, key):
-        return self.cluster.pods[key].node
-
-    def cards(self, jobs):
-        return sum(job.gpus for job in jobs for key in job.keys if self.is_released(key))
+    def _objects(self):
+        objects = [node(name, count, labels=self.labels[name]) for name, count in self.installed[False].items()]
+        for name, count in self.installed[True].items():
+            objects += node(name, labels=self.labels[name]), resource_slice(name, gpus(count))
+        for namespace in NAMESPACES:
+            objects += (template(request(count=size), name=f"x{size}", namespace=namespace) for size in (1, 2, 4))
+            for rack in ("r0", "r1"):
+                volume = persistent_volume(f"{namespace}-{rack}", on_nodes(RACK, rack), modes=["ReadWriteMany"])
+                objects += bound(volume_claim(rack, namespace, modes=["ReadWriteMany"]), volume)
+        return [*objects, device_class()]

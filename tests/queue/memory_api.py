@@ -52,7 +52,8 @@ class MemoryApi:
         self.after_write = lambda verb, kind, key: None
         """The same once it has happened, as when an answer is lost."""
         self.on_delete = lambda pod: None
-        self.lags = False
+        self.lags, self.truth = False, None
+        """Whether `cluster` waits for `catch_up`, and another that never does."""
         self._unseen = defaultdict(deque)
         self._serial = count()
 
@@ -146,5 +147,7 @@ class MemoryApi:
     def _tell(self, kind, key, obj):
         if kind in KINDS or kind == "ConfigMap":
             self._unseen[kind].append((key, obj))
+            if self.truth:
+                self.truth.apply(obj) if obj else self.truth.remove(kind, key)
         if not self.lags:
             self.catch_up()

@@ -19,8 +19,9 @@ from webhook.model.past_usage import UsagePeriod
 from webhook.model.pods import QUEUE_GATE
 from webhook.queue.cycle import run_cycle
 from webhook.rules.context import DEFAULT_NAMESPACE
+from webhook.rules.exemptions import NO_EXEMPTIONS
 
-_LOOP = asyncio.new_event_loop()
+run = asyncio.new_event_loop().run_until_complete
 
 GATE = [{"name": QUEUE_GATE}]
 UNSCHEDULABLE = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
@@ -66,8 +67,8 @@ async def _book_all(releases):
 
 
 class Simulation:
-    def __init__(self, policies, cluster=None):
-        self.context = context_of(policies, [node(gpus=100)] if cluster is None else cluster)
+    def __init__(self, policies, cluster=None, exempt=NO_EXEMPTIONS):
+        self.context = context_of(policies, [node(gpus=100)] if cluster is None else cluster, exempt)
         self.cluster, self.now = self.context.cluster, NOW
         self.cluster.set_releases_booked(True)
         self.api = MemoryApi(self.cluster, lambda: self.now)
@@ -100,7 +101,7 @@ class Simulation:
             self.leader = QueueLeader(self.api, around)
             await self.leader.open()
 
-        _LOOP.run_until_complete(change())
+        run(change())
 
     def submit(self, namespace, gpus=1, name=None, times=1, controller=None, controller_kind="Job", **fields):
         """Returns the key of the last pod."""
@@ -144,12 +145,13 @@ class Simulation:
 
     def plan(self, **options):
         """What a cycle would decide. Nothing is carried out."""
-        return run_cycle(self.index, self.history, self.now, **options)
+        index = self.leader.refreshed_index(self.context, self.now, options.get("pause"))
+        return run_cycle(index, self.history, self.now, **options)
 
     def cycle(self, ticks=None, **options):
         """One cycle with its writes or, with `ticks`, with as many turns of the event loop. Returns its plan."""
 
-        async def run():
+        async def carry_out():
             plan = run_cycle(index := self.index, self.history, self.now, **options)
             await self.leader.carry_out(plan, index)
             for _ in range(ticks or 0):
@@ -158,7 +160,7 @@ class Simulation:
                 await self.leader.writes.until_done()
             return plan
 
-        return _LOOP.run_until_complete(run())
+        return run(carry_out())
 
     def step(self, bind=True):
         """One round, which takes a second cycle for pods that are nominated first. Whether it did anything."""

@@ -1,4 +1,4 @@
-"""What must hold with every policy kind on at once. SEEDS=500 runs more."""
+"""What must hold with every policy kind on at once, whatever fails and whenever. SEEDS=500 runs more."""
 
 import math
 import os
@@ -6,98 +6,122 @@ from collections import Counter
 
 import pytest
 
-from tests.queue.all_kinds import MIN_RUNTIME, MODEL, NAMESPACES, RACK, SERVING, TEAMS, AllKinds
+from tests.queue.all_kinds import MIN_RUNTIME, MODEL, NAMESPACES, RACK, SERVING, TEAMS, TURN, AllKinds
 
-SEEDS = sorted({*range(int(os.environ.get("SEEDS", 10))), 35})
-TURNS_WITH_ARRIVALS, MOST_TURNS = 25, 400
-
-
-def is_serving(job):
-    return SERVING.items() <= job.fields["labels"].items()
+SEEDS = range(int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 10)))
+TURNS_WITH_ARRIVALS, MOST_TURNS, MOST_ROUNDS = 20, 500, 120
 
 
-def model_of(node, cluster):
-    return cluster.labels.get(node, {}).get(MODEL)
+def is_serving(work):
+    return SERVING.items() <= work.template["metadata"]["labels"].items()
 
 
-def check_limits(cluster):
-    own = {name: [job for job in cluster.jobs if job.namespace == name] for name in NAMESPACES}
-    assert cluster.cards(cluster.jobs) <= cluster.totals["maxTotal"]
-    assert all(cluster.cards(jobs) <= cluster.totals["maxPerNamespace"] for jobs in own.values())
+def check_limits(world):
+    pods = [each for each in world.truth.cluster.device_pods.values() if not each.is_queued]
+    work_of = world.kubernetes.work_of
+
+    def cards(namespaces, where=lambda each: True):
+        return sum(work_of[each.key].gpus for each in pods if each.namespace in namespaces and where(each))
+
+    assert cards(NAMESPACES) <= world.totals["maxTotal"]
+    assert all(cards([name]) <= world.totals["maxPerNamespace"] for name in NAMESPACES)
     # A Reservation's owner may pass its quota.
-    limited = [job for job in cluster.jobs if job.namespace in TEAMS or not cluster.big_is_quota]
-    on_big = [job.gpus for job in limited for key in job.keys if model_of(cluster.node_of(key), cluster) == "big"]
-    assert sum(on_big) <= (cluster.big_limit or math.inf)
-    assert sum(cluster.cards(own[name]) for name in TEAMS) <= cluster.pool + sum(cluster.quotas.values())
+    limited = TEAMS if world.big_is_quota else NAMESPACES
+    assert cards(limited, lambda each: world.labels.get(each.node, {}).get(MODEL) == "big") <= (
+        world.big_limit or math.inf
+    )
+    assert cards(TEAMS) <= world.pool + sum(world.quotas.values())
     for name in TEAMS:
-        assert cluster.cards(filter(is_serving, own[name])) <= cluster.quotas[name]
-        if cluster.borrowing_limit is not None:
-            assert cluster.cards(own[name]) <= cluster.quotas[name] + cluster.borrowing_limit
+        assert cards([name], lambda each: is_serving(work_of[each.key])) <= world.quotas[name]
+        assert cards([name]) <= world.quotas[name] + (
+            math.inf if world.borrowing_limit is None else world.borrowing_limit
+        )
 
 
-def check_groups(cluster):
-    for job in (job for job in cluster.jobs if job.pods > 1):
-        assert len(set(map(cluster.is_released, job.keys))) == 1, f"{job} is released in part"
-        nodes = list(map(cluster.node_of, job.keys))
-        assert all(nodes) or not any(nodes), f"{job} is bound in part"
-        if all(nodes) and cluster.needs_rack:
-            assert len({cluster.labels[name][RACK] for name in nodes}) == 1
+def check_harm(world):
+    assert not world.kubernetes.harm
+    for preemptor, victim in world.kubernetes.preempted:
+        shares = {preemptor.namespace, victim.namespace} & world.quotas.keys()
+        assert len(shares) < 2, f"the scheduler preempted {victim.key} for {preemptor.key}"
 
 
-def check_evictions(cluster):
-    for job, _, when in cluster.evictions:
-        assert job.namespace != "unshared"
-        assert not is_serving(job)
-        began = [
-            cluster.bound_at[key]
-            for other, key, at in cluster.evictions
-            if (other, at) == (job, when) and key in cluster.bound_at
-        ]
-        assert not (cluster.root["minRuntime"] and began) or when - min(began) >= MIN_RUNTIME
+def check_racks(world):
+    for work in (work for work in world.kubernetes.works if work.is_group and world.needs_rack):
+        pods = (each for each in world.kubernetes.pods_of(work) if "deletionTimestamp" not in each["metadata"])
+        assert len({world.labels[each["spec"]["nodeName"]][RACK] for each in pods if "nodeName" in each["spec"]}) < 2
 
 
-def is_possible(job, cluster):
+def check_preemptions(world):
+    kubernetes = world.kubernetes
+    for stop in (stop for stop in world.stopped if stop.namespace in world.quotas):
+        keys = [f"{stop.namespace}/{name}" for name, _ in stop.pods]
+        assert not any(is_serving(kubernetes.work_of[key]) for key in keys)
+        began = [kubernetes.bound_at[key] for key in keys if kubernetes.bound_at.get(key, stop.time) < stop.time]
+        assert not (world.root["minRuntime"] and began) or stop.time - min(began) >= MIN_RUNTIME
+
+
+def is_possible(work, world):
     """On an empty cluster, by the definitions alone."""
-    most = min(cluster.totals.values())
-    if (quota := cluster.quotas.get(job.namespace)) is not None:
-        borrowed = 0 if is_serving(job) else cluster.borrowing_limit
-        most = min(most, cluster.pool + sum(cluster.quotas.values()), most if borrowed is None else quota + borrowed)
-    is_by_model = cluster.big_limit and (quota is not None or not cluster.big_is_quota)
-    most_big = 0 if cluster.big_is_quota and is_serving(job) else cluster.big_limit
-    room = Counter()
-    for name, installed in cluster.installed[job.by_claim].items():
-        labels = cluster.labels[name]
-        is_over = is_by_model and labels[MODEL] == "big" and job.gpus * job.pods > most_big
-        if job.fields.get("nodeSelector", {}).items() <= labels.items() and not is_over:
-            domain = cluster.needs_rack and labels[RACK], is_by_model and labels[MODEL]
-            room[domain] += min(installed // job.gpus, 1 if job.one_per_node else 8)
-    return job.gpus * job.pods <= most and max(room.values(), default=0) >= job.pods
+    spec, pods = work.template["spec"], work.pods if work.is_group else 1
+    most, volumes = (
+        min(world.totals.values()),
+        [each["persistentVolumeClaim"]["claimName"] for each in spec.get("volumes", ())],
+    )
+    if (quota := world.quotas.get(work.namespace)) is not None:
+        borrowed = 0 if is_serving(work) else world.borrowing_limit
+        most = min(most, world.pool + sum(world.quotas.values()), most if borrowed is None else quota + borrowed)
+    is_by_model = world.big_limit and (quota is not None or not world.big_is_quota)
+    most_big = 0 if world.big_is_quota and is_serving(work) else world.big_limit
+    room, per_node = Counter(), 1 if "podAntiAffinity" in spec.get("affinity", ()) else 4
+    for name, installed in world.installed[work.by_claim].items():
+        labels = world.labels[name]
+        is_over = is_by_model and labels[MODEL] == "big" and work.gpus * pods > most_big
+        if spec.get("nodeSelector", {}).items() <= labels.items() and volumes in ([], [labels[RACK]]) and not is_over:
+            room[world.needs_rack and labels[RACK], is_by_model and labels[MODEL]] += min(
+                installed // work.gpus, per_node
+            )
+    return work.gpus * pods <= most and max(room.values(), default=0) >= pods
+
+
+def settle(world):
+    quiet = 0
+    for _ in range(MOST_ROUNDS):
+        before = world.truth.cluster.changes
+        world.round()
+        check_limits(world)
+        check_harm(world)
+        quiet = quiet + 1 if before == world.truth.cluster.changes else 0
+        if quiet == (4 if world.trouble else 2):
+            return
+    raise AssertionError("the queue never comes to rest")
+
+
+def unfinished(world):
+    return [work for work in world.kubernetes.works if work.gpus and not work.is_over and is_possible(work, world)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_limit_is_passed_no_group_runs_in_part_and_nothing_waits_for_ever(seed):
-    cluster = AllKinds(seed)
+def test_no_limit_is_passed_no_job_is_harmed_and_all_that_can_run_finishes(seed):
+    world = AllKinds(seed)
+    rng, kubernetes = world.rng, world.kubernetes
     for turn in range(MOST_TURNS):
-        for _ in range(cluster.rng.randint(0, 4) if turn < TURNS_WITH_ARRIVALS else 0):
-            cluster.arrive()
-        for rounds in range(30):
-            if cluster.rng.random() < 0.1:
-                cluster.change_leader()
-            acted = cluster.step()
-            check_limits(cluster)
-            check_groups(cluster)
-            cluster.replace_evicted()
-            if not acted:
-                break
-            assert rounds < 29, "the queue never comes to rest"
-        # A lone pod without a share waits at the scheduler, and holds its total there until its owner gives up.
-        for job in [job for job in cluster.jobs if cluster.cards([job]) and not is_possible(job, cluster)]:
-            cluster.remove(job)
-        is_idle = not any(cluster.node_of(key) for job in cluster.jobs for key in job.keys)
-        if is_idle and turn >= TURNS_WITH_ARRIVALS:
+        is_busy = turn < TURNS_WITH_ARRIVALS
+        world.trouble = rng.choice([0, 0.05, 0.2]) if is_busy else 0
+        for _ in range(rng.randint(0, 3) if is_busy else 0):
+            world.arrive()
+        if is_busy and rng.random() < 0.3:
+            world.add_neighbour()
+        if is_busy and rng.random() < 0.3 and (bound := [key for key in kubernetes.bound_at if key in world.manifests]):
+            kubernetes.lose(rng.choice(bound))
+        settle(world)
+        world.trouble = 0
+        settle(world)
+        check_racks(world)
+        if not (is_busy or unfinished(world)):
             break
-        cluster.let_a_turn_pass()
-    check_evictions(cluster)
-    assert not [job for job in cluster.jobs if is_possible(job, cluster)], "these wait for ever"
-    assert not [job for job in cluster.refused if is_possible(job, cluster)], "these were refused wrongly"
-    assert cluster.bound_at
+        world.record_usage(TURN)
+        kubernetes.finish_a_turn()
+    check_preemptions(world)
+    assert not unfinished(world), "these wait for ever"
+    assert not [work for work in kubernetes.refused if is_possible(work, world)], "these were refused wrongly"
+    assert any(work.done for work in kubernetes.works)

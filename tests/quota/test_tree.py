@@ -10,7 +10,8 @@ from tests.support.builders import I915, NVIDIA, claim, device_class, mig_card, 
 from tests.support.offline import NOW, context_of
 from webhook.kinds.reading import PolicyError, read_policy
 from webhook.policy.fair_share import FairShare
-from webhook.queue.waiting import queue_order, share_reports
+from webhook.queue.report import share_reports
+from webhook.queue.waiting import queue_order
 
 
 def reports(simulation):
@@ -134,7 +135,7 @@ def test_a_tree_that_never_was_valid_is_reported_and_keeps_its_pods(tree, reason
     problem = reports(simulation)["a"].problem
     assert problem.reason == reason
     assert text in problem.message
-    assert simulation.plan().releases == []
+    assert simulation.plan().starts == []
     assert text in queue_order(simulation.context, NOW)[0].reason
 
 

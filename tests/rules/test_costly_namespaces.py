@@ -4,10 +4,8 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
-from webhook.queue.preemption.victim_search import LONGEST_WAIT_FOR_COUNTS_SECONDS
-from webhook.rules.queue.capacity import allowance, checker
 
-from tests.queue.simulation import Simulation, cohort, team
+from tests.queue.simulation import Simulation, cohort, releases, team, victims
 from tests.support.builders import (
     attribute,
     claim,
@@ -25,6 +23,9 @@ from tests.support.offline import NOW, context_of, review
 from webhook.admission.decide import validate
 from webhook.admission.review import review_of
 from webhook.model.budget import Budget
+from webhook.placement import allowance, checker
+from webhook.queue.cycle import run_cycle
+from webhook.queue.preemption.search import LONGEST_WAIT_FOR_COUNTS_SECONDS
 from webhook.rules.context import FREE_STEPS_PER_POD, STEPS_PER_NAMESPACE
 from webhook.rules.device_limit.usage import LimitUsageIndex
 
@@ -153,9 +154,8 @@ def test_a_review_lets_others_run_during_a_costly_condition():
 
 def cycle(simulation, seconds=1):
     simulation.now += timedelta(seconds=seconds)
-    simulation.index.refresh(pause)
-    plan = simulation.plan_without_refresh(pause=pause)
-    keys = [member.pod.key for entry in plan.releases for member in entry.members]
+    plan = simulation.plan(pause=pause)
+    keys = list(releases(plan))
     for key in keys:
         simulation.edit(key, "spec", schedulingGates=[])
     return keys
@@ -241,8 +241,7 @@ def test_nobody_is_evicted_for_a_pod_whose_search_is_put_off(endless_search):
     simulation = Simulation([cohort(reclaim="Evict"), team("slow", 8), team("other")], [node(gpus=8)])
     simulation.start("other", times=8)
     simulation.submit("slow", 2)
-    simulation.index.refresh(pause)
-    assert simulation.plan_without_refresh(pause=pause).preemptors == {}
+    assert not simulation.plan(pause=pause).preemptions
     assert endless_search
 
 
@@ -254,10 +253,9 @@ def test_an_estimate_evicts_nobody_at_first_and_protects_nobody_for_long():
         simulation.cluster.apply(claim(wanted, name=f"c{index}", namespace="slow"))
         simulation.submit("slow", 0, claims=[f"c{index}"], schedulingGates=[])
     simulation.submit("other")
-    simulation.index.refresh(pause)
-    evicts = []
+    index, evicts = simulation.leader.refreshed_index(simulation.context, simulation.now, pause), []
     for _ in range(LONGEST_WAIT_FOR_COUNTS_SECONDS + 1):
-        evicts.append(any(simulation.plan_without_refresh(pause=pause).preemptors.values()))
+        evicts.append(bool(victims(run_cycle(index, simulation.history, simulation.now, pause))))
         simulation.now += timedelta(seconds=1)
     assert evicts == [False] * LONGEST_WAIT_FOR_COUNTS_SECONDS + [True]
 

@@ -55,10 +55,7 @@ def test_a_total_follows_the_label():
 @pytest.mark.parametrize("fields", [{}, in_group("incomplete", 5)], ids=["lone pods", "a group"])
 def test_gated_pods_are_freed_without_quota_or_room_and_count_again_without_the_label(fields):
     policies = [cohort(), team("team-a", 2), policy("DeviceLimit", maxTotal=2), policy("Placement"), nightly()]
-    queue = Simulation([], [])
-    queue.context = context_of(policies, [node(gpus=2), node("held", gpus=8)], BY_LABEL)
-    queue.cluster = queue.context.cluster
-    queue.change_leader()
+    queue = Simulation(policies, [node(gpus=2), node("held", gpus=8)], BY_LABEL)
     queue.start("team-a", 2)
     waiting = {queue.submit("team-a", 2, **fields) for _ in range(3)}
     assert not queue.step()

@@ -104,7 +104,7 @@ def test_nobody_is_evicted_over_a_missing_slice(was_seen, other_borrows):
     for name in ("counters", "devices"):
         simulation.cluster.remove("ResourceSlice", name)
     simulation.submit("team-b")
-    assert not any(simulation.plan().preemptors.values())
+    assert not simulation.plan().preemptions
 
 
 def deleted(manifest, grace=30):
@@ -140,9 +140,11 @@ def test_an_overdue_pod_gives_back_its_quota_but_not_its_node():
     stuck = deleted(pod(name="stuck", gpus=4, nodeName="node"))
     simulation = Simulation([cohort(), team("team-a", 4)], [node(gpus=4), stuck])
     waiting = simulation.submit("team-a", 4)
-    assert simulation.reason(waiting).code == "quota"
+    simulation.cluster.apply(node("spare", gpus=4))
+    assert not simulation.step()
+    simulation.cluster.remove("Node", "spare")
     simulation.now = after(31)
-    assert simulation.reason(waiting).code == "room"
+    assert not simulation.step()
     simulation.cluster.apply(node("spare", gpus=4))
     simulation.step()
     assert simulation.released == [waiting]

@@ -28,7 +28,7 @@ from webhook.cli.status.tables import print_tables
 from webhook.kube.wire import decode_sent
 from webhook.model.pods import QUEUE_GATE
 from webhook.queue.cycle import run_cycle
-from webhook.queue.plan import CycleHistory
+from webhook.queue.history import History
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.workloads.index import WorkloadIndex
 
@@ -161,13 +161,14 @@ def usage(context, now, pause):
 
 def booked_at_release(context, now, pause):
     index = WorkloadIndex.current(context, now, pause)
-    return sum(charge.cards for charge in index.limit_charges_of(context.cluster.pods["team-a/pod"]))
+    waiting = index.members.get("team-a/pod")
+    return sum(charge.cards for charge in index.limit_charges(waiting)) if waiting else 0
 
 
 def cycle(context, now, pause):
     index = context.index(WorkloadIndex, now)
     index.refresh(pause)
-    return run_cycle(index, CycleHistory(), now, pause)
+    return run_cycle(index, History(), now, pause)
 
 
 def place(case):

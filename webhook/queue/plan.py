@@ -43,7 +43,7 @@ class Preemption(NamedTuple):
     standing: Standing
 
 
-class Requeue(NamedTuple):
+class TakeBack(NamedTuple):
     """A release or a resume that is taken back."""
 
     stop: Stop
@@ -85,7 +85,7 @@ class Plan:
     unsized: list[WorkloadObject] = field(default_factory=list)
     """Objects to resume without a grant, since only their pods will tell what they need."""
     preemptions: list[Preemption] = field(default_factory=list)
-    requeues: list[Requeue] = field(default_factory=list)
+    requeues: list[TakeBack] = field(default_factory=list)
     withdrawals: list[Withdrawal] = field(default_factory=list)
     nominations: dict[PodSet, str] = field(default_factory=dict)
     """For pods that are not released now. An empty name takes a nomination back."""

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.model.text import spelled
-from webhook.queue.plan import Notice, Requeue, Withdrawal
+from webhook.queue.plan import Notice, TakeBack, Withdrawal
 from webhook.queue.preemption.victims import Victim, may_suspend, started_pods, victim_of, whole_object
 from webhook.queue.state import CycleState
 from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT, Unbound, arrived_for, is_expired
@@ -86,9 +86,9 @@ class Recovery:
         for uid, waiting in list(state.index.waiting_of.items()):
             state.pace.spend(2)
             owner = state.cluster.workloads.with_uid(next(iter(waiting.values())).pod.namespace, uid)
-            if not (owner and owner.adapter.has_deadline and self._may_suspend(owner)) or started_pods(
-                owner, state.index
-            ):
+            if not (owner and owner.adapter.has_deadline and self._may_suspend(owner)):
+                continue
+            if any(pod.spec.wants_devices for pod in started_pods(owner, state.index)):
                 continue
             arrived = arrived_for(uid, state)
             if arrived and self._is_blocked(arrived) and objects.can_be_sized(owner, state.pace):
@@ -135,7 +135,7 @@ class Recovery:
     def _requeue(self, victim: Victim, reason: str, why: str, workload: Workload, first_backoff_seconds: float) -> None:
         state = self._state
         self._plan.requeues.append(
-            Requeue(victim.stop(reason, why, state.now), workload.source_id, first_backoff_seconds)
+            TakeBack(victim.stop(reason, why, state.now), workload.source_id, first_backoff_seconds)
         )
         state.note_stopping(victim)
 

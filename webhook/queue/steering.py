@@ -54,6 +54,9 @@ class Steering:
         state, wanted = self._state, dict[PodSet, str]()
         for workload, overtook in admitted:
             state.pace.spend(5 * workload.pod_count)
+            nodes = {self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets} - {""}
+            if not nodes <= state.cluster.nodes.by_name.keys():
+                continue  # A node was deleted during the cycle.
             if workload.stage == "suspended":
                 self._plan.starts.append(Start(workload, grant=self._grant_for(workload), overtook=overtook))
             elif self._must_see_room_kept(workload):
@@ -104,14 +107,15 @@ class Steering:
 
     def _release_of(self, pod_set: PodSet) -> PodRelease:
         state, node = self._state, self._present.node_of(pod_set.pod)
-        labels = state.cluster.nodes.by_name[node].labels if node else {}
+        labels = found.labels if (found := state.cluster.nodes.by_name.get(node)) else {}
         levels = (level.key for level in pod_set.keep_together if level.required and level.key in labels)
         pins = [Requirement(key, "In", (labels[key],)) for key in levels]
         if pin := self._pin_of_outranking(pod_set, node):
             pins.append(pin)
         elif pod_set.model:
             pins += model_pins(pod_set.pod, pod_set.model, "" if pod_set.has_other_gates else node, state.index.models)
-        is_told = node and _can_be_nominated(pod_set) and not self._may_roam and pod_set.pod.nominated != node
+        roams = self._may_roam and not state.nomination_of(pod_set)
+        is_told = node and _can_be_nominated(pod_set) and not roams and pod_set.pod.nominated != node
         # A withdrawn pod has no gate, so its spec cannot change any more.
         return PodRelease(pod_set, node if is_told else "", () if pod_set.pod.withdrawn else tuple(pins))
 
@@ -120,20 +124,14 @@ class Steering:
         state = self._state
         if not state.exposure.outranks(pod_set):
             return None
-        if node and (is_replaced(pod_set.pod, state.cluster) or pod_set.group):
-            return node_pin(node, state.cluster.nodes)
+        pin = node_pin(node, state.cluster.nodes) if node else None
+        if pin and (is_replaced(pod_set.pod, state.cluster) or pod_set.group or pin.key != HOSTNAME_LABEL):
+            return pin
         if not (node or state.checker.could_use(pod_set, state.exposure.exposed_to(pod_set))):
             return None
         # Nothing would replace it if its node failed, so it may go to others too.
         hosts = safe_hosts(state, pod_set, state.cluster.nodes.named((node,)))[:MOST_HOSTS]
-        is_named = hosts and (not node or hosts[0] == state.cluster.nodes.by_name[node].labels.get(HOSTNAME_LABEL))
-        return (
-            Requirement(HOSTNAME_LABEL, "In", hosts)
-            if is_named
-            else node_pin(node, state.cluster.nodes)
-            if node
-            else None
-        )
+        return Requirement(HOSTNAME_LABEL, "In", hosts) if hosts else pin
 
     def _grant_for(self, workload: Workload) -> Grant:
         owner, now = workload.owner, self._state.now.replace(microsecond=0)

@@ -10,7 +10,7 @@ from webhook.admission.offline import prepare, store
 from webhook.cli import options
 from webhook.cli.check import in_turn, readable_pods
 from webhook.cli.fit.answers import PodAnswer, judge_alone
-from webhook.cli.fit.groups import Groups
+from webhook.cli.fit.groups import GivenGroups
 from webhook.cli.options import Values
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
 from webhook.cli.sources import visit_cluster
@@ -44,7 +44,7 @@ def fit(cluster: Values, kubeconfig: str | None, default_namespace: str, output:
     """
     documents = load_objects(files, warn)
     context = _context(cluster, kubeconfig, documents)
-    state, groups, answers = context.cluster, Groups(context, datetime.now(UTC)), {}
+    state, groups, answers = context.cluster, GivenGroups(context, datetime.now(UTC)), {}
     for index, document in in_turn(documents):
         with located(document):
             namespace, name, obj = prepare(document.body, state, default_namespace)

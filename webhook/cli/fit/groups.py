@@ -39,7 +39,7 @@ class _Group:
         return max(self.size - sum(part.count for part in self.parts), 0)
 
 
-class Groups:
+class GivenGroups:
     def __init__(self, context: PolicyContext, now: datetime) -> None:
         self._context, self._now = context, now
         self._groups: dict[Hashable, _Group] = {}

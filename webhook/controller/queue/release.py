@@ -127,7 +127,7 @@ class Releaser:
         pod, group, size = release.pod_set.pod, release.pod_set.group, _size_of_group(workload)
         if release.pod_set.id not in self._history.in_flight.released:
             return True
-        api = self._api.guarded_by(partial(_in_time, deadline))  # A throttled call is sent again and again.
+        api = self._api.guarded_by(partial(in_time, deadline))  # A throttled call is sent again and again.
         try:
             async with self._writes.slot(pod.namespace):
                 if not pod.withdrawn:
@@ -210,6 +210,6 @@ def _is_queued(pod: Pod | None, uid: str) -> bool:
     return pod is not None and pod.uid == uid and pod.is_queued
 
 
-def _in_time(deadline: float) -> None:
+def in_time(deadline: float) -> None:
     if monotonic() > deadline:
         raise ApiError(0, "Timeout", "its booking has run out")
