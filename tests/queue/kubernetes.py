@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from tests.queue.memory_api import key_of
-from tests.support.builders import allocated, claim, request, workload
+from tests.support.builders import allocated, claim, offered, request, workload
 from tests.support.offline import review
 from webhook.admission.decide import mutate, validate
 from webhook.admission.review import read_review
@@ -180,7 +180,7 @@ class Kubernetes:
 
     def _generate_claim(self, work, each):
         name, (ref,) = each["metadata"]["name"], each["spec"]["resourceClaims"]
-        generated = claim(request(count=work.gpus), name=name, namespace=work.namespace)
+        generated = offered(claim(request(count=work.gpus), name=name, namespace=work.namespace), each, ref["name"])
         self.api.put(mutate(read_review(review(generated)), self.context, self.now).mutated or generated)
         self._set_status(each, resourceClaimStatuses=[{"name": ref["name"], "resourceClaimName": name}])
 

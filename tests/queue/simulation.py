@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import count
 
 from tests.queue.memory_api import MemoryApi
-from tests.support.builders import node, pod, policy, workload
+from tests.support.builders import container, node, pod, policy, workload
 from tests.support.offline import NOW, context_of, review
 from webhook.adapters.marks import QUEUED
 from webhook.admission.decide import mutate
@@ -14,6 +14,7 @@ from webhook.allocator.fit import fit
 from webhook.allocator.requirements import requirements_of
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.controller.binding_rules import BindingRules
+from webhook.controller.queue.job_pods import TRACKING_FINALIZER
 from webhook.controller.queue.leader import QueueLeader, Surroundings
 from webhook.model.past_usage import UsagePeriod
 from webhook.model.pods import QUEUE_GATE
@@ -131,7 +132,21 @@ class Simulation:
         return f"{namespace}/{job['metadata']['name']}"
 
     def is_suspended(self, key):
-        return self.jobs[key]["spec"].get("suspend") and QUEUED in self.jobs[key]["metadata"]["annotations"]
+        """By the queue."""
+        return self.jobs[key]["spec"].get("suspend", False) and QUEUED in self.jobs[key]["metadata"].get(
+            "annotations", ()
+        )
+
+    def create_pods(self, job_key, count, gpus=None):
+        """As the Job's controller would. With `gpus`, as if a webhook had changed them."""
+        job = self.jobs[job_key]
+        spec = job["spec"]["template"]["spec"] | ({"containers": [container(gpus=gpus)]} if gpus else {})
+        keys = [
+            self.submit(job["metadata"]["namespace"], controller=job["metadata"]["uid"], **spec) for _ in range(count)
+        ]
+        for key in keys:
+            self.edit(key, "metadata", finalizers=[TRACKING_FINALIZER])
+        return keys
 
     def start(self, namespace, gpus=1, on="node", **fields):
         return self.submit(namespace, gpus, schedulingGates=[], nodeName=on, **fields)

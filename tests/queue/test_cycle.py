@@ -269,3 +269,11 @@ def test_labels_edited_in_the_queue_move_a_pod_but_kueues_do_not_free_it():
     simulation.edit(key, "metadata", labels={})
     simulation.plan()
     assert list(simulation.index.waiting[simulation.index.no_share]) == [key]
+
+
+def test_a_pod_does_not_pass_a_total_while_the_cache_lacks_its_generated_claim():
+    hardware = [node(), device_class(), resource_slice("node", gpus(4)), template(request(count=2), namespace="a")]
+    simulation = Simulation([policy("Placement"), policy("DeviceLimit", maxTotal=1)], hardware)
+    key = simulation.submit("a", 0, templates=["template"])
+    simulation.edit(key, "status", resourceClaimStatuses=[{"name": "template", "resourceClaimName": "generated"}])
+    assert (simulation.step(), simulation.reason(key).code) == (False, "claim")

@@ -86,7 +86,7 @@ class Observations:
     unbound_since: dict[str, tuple[bool, datetime]] = field(default_factory=dict)
     """Whether each released pod has room, and since when that has been so."""
     broken_since: dict[str, datetime] = field(default_factory=dict)
-    """By the key of a group's run."""
+    """By `Run.trouble`."""
     warned: set[str] = field(default_factory=set)
     """The broken runs whose pods have had their Event."""
     nodes: dict[str, str] = field(default_factory=dict)

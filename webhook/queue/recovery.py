@@ -51,17 +51,23 @@ class Recovery:
         state, observed = self._state, self._plan.observed
         for run in list(state.index.groups.troubled.values()):
             state.pace.spend(len(run.members))
-            if not run.problem or any(one.id in state.stopping or one.has_other_gates for one in run.members):
+            stopping = [one.id in state.stopping or one.pod.deleting for one in run.members if not one.waits]
+            if any(one.id in state.stopping for one in run.members) and not all(stopping):
+                # It has lost all but its protected pods to a preemptor, so no room is kept for the rest.
+                observed.broken_since[run.key] = state.now - run.members[0].group_timeout
+            if any(one.id in state.stopping or one.has_other_gates for one in run.members):
                 continue
             alone = Workload.alone(run.core[0] if run.core else run.members[0])
             if not run.bound and run.core and self._awaits_new_nodes(run):
                 continue
-            since = observed.broken_since[run.key] = state.history.observed.broken_since.get(run.key, state.now)
+            since = observed.broken_since[run.trouble] = state.history.observed.broken_since.get(run.trouble, state.now)
+            if not run.problem:
+                continue  # It may have shrunk on purpose. The time limits how long room is kept for it.
             reason, timeout = "GroupPartlyBound" if run.is_partly_bound else "GroupBroken", alone.first.group_timeout
             # It would hold its GPUs in vain until the timeout, and loses nothing by starting over.
             is_refused = any(member.id in state.history.refused for member in run.members) and self._is_suspendable(run)
             if (state.now - since >= timeout or is_refused) and run.core and self._stop(run, reason, alone):
-                del observed.broken_since[run.key]
+                del observed.broken_since[run.trouble]
             elif state.now - since >= min(WARN_AFTER, timeout):
                 observed.warned.add(run.key)
                 members = () if run.key in state.history.observed.warned else run.members[:MOST_PODS_WARNED]
@@ -97,9 +103,11 @@ class Recovery:
     def _stop(self, run: Run, reason: str, alone: Workload) -> bool:
         """Whether the group is taken back. One that would be lost is stopped only where its share evicts."""
         state, timeout = self._state, alone.first.group_timeout
-        victim = victim_of(alone.first.pod, state.index, self._spared)
+        victim = victim_of(alone.first.pod, state.index, self._spared, spares_protected=False)
         why = f"stopped so that its group can start whole: {run.problem}"
-        is_shielded = run.bound and any(member.is_protected or member.id in self._spared for member in run.core)
+        is_shielded = run.bound and any(
+            member.id in self._spared or (member.is_protected and not victim.owner) for member in run.core
+        )
         is_allowed = alone.share.evicts and run.bound if victim.is_lost else alone.share.allows_eviction
         if state.may_stop and is_allowed and not is_shielded:
             self._requeue(victim, reason, why, alone, _first_backoff(timeout))

@@ -56,7 +56,7 @@ def count_released_pods(state: CycleState) -> list[Unbound]:
 def underway_workloads(state: CycleState) -> Iterator[Workload]:
     """The rest of each group that has begun, and then the pods of each resumed object, for `groupTimeout`."""
     for run in list(state.index.groups.troubled.values()):
-        since = state.history.observed.broken_since.get(run.key, state.now)
+        since = state.history.observed.broken_since.get(run.trouble, state.now)
         if state.now - since < run.members[0].group_timeout and not any(
             one.id in state.stopping for one in run.members
         ):

@@ -22,7 +22,7 @@ class Quotas:
     def shortage(self, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> WaitReason | None:
         """Say which limit these pods of one share would pass. A Reservation pays the share for `free_pods` of them."""
         return (
-            (None if free_pods else self._of_protected(pod_sets))
+            self._of_protected(pod_sets, free_pods)
             or self._of_share(pod_sets, free_pods)
             or self.totals.shortage(pod_sets)
         )
@@ -66,9 +66,9 @@ class Quotas:
             "quota", f'{who} asks for {format_amount(cost[name])} {name}, and share "{share.name}" uses {use}'
         )
 
-    def _of_protected(self, pod_sets: Sequence[ChargedPods]) -> WaitReason | None:
+    def _of_protected(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
         """Protected pods cannot be reclaimed, so they may not borrow."""
-        leaf, charges = pod_sets[0].share, share_charges(pod_set for pod_set in pod_sets if pod_set.is_protected)
+        leaf, charges = pod_sets[0].share, share_charges((one for one in pod_sets if one.is_protected), free_pods)
         if not charges or not (names := self.protected.past_own_quota(leaf, charges)):
             return None
         cards, quota = self.protected.cost(leaf, charges)[name := names[0]], leaf.bounds[name].quota

@@ -50,6 +50,11 @@ class Run:
         return set(self.core)
 
     @property
+    def trouble(self) -> str:
+        """What its time is counted under. A fault starts a clock of its own in a run that has only shrunk."""
+        return self.key if self.problem else f"{self.key} shrunk"
+
+    @property
     def bound(self) -> int:
         return sum(bool(member.pod.node) for member in self.core)
 
@@ -170,7 +175,7 @@ class Groups:
             pods.workloads.append(filed := self._lines.add(workload))
             if running and 0 < filed.group_size <= released:
                 run.replacements = filed
-        if running and released:
+        if running and released and members[0].pod.controller_kind != "ReplicaSet":  # That replaces a pod at once.
             run.missing = max(released - max(finished, len(succeeded)) - len(running) - len(waiting), 0)
         if run.missing and (controller := _describing(run, cluster)):
             run.missing = min(run.missing, _still_wanted(controller, cluster) - len(running) - len(waiting))
@@ -282,7 +287,7 @@ def _problem_of(run: Run, cluster: ClusterState) -> str:
             return f'pod "{pod.name}" of {subject} is on the lost node {pod.node}'
     if run.bound < len(run.core) or run.replacements:
         return f"only {run.bound} of the {run.size} pods of {subject} are bound"
-    # A ReplicaSet replaces a lost pod at once, so one that stays away has been scaled down.
+    # A StatefulSet's pod that stays away has been scaled down.
     is_lost = run.missing and (owner or (run.lost and first.controller_kind not in SCALABLE_KINDS))
     return f"{subject} has lost {run.missing} of its {run.size} pods" if is_lost else ""
 

@@ -54,7 +54,8 @@ class QueuedObjects:
             self._dirty[kind, key] = None
             self.touch(workloads.topmost(new or old))
         elif kind == "Pod" and self._sized:
-            self.touch(workloads.owner_of(new or old))
+            for pod in filter(None, (old, new)):
+                self.touch(workloads.owner_of(pod))
         elif kind in _OF_CLUSTER:
             self.resize()
         elif kind == "Namespace" and old != new:

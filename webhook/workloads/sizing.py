@@ -64,6 +64,8 @@ class Sizer:
             )
             pod_set.obstacle = self._lack_of_claims(pod_set) if assigned or pod_set.group else None
             self._count(pod_set, match_input, budget, is_queued or waits)
+            if waits and pod_set.limit_charges:
+                pod_set.obstacle = pod_set.obstacle or self._unseen_claim(pod)
         if waits and not pod.withdrawn:
             self._add_options(pod_set, match_input, budget)
         return pod_set
@@ -104,3 +106,9 @@ class Sizer:
             ungenerated = (claim for claim in requirements.claims if claim.key not in context.cluster.claims)
             lacking += (f'the ResourceClaim for "{claim.name}"' for claim in ungenerated)
         return WaitReason("claim", f"{lacking[0]} does not exist yet") if lacking else None
+
+    def _unseen_claim(self, pod: Pod) -> WaitReason | None:
+        """The totals take a generated claim that the cache lacks for a deleted one, which costs nothing."""
+        stored = self._context.cluster.claims
+        unseen = [name for name in pod.generated_claims.values() if name and f"{pod.namespace}/{name}" not in stored]
+        return WaitReason("claim", f'ResourceClaim "{unseen[0]}" does not exist yet') if unseen else None

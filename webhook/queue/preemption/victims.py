@@ -204,7 +204,9 @@ class Candidates:
 
     def _may_stop(self, pod: Pod) -> bool:
         index, member = self._index, self._index.members.get(pod.key)
-        if identity(pod) in self._spared or (member and member.is_protected):
+        run = index.groups.run_of.get(pod.key)
+        ids = (peer.id for peer in run.core) if run and member in run.core_set else (identity(pod),)
+        if any(id in self._spared for id in ids) or (member and member.is_protected):
             return False
         if pod.gone_at and self._now.timestamp() - pod.gone_at >= STUCK_TERMINATING.total_seconds():
             return False
