@@ -14,9 +14,9 @@ spec:
       nodeSelector: {matchLabels: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}}
   # The teams inherit the rest.
   usageHalfLife: 168h           # whoever has used less lately borrows first
-  preempt: LowerPriority        # urgent pods evict their own team's, if the chart has eviction=true,
-  minRuntime: 10m               # but not those that have just started,
-  protected:                    # and never these, which in return may not borrow
+  preempt: LowerPriority        # urgent pods take quota from their own team's other pods,
+  minRuntime: 10m               # but not from those that have just started,
+  protected:                    # and never from these, which in return may not borrow
     selector: {matchLabels: {tier: serving}}
 ---
 apiVersion: gpuwarden.dev/v1
@@ -39,4 +39,4 @@ spec:
   match: {namespaces: [speech]}
   quotas:
   - {name: l4, nominal: 2}
-  whenNoRoom: Release           # its nodes come from an autoscaler, which has to see the pods
+  whenNoRoom: Release           # its nodes come from an autoscaler that the default, Auto, does not detect

@@ -22,6 +22,14 @@ metadata: {name: vision}
 ---
 apiVersion: v1
 kind: Namespace
+metadata: {name: blue}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: green}
+---
+apiVersion: v1
+kind: Namespace
 metadata: {name: speech}
 ---
 apiVersion: v1

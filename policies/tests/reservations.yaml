@@ -42,6 +42,28 @@ spec:
   resourceClaims:
   - {name: gpus, resourceClaimTemplateName: whole-node}
 ---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata: {name: whole-node, namespace: media}
+spec:
+  spec:
+    devices:
+      requests:
+      - {name: gpu, exactly: {deviceClassName: gpu.nvidia.com, count: 8}}
+---
+# No queue takes this namespace's pods, so the same pod is refused here.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: long
+  namespace: media
+  annotations: {gpuwarden.dev/expect: "denied: node-held"}
+spec:
+  containers:
+  - {name: main, image: app, resources: {claims: [{name: gpus}]}}
+  resourceClaims:
+  - {name: gpus, resourceClaimTemplateName: whole-node}
+---
 # It ends before the training starts.
 apiVersion: v1
 kind: Pod

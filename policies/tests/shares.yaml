@@ -43,3 +43,14 @@ spec:
   - {name: main, image: app, resources: {claims: [{name: gpus}]}}
   resourceClaims:
   - {name: gpus, resourceClaimTemplateName: three-h100s}
+---
+# Blue and green own two GPUs between them.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: three-gpus
+  namespace: blue
+  annotations: {gpuwarden.dev/expect: "denied: share-too-small"}
+spec:
+  containers:
+  - {name: main, image: app, resources: {limits: {nvidia.com/gpu.shared: 3}}}
