@@ -21,6 +21,7 @@ from webhook.kinds.reading import is_policy, read_policy
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     ROOT / "certs/README.md",
     ROOT / "policies/README.md",
     *sorted((ROOT / "docs").rglob("*.md")),
@@ -74,6 +75,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "design/queue.md"])
+def test_named_source_files_exist(page):
+    sources = [path.as_posix() for path in (ROOT / "webhook").rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text())
+    assert [name for name in named if not any(source.endswith(f"/{name}") for source in sources)] == []
 
 
 def test_generated_files_are_current():
