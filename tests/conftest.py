@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.control_plane import ControlPlane, ProgramsMissing, programs
 from tests.support.kubelet import ConfinementUnavailable, check_confinement
-from tests.support.upgrade import RELEASED_COMMIT, HistoryMissing, export_released
+from tests.support.upgrade import HistoryMissing, export_released
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -38,12 +38,16 @@ def kubelet_bin(kube_bin):
 
 
 @pytest.fixture(scope="session")
-def released_source(kube_bin, tmp_path_factory):
-    """A folder with the code and chart of the released commit."""
-    try:
-        return export_released(tmp_path_factory.mktemp("released"))
-    except HistoryMissing as error:
-        skip_unless_ci(f"no commit {RELEASED_COMMIT} to upgrade from: {error}")
+def source_of(kube_bin, tmp_path_factory):
+    """Gives a folder with the code and chart of a released commit."""
+
+    def export(commit):
+        try:
+            return export_released(commit, tmp_path_factory.mktemp("released"))
+        except HistoryMissing as error:
+            skip_unless_ci(f"no commit {commit} to upgrade from: {error}")
+
+    return export
 
 
 @pytest.fixture(scope="module")

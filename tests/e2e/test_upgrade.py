@@ -1,4 +1,4 @@
-"""Every kind of stored state, made by the released commit and found whole after an upgrade.
+"""Every kind of stored state, made by the first release and found whole after an upgrade.
 
 Stored names are spelled out rather than imported, so that renaming one in the source fails here.
 """
@@ -34,7 +34,7 @@ from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.kubelet import GPU, ConfinementUnavailable, Kubelet, check_confinement
 from tests.support.offline import write
-from tests.support.upgrade import upgradable
+from tests.support.upgrade import FIRST_RELEASE, upgradable
 from tests.support.warden import enforce
 
 WHOLE = 4
@@ -166,8 +166,8 @@ def read_back(plane, policies):
 
 
 @pytest.fixture(scope="module")
-def upgrade(released_source):
-    with upgradable(released_source) as upgrade:
+def upgrade(source_of):
+    with upgradable(source_of(FIRST_RELEASE)) as upgrade:
         yield upgrade
         for replica in upgrade.replicas:
             assert "Traceback" not in replica.log.read_text()

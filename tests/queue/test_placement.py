@@ -92,8 +92,9 @@ def test_the_richest_node_is_kept_for_the_pod_that_fits_no_other(richer):
 def test_the_scheduler_chooses_where_it_was_asked_to():
     simulation = placed(8, 8, strategy="Scheduler")
     simulation.submit("a")
+    simulation.submit("a", 2)
     plan = simulation.plan()
-    assert (len(plan.starts), nominations(plan)) == (1, {})
+    assert (len(plan.starts), nominations(plan)) == (2, {})
 
 
 def test_a_pods_own_preference_goes_before_packing():

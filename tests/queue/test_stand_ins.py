@@ -4,7 +4,7 @@ import pytest
 
 from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import I915, node, policy
-from webhook.queue.stand_ins import KARPENTER_LABEL
+from webhook.queue.autoscalers import KARPENTER_LABEL
 
 AUTOSCALED = {KARPENTER_LABEL: "gpu"}
 

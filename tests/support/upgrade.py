@@ -1,4 +1,4 @@
-"""The released commit, installed from the repository's own history and then upgraded to the working tree."""
+"""A released commit, installed from the repository's own history and then upgraded to the working tree."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from tests.support.helm import CHART
 from tests.support.release import Replica, cluster
 from tests.support.warden import COMMAND, wait_until_called
 
-RELEASED_COMMIT = "5dea4a0"
+FIRST_RELEASE, LATEST_RELEASE = "5dea4a0", "e6058ec"
 REPOSITORY = Path(__file__).parents[2]
 # Local processes play the Deployment's pods, so no kubelet may start and probe them.
 UNSCHEDULABLE = {"nodeSelector": {"example.com/no-such-node": "true"}}
@@ -21,9 +21,9 @@ class HistoryMissing(Exception):
     pass
 
 
-def export_released(folder):
+def export_released(commit, folder):
     """Raises HistoryMissing in a shallow clone or a source archive."""
-    command = ["git", "-C", REPOSITORY, "archive", RELEASED_COMMIT, "webhook", "charts"]
+    command = ["git", "-C", REPOSITORY, "archive", commit, "webhook", "charts"]
     try:
         archive = subprocess.run(command, capture_output=True)
     except FileNotFoundError:
@@ -85,7 +85,7 @@ class Upgrade:
 
 @contextmanager
 def upgradable(source, **values):
-    """An Upgrade on an empty control plane of its own. `source` is the fixture `released_source`."""
+    """An Upgrade on an empty control plane of its own. `source` comes from the fixture `source_of`."""
     with cluster() as release:
         upgrade = Upgrade(release, source, UNSCHEDULABLE | values)
         try:

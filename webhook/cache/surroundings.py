@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from webhook.adapters.table import SUSPENDABLE_KINDS
 from webhook.cluster.state import ClusterState
-from webhook.kube.client import Api
+from webhook.kube.client import Api, ignoring
 from webhook.kube.resources import RESOURCES
 from webhook.kube.transport import ApiError
 from webhook.model.pods import KUEUE_GROUP
@@ -27,16 +27,23 @@ async def keep_asking(api: Api, cluster: ClusterState, on_change: Callable[[], N
 
 async def ask_about_surroundings(api: Api, cluster: ClusterState) -> None:
     """Where a call fails, the last answer stands."""
-    try:
-        await api.request("GET", f"/apis/{KUEUE_GROUP}", retries=0)
-        cluster.has_kueue = True
-    except ApiError as error:
-        cluster.has_kueue = False if error.status == 404 else cluster.has_kueue
+    with suppress(ApiError):
+        cluster.has_kueue = await _serves(api, KUEUE_GROUP)
+    with suppress(ApiError):
+        cluster.has_karpenter = await _serves(api, "karpenter.sh")
     with suppress(ApiError):
         cluster.has_cluster_autoscaler = await api.get("ConfigMap", *AUTOSCALER_STATUS) is not None
     with suppress(ApiError):
         kinds = ("Pod", *SUSPENDABLE_KINDS)
         cluster.forbidden = frozenset([kind for kind in kinds if not await _may_stop(api, kind)])
+
+
+async def _serves(api: Api, group: str) -> bool:
+    """Discovery needs no permission."""
+    with ignoring(404):
+        await api.request("GET", f"/apis/{group}", retries=0)
+        return True
+    return False
 
 
 async def _may_stop(api: Api, kind: str) -> bool:

@@ -128,7 +128,7 @@ class ClusterState:
         """False while the leader is of the first release, which removes gates without a look at the totals."""
         self.has_kueue: bool | None = None
         """Whether the API server serves Kueue's group. Only a running server knows."""
-        self.has_cluster_autoscaler = False
+        self.has_cluster_autoscaler = self.has_karpenter = False
         self.forbidden: frozenset[str] = frozenset()
         """What the server's role lacks: `Pod` if it may not evict, and the workload kinds that it may not suspend."""
         self.listeners: list[Listener] = []

@@ -83,6 +83,7 @@ def _finish_what_is_underway(state: CycleState, turns: Turns) -> None:
             if workload.peers:
                 state.plan.outcomes[workload.id] = reason
                 state.set_aside.hold(workload)
+    state.granted_nodes.clear()  # A grant is for the pods that start first. A sweep's others choose for themselves.
 
 
 def _serve_owners(state: CycleState, turns: Turns, owners: OwnerAllowances) -> None:

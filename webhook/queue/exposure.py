@@ -38,11 +38,25 @@ class Exposure:
             self._exposed[key] = self._snapshot.nodes_of(one for one in others if one.pod.spec.priority < priority)
         return self._exposed[key]
 
+    def own_lower_nodes(self, pod_set: PodSet) -> NodeSet:
+        """The nodes on which it could preempt its own share's pods, which the queue would stop at less cost."""
+        share, priority = pod_set.share, pod_set.preemption_priority
+        if not share.name or min(self._index.priorities[share], default=math.inf) >= priority:
+            return 0
+        self._snapshot.checker.pace.spend(len(self._index.running[share]) // 4)
+        return self._snapshot.nodes_of(
+            own for own in self._index.running[share].values() if own.pod.spec.priority < priority
+        )
+
     def note_without_room(self, pod_set: PodSet) -> None:
         """It is at the scheduler, which would preempt whatever of a lower priority came to its nodes."""
         if pod_set.share.name and pod_set.pod.spec.may_preempt:
             key = pod_set.share, pod_set.preemption_priority
             self._claimed[key] = self._claimed.get(key, 0) | self._snapshot.checker.large_enough_for(pod_set)
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._claimed)
 
     def closed_to(self, pod_set: PodSet) -> NodeSet:
         """The nodes on which a pod of another share that has no room would soon take this one's place."""

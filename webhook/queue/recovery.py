@@ -34,7 +34,7 @@ class Recovery:
         for pod_set, reason in overdue:
             run, alone = state.index.groups.run_of.get(pod_set.pod.key), Workload.alone(pod_set)
             is_unknown = reason is not None and reason.code == "unknown"
-            if (run and pod_set in run.core_set) or (is_only_passing_through(alone) and not _can_never_run(reason)):
+            if (run and pod_set in run.core_set) or (is_only_passing_through(alone) and (reason is None or is_unknown)):
                 continue
             if reason and not is_unknown and belongs_at_scheduler(state, alone, reason):
                 continue
@@ -153,10 +153,6 @@ class Recovery:
             return False
         self._plan.withdrawals += (Withdrawal(pod_set, why, first_backoff_seconds) for pod_set in pod_sets)
         return True
-
-
-def _can_never_run(reason: WaitReason | None) -> bool:
-    return reason is not None and reason.code in ("never", "volume")
 
 
 def _first_backoff(group_timeout: timedelta) -> float:

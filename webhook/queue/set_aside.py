@@ -116,7 +116,7 @@ class SetAside:
             self._book_creations(workload)
 
     def resource_quota_shortage(self, workload: Workload) -> WaitReason | None:
-        if workload.stage != "suspended":
+        if workload.stage != "suspended" or not (workload.share.name or workload.first.placement):
             return None
         cluster = self.present.checker.context.cluster
         return resource_quota_shortage(workload.namespace, workload.to_create, self._to_create, cluster)

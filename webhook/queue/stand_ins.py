@@ -6,15 +6,15 @@ A stand-in cannot preempt, and anything may take its place. So, unlike a release
 from collections.abc import Iterator
 from hashlib import sha256
 
-from webhook.model.bitsets import NodeSet, union
+from webhook.model.bitsets import NodeSet
 from webhook.placement.pins import model_pins
+from webhook.queue.autoscalers import autoscaled_nodes, has_autoscaler
 from webhook.queue.plan import StandIn
 from webhook.queue.state import CycleState
 from webhook.queue.tournament import Tournament
 from webhook.quota.past_use import PastUse
 from webhook.workloads.workload import Workload
 
-KARPENTER_LABEL = "karpenter.sh/nodepool"
 MOST_STAND_INS = 1000
 _NO_NODE = ("room", "never", "reserved", "scale-up")
 _ASKED = "; an autoscaler has been asked for more nodes"
@@ -30,7 +30,7 @@ def plan_stand_ins(state: CycleState) -> None:
 
 def _lacking_room(state: CycleState) -> Iterator[Workload]:
     plan, cluster = state.plan, state.cluster
-    autoscaled = -1 if cluster.has_cluster_autoscaler else union(cluster.nodes.by_label(KARPENTER_LABEL).values())
+    autoscaled = autoscaled_nodes(cluster)
     lines = {
         share: [
             line
@@ -72,7 +72,7 @@ def _could_get_nodes(state: CycleState, workload: Workload, autoscaled: NodeSet)
     if code == "scale-up" or setting == "Release":
         return True
     is_alike = all(state.checker.could_use(pod_set, autoscaled) for pod_set in workload.pod_sets)
-    return bool(autoscaled) and (is_alike or code == "never")
+    return has_autoscaler(state.cluster) and (is_alike or code == "never")
 
 
 def _stand_ins(state: CycleState, workload: Workload) -> Iterator[StandIn]:

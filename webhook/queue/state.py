@@ -62,6 +62,10 @@ class CycleState:
         """The node that the scheduler has been told, or is being told."""
         return self.history.nominated.get(pod_set.id, pod_set.pod.nominated)
 
+    def is_preemptor(self, workload: Workload) -> bool:
+        """Whether an earlier cycle has stopped pods for it."""
+        return workload.id in self.history.standings and self.history.standings[workload.id].nominated
+
     def relies_on_room(self, pod_set: PodSet) -> bool:
         """Without its room, it would leave a group in pieces or have the scheduler preempt for it."""
         could_preempt = pod_set.preemption_priority > self.cluster.lowest_bound_priority

@@ -46,6 +46,7 @@ class Steering:
         stale = (one.pod.nominated for one in gated if one.pod.nominated != self._present.node_of(one.pod))
         self._nominated_in_vain = state.cluster.nodes.named(stale)
         """Where the scheduler still keeps room for a gated pod that is not counted there."""
+        self._is_nobodys_room = not (state.relied_on or state.set_aside.nodes or state.exposure.has_claims)
         sizes = set(self._sizes.values())
         self._may_roam = len(sizes) == 1 and None not in sizes and not (state.set_aside.nodes or state.index.withdrawn)
 
@@ -70,19 +71,16 @@ class Steering:
         self._plan.observed.nodes |= {key: found.node for key, (_, found) in self._present.placed.items()}
 
     def _kept_from_outsiders(self, promised: Iterable[Workload]) -> Iterator[tuple[PodSet, str]]:
-        """No gate holds back what replaces a victim outside the shares, so only a nomination keeps its room.
+        """No gate holds back the pods outside the queue, so only a nomination keeps a preemptor's room from them.
 
         The scheduler adds that to the victims that are still there, so it would turn away other pods for that node.
         """
         state, awaited = self._state, {found.node for _, found in self._present.placed.values()}
-        for pod_set in (pod_set for workload in promised if workload.stage == "gated" for pod_set in workload.pod_sets):
-            future = state.set_aside.future
-            node = future.node_of(pod_set.pod)
-            leaving = (
-                state.index.members.get(key) for key in state.cluster.pods_on.get(node, ()) if key in future.gone
-            )
-            if node not in awaited and any(not (member and member.share.name) for member in leaving):
-                yield pod_set, node
+        preemptors = {preemption.preemptor.id for preemption in self._plan.preemptions}
+        for workload in promised:
+            if workload.stage == "gated" and (workload.id in preemptors or state.is_preemptor(workload)):
+                nodes = ((pod_set, state.set_aside.future.node_of(pod_set.pod)) for pod_set in workload.pod_sets)
+                yield from ((pod_set, node) for pod_set, node in nodes if node not in awaited)
 
     def _must_see_room_kept(self, workload: Workload) -> bool:
         """Such a workload is nominated first. Its gates come off once the cache shows that, and its room still free."""
@@ -114,7 +112,8 @@ class Steering:
             pins.append(pin)
         elif pod_set.model:
             pins += model_pins(pod_set.pod, pod_set.model, "" if pod_set.has_other_gates else node, state.index.models)
-        roams = self._may_roam and not state.nomination_of(pod_set)
+        is_left_to_scheduler = pod_set.placement and not (pod_set.is_packed or pod_set.owns) and self._is_nobodys_room
+        roams = (self._may_roam or is_left_to_scheduler) and not state.nomination_of(pod_set)
         is_told = node and _can_be_nominated(pod_set) and not roams and pod_set.pod.nominated != node
         # A withdrawn pod has no gate, so its spec cannot change any more.
         return PodRelease(pod_set, node if is_told else "", () if pod_set.pod.withdrawn else tuple(pins))

@@ -138,7 +138,11 @@ class Turns:
         if reason.code == "never" and workload.first.owns and state.present.quotas.exceeded_shares(workload.pod_sets):
             waits = f'so it waits for the window and nodes of Reservation "{workload.first.owns[0].name}"'
             return WaitReason("reserved", f"{reason.text}, {waits}")
-        if reason.code in _SHORTAGES and share.evicts and "Pod" in state.cluster.forbidden:
+        if (
+            reason.code in _SHORTAGES
+            and "Pod" in state.cluster.forbidden
+            and could_preempt(workload, state.index, True)
+        ):
             return reason._replace(text=f"{reason.text}; gpuwarden is not allowed to preempt")
         if reason.code in _SHORTAGES and share.evicts and self._candidates.has_young_pods(share):
             return reason._replace(

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
+from webhook.model.bitsets import NodeSet
+from webhook.model.pods import Pod
 from webhook.placement.nodes import place_pod
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
@@ -26,7 +28,8 @@ class Unbound(NamedTuple):
 
 def count_released_pods(state: CycleState) -> list[Unbound]:
     """Count each released pod that is not bound yet on a node. Returns those that have had their time."""
-    overdue, observed = [], state.plan.observed
+    overdue, observed, lines = [], state.plan.observed, state.index.lines
+    preemptors = [one.pod for key, one in state.index.nominated.items() if state.is_preemptor(lines.of_pod[key])]
     for pod_set in sorted(state.index.unbound.values(), key=lambda pod_set: not state.nomination_of(pod_set)):
         state.pace.spend(5)
         outranks = state.exposure.outranks(pod_set)
@@ -35,7 +38,7 @@ def count_released_pods(state: CycleState) -> list[Unbound]:
             state.stuck.add(pod_set)
             continue
         with state.present.transaction() as transaction:
-            reason = place_pod(pod_set, state.present, -1)
+            reason = place_pod(pod_set, state.present, ~_kept_from(pod_set, preemptors, state))
             had_room, since = state.history.observed.unbound_since.get(pod_set.id, (None, state.now))
             if had_room != (reason is None) or pod_set.has_other_gates or _awaits_victims(state, pod_set):
                 since = state.now
@@ -93,6 +96,12 @@ def _pods_of(state: CycleState, resumed: Resumed) -> Workload | None:
     granted = [one for one in options if one.share.name == grant.share and float(one.cards) <= grant.cards]
     nodes = state.cluster.nodes.named(grant.nodes)
     return min(granted, key=lambda one: not nodes & state.checker.nodes_of_model(one.first), default=None)
+
+
+def _kept_from(pod_set: PodSet, preemptors: list[Pod], state: CycleState) -> NodeSet:
+    """The nodes that the scheduler keeps for gated preemptors, other than the one that this pod was counted on."""
+    kept = (pod.nominated for pod in preemptors if pod.spec.priority >= pod_set.pod.spec.priority)
+    return state.cluster.nodes.named(kept) & ~state.checker.earlier_node(pod_set) if preemptors else 0
 
 
 def _time_to_bind(state: CycleState, pod_set: PodSet, reason: WaitReason | None) -> timedelta:

@@ -17,6 +17,7 @@ def goes_without_room(state: CycleState, workload: Workload, reason: WaitReason)
     for pod_set in workload.pod_sets:
         # Left to choose, the scheduler would give it room that is meant for others.
         taken = state.set_aside.nodes | state.relied_on | exposure.closed_to(pod_set)
+        taken |= 0 if pod_set.has_other_gates else exposure.own_lower_nodes(pod_set)
         if reason.code != "unknown" and checker.could_use(pod_set, taken | exposure.exposed_to(pod_set)):
             return False
         if reason.code == "unknown" and exposure.exposed_to(pod_set) and not safe_hosts(state, pod_set):
@@ -28,12 +29,8 @@ def belongs_at_scheduler(state: CycleState, workload: Workload, reason: WaitReas
     """Whether it should wait for its room at the scheduler, and not in the queue."""
     first, checker = workload.first, state.checker
     if is_only_passing_through(workload):
-        holds_total_in_vain = (
-            first.limit_charges and reason.code in ("never", "volume") and not workload.has_other_gates
-        )
-        return not (
-            holds_total_in_vain or checker.is_wrong_model(first) or (first.roles and checker.waits_for_hold(first))
-        )
+        waits_for_hold = bool(first.roles) and checker.waits_for_hold(first)
+        return not (waits_for_hold or checker.is_wrong_model(first) or _would_hold_total_in_vain(state, first, reason))
     if workload.needs_domain:
         return False
     if reason.code in ("unknown", "scale-up"):
@@ -55,3 +52,10 @@ def safe_hosts(state: CycleState, pod_set: PodSet, first: NodeSet = 0) -> tuple[
     usable = state.checker.large_enough_for(pod_set) or state.checker.allowed_nodes(pod_set)
     safe = usable & ~state.exposure.exposed_to(pod_set) & ~first
     return (*hostnames(first, first, nodes), *hostnames(safe, safe, nodes))
+
+
+def _would_hold_total_in_vain(state: CycleState, pod_set: PodSet, reason: WaitReason) -> bool:
+    """Whether a total counts it from its release, although no other pod's end would let it run."""
+    if not pod_set.limit_charges or pod_set.has_other_gates or reason.code in ("unknown", "scale-up"):
+        return False
+    return reason.code == "volume" or not state.checker.fit(pod_set, state.cluster.availability_if_empty).node

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import Any
 
 from prometheus_client import Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from webhook.adapters.stored import WorkloadObject
 from webhook.cache.cache import ClusterCache
 from webhook.model.budget import Budget, Pause
-from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
 from webhook.queue.report import partly_bound_groups, report_on
@@ -22,8 +23,9 @@ WAIT_BUCKETS = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 
 class ShareMetrics:
     def __init__(self, cache: ClusterCache) -> None:
-        meaning = "From creation to release."
+        meaning = "How long a pod waited at the gate, or a workload suspended."
         self._waits = Histogram("gpuwarden_queue_wait_seconds", meaning, registry=None, buckets=WAIT_BUCKETS)
+        self._queued_at: dict[tuple[str, str], datetime | None] = {}
         cache.cluster.listeners.append(self._observe)
 
     def __call__(self, context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Metric]:
@@ -57,8 +59,15 @@ class ShareMetrics:
         )
         yield from self._waits.collect()
 
-    def _observe(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:
-        if kind != "Pod" or not (old and new and new.created) or old.uid != new.uid:
-            return
-        if QUEUE_GATE in old.spec.gates and QUEUE_GATE not in new.spec.gates:
-            self._waits.observe(max((datetime.now(UTC) - new.created).total_seconds(), 0))
+    def _observe(self, kind: str, key: str, old: Any, new: Any) -> None:
+        if isinstance(new, WorkloadObject) and new.is_queued and not (old and old.is_queued):
+            self._queued_at[kind, key] = datetime.now(UTC) if old else new.created
+        elif isinstance(old, WorkloadObject) and old.is_queued and not (new and new.is_queued):
+            since = self._queued_at.pop((kind, key), None)
+            self._observe_wait(since if new and new.grant else None)
+        elif kind == "Pod" and old and new and old.uid == new.uid and old.spec.gates and old.is_queued > new.is_queued:
+            self._observe_wait(new.created)
+
+    def _observe_wait(self, since: datetime | None) -> None:
+        if since:
+            self._waits.observe(max((datetime.now(UTC) - since).total_seconds(), 0))

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, in_group, team
-from tests.support.builders import node
+from tests.support.builders import node, policy
 from webhook.queue.preemption.victims import STUCK_TERMINATING
 from webhook.workloads.workload import identity
 
@@ -163,3 +163,24 @@ def test_a_share_that_is_ahead_only_once_a_sibling_has_lost_a_pod_is_looked_at_a
     assert big in simulation.evicted
     simulation.settle()
     assert simulation.gpus("a") == [7]
+
+
+def test_a_share_that_is_ahead_only_once_a_sibling_has_lost_a_pod_may_lose_one_too():
+    shares = [cohort(reclaim="Evict"), cohort("side", 2, parent="root", weight=0), team("far", 2)]
+    simulation = Simulation([*shares, team("asks", 4, parent="side"), team("near", 4, parent="side")])
+    for name, size, times in (("asks", 4, 1), ("near", 4, 2), ("far", 2, 2)):
+        simulation.start(name, size, times=times)
+    simulation.submit("asks", 2)
+    simulation.step()
+    assert sorted(key.partition("/")[0] for key in simulation.evicted) == ["far", "near"]
+
+
+def test_a_pending_pod_outside_the_shares_is_not_counted_on_the_room_of_a_preemptor():
+    simulation = Simulation([cohort(), team("a", 8), policy("Placement")], [node(gpus=8)])
+    victim = simulation.start("outside", 8)
+    simulation.submit("outside", 8, schedulingGates=[])
+    urgent = simulation.submit("a", 4, priority=1)
+    simulation.step()
+    simulation.delete(victim)
+    simulation.step()
+    assert (simulation.evicted, simulation.released) == ([victim], [urgent])

@@ -12,6 +12,7 @@ from webhook.policy.common import Devices, Policy, Spec
 from webhook.queue.admission.gate import reservations_for
 from webhook.queue.admission.group_capacity import GroupCapacity, GroupRoom
 from webhook.queue.admission.new_groups import NewGroup
+from webhook.queue.autoscalers import has_autoscaler
 from webhook.quota.tree import QuotaNode
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.capacity_check import checks_of
@@ -123,8 +124,9 @@ class GroupUnderReview:
         checks = [set(checks_of(attrs)) for attrs in self._templates] if self._maker.is_enforced else []
         policies = sorted(set[Policy[CapacityCheck]]().union(*checks), key=lambda policy: policy.name)
         share = self._parts[0].share
-        has_autoscaler = share.queues and share.spec.when_no_room == "Release"
-        if (policies or has_autoscaler) and all(policy.spec.when_never == "Allow" for policy in policies):
+        setting, cluster = share.spec.when_no_room, self._attrs.context.cluster
+        may_grow = share.queues and (setting == "Release" or (setting != "Wait" and has_autoscaler(cluster)))
+        if (policies or may_grow) and all(policy.spec.when_never == "Allow" for policy in policies):
             return
         room = self._capacity.judge(self._parts, self._group.size)
         if room.verdict in ("fits", "pod"):
@@ -133,7 +135,7 @@ class GroupUnderReview:
             # Nothing says that the cluster will not grow.
             yield self._about_room(self._maker, "never-fits", "waits until the cluster grows", room)
         for policy in (policy for policy in policies if policy.spec.when_never != "Allow"):
-            if room.verdict != "unknown" and (has_autoscaler or self._fits_a_spare_node(policy)):
+            if room.verdict != "unknown" and (may_grow or self._fits_a_spare_node(policy)):
                 if policy.spec.when_busy != "Allow":
                     yield self._about_room(policy, "needs-scale-up", "has to wait for new nodes", room)
             elif room.verdict == "never" and self._attrs.context.cache_age() <= STALE_SECONDS:

@@ -199,9 +199,11 @@ class VictimSearch:
                 del untried[leaf]
             elif not self._take_if_fair(victim, None):
                 too_big.setdefault(leaf, victim)
-        spent = self._too_big or set()
-        while not self._has_quota() and (leaf := self._highest(too_big.keys() - spent)):
-            self._take_if_fair(too_big.pop(leaf), spent)
+        spent = set() if self._too_big is None else self._too_big
+        left = untried | {leaf: iter((victim,)) for leaf, victim in too_big.items()}
+        while not self._has_quota() and (leaf := self._highest([leaf for leaf in left if leaf not in spent])):
+            if victim := next(filter(self._is_borrower, left.pop(leaf)), None):
+                self._take_if_fair(victim, spent)
         own = self._own_victims() if self._takes_own and self._leaf.preempts else ()
         for victim in islice(own, MOST_CANDIDATES * self._preemptor.pod_count):
             if self._has_quota():
