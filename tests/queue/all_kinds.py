@@ -22,6 +22,7 @@ from tests.support.builders import (
 )
 from tests.support.offline import context_of
 from tests.support.scheduling import apart, bound, mounts, on_nodes, persistent_volume, term, volume_claim
+from webhook.adapters.marks import BUMPED, PRIORITY
 from webhook.kube.transport import ApiError
 
 FIRST_TWO = f"{attribute('index')} < 2"
@@ -31,6 +32,7 @@ RACK, MODEL = "example.com/rack", "example.com/model"
 SERVING = {"tier": "serving"}
 MIN_RUNTIME = timedelta(minutes=12)
 TURN = timedelta(minutes=5)
+BIG_TAINT = {"key": MODEL, "value": "big", "effect": "NoSchedule"}
 ERRORS = (ApiError(403, "Forbidden", "denied"), ApiError(500, "InternalError", "etcd"), ApiError(0, "Timeout", "lost"))
 
 
@@ -46,7 +48,13 @@ class AllKinds(Simulation):
         self.labels = {f"n{n}": {RACK: f"r{n % 2}", MODEL: "big" if n < 3 else "small"} for n in range(7)}
         self.installed = {False: {f"n{n}": rng.choice([4, 8, 8]) for n in range(5)}, True: {"n5": 4, "n6": 4}}
         """By whether they are asked for by claim."""
+        self.cpu_each, self.is_tainted = (
+            rng.choice([None, 8, 24]),
+            self.big_limit and self.big_is_quota and rng.random() < 0.5,
+        )
+        """The nominal CPU of each team, and whether the big model's nodes need its quota's toleration."""
         policies, objects = self._policies(), self._objects()
+        self.policies = policies
         super().__init__(policies, objects)
         self.truth = context_of(policies, objects)
         self.truth.cluster.set_releases_booked(True)
@@ -70,6 +78,8 @@ class AllKinds(Simulation):
         fields["labels"] |= {"work": name} | (SERVING if rng.random() < 0.15 else {})
         fields["priority"] = rng.choice([0, 0, 10, 100])
         if rng.random() < 0.2:
+            fields["annotations"] = fields.get("annotations", {}) | {PRIORITY: str(rng.choice([-5, 50, 500]))}
+        if rng.random() < 0.2:
             fields["nodeSelector"] = {MODEL: rng.choice(["big", "small"])}
         if rng.random() < 0.2:
             fields["volumes"] = mounts(rng.choice(["r0", "r0", "r1", "r1", "misspelled"]))
@@ -85,6 +95,20 @@ class AllKinds(Simulation):
         if kind == "Job" and work.completions == pods and work.namespace != "unshared" and rng.random() < 0.4:
             work.spec["activeDeadlineSeconds"] = (2 * work.turns + 4) * TURN.seconds
         self.kubernetes.submit(work)
+
+    def administer(self):
+        """Bumps a Job, or changes the stop policy of one team."""
+        rng, jobs = self.rng, self.api.objects["Job"]
+        if jobs and rng.random() < 0.5:
+            job = jobs[rng.choice(sorted(jobs))]
+            job["metadata"].setdefault("annotations", {})[BUMPED] = "true"
+            self.api.put(job)
+        else:
+            self.set_stop_policy(rng.choice(["None", "None", "Hold", "HoldAndDrain"]))
+
+    def set_stop_policy(self, value):
+        next(each for each in self.policies if each["metadata"]["name"] == "b")["spec"]["stopPolicy"] = value
+        self.apply_policies(*self.policies)
 
     def add_neighbour(self):
         """It has no devices, and lasts for a turn."""
@@ -125,15 +149,20 @@ class AllKinds(Simulation):
             "protected": {"selector": {"matchLabels": SERVING}},
         }
         shares = [team(name, quota, borrowingLimit=self.borrowing_limit) for name, quota in self.quotas.items()]
+        shares[TEAMS.index("c")]["spec"]["queueingStrategy"] = rng.choice(["BestEffortFIFO", "StrictFIFO"])
+        for share in shares if self.cpu_each else ():
+            share["spec"]["quotas"].append({"name": "cpu", "resource": "cpu", "nominal": self.cpu_each})
         root, big = cohort(nominal=self.pool, **self.root), {"nodeSelector": {"matchLabels": {MODEL: "big"}}}
         if self.big_limit and self.big_is_quota:
-            root["spec"]["quotas"].append({"name": "big", "nominal": self.big_limit, "devices": big})
+            root["spec"]["quotas"].append(
+                {"name": "big", "nominal": self.big_limit, "devices": big, "tolerations": [BIG_TAINT]}
+            )
         elif self.big_limit:
             shares.append(policy("DeviceLimit", "big", devices=big, maxTotal=self.big_limit))
         return [
             root,
             *shares,
-            policy("DeviceLimit", "totals", maxPerPod=8, maxRuntime="48h", **self.totals),
+            policy("DeviceLimit", "totals", maxPerPod=8, maxPerDevice={"cpu": 8}, maxRuntime="48h", **self.totals),
             policy("CapacityCheck"),
             policy(
                 "ClaimDefaults", requests={"deviceClassName": NVIDIA}, prefer=[subrequest("first", where=FIRST_TWO)]
@@ -144,6 +173,8 @@ class AllKinds(Simulation):
 
     def _objects(self):
         objects = [node(name, count, labels=self.labels[name]) for name, count in self.installed[False].items()]
+        for each in objects[:3] if self.is_tainted else ():
+            each["spec"]["taints"] = [BIG_TAINT]
         for name, count in self.installed[True].items():
             objects += node(name, labels=self.labels[name]), resource_slice(name, gpus(count))
         for namespace in NAMESPACES:

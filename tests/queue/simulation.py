@@ -19,7 +19,7 @@ from webhook.controller.queue.leader import QueueLeader, Surroundings
 from webhook.model.past_usage import UsagePeriod
 from webhook.model.pods import QUEUE_GATE
 from webhook.queue.cycle import run_cycle
-from webhook.rules.context import DEFAULT_NAMESPACE
+from webhook.rules.context import DEFAULT_NAMESPACE, PolicyContext
 from webhook.rules.exemptions import NO_EXEMPTIONS
 
 run = asyncio.new_event_loop().run_until_complete
@@ -103,6 +103,9 @@ class Simulation:
             await self.leader.open()
 
         run(change())
+
+    def apply_policies(self, *policies):
+        self.context = PolicyContext(context_of(policies).policies, self.cluster)
 
     def submit(self, namespace, gpus=1, name=None, times=1, controller=None, controller_kind="Job", **fields):
         """Returns the key of the last pod."""

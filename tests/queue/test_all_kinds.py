@@ -31,6 +31,8 @@ def check_limits(world):
         world.big_limit or math.inf
     )
     assert cards(TEAMS) <= world.pool + sum(world.quotas.values())
+    cpu = sum(each.spec.requests["cpu"] for each in pods if each.namespace in TEAMS) / 1000
+    assert cpu <= len(world.quotas) * (world.cpu_each or math.inf)
     for name in TEAMS:
         assert cards([name], lambda each: is_serving(work_of[each.key])) <= world.quotas[name]
         assert cards([name]) <= world.quotas[name] + (
@@ -70,12 +72,16 @@ def is_possible(work, world):
     if (quota := world.quotas.get(work.namespace)) is not None:
         borrowed = 0 if is_serving(work) else world.borrowing_limit
         most = min(most, world.pool + sum(world.quotas.values()), most if borrowed is None else quota + borrowed)
+        cpu = pods * int(spec["containers"][0]["resources"]["limits"]["cpu"])
+        if world.cpu_each and cpu > world.cpu_each * (1 if is_serving(work) else len(world.quotas)):
+            return False
     is_by_model = world.big_limit and (quota is not None or not world.big_is_quota)
     most_big = 0 if world.big_is_quota and is_serving(work) else world.big_limit
     room, per_node = Counter(), 1 if "podAntiAffinity" in spec.get("affinity", ()) else 4
     for name, installed in world.installed[work.by_claim].items():
         labels = world.labels[name]
         is_over = is_by_model and labels[MODEL] == "big" and work.gpus * pods > most_big
+        is_over = is_over or (world.is_tainted and labels[MODEL] == "big" and quota is None)
         if spec.get("nodeSelector", {}).items() <= labels.items() and volumes in ([], [labels[RACK]]) and not is_over:
             room[world.needs_rack and labels[RACK], is_by_model and labels[MODEL]] += min(
                 installed // work.gpus, per_node
@@ -111,6 +117,10 @@ def test_no_limit_is_passed_no_job_is_harmed_and_all_that_can_run_finishes(seed)
             world.arrive()
         if is_busy and rng.random() < 0.3:
             world.add_neighbour()
+        if is_busy and rng.random() < 0.3:
+            world.administer()
+        if turn == TURNS_WITH_ARRIVALS:
+            world.set_stop_policy("None")
         if is_busy and rng.random() < 0.3 and (bound := [key for key in kubernetes.bound_at if key in world.manifests]):
             kubernetes.lose(rng.choice(bound))
         settle(world)

@@ -1,5 +1,6 @@
 """What the queue stores with a workload or a pod, and what an author may say to it. See docs/design/queue.md."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from hashlib import sha256
@@ -14,6 +15,14 @@ GRANT = "gpuwarden.dev/grant"
 RELEASED_WITH = "gpuwarden.dev/released-with"
 """On a pod that was released as a member of a group."""
 PAUSED = "gpuwarden.dev/paused"
+PRIORITY = "gpuwarden.dev/priority"
+PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
+BUMPED = "gpuwarden.dev/bumped"
+FORMS = {
+    PRIORITY: (re.compile(r"[-+]?[0-9]{1,10}"), 'a whole number, such as "100"'),
+    PAUSED: (re.compile(r"[Tt]rue|TRUE|[Ff]alse|FALSE"), '"true" or "false"'),
+}
+"""What an author's annotations must look like. The API server checks the same patterns when one is edited."""
 
 
 class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -41,6 +50,15 @@ def read_grant(annotations: Mapping[str, str]) -> Grant | None:
 
 def is_paused(annotations: Mapping[str, str]) -> bool:
     return annotations.get(PAUSED, "").lower() == "true"
+
+
+def is_bumped(annotations: Mapping[str, str]) -> bool:
+    return bool(annotations.get(BUMPED))
+
+
+def stated_priority(annotations: Mapping[str, str]) -> int | None:
+    text = annotations.get(PRIORITY, "")
+    return int(text) if FORMS[PRIORITY][0].fullmatch(text) else None
 
 
 def released_with(group_key: str, size: int) -> str:

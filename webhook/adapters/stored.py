@@ -10,13 +10,14 @@ from typing import NamedTuple
 import msgspec
 
 from webhook.adapters.adapter import Adapter, Role
-from webhook.adapters.marks import QUEUED, Grant, is_paused, read_grant
+from webhook.adapters.marks import PRIORITY_CLASS_LABEL, QUEUED, Grant, is_paused, read_grant
 from webhook.adapters.table import MOST_TEMPLATES, WATCHED_KINDS, WORKLOAD_KINDS, adapter_of, pod_templates
 from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json, decode, read_time
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.pods import KUEUE_QUEUE_LABEL
 from webhook.model.podspec import PodSpec, RawPodSpec
+from webhook.model.resources import Resources
 from webhook.model.settings import Named
 
 _OWN_ANNOTATIONS = "gpuwarden.dev/"
@@ -42,6 +43,10 @@ class WorkloadObject(NamedTuple):
     """Of the templates whose pods ask for devices."""
     packed_templates: bytes = b""
     """Kept only if it has such templates."""
+    companion_requests: Mapping[FieldPath, Resources] = {}
+    """Likewise, what each pod of its other templates requests."""
+    priority_class: str = ""
+    """The value of Kueue's label."""
 
     @property
     def key(self) -> str:
@@ -97,17 +102,18 @@ def read_workload(kind: str, obj: Json, pause: Pause = None, before: WorkloadObj
         KUEUE_QUEUE_LABEL in meta.labels,
         meta.deletion_timestamp is not None,
         Adapter(),
+        priority_class=meta.labels.get(PRIORITY_CLASS_LABEL, ""),
     )
     try:
         record = record._replace(adapter=adapter_of(kind, obj))
         if before and record.generation and (before.uid, before.generation) == (record.uid, record.generation):
-            paths, packed = before.device_paths, before.packed_templates
+            paths, packed, companions = before.device_paths, before.packed_templates, before.companion_requests
         else:
-            paths, packed = _read_templates(kind, obj, pause)
+            paths, packed, companions = _read_templates(kind, obj, pause)
     except FieldError:
         return record
     roles = tuple(islice(record.adapter.roles(), MOST_TEMPLATES)) if paths else ()
-    return record._replace(roles=roles, device_paths=paths, packed_templates=packed)
+    return record._replace(roles=roles, device_paths=paths, packed_templates=packed, companion_requests=companions)
 
 
 def group_sizes(roles: Iterable[Role]) -> dict[str, int]:
@@ -121,7 +127,7 @@ def group_sizes(roles: Iterable[Role]) -> dict[str, int]:
 
 def groups_in(kind: str, obj: Json, pause: Pause = None) -> list[dict[FieldPath, int]]:
     """The groups that a manifest would form, as device pods by template. One entry stands for identical groups."""
-    paths, _ = _read_templates(kind, obj, pause)
+    paths, _, _ = _read_templates(kind, obj, pause)
     roles = [role for role in islice(adapter_of(kind, obj).roles(), MOST_TEMPLATES) if role.path in paths]
     groups = {group: Counter[FieldPath]() for group in group_sizes(roles)}
     for role in (role for role in roles if role.group in groups):
@@ -129,14 +135,23 @@ def groups_in(kind: str, obj: Json, pause: Pause = None) -> list[dict[FieldPath,
     return [dict(+pods) for pods in groups.values()]
 
 
-def _read_templates(kind: str, obj: Json, pause: Pause) -> tuple[frozenset[FieldPath], bytes]:
-    """The paths of the templates with devices, and all templates packed."""
+def _read_templates(
+    kind: str, obj: Json, pause: Pause
+) -> tuple[frozenset[FieldPath], bytes, dict[FieldPath, Resources]]:
+    """The paths of the templates with devices, all templates packed, and the requests of those without devices."""
     templates, paths = pod_templates(kind, obj, pause=pause), set()
+    companions = {}
     for path, template in paced(templates.items(), pause):
         try:
-            if PodSpec(decode(template.spec, RawPodSpec, ("spec",)), pause).wants_devices:
+            if (spec := PodSpec(decode(template.spec, RawPodSpec, ("spec",)), pause)).wants_devices:
                 paths.add(path)
+            elif len(templates) > 1:
+                companions[path] = spec.requests
         except FieldError as error:
             raise template.located(error) from None
     manifests = [(path, {"metadata": found.metadata, "spec": found.spec}) for path, found in templates.items()]
-    return frozenset(paths), zlib.compress(msgspec.json.encode(manifests), 1) if paths else b""
+    return (
+        frozenset(paths),
+        zlib.compress(msgspec.json.encode(manifests), 1) if paths else b"",
+        companions if paths else {},
+    )

@@ -19,14 +19,17 @@ from webhook.kinds.reading import PolicyError, read_policy
 from webhook.kinds.table import POLICY_KINDS, kinds_in, mutators_in, validators_in
 from webhook.model.budget import OutOfTime, Pause
 from webhook.model.claims import read_claim
-from webhook.model.decoding import Json, Reference
+from webhook.model.decoding import Json, Reference, decode
 from webhook.model.errors import FieldError
 from webhook.model.pods import MIRROR_ANNOTATION, read_pod
+from webhook.model.settings import Named
 from webhook.policy.fair_share import FairShare
-from webhook.queue.admission.gate import waits_in_queue
+from webhook.queue.admission.annotations import bad_annotations
+from webhook.queue.admission.gate import queued_by, waits_in_queue
 from webhook.queue.admission.group_admission import may_form_group, validate_groups
-from webhook.queue.admission.reapply import restore_pins
+from webhook.queue.admission.reapply import restore_pins, restore_tolerations
 from webhook.queue.admission.suspension import keep_in_queue
+from webhook.quota.membership import QuotaTrees
 from webhook.rules.attributes import Attributes, Finding, LeftToKueue
 from webhook.rules.claim_defaults import restore
 from webhook.rules.context import PolicyContext
@@ -57,7 +60,7 @@ def validate(
     if review.kind == "Policy":
         return _validate_policy(review, context, now, pause)
     decision = Decision()
-    kinds, grouped = kinds_in(context.policies), []
+    kinds, grouped, queue = kinds_in(context.policies), [], None
     for attrs in build_attributes(review, context, now, pause, offline, decision.unread) if kinds else ():
         decision.error = decision.error or _uncountable(attrs)
         decision.missing += missing_from_cache(attrs)
@@ -68,8 +71,12 @@ def validate(
                 decision.left_to_kueue = None if review.dry_run else result
             else:
                 decision.add(for_workload(result, attrs) if attrs.template else result)
+        if attrs.template and not queue and attrs.pod:
+            queue = queued_by(attrs, attrs.pod, attrs.match_input, queued=False)
         if may_form_group(attrs):
             grouped.append(attrs)
+    for finding in bad_annotations(decode(review.obj, Named).metadata.annotations, queue) if queue else ():
+        decision.add(finding)
     for attrs, finding in _validate_groups(review, grouped) if grouped else ():
         decision.add(for_workload(finding, attrs) if attrs.template else finding)
     return decision
@@ -113,6 +120,7 @@ def _draft(
             read_pod(obj, pause=pause)
         draft = copy_of(review.obj, pause)
         restore_pins(review.old, draft)
+        restore_tolerations(review.old, draft, context.index(QuotaTrees, now).tolerations)
         return draft
     if review.kind in SUSPENDABLE_KINDS and not (offline or review.request.get("subResource")):
         return _suspended(review, context, now, pause)

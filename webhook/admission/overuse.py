@@ -71,14 +71,14 @@ class Overuse:
             self.excesses.append(Excess(share.policy, name, "", usage, limit, problem, keys))
 
         bounds, used = share.bounds[name], index.usage.of(share, name)
-        uses, own = f"uses {format_amount(used)} {name}", f"its own quota is {format_amount(bounds.quota)}"
+        uses, own = f"uses {share.spell(name, used)} {name}", f"its own quota is {share.spell(name, bounds.quota)}"
         # A leaf may be over what its whole tree can give it, without a limit of its own.
         if used > bounds.max_usable:
-            add(used, bounds.max_usable, f"{uses}, and may hold {format_amount(bounds.max_usable)}", holders)
+            add(used, bounds.max_usable, f"{uses}, and may hold {share.spell(name, bounds.max_usable)}", holders)
         elif used > bounds.quota > 0:
             self.borrowers.append(f'FairShare "{share.name}" {uses}, and {own}')
         if share.is_leaf and (protected := index.protected_usage.of(share, name)) > bounds.quota:
-            problem = f"its protected pods use {format_amount(protected)} {name}, and {own}"
+            problem = f"its protected pods use {share.spell(name, protected)} {name}, and {own}"
             add(protected, bounds.quota, problem, [info for info in holders if info.is_protected])
 
 
@@ -148,18 +148,18 @@ def _past_quota(running: list[PodSet], pace: Budget) -> Iterator[tuple[str, Find
         cost = usage.cost(leaf, charges)
         if shortages := usage.shortages(leaf, cost):
             share, name = shortages[0]
-            held = f'in share "{share.name}", which may hold {format_amount(share.bounds[name].cap or 0)}'
+            held = f'in share "{share.name}", which may hold {leaf.spell(name, share.bounds[name].cap or 0)}'
             in_use = usage.of(share, name)
         elif info.is_protected and (names := protected.past_own_quota(leaf, charges)):
             name = names[0]
-            held = f"by protected pods, which may hold {format_amount(leaf.bounds[name].quota)}"
+            held = f"by protected pods, which may hold {leaf.spell(name, leaf.bounds[name].quota)}"
             in_use = protected.of(leaf, name)
         else:
             usage.book(leaf, charges)
             protected.book(leaf, charges if info.is_protected else ())
             continue
-        asks = format_amount(info.charge.cards[name])
-        problem = f"the pod holds {asks} {name} on top of {format_amount(in_use)} in use {held}"
+        asks = leaf.spell(name, info.charge.cards[name])
+        problem = f"the pod holds {asks} {name} on top of {leaf.spell(name, in_use)} in use {held}"
         yield info.pod.key, Finding(leaf.policy, "over-quota", problem, "it would have waited in the queue")
 
 

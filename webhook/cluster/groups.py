@@ -93,3 +93,10 @@ def _group_in(record: WorkloadObject, member: Membership) -> Group | None:
     key = "/".join((record.namespace, record.uid or record.name, role.group, member.replica, job, member.run))
     name = "-".join(filter(None, (record.name, role.group, member.replica, job)))
     return Group(key, name, size, source=None if job else (record.uid, role.group)) if size > 1 else None
+
+
+def described_workload(pod: Pod, cluster: ClusterState) -> tuple[WorkloadObject | None, str]:
+    """The object whose templates made the pod, and the replica if no chain of controllers leads to that object."""
+    member = membership_of(pod)
+    record = cluster.workloads.find(member.kind, pod.namespace, member.owner) if member else None
+    return record, member.replica if member and cluster.workloads.controller_of(pod) is None else ""

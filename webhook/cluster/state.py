@@ -9,6 +9,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from webhook.adapters.marks import BUMPED, PAUSED, PRIORITY
 from webhook.adapters.stored import WorkloadObject, read_workload
 from webhook.adapters.table import WATCHED_KINDS, membership_of
 from webhook.cluster.bound_pods import follow_storage, resident_of
@@ -499,5 +500,6 @@ def _seen_by_pods(record: WorkloadObject | None) -> object:
     """What decides its pods' group and their place in line. Progress does not, or each end would recount them all."""
     if record is None:
         return None
-    roles = [role._replace(finished=0) for role in record.device_roles]
-    return record.uid, record.parent_uid, record.is_paused, record.is_finished, record.adapter.is_suspended, roles
+    roles = [role._replace(finished=0) for role in record.roles], record.companion_requests
+    wishes = record.priority_class, [record.annotations.get(key) for key in (PAUSED, PRIORITY, BUMPED)]
+    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes

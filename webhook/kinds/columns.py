@@ -7,7 +7,7 @@ from heapq import nlargest
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
 from webhook.model.node_constraints import spelled
-from webhook.model.quantity import Amount, format_amount
+from webhook.model.quantity import Amount, format_amount, format_quantity
 from webhook.model.text import listed, printable
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.claim_defaults import ClaimDefaults
@@ -64,6 +64,7 @@ def of_share(report: ShareReport) -> Json:
     return {
         "quota": _by_name((name, quota.quota) for name, quota in quotas),
         "used": _by_name((name, quota.usage) for name, quota in quotas),
+        "stopPolicy": "" if report.stop_policy == "None" else report.stop_policy,
     }
 
 
@@ -81,7 +82,7 @@ def devices_text(devices: Devices) -> str:
 
 
 def _by_name(amounts: Iterable[tuple[str, Amount]]) -> str:
-    return _cell(f"{name}={format_amount(amount)}" for name, amount in amounts)
+    return _cell(f"{name}={format_quantity(amount)}" for name, amount in amounts)
 
 
 def _terms(selector: LabelSelector | None) -> Iterable[str]:

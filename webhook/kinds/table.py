@@ -132,6 +132,7 @@ _KINDS = (
             "Used": ".status.columns.used",
             "Share": ".status.share",
             "Waiting": ".status.waiting",
+            "Stop-Policy": ".status.columns.stopPolicy",
         },
         mutate={"Pod": gate.mutate},
         validate={
@@ -170,6 +171,7 @@ KIND_HOOKS = KindHooks(
     tuple(kind.default_claim for kind in _KINDS if kind.default_claim),
     tuple(kind.permits_claim for kind in _KINDS if kind.permits_claim),
     gate.waits_in_queue,
+    gate.tolerations_to_come,
 )
 
 

@@ -1,13 +1,15 @@
 """What the API server enforces by itself, so that it also holds while no replica answers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from webhook.adapters.marks import GRANT, RELEASED_WITH
-from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS
+from webhook.adapters.marks import BUMPED, FORMS, GRANT, RELEASED_WITH
+from webhook.adapters.table import WATCHED_KINDS, WORKLOAD_KINDS
 from webhook.manifests.bypass import RESERVED_PREFIX, asks_only_for, cel_list
 from webhook.manifests.webhook_config import MAY_RELEASE
 from webhook.model.decoding import Json
 from webhook.rules.exemptions import ExemptLabel
+
+_WATCHED = [f"{WORKLOAD_KINDS[kind].group}/{WORKLOAD_KINDS[kind].kind or kind}" for kind in WATCHED_KINDS]
 
 
 def exempt_labels_policy(labels: Iterable[ExemptLabel], namespace: str) -> list[Json]:
@@ -20,44 +22,65 @@ def exempt_labels_policy(labels: Iterable[ExemptLabel], namespace: str) -> list[
     pairs = f"{cel_list(map(str, labels))}.map(l, l.split('='))"
     gains = f"{pairs}.exists(l, {carries('object')} && (oldObject == null || !{carries('oldObject')}))"
     own = f"authorizer.group('').resource('namespaces').namespace('{namespace}').name('{namespace}')"
+    may_edit = f"{own}.check('patch').allowed() || {own}.check('update').allowed()"
     return _policy(
         "gpuwarden-exempt-labels",
         # Both subresources can change labels too.
         _rule("", ["namespaces", "namespaces/status", "namespaces/finalize"], "CREATE", "UPDATE"),
         gains,
-        f"{own}.check('patch').allowed() || {own}.check('update').allowed()",
-        f"only those who may edit namespace {namespace} may set a label that exempts from GPU policies",
+        {f"only those who may edit namespace {namespace} may set a label that exempts from GPU policies": may_edit},
     )
 
 
 def reserved_names_policy(classes: Iterable[str]) -> list[Json]:
     """Creates are enough, since the spec of a claim or template cannot be edited."""
+    message = f"a name that starts with {RESERVED_PREFIX} is only for the classes {cel_list(classes)}"
+    message += "; choose another name"
     return _policy(
         "gpuwarden-bypass-names",
         _rule("resource.k8s.io", ["resourceclaims", "resourceclaimtemplates"], "CREATE"),
         f"object.metadata.name.startsWith('{RESERVED_PREFIX}')",
-        asks_only_for(classes, "dyn(object.spec).?spec.orValue(object.spec)"),
-        f"a name that starts with {RESERVED_PREFIX} is only for the classes {cel_list(classes)}; choose another name",
+        {message: asks_only_for(classes, "dyn(object.spec).?spec.orValue(object.spec)")},
     )
 
 
 def queue_marks_policy() -> list[Json]:
-    """Creates need no check: a grant names its object's uid, and admission takes the other mark off a new pod."""
-    rows = [WORKLOAD_KINDS[kind] for kind in SUSPENDABLE_KINDS]
-    resources = ["pods", *dict.fromkeys(row.plural for row in rows)]
+    """The annotations that only gpuwarden and administrators may set, and the form of those that authors may."""
+    rows = [WORKLOAD_KINDS[kind] for kind in WATCHED_KINDS]
     rule = {
         "apiGroups": ["", *dict.fromkeys(row.group for row in rows)],
         "apiVersions": ["*"],
-        "resources": resources,
-        "operations": ["UPDATE"],
+        "resources": ["pods", *dict.fromkeys(row.plural for row in rows)],
+        "operations": ["CREATE", "UPDATE"],
     }
-    mark, old = (f"{obj}.metadata.?annotations[?key].orValue('')" for obj in ("object", "oldObject"))
+
+    def value(obj: str, key: str) -> str:
+        return f"{obj}.metadata.?annotations[?'{key}'].orValue('')"
+
+    def edits(key: str) -> str:
+        """A new grant names no uid yet, and the webhook checks the rest of a new object."""
+        new, old = value("object", key), value("oldObject", key)
+        return f"(oldObject != null && {new} != '' && {new} != {old})"
+
+    def bump(obj: str) -> str:
+        """Operators copy annotations to what they create, where a bump has no effect."""
+        is_made = f"o.?controller.orValue(false) && o.apiVersion.split('/')[0] + '/' + o.kind in {cel_list(_WATCHED)}"
+        is_child = f"{obj}.kind != 'Pod' && {obj}.metadata.?ownerReferences.orValue([]).exists(o, {is_made})"
+        return f"({is_child} ? '' : {value(obj, BUMPED)})"
+
+    bumps = f"({bump('object')} != '' && (oldObject == null || {bump('object')} != {bump('oldObject')}))"
+    who = "those with the verb `release` on fairshares"
+    checks = {
+        f"only gpuwarden may set the annotations {GRANT} and {RELEASED_WITH}": (
+            f"!({edits(GRANT)} || {edits(RELEASED_WITH)}) || {MAY_RELEASE}"
+        ),
+        f"only {who} may set the annotation {BUMPED}": f"!{bumps} || {MAY_RELEASE}",
+    }
+    for key, (pattern, meaning) in FORMS.items():
+        checks[f"{key} must be {meaning}"] = f"!{edits(key)} || {value('object', key)}.matches('^({pattern.pattern})$')"
+    keys = cel_list((GRANT, RELEASED_WITH, BUMPED, *FORMS))
     return _policy(
-        "gpuwarden-queue-marks",
-        rule,
-        f"{cel_list((GRANT, RELEASED_WITH))}.exists(key, {mark} != '' && {mark} != {old})",
-        MAY_RELEASE,
-        f"only gpuwarden may set the annotations {GRANT} and {RELEASED_WITH}",
+        "gpuwarden-queue-marks", rule, f"{keys}.exists(key, object.metadata.?annotations[?key].hasValue())", checks
     )
 
 
@@ -65,13 +88,16 @@ def _rule(group: str, resources: list[str], *operations: str) -> Json:
     return {"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": list(operations)}
 
 
-def _policy(name: str, rule: Json, applies: str, holds: str, message: str) -> list[Json]:
+def _policy(name: str, rule: Json, applies: str, checks: Mapping[str, str]) -> list[Json]:
+    """`checks` has the expression that must hold for each message."""
     specs = {
         "ValidatingAdmissionPolicy": {
             "failurePolicy": "Fail",
             "matchConstraints": {"resourceRules": [rule]},
             "matchConditions": [{"name": "applies", "expression": applies}],
-            "validations": [{"expression": holds, "message": message, "reason": "Forbidden"}],
+            "validations": [
+                {"expression": holds, "message": message, "reason": "Forbidden"} for message, holds in checks.items()
+            ],
         },
         "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
     }

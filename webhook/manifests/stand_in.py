@@ -59,7 +59,7 @@ def stand_in_pod(stand_in: StandIn, namespace: str, image: str, cluster: Cluster
         "spec": pause_spec(STAND_IN_PRIORITY_CLASS, container)
         | {
             "nodeSelector": real.get("nodeSelector"),
-            "tolerations": real.get("tolerations"),
+            "tolerations": [*(real.get("tolerations") or ()), *msgspec.to_builtins(pod_set.tolerations)],
             "resourceClaims": claims,
             "affinity": {
                 "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}} if terms else None,

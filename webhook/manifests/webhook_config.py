@@ -43,6 +43,10 @@ _UNPINNED = (
     f"oldObject.metadata.?annotations[?'{ORIGINAL_NODES}'].hasValue() && "
     "(object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity)"
 )
+_UNTOLERATED = (
+    "oldObject.spec.?tolerations.orValue([]).exists(t, !has(t.tolerationSeconds) && "
+    "!(t in object.spec.?tolerations.orValue([])))"
+)
 _NEW_OR_EDITED = "oldObject == null || object.?spec != oldObject.?spec"
 _NEW_OR_REAPPLIED = f"oldObject == null || ({_REAPPLIED})"
 _POD_CLAIM_NAME = f"metadata.?annotations[?'{POD_CLAIM_ANNOTATION}'].orValue('')"
@@ -96,7 +100,13 @@ def webhook_configurations(
     mutating = [
         entry("pods.gpuwarden.dev", "/mutate", [_rule("Pod", "CREATE")], False, **gpu_pod),
         entry(_name("ResourceClaim"), "/mutate", [claim_writes], False, changed=_NEW_OR_REAPPLIED),
-        entry("pins.pods.gpuwarden.dev", "/mutate", [_rule("Pod", "UPDATE")], False, reapplied=_UNPINNED),
+        entry(
+            "pins.pods.gpuwarden.dev",
+            "/mutate",
+            [_rule("Pod", "UPDATE")],
+            False,
+            reapplied=f"({_UNPINNED}) || {_UNTOLERATED}",
+        ),
         *(
             entry(name, "/mutate", rules, False, **conditions) | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS}
             for name, rules, conditions in _suspending(is_gpu)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from fractions import Fraction
 from functools import lru_cache
 
 from webhook.model.budget import Pause, paced
 from webhook.model.decoding import QuantityText
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.quantity import LONGEST_CACHED, format_quantity, parse_quantity
+from webhook.model.quantity import LONGEST_CACHED, Amount, format_quantity, parse_quantity
 
 Resources = Mapping[str, int]
 """Whole numbers: CPU in thousandths, everything else rounded up."""
@@ -54,3 +55,13 @@ def format_resource(name: str, amount: int) -> str:
     if name == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     return str(amount) if is_extended(name) else format_quantity(amount)
+
+
+def is_requested(name: str) -> bool:
+    """Whether pods can request a resource of this name. Each also takes one of `pods`."""
+    return name in ("cpu", "memory", "ephemeral-storage", "pods") or name.startswith("hugepages-") or is_extended(name)
+
+
+def in_units(name: str, amount: int) -> Amount:
+    """A request as a policy states it: CPUs, where `Resources` has thousandths."""
+    return amount if name != "cpu" else Fraction(amount, 1000) if amount % 1000 else amount // 1000

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from webhook.model.errors import FieldPath
+from webhook.model.errors import FieldError, FieldPath
+from webhook.model.resources import is_requested
 from webhook.policy.common import Spec
 from webhook.policy.fields import Number, TimeSpan, Whole
 from webhook.policy.matching import Match
@@ -19,6 +20,8 @@ class DeviceLimit(Spec):
     """Devices that one container may use."""
     max_per_pod: Whole | None = None
     """Devices that one pod may ask for. 0 forbids these devices."""
+    max_per_device: dict[str, Number] = Field(default_factory=dict, max_length=32)
+    """What a pod may request of resources such as `cpu` and `memory`, for each device that it asks for."""
     max_per_namespace: Number | None = None
     """Cards that the matching pods of one namespace may hold."""
     max_total: Number | None = None
@@ -36,6 +39,12 @@ class DeviceLimit(Spec):
         if runtime is not None and runtime < timedelta(seconds=1):
             raise ValueError("must be at least 1s")
         return runtime
+
+    @model_validator(mode="after")
+    def _names_resources(self) -> Self:
+        for name in (name for name in self.max_per_device if not is_requested(name)):
+            raise FieldError(("maxPerDevice", name), "is not a resource that pods request, such as cpu")
+        return self
 
     @model_validator(mode="after")
     def _default_is_allowed(self) -> Self:

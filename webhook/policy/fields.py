@@ -98,6 +98,7 @@ def _compiled_by(compile_text: Any) -> AfterValidator:
 Number = Annotated[Amount, PlainValidator(_number), WithJsonSchema({"type": ["number", "string"]})]
 Whole = Annotated[int, BeforeValidator(_whole), WithJsonSchema({"type": ["integer", "string"]})]
 Positive = Annotated[Whole, Field(ge=1)]
+Priority = Annotated[int, Field(ge=-(1 << 31), lt=1 << 31), WithJsonSchema({"type": ["integer", "string"]})]
 TimeSpan = Annotated[timedelta, PlainValidator(parse_duration), WithJsonSchema({"type": "string"})]
 PositiveTimeSpan = Annotated[TimeSpan, AfterValidator(_not_zero)]
 Moment = Annotated[datetime, PlainValidator(parse_moment), WithJsonSchema({"type": "string", "format": "date-time"})]

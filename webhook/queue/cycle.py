@@ -16,12 +16,15 @@ from webhook.queue.recovery import Recovery
 from webhook.queue.stand_ins import plan_stand_ins
 from webhook.queue.state import CycleState
 from webhook.queue.steering import Steering
+from webhook.queue.stop_policy import drain_shares, reason_to_hold
+from webhook.queue.strict_order import StrictOrder
 from webhook.queue.tournament import Tournament
 from webhook.queue.turns import Turns
 from webhook.queue.underway import count_released_pods, underway_workloads
 from webhook.queue.without_room import goes_without_room
 from webhook.quota.past_use import PastUse
 from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import Workload
 
 
 def run_cycle(
@@ -47,6 +50,7 @@ def run_cycle(
 
     # 2. What has had its time is taken back.
     recovery, turns = Recovery(state), Turns(state, owners)
+    drain_shares(state)
     recovery.undo_releases(overdue)
     recovery.stop_broken_groups()
 
@@ -72,7 +76,7 @@ def run_cycle(
 
 def _finish_what_is_underway(state: CycleState, turns: Turns) -> None:
     for workload in underway_workloads(state):
-        if reason := turns.own_reason(workload):
+        if reason := reason_to_hold(workload, is_underway=True) or turns.own_reason(workload):
             state.plan.outcomes[workload.id] = reason
             if workload.peers and reason.code == "backoff":
                 state.set_aside.hold(workload)
@@ -92,7 +96,7 @@ def _serve_owners(state: CycleState, turns: Turns, owners: OwnerAllowances) -> N
         state.pace.spend(5)
         if workload.id in state.plan.outcomes or workload.shape in failed or turns.own_reason(workload):
             continue
-        if not any(map(turns.take_as_owner, workload.options or (workload,))):
+        if not any(map(turns.take_as_owner, _unheld_options(workload))):
             failed.add(workload.shape)
 
 
@@ -101,7 +105,7 @@ def _serve_preemptors(state: CycleState, turns: Turns) -> None:
     preemptors = (state.index.lines.workloads.get(id) for id, one in state.history.standings.items() if one.nominated)
     for workload in filter(None, preemptors):
         if workload.id not in state.plan.outcomes and not turns.own_reason(workload):
-            options = workload.options or (workload,)
+            options = _unheld_options(workload)
             # Where its victims are already stopping, it must not find others on another GPU model.
             _ = (
                 not all(map(turns.start, options))
@@ -115,7 +119,7 @@ def _serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_
     lines = {share: own.values() for share, own in state.index.lines.by_share.items()}
     past_use = PastUse(state.cluster.past_usage, state.now)
     order = Tournament(lines, state.set_aside.usage, state.pace, past_use, turns.starvation.is_starving)
-    passed: set[Hashable] = set()
+    passed, strict_order = set[Hashable](), StrictOrder(plan)
     skip_line = False
     while workload := order.next(skip_line):
         if most is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most:
@@ -123,15 +127,23 @@ def _serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_
             break
         state.pace.spend(60 + workload.pod_count)
         skip_line = False
-        if workload.id in plan.outcomes:
-            continue
-        if reason := turns.own_reason(workload):
+        if reason := reason_to_hold(workload) or strict_order.reason_for(workload):
+            plan.reasons.setdefault(workload.shape, reason)
+            skip_line = True
+        elif workload.id in plan.outcomes:
+            pass
+        elif reason := turns.own_reason(workload):
             plan.outcomes[workload.id] = reason
         elif (best := best_option(state, workload)) is not workload and best.shape not in passed:
             # It takes that GPU model on its turn there, or on a later one here if this one is the best by then.
             passed.add(workload.shape)
             skip_line = best.share is not workload.share
-        elif not may_borrow and best.share.parent and borrows(state, best) and not state.nomination_of(best.first):
+        elif (
+            not may_borrow
+            and best.share.parent
+            and borrows(state, best)
+            and not (state.nomination_of(best.first) or best.is_bumped)
+        ):
             plan.reasons[best.shape], skip_line = AHEAD, True
         elif reason := turns.take(best, order.overtaken):
             # Other pods' anti-affinity may keep out this one, and not all of its shape.
@@ -139,3 +151,7 @@ def _serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_
             plan.reasons[best.shape], skip_line = reason, not repelled_by
             if repelled_by:
                 order.skip_while(lambda other: state.checker.repelled_by(other.first) == repelled_by)  # noqa: B023
+
+
+def _unheld_options(workload: Workload) -> list[Workload]:
+    return [option for option in workload.options or (workload,) if not option.share.is_held]

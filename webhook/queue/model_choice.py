@@ -18,6 +18,8 @@ def best_option(state: CycleState, workload: Workload) -> Workload:
     """Itself, or the option whose turn it should wait for rather than borrow, evict or have room set aside."""
 
     def prospect(option: Workload) -> _Prospect:
+        if option.share.is_held:
+            return _Prospect(is_blocked=True)
         assignment = state.set_aside.would_assign(option)
         return _Prospect(False, not assignment.nodes, borrows(state, option)) if assignment.fits else _Prospect(True)
 

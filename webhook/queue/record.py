@@ -63,7 +63,7 @@ def record_text(history: History, forbidden: frozenset[str], now: datetime) -> s
             for run, since in observed.broken_since.items()
             if (now - since).total_seconds() >= SHORTEST_SECONDS
         },
-        tuple(observed.timers),
+        tuple(line for line in observed.timers if line in observed.overtaken),
         observed.set_aside_nodes,
         observed.set_aside_trees,
         forbidden & {"Pod"},

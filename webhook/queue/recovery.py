@@ -17,7 +17,19 @@ from webhook.workloads.workload import PodSet, Workload
 
 WARN_AFTER = timedelta(minutes=2)
 MOST_PODS_WARNED = 16
-_LASTING = ("quota", "room", "never", "reserved", "kept", "protected", "volume", "namespace-total", "cluster-total")
+_LASTING = (
+    "held",
+    "behind",
+    "quota",
+    "room",
+    "never",
+    "reserved",
+    "kept",
+    "protected",
+    "volume",
+    "namespace-total",
+    "cluster-total",
+)
 """Reasons that the next cycle is unlikely to have done away with."""
 _NO_ROOM = WaitReason("room", "")
 
@@ -34,6 +46,8 @@ class Recovery:
         for pod_set, reason in overdue:
             run, alone = state.index.groups.run_of.get(pod_set.pod.key), Workload.alone(pod_set)
             is_unknown = reason is not None and reason.code == "unknown"
+            if pod_set.id in state.stopping:
+                continue
             if (run and pod_set in run.core_set) or (is_only_passing_through(alone) and (reason is None or is_unknown)):
                 continue
             if reason and not is_unknown and belongs_at_scheduler(state, alone, reason):
@@ -84,6 +98,8 @@ class Recovery:
                 continue
             if arrived and self._is_blocked(arrived) and (arrived.group_size or owner.adapter.has_deadline):
                 self._suspend(owner, arrived, first_backoff_seconds=1)
+            elif not arrived and resumed.expected.share.is_drained:
+                self._requeue(whole_object(owner, state.index), "Drained", "its share is drained", resumed.expected, 0)
             elif not arrived and is_expired(resumed, state):
                 why = f"its pods were not all created within {spelled(timeout)} of its start"
                 self._requeue(

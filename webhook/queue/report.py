@@ -24,6 +24,8 @@ class QuotaReport(NamedTuple):
     quota: Amount
     """The nominal quota and what its children lend."""
     max_usable: Amount
+    resource: str = ""
+    """Empty for a quota of cards."""
 
 
 class ShareReport(NamedTuple):
@@ -36,6 +38,8 @@ class ShareReport(NamedTuple):
     quotas: dict[str, QuotaReport]
     waiting: int
     problem: TreeProblem | None
+    stop_policy: str = "None"
+    queueing_strategy: str = "BestEffortFIFO"
 
 
 class PartlyBoundGroup(NamedTuple):
@@ -61,12 +65,15 @@ def report_on(share: QuotaNode, index: WorkloadIndex) -> ShareReport:
     spec, usage = share.policy.spec, index.usage
     infinite, value = usage.dominant_share(share)
     quotas = {
-        name: QuotaReport(usage.of(share, name), bounds.nominal, bounds.quota, bounds.max_usable)
+        name: QuotaReport(
+            usage.of(share, name), bounds.nominal, bounds.quota, bounds.max_usable, share.resources.get(name, "")
+        )
         for name, bounds in share.bounds.items()
     }
     weighted = math.inf if infinite else value
     depth, waiting = len(share.path) - 1, _waiting_under(share, index)
-    return ShareReport(share.name, spec.parent, depth, spec.weight, weighted, quotas, waiting, share.problem)
+    policies = share.spec.stop_policy or "None", share.spec.queueing_strategy or "BestEffortFIFO"
+    return ShareReport(share.name, spec.parent, depth, spec.weight, weighted, quotas, waiting, share.problem, *policies)
 
 
 def waits_without_match(share: QuotaNode, index: WorkloadIndex) -> bool:

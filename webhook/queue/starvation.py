@@ -41,7 +41,7 @@ class Starvation:
 
     def is_starving(self, workload: Workload) -> bool:
         overtaken = self._before.overtaken
-        return bool(overtaken) and overtaken.get(_line_of(workload), -1) >= workload.cards
+        return workload.is_bumped or (bool(overtaken) and overtaken.get(_line_of(workload), -1) >= workload.cards)
 
     def note_start(self, share: QuotaNode, namespace: str, cards: Amount, nodes: NodeSet) -> None:
         """`nodes` is empty where the scheduler chooses."""
@@ -52,7 +52,8 @@ class Starvation:
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
         if self.is_starving(workload):
             whose = f' of share "{workload.share.name}"' if workload.share.name else ""
-            self.set_aside_for(workload, f"room is kept for a workload{whose} that others have overtaken")
+            why = "an administrator has bumped" if workload.is_bumped else "others have overtaken"
+            self.set_aside_for(workload, f"room is kept for a workload{whose} that {why}")
         else:
             # One that is no smaller, and had its turn first, has not overtaken it.
             in_turn: dict[_Starts, Amount] = {
@@ -96,8 +97,8 @@ class Starvation:
         nodes = self._checker.context.cluster.nodes.nodes_in(self._set_aside.nodes)
         observed.set_aside_nodes = tuple(node.name for node in nodes)
         observed.timers = {
-            line: timer for line, timer in (self._before.timers | self._timers).items() if line in overtaken
-        }
+            line: timer for line, timer in self._before.timers.items() if line in overtaken
+        } | self._timers
 
     def _competes(self, starts: _Starts, workload: Workload, reason: WaitReason) -> bool:
         """Trees share no quota, but they do share nodes and totals."""

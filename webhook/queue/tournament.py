@@ -13,6 +13,7 @@ from webhook.workloads.workload import SortKey, Workload
 
 
 class _Head(NamedTuple):
+    is_ordinary: bool
     borrows: bool
     past_use: float
     dominant_share: DominantShare
@@ -72,7 +73,10 @@ class Tournament:
 
     def _push_next(self, line: Iterator[Workload]) -> None:
         if workload := next(line, None):
-            heappush(self._heads[workload.share], _Head(False, 0, NOT_BORROWING, workload.sort_key, workload, line))
+            heappush(
+                self._heads[workload.share],
+                _Head(not workload.is_bumped, False, 0, NOT_BORROWING, workload.sort_key, workload, line),
+            )
 
     def _pass_up(self, share: QuotaNode) -> None:
         if not self._heads[share]:
@@ -87,5 +91,6 @@ class Tournament:
         if share.parent is None and workload.options and head.borrows:
             # Own quota in another model's tree goes first. To pass for that would cost it its turn to borrow here.
             rank = True, *rank[1:]
-        sort_key = workload.sort_key._replace(starts_something=True)
-        heappush(self._heads[share.parent], _Head(*rank, sort_key, workload, head.behind, share.name))
+        # What a tenant says of its priority counts only within its share.
+        sort_key = workload.sort_key._replace(starts_something=True, lowness=-workload.first.pod.spec.priority)
+        heappush(self._heads[share.parent], _Head(head.is_ordinary, *rank, sort_key, workload, head.behind, share.name))

@@ -43,6 +43,9 @@ class QueueEntry(NamedTuple):
     """How many must start together."""
     placement: str = ""
     group: GroupReport | None = None
+    priority: int = 0
+    """Within its share."""
+    is_bumped: bool = False
     reason: str = ""
     position: int | None = None
     """From 1 within its share. None if the leader has not published it."""
@@ -88,7 +91,15 @@ def entries_of(workload: Workload, index: WorkloadIndex) -> Iterable[QueueEntry]
     for subject, pod_set in zip(workload.subjects, workload.pod_sets, strict=False):
         placements = index.context.policies.of(Placement)
         placement = next((policy.name for policy in placements if policy.spec is pod_set.placement), "")
-        entry = QueueEntry("Pod", subject.namespace, subject.name, workload.share.name, placement=placement)
+        entry = QueueEntry(
+            "Pod",
+            subject.namespace,
+            subject.name,
+            workload.share.name,
+            placement=placement,
+            priority=pod_set.priority,
+            is_bumped=workload.is_bumped,
+        )
         if not isinstance(subject, Pod):
             group = GroupReport(workload.id, subject.name, workload.group_size) if workload.group_size > 1 else None
             yield entry._replace(kind=subject.kind, pods=workload.pod_count, group=group)

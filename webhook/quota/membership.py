@@ -9,6 +9,7 @@ from webhook.model.budget import Budget
 from webhook.model.memo import Memo
 from webhook.model.pods import Pod, is_kueues
 from webhook.model.quantity import Amount
+from webhook.model.resources import in_units
 from webhook.policy.common import Policy
 from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
@@ -27,6 +28,8 @@ class QuotaTrees(Index):
         self.no_share = QuotaNode(Policy("FairShare", "", FairShare()), is_leaf=True)
         """Has no quota. It is for pods that are gated for another reason, or whose share is gone."""
         self.no_share.path = (self.no_share,)
+        self.tolerations = {each for share in self.shares for added in share.tolerations.values() for each in added}
+        """All that some quota adds."""
         self._leaves = sorted((share for share in self.shares if share.is_leaf), key=_precedence)
         self._by_namespace: Memo[str, tuple[Mapping[str, str], list[QuotaNode]]] = Memo(8192)
 
@@ -69,14 +72,23 @@ class QuotaTrees(Index):
                 cards = shared.setdefault(item.shared_as, {}) if item.shared_as else own
                 cards[name] = cards.get(name, 0) + item.cards
         concerned = bool(own or shared)
+        for devices in leaf.counted_devices if not leaf.devices else ():
+            concerned = bool(count_pod(pod, context.scope(devices), budget, find_claim).without_admin_access().items)
+        own |= resource_amounts(pod.spec.requests, leaf) if leaf.resources else {}
         if (spec.devices.names_any or spec.devices.node_selector) and not any(quota.devices for quota in spec.quotas):
             concerned = concerned and bool(count_pod(pod, context.scope(spec.devices), budget, find_claim).items)
         if concerned:
             return ShareCharge(own, shared) if shared else _own_charge(tuple(own.items()))
         find = find_claim or partial(resolve_claim, cluster=context.cluster)
         found = (find(pod, ref) for ref in pod.spec.claims)
-        is_elsewhere = not any(context.scope(devices).includes(pod) for devices in leaf.devices.values())
+        is_elsewhere = not any(context.scope(devices).includes(pod) for devices in leaf.counted_devices)
         return None if is_elsewhere or all(found) else ShareCharge(own, shared)
+
+
+def resource_amounts(requests: Mapping[str, int], share: QuotaNode) -> dict[str, Amount]:
+    """What these requests cost under the share's `resource` quotas."""
+    asked = ((name, resource, requests.get(resource, 0)) for name, resource in share.resources.items())
+    return {name: in_units(resource, amount) for name, resource, amount in asked if amount}
 
 
 @lru_cache(maxsize=256)

@@ -26,7 +26,7 @@ class PastUse:
             return math.inf
         half_life = share.spec.usage_half_life or half_life
         ahead = min(LOOK_AHEAD, half_life / 10) / timedelta(hours=1)
-        held = float(min(sum(usage.of(share, name) for name in share.bounds), 10**30))
+        held = float(min(sum(usage.of(share, name) for name in share.devices), 10**30))
         card_hours = self._record.decayed(share.name, half_life, self._now) + held * ahead
         return card_hours * math.log(2) / (half_life / timedelta(hours=1)) / float(share.spec.weight)
 

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Sequence
 from typing import Self
 
-from webhook.model.quantity import format_amount
 from webhook.quota.charged import ChargedPods, Undo, WaitReason, share_charges, subject_of
 from webhook.quota.totals import RemainingTotals
 from webhook.quota.usage import ShareUsage, Shortage
@@ -58,12 +57,12 @@ class Quotas:
         who = subject_of(pod_sets)
         for name, amount in cost.items():
             if amount > (max_usable := leaf.bounds[name].max_usable):
-                most = f'share "{leaf.name}" can never hold more than {format_amount(max_usable)}'
-                return WaitReason("never", f"{who} asks for {format_amount(amount)} {name}, and {most}")
+                most = f'share "{leaf.name}" can never hold more than {leaf.spell(name, max_usable)}'
+                return WaitReason("never", f"{who} asks for {leaf.spell(name, amount)} {name}, and {most}")
         share, name = shortages[0]
-        use = f"{format_amount(self.usage.of(share, name))} of {format_amount(share.bounds[name].cap or 0)}"
+        use = f"{leaf.spell(name, self.usage.of(share, name))} of {leaf.spell(name, share.bounds[name].cap or 0)}"
         return WaitReason(
-            "quota", f'{who} asks for {format_amount(cost[name])} {name}, and share "{share.name}" uses {use}'
+            "quota", f'{who} asks for {leaf.spell(name, cost[name])} {name}, and share "{share.name}" uses {use}'
         )
 
     def _of_protected(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
@@ -72,7 +71,7 @@ class Quotas:
         if not charges or not (names := self.protected.past_own_quota(leaf, charges)):
             return None
         cards, quota = self.protected.cost(leaf, charges)[name := names[0]], leaf.bounds[name].quota
-        use = f"{format_amount(self.protected.of(leaf, name))} of its own {format_amount(quota)}"
-        asks = f"{subject_of(pod_sets)} is protected and asks for {format_amount(cards)} {name}"
+        use = f"{leaf.spell(name, self.protected.of(leaf, name))} of its own {leaf.spell(name, quota)}"
+        asks = f"{subject_of(pod_sets)} is protected and asks for {leaf.spell(name, cards)} {name}"
         text = f'{asks}, and the protected pods of share "{leaf.name}" use {use}'
         return WaitReason("never" if cards > quota else "protected", text)

@@ -1,11 +1,12 @@
 """The trees that FairShare policies form, and what each share owns, keeps and reaches."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from webhook.model.quantity import Amount
+from webhook.model.node_constraints import Toleration
+from webhook.model.quantity import Amount, format_amount, format_quantity
 from webhook.policy.common import Devices, Policy
 from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
@@ -23,6 +24,9 @@ _INHERITED = (
     "kueue_pods",
     "group_timeout",
     "max_grace_period",
+    "stop_policy",
+    "queueing_strategy",
+    "priority_classes",
 )
 DEFAULT_MAX_GRACE_PERIOD = timedelta(minutes=15)
 
@@ -53,6 +57,10 @@ class QuotaNode:
     bounds: dict[str, Bounds] = field(default_factory=dict)
     """For every quota name in its tree."""
     devices: dict[str, Devices] = field(default_factory=dict)
+    resources: dict[str, str] = field(default_factory=dict)
+    """Each quota name is in one of these two."""
+    tolerations: dict[str, tuple[Toleration, ...]] = field(default_factory=dict)
+    """By quota name."""
     problem: TreeProblem | None = None
     is_detached: bool = False
     """Its tree is broken, and no valid one is known. It may have more quota than it seems to, so it refuses no pod."""
@@ -93,6 +101,27 @@ class QuotaNode:
         return self.reclaims or self.preempts
 
     @property
+    def is_held(self) -> bool:
+        return self.queues and self.spec.stop_policy in ("Hold", "HoldAndDrain")
+
+    @property
+    def is_drained(self) -> bool:
+        return self.queues and self.spec.stop_policy == "HoldAndDrain"
+
+    @property
+    def is_strict(self) -> bool:
+        return self.spec.queueing_strategy == "StrictFIFO"
+
+    @property
+    def counted_devices(self) -> Collection[Devices]:
+        """What makes a pod one of its own. With only `resource` quotas, that is the policy's `devices`."""
+        return self.devices.values() if self.devices or not self.resources else (_nearest_devices(self),)
+
+    def spell(self, name: str, amount: Amount) -> str:
+        """An amount of one quota: `2`, or `64Gi`."""
+        return format_quantity(amount) if name in self.resources else format_amount(amount)
+
+    @property
     def max_grace_period(self) -> timedelta:
         return DEFAULT_MAX_GRACE_PERIOD if self.spec.max_grace_period is None else self.spec.max_grace_period
 
@@ -126,12 +155,17 @@ def _tree(root: QuotaNode, problem: TreeProblem | None) -> list[QuotaNode]:
     for name in names:
         for share in reversed(shares):
             share.bounds[name] = _bounds(share, name)
-        elsewhere = _meaning(name, shares)
+        quotas = (quota for share in shares for quota in share.policy.spec.quotas if quota.name == name)
+        resource, elsewhere = next((quota.resource for quota in quotas if quota.resource), None), _meaning(name, shares)
         for share in shares:
             own = share.bounds[name]
             max_usable = own.guaranteed + share.parent.bounds[name].max_usable if share.parent else own.quota
             share.bounds[name] = own._replace(max_usable=max_usable if own.cap is None else min(max_usable, own.cap))
-            share.devices[name] = _meaning(name, share.path) or elsewhere or _nearest_devices(share)
+            if resource:
+                share.resources[name] = resource
+            else:
+                share.devices[name] = _meaning(name, share.path) or elsewhere or _nearest_devices(share)
+                share.tolerations[name] = _tolerations(name, share.path)
     return shares
 
 
@@ -177,6 +211,12 @@ def _meaning(name: str, shares: Iterable[QuotaNode]) -> Devices | None:
             if quota.name == name and (quota.devices or spec.devices.model_fields_set):
                 return _narrowed(quota.devices, spec.devices) if quota.devices else spec.devices
     return None
+
+
+def _tolerations(name: str, shares: Iterable[QuotaNode]) -> tuple[Toleration, ...]:
+    given = (quota.tolerations for share in shares for quota in share.policy.spec.quotas if quota.name == name)
+    nearest = next((tolerations for tolerations in given if tolerations is not None), ())
+    return tuple(Toleration(each.key, each.operator, each.value, each.effect) for each in nearest)
 
 
 def _narrowed(own: Devices, policys: Devices) -> Devices:

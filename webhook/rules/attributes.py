@@ -13,6 +13,7 @@ from webhook.model.budget import Budget
 from webhook.model.claims import Claim, ClaimSpec
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
+from webhook.model.node_constraints import Toleration
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.text import with_note
 from webhook.policy.common import Policy, Spec
@@ -77,6 +78,7 @@ class KindHooks(NamedTuple):
     defaulters: tuple[ClaimDefaulter, ...]
     guards: tuple[ClaimGuard, ...]
     waits_in_queue: Callable[["Attributes"], bool]
+    tolerations_to_come: Callable[["Attributes"], tuple[Toleration, ...]]
 
 
 class Attributes(Struct):

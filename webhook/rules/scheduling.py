@@ -27,17 +27,23 @@ def requirements_under_review(attrs: Attributes) -> PodRequirements:
         assert attrs.pod
         cluster = attrs.context.cluster
         requirements = requirements_of(attrs.pod, cluster, lambda template: _generated(template, attrs))
-        attrs.requirements = without_unready_volumes(requirements, cluster)
+        attrs.requirements = _tolerating(
+            without_unready_volumes(requirements, cluster), attrs.hooks.tolerations_to_come(attrs)
+        )
     return attrs.requirements
 
 
 def tolerant_requirements(attrs: Attributes) -> PodRequirements:
     """With the tolerations that may yet be added. If there are none, `requirements_under_review` itself."""
-    requirements = requirements_under_review(attrs)
-    if not (later := _later_tolerations(attrs)):
+    return _tolerating(requirements_under_review(attrs), _later_tolerations(attrs))
+
+
+def _tolerating(requirements: PodRequirements, added: tuple[Toleration, ...]) -> PodRequirements:
+    if not added:
         return requirements
-    own = requirements.node_constraints
-    return replace(requirements, node_constraints=msgspec.structs.replace(own, tolerations=own.tolerations + later))
+    constraints = requirements.node_constraints
+    tolerant = msgspec.structs.replace(constraints, tolerations=constraints.tolerations + added)
+    return replace(requirements, node_constraints=tolerant)
 
 
 def fit_under_review(attrs: Attributes) -> Fit:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from webhook.adapters import marks
 from webhook.adapters.marks import Grant
 from webhook.adapters.table import WATCHED_KINDS
-from webhook.cluster.groups import Group
+from webhook.cluster.groups import Group, described_workload
 from webhook.model.budget import Budget, Pause
 from webhook.model.indexes import put_under
 from webhook.model.node_constraints import GpuModel
@@ -24,7 +24,7 @@ from webhook.rules.device_limit.usage import LimitCharge
 from webhook.workloads.groups import GroupKey, Groups
 from webhook.workloads.lines import Lines
 from webhook.workloads.objects import QueuedObjects
-from webhook.workloads.sizing import Sizer
+from webhook.workloads.sizing import Sizer, note_rank
 from webhook.workloads.unused_claims import UnusedClaims
 from webhook.workloads.workload import PAUSED, TOO_COSTLY, PodSet, Workload, identity
 
@@ -77,6 +77,9 @@ class WorkloadIndex(PodIndex):
         """The pods of each ReplicaSet and StatefulSet, by its uid."""
         self.priorities: dict[QuotaNode, Counter[int]] = {share: Counter() for share in shares}
         """How many of each share's pods have each priority."""
+        self.ranks: dict[QuotaNode, Counter[int]] = {share: Counter() for share in shares}
+        """The same by their priority within the share."""
+        self.draining = [share for share in self.trees.shares if share.is_drained and share.allows_eviction]
         self.lines = Lines(shares, self.models)
         self.groups = Groups(cluster, self.lines)
         self.objects = QueuedObjects(context, now, self.lines, self._in_flight.granted)
@@ -96,7 +99,7 @@ class WorkloadIndex(PodIndex):
     @property
     def is_idle(self) -> bool:
         """Whether the queue has nothing to decide."""
-        objects = self.objects.resumed or self.objects.unsized
+        objects = self.objects.resumed or self.objects.unsized or any(map(self.running.get, self.draining))
         return not (self.lines.workloads or self.unbound or self.groups.troubled or objects or self.stand_ins)
 
     def close(self) -> None:
@@ -189,7 +192,9 @@ class WorkloadIndex(PodIndex):
         else:
             pod_set = PodSet(pod, self.no_share, waits=waits)
         owner = self.context.cluster.workloads.owner_of(pod)
-        is_paused = marks.is_paused(pod.annotations) or (owner is not None and owner.is_paused)
+        annotated = owner or described_workload(pod, self.context.cluster)[0]
+        is_paused = marks.is_paused(pod.annotations) or (annotated is not None and annotated.is_paused)
+        note_rank(pod_set, annotated)
         is_active = owner is not None and not (owner.is_finished or owner.adapter.is_suspended)
         for each in (pod_set, *pod_set.options):
             each.owner_uid = owner.uid if owner else ""
@@ -214,7 +219,7 @@ class WorkloadIndex(PodIndex):
     def _add(self, pod_set: PodSet, match_input: MatchInput) -> None:
         pod, key = pod_set.pod, pod_set.pod.key
         self.members[key] = self.by_id[pod_set.id] = pod_set
-        self.priorities[pod_set.share][pod.spec.priority] += 1
+        self._count_priorities(pod_set, 1)
         if pod_set.is_replica and not pod.deleting:
             put_under(self.replicas, pod.controller_uid, key, pod_set)
         if pod_set.owns:
@@ -240,11 +245,9 @@ class WorkloadIndex(PodIndex):
             self.withdrawn[key] = pod_set
 
     def _remove(self, pod_set: PodSet) -> None:
-        key, share, priority = pod_set.pod.key, pod_set.share, pod_set.pod.spec.priority
+        key, share = pod_set.pod.key, pod_set.share
         self.by_id.pop(pod_set.id, None)
-        self.priorities[share][priority] -= 1
-        if not self.priorities[share][priority]:
-            del self.priorities[share][priority]
+        self._count_priorities(pod_set, -1)
         if pod_set.is_replica:
             put_under(self.replicas, pod_set.pod.controller_uid, key, None)
         for other, charge in self._other_charges.pop(key, {}).items():
@@ -260,6 +263,13 @@ class WorkloadIndex(PodIndex):
         by_state = self.unbound, self.terminating, self.nominated, self.withdrawn, self.owners
         for pods in (self.waiting[share], self.running[share], *by_state):
             pods.pop(key, None)
+
+    def _count_priorities(self, pod_set: PodSet, sign: int) -> None:
+        for by_share, priority in ((self.priorities, pod_set.pod.spec.priority), (self.ranks, pod_set.priority)):
+            counts = by_share[pod_set.share]
+            counts[priority] += sign
+            if not counts[priority]:
+                del counts[priority]
 
     def _book(self, pod_set: PodSet, sign: int) -> None:
         self.usage.book(pod_set.share, (pod_set.charge,), sign)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from webhook.adapters.marks import Grant
+from webhook.adapters.marks import BUMPED, PRIORITY, Grant
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WATCHED_KINDS
 from webhook.model.budget import Budget
@@ -12,6 +12,7 @@ from webhook.model.pods import Pod
 from webhook.quota.charged import WaitReason
 from webhook.rules.context import PolicyContext
 from webhook.workloads.lines import Lines
+from webhook.workloads.sizing import note_rank
 from webhook.workloads.suspended import comes_later, described_by, expected_workload, obstacle_of
 from webhook.workloads.workload import Workload
 
@@ -122,13 +123,17 @@ class QueuedObjects:
             self._started.pop(key, None)
 
     def _size(self, key: _ObjectKey, owner: WorkloadObject, source: WorkloadObject, pace: Budget) -> Workload | None:
-        facts = owner.uid, source.packed_templates, self._context.cluster.workloads.roles_of(source)
+        rank = owner.annotations.get(PRIORITY), owner.annotations.get(BUMPED), owner.priority_class
+        facts = owner.uid, source.packed_templates, self._context.cluster.workloads.roles_of(source), rank
         if key not in self._sized or self._sized[key][0] != facts:
             pace.spend(300)
             self._sized[key] = facts, expected_workload(owner, source, self._context, self._now, pace.pause)
         sized, (seen_of, seen) = self._sized[key][1], self._seen_pods.get(key, (None, None))
         if sized and seen and seen_of == (owner.uid, owner.packed_templates, owner.roles):
-            return replace(sized, pod_sets=seen.pod_sets, shape=object())
+            pod_sets = tuple(pod_set.times(pod_set.count) for pod_set in seen.pod_sets)
+            for pod_set in pod_sets:
+                note_rank(pod_set, owner)
+            return replace(sized, pod_sets=pod_sets, shape=object())
         return sized
 
     def _has_started(self, owner: WorkloadObject, grant: Grant) -> bool:

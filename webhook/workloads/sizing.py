@@ -3,8 +3,12 @@
 from dataclasses import replace
 from datetime import datetime
 
+import msgspec
+
+from webhook.adapters import marks
+from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.requirements import PodRequirements, requirements_of
-from webhook.cluster.groups import group_of
+from webhook.cluster.groups import described_workload, group_of
 from webhook.model.budget import Budget
 from webhook.model.node_constraints import GpuModel
 from webhook.model.pods import Pod
@@ -20,6 +24,7 @@ from webhook.rules.count import count_pod
 from webhook.rules.device_limit.usage import charges_of, limits_with_totals
 from webhook.rules.placement import placement_of
 from webhook.rules.reservation.role import role_of
+from webhook.workloads.companions import with_companions
 from webhook.workloads.workload import PodSet
 
 _ALL_GPUS = Devices()
@@ -68,7 +73,17 @@ class Sizer:
                 pod_set.obstacle = pod_set.obstacle or self._unseen_claim(pod)
         if waits and not pod.withdrawn:
             self._add_options(pod_set, match_input, budget)
+            for each in (pod_set, *pod_set.options):
+                _add_tolerations(each)
+        source, replica = described_workload(pod, context.cluster) if assigned or pod_set.options else (None, "")
+        if source:
+            self.add_companions(pod_set, source, replica)
         return pod_set
+
+    @staticmethod
+    def add_companions(pod_set: PodSet, source: WorkloadObject, replica: str = "") -> None:
+        for each in (pod_set, *pod_set.options) if source.companion_requests else ():
+            each.charge = with_companions(each.charge, each.share, source, replica)
 
     def _count(self, pod_set: PodSet, match_input: MatchInput, budget: Budget, with_totals: bool) -> None:
         pod, context = on_model(pod_set.pod, pod_set.model), self._context
@@ -112,3 +127,29 @@ class Sizer:
         stored = self._context.cluster.claims
         unseen = [name for name in pod.generated_claims.values() if name and f"{pod.namespace}/{name}" not in stored]
         return WaitReason("claim", f'ResourceClaim "{unseen[0]}" does not exist yet') if unseen else None
+
+
+def note_rank(pod_set: PodSet, owner: WorkloadObject | None, is_template: bool = False) -> None:
+    """Set its priority within its share, and whether it is bumped. What its topmost `owner` says goes first."""
+    pod, annotations = pod_set.pod, owner.annotations if owner else {}
+    is_bumped = bool(owner and not owner.parent_uid) and marks.is_bumped(annotations)
+    is_bumped |= marks.is_bumped(pod.annotations) and not is_template
+    stated = (marks.stated_priority(annotations), marks.stated_priority(pod.annotations))
+    class_name = (owner and owner.priority_class) or pod.labels.get(marks.PRIORITY_CLASS_LABEL, "")
+    for each in (pod_set, *pod_set.options):
+        each.is_bumped = is_bumped
+        priorities = (*stated, (each.share.spec.priority_classes or {}).get(class_name))
+        # The pods without a share are of many tenants, and none may rank itself above the others.
+        each.stated_priority = (
+            next((value for value in priorities if value is not None), None) if each.share.name else None
+        )
+
+
+def _add_tolerations(pod_set: PodSet) -> None:
+    """Of the quotas that it counts against. A pod that has yet to get a GPU model has those of its options."""
+    share, constraints = pod_set.share, pod_set.requirements.node_constraints
+    names = () if pod_set.options else (name for name, cards in pod_set.charge.cards.items() if cards)
+    given = dict.fromkeys(toleration for name in names for toleration in share.tolerations.get(name, ()))
+    if added := tuple(toleration for toleration in given if toleration not in constraints.tolerations):
+        constraints = msgspec.structs.replace(constraints, tolerations=constraints.tolerations + added)
+        pod_set.tolerations, pod_set.requirements = added, replace(pod_set.requirements, node_constraints=constraints)

@@ -19,7 +19,7 @@ from webhook.quota.charged import WaitReason
 from webhook.quota.resource_quotas import pods_to_create
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.device_limit.runtime import default_deadline
-from webhook.workloads.sizing import Sizer
+from webhook.workloads.sizing import Sizer, note_rank
 from webhook.workloads.workload import PAUSED, PodSet, Workload
 
 _STEPS_PER_TEMPLATE = 40 * STEPS_PER_STORED_POD
@@ -53,6 +53,8 @@ def expected_workload(
     for path in dict.fromkeys(role.path for role in roles if role.path in source.device_paths):
         pod, budget = templates[path][1], Budget(_STEPS_PER_TEMPLATE, pause)
         pod_sets[path] = sizer.size(pod, context.match_input_of(pod, budget), budget)
+        sizer.add_companions(pod_sets[path], source)
+        note_rank(pod_sets[path], owner, is_template=True)
     counts, is_group = _starting_together([role for role in roles if role.path in pod_sets], pod_sets, owner)
     if not 0 < sum(counts.values()) <= LARGEST_GROUP:
         return None

@@ -13,7 +13,7 @@ from webhook.adapters import marks
 from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.groups import Group
-from webhook.model.node_constraints import GpuModel
+from webhook.model.node_constraints import GpuModel, Toleration
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.quantity import Amount
 from webhook.policy.common import Policy
@@ -41,10 +41,12 @@ Stage = Literal["gated", "suspended", "expected"]
 class SortKey(NamedTuple):
     """A workload's place in the line of its share."""
 
+    is_ordinary: bool
+    """False if it is bumped."""
     starts_something: bool
     """False for the rest of a group that has begun."""
     lowness: int
-    """Its priority, negated."""
+    """Its priority within its share, negated."""
     submitted: float
     """When its Job or the like was created, so that a preempted one keeps its place."""
     created: float
@@ -76,6 +78,11 @@ class PodSet(ChargedPods):
     submitted: datetime | None = None
     released_size: int = 0
     """The size of the group that the queue released it as a member of."""
+    stated_priority: int | None = None
+    """From the annotation or from Kueue's label."""
+    is_bumped: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    """Those that its quotas add. `requirements` has them already."""
     is_guess: bool = False
     """It comes from a template, to which other webhooks may add."""
 
@@ -113,6 +120,11 @@ class PodSet(ChargedPods):
         return self.pod.controller_kind in SCALABLE_KINDS and not self.group
 
     @property
+    def priority(self) -> int:
+        """Within its share. Between shares, and at the scheduler, only the pod's own counts."""
+        return self.pod.spec.priority if self.stated_priority is None else self.stated_priority
+
+    @property
     def preemption_priority(self) -> float:
         """It may take the place of pods below this."""
         return self.pod.spec.priority if self.pod.spec.may_preempt else -math.inf
@@ -124,7 +136,8 @@ class PodSet(ChargedPods):
     @property
     def cards(self) -> Amount:
         """Of one pod, under the quota name that counts most of them."""
-        return max(self.charge.cards.values(), default=0) or self.devices.cards
+        cards = self.charge.cards
+        return max((cards.get(name, 0) for name in self.share.devices), default=0) or self.devices.cards
 
     @property
     def shared_claims(self) -> set[str]:
@@ -136,13 +149,19 @@ class PodSet(ChargedPods):
         pod = self.pod
         created = pod.created.timestamp() if pod.created else 0.0
         return SortKey(
-            True, -pod.spec.priority, self.submitted.timestamp() if self.submitted else created, created, pod.key
+            not self.is_bumped,
+            True,
+            -self.priority,
+            self.submitted.timestamp() if self.submitted else created,
+            created,
+            pod.key,
         )
 
     @property
     def shape(self) -> Hashable:
         """Pod sets of one shape cost the same, and fit or fail alike."""
-        costs = *self.charge.own.items(), *((charge.policy, charge.cards) for charge in self.limit_charges)
+        companions = (tuple(cards.items()) for cards in self.charge.shared.values() if self.share.resources)
+        costs = *self.charge.own.items(), *companions, *((charge.policy, charge.cards) for charge in self.limit_charges)
         policies = self.share, self.placement and self.placement.cache_key, self.roles, self.model, self.is_protected
         return self.pod.namespace, self.count, self.pod.spec, self.requirements.shape, costs, policies, self.is_guess
 
@@ -190,7 +209,8 @@ class Workload:
     @classmethod
     def of(cls, *pod_sets: PodSet) -> "Workload":
         obstacle = next((pod_set.obstacle for pod_set in pod_sets if pod_set.obstacle), None)
-        return cls(pod_sets, pod_sets[0].sort_key, obstacle=obstacle)
+        is_ordinary = not any(pod_set.is_bumped for pod_set in pod_sets)
+        return cls(pod_sets, pod_sets[0].sort_key._replace(is_ordinary=is_ordinary), obstacle=obstacle)
 
     @classmethod
     def alone(cls, pod_set: PodSet, peers: Sequence[PodSet] = (), not_before: datetime | None = None) -> "Workload":
@@ -230,6 +250,10 @@ class Workload:
     @cached_property
     def preemption_priority(self) -> float:
         return min(pod_set.preemption_priority for pod_set in self.pod_sets)
+
+    @cached_property
+    def is_bumped(self) -> bool:
+        return any(pod_set.is_bumped for pod_set in self.pod_sets)
 
     @property
     def first(self) -> PodSet:

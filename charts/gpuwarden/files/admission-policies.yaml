@@ -14,8 +14,10 @@ queueMarks:
         - jobset.x-k8s.io
         - kubeflow.org
         - trainer.kubeflow.org
+        - leaderworkerset.x-k8s.io
         - ray.io
         - sparkoperator.k8s.io
+        - batch.volcano.sh
         apiVersions:
         - '*'
         resources:
@@ -29,18 +31,44 @@ queueMarks:
         - paddlejobs
         - jaxjobs
         - trainjobs
+        - leaderworkersets
         - rayclusters
         - rayjobs
+        - rayservices
         - sparkapplications
         operations:
+        - CREATE
         - UPDATE
     matchConditions:
     - name: applies
-      expression: '["gpuwarden.dev/grant","gpuwarden.dev/released-with"].exists(key, object.metadata.?annotations[?key].orValue('''')
-        != '''' && object.metadata.?annotations[?key].orValue('''') != oldObject.metadata.?annotations[?key].orValue(''''))'
+      expression: '["gpuwarden.dev/bumped","gpuwarden.dev/grant","gpuwarden.dev/paused","gpuwarden.dev/priority","gpuwarden.dev/released-with"].exists(key,
+        object.metadata.?annotations[?key].hasValue())'
     validations:
-    - expression: authorizer.group('gpuwarden.dev').resource('fairshares').check('release').allowed()
+    - expression: '!((oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/grant''].orValue('''') != '''' &&
+        object.metadata.?annotations[?''gpuwarden.dev/grant''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/grant''].orValue(''''))
+        || (oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/released-with''].orValue('''') != '''' && object.metadata.?annotations[?''gpuwarden.dev/released-with''].orValue('''')
+        != oldObject.metadata.?annotations[?''gpuwarden.dev/released-with''].orValue(''''))) || authorizer.group(''gpuwarden.dev'').resource(''fairshares'').check(''release'').allowed()'
       message: only gpuwarden may set the annotations gpuwarden.dev/grant and gpuwarden.dev/released-with
+      reason: Forbidden
+    - expression: '!((object.kind != ''Pod'' && object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && o.apiVersion.split(''/'')[0] + ''/'' + o.kind in ["batch.volcano.sh/Job","batch/Job","jobset.x-k8s.io/JobSet","kubeflow.org/JAXJob","kubeflow.org/MPIJob","kubeflow.org/PaddleJob","kubeflow.org/PyTorchJob","kubeflow.org/TFJob","kubeflow.org/XGBoostJob","leaderworkerset.x-k8s.io/LeaderWorkerSet","ray.io/RayCluster","ray.io/RayJob","ray.io/RayService","sparkoperator.k8s.io/SparkApplication","trainer.kubeflow.org/TrainJob"])
+        ? '''' : object.metadata.?annotations[?''gpuwarden.dev/bumped''].orValue('''')) != '''' && (oldObject == null || (object.kind
+        != ''Pod'' && object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        + ''/'' + o.kind in ["batch.volcano.sh/Job","batch/Job","jobset.x-k8s.io/JobSet","kubeflow.org/JAXJob","kubeflow.org/MPIJob","kubeflow.org/PaddleJob","kubeflow.org/PyTorchJob","kubeflow.org/TFJob","kubeflow.org/XGBoostJob","leaderworkerset.x-k8s.io/LeaderWorkerSet","ray.io/RayCluster","ray.io/RayJob","ray.io/RayService","sparkoperator.k8s.io/SparkApplication","trainer.kubeflow.org/TrainJob"])
+        ? '''' : object.metadata.?annotations[?''gpuwarden.dev/bumped''].orValue('''')) != (oldObject.kind != ''Pod'' && oldObject.metadata.?ownerReferences.orValue([]).exists(o,
+        o.?controller.orValue(false) && o.apiVersion.split(''/'')[0] + ''/'' + o.kind in ["batch.volcano.sh/Job","batch/Job","jobset.x-k8s.io/JobSet","kubeflow.org/JAXJob","kubeflow.org/MPIJob","kubeflow.org/PaddleJob","kubeflow.org/PyTorchJob","kubeflow.org/TFJob","kubeflow.org/XGBoostJob","leaderworkerset.x-k8s.io/LeaderWorkerSet","ray.io/RayCluster","ray.io/RayJob","ray.io/RayService","sparkoperator.k8s.io/SparkApplication","trainer.kubeflow.org/TrainJob"])
+        ? '''' : oldObject.metadata.?annotations[?''gpuwarden.dev/bumped''].orValue('''')))) || authorizer.group(''gpuwarden.dev'').resource(''fairshares'').check(''release'').allowed()'
+      message: only those with the verb `release` on fairshares may set the annotation gpuwarden.dev/bumped
+      reason: Forbidden
+    - expression: '!(oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/priority''].orValue('''') != ''''
+        && object.metadata.?annotations[?''gpuwarden.dev/priority''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/priority''].orValue(''''))
+        || object.metadata.?annotations[?''gpuwarden.dev/priority''].orValue('''').matches(''^([-+]?[0-9]{1,10})$'')'
+      message: gpuwarden.dev/priority must be a whole number, such as "100"
+      reason: Forbidden
+    - expression: '!(oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''') != '''' &&
+        object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/paused''].orValue(''''))
+        || object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''').matches(''^([Tt]rue|TRUE|[Ff]alse|FALSE)$'')'
+      message: gpuwarden.dev/paused must be "true" or "false"
       reason: Forbidden
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding

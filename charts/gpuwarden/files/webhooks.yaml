@@ -110,8 +110,9 @@ configurations:
       scope: Namespaced
     matchConditions:
     - name: reapplied
-      expression: oldObject.metadata.?annotations[?'gpuwarden.dev/original-nodes'].hasValue() && (object.spec.?nodeSelector
-        != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity)
+      expression: (oldObject.metadata.?annotations[?'gpuwarden.dev/original-nodes'].hasValue() && (object.spec.?nodeSelector
+        != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity)) || oldObject.spec.?tolerations.orValue([]).exists(t,
+        !has(t.tolerationSeconds) && !(t in object.spec.?tolerations.orValue([])))
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name

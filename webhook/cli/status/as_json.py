@@ -46,6 +46,8 @@ def as_json(overview: Overview) -> Json:
                 "share": pod.share,
                 "position": pod.position,
                 "reason": pod.reason,
+                "priority": pod.priority,
+                "bumped": pod.is_bumped,
                 "placement": pod.placement or None,
                 "group": pod.group and {"name": pod.group.name, "size": pod.group.size},
             }
@@ -62,6 +64,7 @@ def _limit(limit: LimitReport) -> Json:
         "name": limit.policy.name,
         "maxPerNamespace": _number(spec.max_per_namespace),
         "maxTotal": _number(spec.max_total),
+        "maxPerDevice": {name: _number(amount) for name, amount in spec.max_per_device.items()},
         "used": _number(limit.used),
         "namespaces": {name: _number(cards) for name, cards in limit.by_namespace.items()},
     }
@@ -76,6 +79,8 @@ def _share(share: ShareReport) -> Json:
         "usage": {name: _number(quota.usage) for name, quota in quotas},
         "quotas": {name: {"nominal": _number(own.nominal), "max": _number(own.max_usable)} for name, own in quotas},
         "waiting": share.waiting,
+        "stopPolicy": share.stop_policy,
+        "queueingStrategy": share.queueing_strategy,
         "problems": [share.problem.message] if share.problem else [],
     }
 

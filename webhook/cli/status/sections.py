@@ -106,17 +106,22 @@ def _pools(overview: Overview) -> Section:
 
 
 def _limits(overview: Overview) -> Section:
-    limits = sorted((limit for limit in overview.limits if limit.policy.spec.has_caps), key=_fullest_first)
+    limits = sorted(
+        (limit for limit in overview.limits if limit.policy.spec.has_caps or limit.policy.spec.max_per_device),
+        key=_fullest_first,
+    )
     rows: list[Row] = []
     for limit in limits[:MOST_ROWS]:
         spec = limit.policy.spec
-        caps = {"container": spec.max_per_container, "pod": spec.max_per_pod}
+        caps = {"per container": spec.max_per_container, "per pod": spec.max_per_pod}
+        most = [f"{cap} {unit}" for unit, cap in caps.items() if cap is not None]
+        most += (f"{_figure(amount)} {resource} per device" for resource, amount in spec.max_per_device.items())
         name, used = max(limit.by_namespace.items(), key=lambda pair: pair[1] or 0, default=("", 0))
         rows.append(
             (
                 limit.policy.name + ("" if limit.policy.is_enforced else f" ({spec.mode})"),
                 devices_text(spec.devices),
-                ", ".join(f"{cap} per {unit}" for unit, cap in caps.items() if cap is not None),
+                ", ".join(most),
                 _use(used, spec.max_per_namespace, f"in {name}" if name and not overview.namespace else ""),
                 _use(limit.used, spec.max_total),
             )
@@ -145,7 +150,10 @@ def _shares(overview: Overview) -> Section:
     hours, rows = _hours_by_share(overview), list[Row]()
     for share in _busiest_shares(overview.shares):
         weighted = "infinite" if share.share == math.inf else f"{float(share.share):,.0f}"
-        name: Cell = Nested(share.name, share.depth)
+        marks = [
+            mark for mark in (share.stop_policy, share.queueing_strategy) if mark not in ("None", "BestEffortFIFO")
+        ]
+        name: Cell = Nested(share.name + (f" ({', '.join(marks)})" if marks else ""), share.depth)
         figures = [format_amount(share.weight), weighted, f"{share.waiting:,}"]
         figures += [f"{hours[share.name]:,.0f}"] if overview.card_hours else []
         for label, quota in share.quotas.items():
@@ -224,7 +232,7 @@ def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
     name, waiting = own if tenant else f"{first.namespace}/{own}", sum(entry.pods for entry in pods)
     count = f"{waiting:,}" + (f" of {group.size:,}" if group and waiting < group.size else "")
     position = f"{first.position:,}" if first.position else "?"
-    return position, name, count, first.share, shortened(first.reason, _LONGEST_REASON)
+    return position, name + ", bumped" * first.is_bumped, count, first.share, shortened(first.reason, _LONGEST_REASON)
 
 
 def _card_hours(overview: Overview) -> Section:
@@ -248,6 +256,10 @@ def _ratio(used: Amount | float, total: Amount | float) -> float:
 
 
 def _figure(amount: Amount | float) -> str:
+    """From 2**20 on, an amount can only be bytes."""
+    for suffix, bits in (("Ti", 40), ("Gi", 30), ("Mi", 20)):
+        if amount >= 2**bits:
+            return _figure(amount / 2**bits) + suffix if amount < 2**60 else f"{float(amount):.3g}"
     return f"{float(amount):,.{2 if amount < 100 else 0}f}".removesuffix(".00")
 
 

@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+import msgspec
+
 from webhook.kube.client import Api
 from webhook.kube.managed_fields import disown
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import Requirement
+from webhook.model.node_constraints import Requirement, Toleration
 from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod
 from webhook.placement.pins import pin_patch
 from webhook.queue.admission.reapply import ORIGINAL_NODES, note_of_original
@@ -27,9 +29,12 @@ async def remove_gate(
     pins: tuple[Requirement, ...] = (),
     annotations: Mapping[str, str | None] = {},
     dry_run: bool = False,
+    tolerations: tuple[Toleration, ...] = (),
 ) -> None:
     """Its other gates stay, and a newer pod of the same name is left alone."""
     spec, note = await _pinned(api, pod, pins) if pins else ({}, "")
+    if tolerations:  # The list can only be patched whole.
+        spec["tolerations"] = [*pod.as_object()["spec"].get("tolerations", ()), *msgspec.to_builtins(tolerations)]
     metadata = {
         "uid": pod.uid,
         "annotations": {WAIT_REASON: None, **annotations, **({ORIGINAL_NODES: note} if note else {})},

@@ -132,7 +132,9 @@ class Releaser:
             async with self._writes.slot(pod.namespace):
                 if not pod.withdrawn:
                     mark = marks.released_with(group.key, size) if group and size else None
-                    await remove_gate(api, pod, release.pins, {marks.RELEASED_WITH: mark}, dry_run)
+                    await remove_gate(
+                        api, pod, release.pins, {marks.RELEASED_WITH: mark}, dry_run, release.pod_set.tolerations
+                    )
                 elif not dry_run:
                     await pod_status.readmit(api, pod)
         except ApiError as error:

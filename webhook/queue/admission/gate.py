@@ -8,13 +8,14 @@ from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, state
 from webhook.model.budget import Budget
 from webhook.model.claims import SPEC_PATHS, Claim
 from webhook.model.decoding import Json
+from webhook.model.node_constraints import Toleration
 from webhook.model.pods import QUEUE_GATE, Pod, is_kueues, read_pod
-from webhook.model.quantity import format_amount
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
 from webhook.queue.admission import protected
+from webhook.queue.admission.annotations import bad_annotations
 from webhook.quota.gpu_models import GpuModels
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
@@ -27,6 +28,7 @@ from webhook.rules.reservation.holds import HoldIndex
 from webhook.rules.reservation.role import role_of
 from webhook.rules.scheduling import add_gate
 from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.sizing import Sizer
 
 _GATES = ("spec", "schedulingGates")
 
@@ -56,6 +58,15 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     assigned = _assign(attrs, pod, attrs.match_input, queued=False)
     if assigned and (broken := assigned[0].problem):
         yield Finding(assigned[0].policy, "share-broken", str(broken), refuses=False)
+    if assigned and assigned[0].is_held and attrs.trigger == "devices":
+        problem = f"its stopPolicy is {assigned[0].spec.stop_policy}, so nothing starts until that is lifted"
+        yield Finding(
+            assigned[0].policy,
+            "share-held",
+            problem,
+            refuses=bool(pod.node) and attrs.is_new_pod,
+            retryable=bool(pod.node),
+        )
     if assigned:
         yield from _check_pod(pod, assigned, attrs)
     placement = placement_of(pod, attrs.match_input, attrs.context, attrs.now, attrs.budget, queued=False)
@@ -83,6 +94,15 @@ def waits_in_queue(attrs: Attributes) -> bool:
     return bool(attrs.pod and not attrs.pod.node and queued_by(attrs, attrs.pod, attrs.match_input, queued=False))
 
 
+def tolerations_to_come(attrs: Attributes) -> tuple[Toleration, ...]:
+    """Those of every quota that the queue might count the pod against."""
+    context, pod = attrs.context, attrs.pod
+    if not (pod and context.policies.of(FairShare) and context.index(QuotaTrees, attrs.now).tolerations) or pod.node:
+        return ()
+    pod_set = Sizer(context, attrs.now).size(pod, attrs.match_input, attrs.budget, waits=waits_in_queue(attrs))
+    return tuple({toleration: None for each in (pod_set, *pod_set.options) for toleration in each.tolerations})
+
+
 def queued_by(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) -> Policy[Spec] | None:
     """The enforced FairShare or Placement that gives a pod the gate."""
     if (assigned := _assign(attrs, pod, match_input, queued)) and assigned[0].queues:
@@ -98,6 +118,7 @@ def _assign(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) 
 
 
 def _check_queued(pod: Pod, policy: Policy[Spec], attrs: Attributes) -> Iterator[Finding]:
+    yield from bad_annotations(pod.annotations, policy) if attrs.trigger == "devices" else ()
     if pod.labels.get(GROUP_LABEL) and stated_size(pod) is None:
         problem = f'the pod is in group "{pod.labels[GROUP_LABEL]}" and does not say how many pods that has'
         remedy = f"set the annotation {GROUP_SIZE} to a number from 1 to {LARGEST_GROUP}"
@@ -121,8 +142,8 @@ def _check_pod(pod: Pod, assigned: tuple[QuotaNode, ShareCharge], attrs: Attribu
     policy = leaf.policy
     too_much = {name: amount for name, amount in charge.cards.items() if amount > leaf.bounds[name].max_usable}
     for name, amount in too_much.items():
-        most = format_amount(leaf.bounds[name].max_usable)
-        problem = f"the pod asks for {format_amount(amount)} {name}, and this share can never hold more than {most}"
+        most = leaf.spell(name, leaf.bounds[name].max_usable)
+        problem = f"the pod asks for {leaf.spell(name, amount)} {name}, and this share can never hold more than {most}"
         problem += ", and no other GPU model has the quota for it" if len(options) > 1 else ""
         if reservation := next(reservations_for(attrs), None):
             problem += f', so it runs only on the nodes of Reservation "{reservation.name}"'
@@ -148,7 +169,7 @@ def reservations_for(attrs: Attributes) -> Iterator[Policy[Reservation]]:
 def _would_wait(leaf: QuotaNode, charge: ShareCharge, attrs: Attributes) -> Iterator[Finding]:
     usage = WorkloadIndex.current(attrs.context, attrs.now, attrs.budget.pause).usage
     for share, name in usage.shortages(leaf, usage.cost(leaf, (charge,)))[:1]:
-        use = f"{format_amount(usage.of(share, name))} of {format_amount(share.bounds[name].cap or 0)} {name}"
+        use = f"{leaf.spell(name, usage.of(share, name))} of {leaf.spell(name, share.bounds[name].cap or 0)} {name}"
         yield Finding(leaf.policy, "would-wait", f'the pod would wait: share "{share.name}" uses {use}', path=("spec",))
 
 

@@ -81,7 +81,11 @@ class GroupUnderReview:
             ]
             if _is_too_much_alone(costs, bounds.max_usable) or _is_too_much_alone(protected, bounds.quota):
                 continue
-            each_other = int(_counts_whole_cards(leaf) and all(cost.own and not cost.shared for cost in costs))
+            each_other = int(
+                name in leaf.devices
+                and _counts_whole_cards(leaf)
+                and all(cost.own and not cost.shared for cost in costs)
+            )
             found = (
                 *self._over_share(name, protected, 0, bounds.quota, " for protected pods"),
                 *self._over_share(name, costs, each_other, bounds.max_usable),
@@ -96,7 +100,7 @@ class GroupUnderReview:
         least, likely = _least(costs, size) + each_other * self._unknown, self._likely(costs)
         if likely <= most:
             return
-        never = f"and this share can never hold more than {format_amount(most)}{whose}"
+        never = f"and this share can never hold more than {leaf.spell(name, most)}{whose}"
         problem = f"{self._asks(least, likely, most, name)}, {never}"
         finding = Finding(leaf.policy, "share-too-small", problem, f"{_SMALLER}, or ask for a larger quota", _SPEC)
         owned = [set(reservations_for(attrs)) for attrs in self._templates]
@@ -166,7 +170,7 @@ class GroupUnderReview:
 
     def _asks(self, least: Amount, likely: Amount, most: Amount, unit: str = "") -> str:
         cards = least if least > most else likely
-        amount = f"{format_amount(cards)} {unit}" if unit else plural(cards, "card")
+        amount = f"{self._parts[0].share.spell(unit, cards)} {unit}" if unit else plural(cards, "card")
         asks = f"the {self._group.size} pods of {self._subject} ask for"
         if least <= most:
             return f"{_IF_ALIKE}{asks} {amount}"

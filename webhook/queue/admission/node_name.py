@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.pods import Pod
-from webhook.model.quantity import format_amount
 from webhook.policy.common import Policy, Spec
 from webhook.queue.admission.gate import queued_by
 from webhook.queue.record import read_queue_record
@@ -52,8 +51,8 @@ class NodeNameQuota(NamedTuple):
             used, most = protected.of(leaf, name), leaf.bounds[name].quota
         else:
             return
-        use = f'the {whose} of share "{share.name}" use {format_amount(used)} of {format_amount(most)}'
-        problem = f"a pod with nodeName cannot wait; it asks for {format_amount(cost[name])} {name}, and {use}"
+        use = f'the {whose} of share "{share.name}" use {leaf.spell(name, used)} of {leaf.spell(name, most)}'
+        problem = f"a pod with nodeName cannot wait; it asks for {leaf.spell(name, cost[name])} {name}, and {use}"
         yield Finding(leaf.policy, "queue-node-name", problem, _REMEDY, _FIELD, retryable=True)
 
     def _usage_with(self, in_flight: Iterable[LedgerEntry]) -> tuple[ShareUsage, ShareUsage]:

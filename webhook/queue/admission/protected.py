@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from webhook.model.pods import QUEUE_GATE
-from webhook.model.quantity import format_amount
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
@@ -15,7 +14,7 @@ from webhook.workloads.index import WorkloadIndex
 def never_fits(leaf: QuotaNode, charge: ShareCharge, attrs: Attributes) -> Iterator[Finding]:
     too_much = {name: cards for name, cards in charge.cards.items() if cards > leaf.bounds[name].quota}
     for name, cards in too_much.items() if too_much and leaf.protects(attrs.match_input) else ():
-        asked, own = format_amount(cards), format_amount(leaf.bounds[name].quota)
+        asked, own = leaf.spell(name, cards), leaf.spell(name, leaf.bounds[name].quota)
         problem = f"the pod is protected and asks for {asked} {name}, and this share's own quota is {own}"
         remedy = "protected pods cannot borrow: request fewer, or ask for a larger quota"
         yield Finding(leaf.policy, "share-too-small", problem, remedy, ("spec",))

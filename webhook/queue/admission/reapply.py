@@ -3,12 +3,14 @@
 The field is immutable by then, so the author's value must become a change of nothing.
 """
 
+from collections.abc import Container
 from hashlib import sha256
 from typing import Any
 
 import msgspec
 
-from webhook.model.decoding import Json, section
+from webhook.model.decoding import Json, decode, section
+from webhook.model.node_constraints import Toleration
 from webhook.model.pods import QUEUE_GATE
 
 ORIGINAL_NODES = "gpuwarden.dev/original-nodes"
@@ -29,6 +31,14 @@ def restore_pins(old: Json, draft: Json) -> None:
     for path in _FIELDS:
         if _at(draft, ("spec", *path)) and note == _note(draft["spec"], path) and (pinned := _at(stored, path)):
             section(draft, "spec", *path[:-1])[path[-1]] = pinned
+
+
+def restore_tolerations(old: Json, draft: Json, added_by_quotas: Container[Toleration]) -> None:
+    """No toleration may be taken off a pod, so its manifest could not be applied without those of its quotas."""
+    kept = [decode(each, Toleration) for each in _at(draft, ("spec", "tolerations")) or ()]
+    for stored in _at(old, ("spec", "tolerations")) or ():
+        if (toleration := decode(stored, Toleration)) in added_by_quotas and toleration not in kept:
+            draft["spec"]["tolerations"] = [*(draft["spec"].get("tolerations") or ()), stored]
 
 
 def _note(spec: Json, path: tuple[str, ...]) -> str:

@@ -32,7 +32,17 @@ _FREE, _OUTSIDER, _BORROWER, _OWN = range(4)
 def could_preempt(workload: Workload, index: WorkloadIndex, may_evict: bool) -> bool:
     """A quick test that settles most searches."""
     lowest = min(index.context.cluster.lowest_bound_priority, min(index.priorities[workload.share], default=math.inf))
-    return bool(index.stand_ins) or (may_evict and (workload.share.reclaims or lowest < workload.preemption_priority))
+    outranks = lowest < workload.preemption_priority or _outranks_own(workload, index)
+    return bool(index.stand_ins) or (may_evict and (workload.share.reclaims or outranks))
+
+
+def _outranks_own(workload: Workload, index: WorkloadIndex) -> bool:
+    return min(index.ranks[workload.share], default=math.inf) < _rank_of(workload)
+
+
+def _rank_of(preemptor: Workload) -> float:
+    """It may take the place of its own share's pods below this."""
+    return min(pod_set.priority if pod_set.pod.spec.may_preempt else -math.inf for pod_set in preemptor.pod_sets)
 
 
 class VictimSearch:
@@ -79,8 +89,7 @@ class VictimSearch:
         if not (leaf.name and leaf.allows_eviction and self._may_evict):
             return
         # Without `preempt`, priority within a share wins room, as it would at the scheduler, but no quota.
-        lowest = min(self._index.priorities[leaf], default=0)
-        takes_own = lowest < self._preemptor.preemption_priority and (leaf.preempts or not shortage)
+        takes_own = _outranks_own(self._preemptor, self._index) and (leaf.preempts or not shortage)
         reclaims = leaf.reclaims and not (shortage and shortage.code == "namespace-total")
         borrowers = self._find_borrowers() if reclaims else None
         if not (borrowers or takes_own) or self._fits_without_doubtful():
@@ -230,7 +239,7 @@ class VictimSearch:
         if victim.share is None:
             return _OUTSIDER if is_lower else None
         if victim.share is self._leaf:
-            return _OWN if is_lower and self._takes_own else None
+            return _OWN if self._takes_own and self._is_lower_in_share(victim) else None
         return _BORROWER if self._borrowers and self._borrowers.may_lose(victim) else None
 
     def _cost_of(self, victim: Victim) -> tuple[object, ...]:
@@ -241,11 +250,18 @@ class VictimSearch:
         return self._is_there(victim) and self._sort_of(victim) == _BORROWER
 
     def _own_victims(self) -> Iterator[Victim]:
-        below, own = self._preemptor.preemption_priority, self._candidates.of_share(self._leaf)
+        own = self._candidates.of_share(self._leaf)
         lower = (
-            victim for victim in own if victim.priority < below and self._doubtful.isdisjoint(victim.members.values())
+            victim
+            for victim in own
+            if self._is_lower_in_share(victim) and self._doubtful.isdisjoint(victim.members.values())
         )
         return filter(self._is_there, sorted(lower, key=self._standings.is_final))
+
+    def _is_lower_in_share(self, victim: Victim) -> bool:
+        """Without `preempt`, it must also be one that the scheduler would have preempted."""
+        is_allowed = self._leaf.preempts or victim.priority < self._preemptor.preemption_priority
+        return is_allowed and victim.rank < _rank_of(self._preemptor)
 
     def _is_there(self, victim: Victim) -> bool:
         return any(key not in self._snapshot.gone for key in victim.members)

@@ -55,6 +55,11 @@ class Victim:
         return max(pod.spec.priority for pod in self.pods if pod.key in self.members or not self.members)
 
     @cached_property
+    def rank(self) -> int:
+        """Its priority within its share."""
+        return max((member.priority for member in self.members.values()), default=self.priority)
+
+    @cached_property
     def began(self) -> datetime:
         """A group is as old as its oldest pod, or replacing one at a time would shield it for ever."""
         return min(
@@ -69,7 +74,7 @@ class Victim:
     def cost(self) -> tuple[int, bool, bool, bool]:
         """Among one share's victims, the lowest goes first."""
         is_slow = any(pod.spec.grace_seconds > self.max_grace_period.total_seconds() for pod in self.pods)
-        return self.priority, self.is_lost, is_slow, not self.is_surplus
+        return self.rank, self.is_lost, is_slow, not self.is_surplus
 
     def stop(self, reason: str, message: str, now: datetime, preemptor: str = "") -> Stop:
         """Unbound pods go first, or they would take the nodes that the others leave."""

@@ -38,7 +38,7 @@ def holdings_of(pod: Pod, context: PolicyContext, now: datetime, pause: Pause) -
     trees, share = context.index(QuotaTrees, now), ""
     if not context.is_exempt(pod) and (found := trees.assign(pod, context.match_input_of(pod, budget), budget, False)):
         share = found[0].name
-        for devices in list(found[0].devices.values()):
+        for devices in list(found[0].counted_devices):
             for key, item in items(devices).items():
                 if key not in in_share or item.cards > in_share[key].cards:
                     in_share[key] = item

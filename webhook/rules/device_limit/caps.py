@@ -7,6 +7,8 @@ from webhook.model.budget import Budget, Pause, paced
 from webhook.model.claims import SPEC_PATHS, Claim
 from webhook.model.node_constraints import spelled
 from webhook.model.pods import Pod
+from webhook.model.quantity import format_quantity
+from webhook.model.resources import in_units
 from webhook.model.text import listed, plural
 from webhook.policy.common import Policy
 from webhook.policy.device_limit import DeviceLimit
@@ -111,6 +113,12 @@ def _check_pod(policy: LimitPolicy, pod: Pod, count: Count, pause: Pause) -> Ite
     if (cap := spec.max_per_pod) is not None and (asked := count.devices) > cap:
         problem = f"the pod asks for {plural(asked, 'device')} ({_itemized(count)}), maxPerPod is {cap}"
         yield Finding(policy, "pod-cap", problem, _remedy(cap, count), path_of(count.items[-1], pod))
+    for name, each in spec.max_per_device.items() if count.devices else ():
+        if (requested := in_units(name, pod.spec.requests.get(name, 0))) > each * count.devices:
+            asks = f"requests {format_quantity(requested)} {name} with {plural(count.devices, 'device')}"
+            remedy = f"request at most {format_quantity(each * count.devices)} {name}, or more devices"
+            problem = f"the pod {asks}, maxPerDevice is {format_quantity(each)}"
+            yield Finding(policy, "per-device-cap", problem, remedy, ("spec", "containers"))
 
 
 def _check_alone(policy: LimitPolicy, count: Count) -> Iterator[Finding]:

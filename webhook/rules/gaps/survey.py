@@ -38,7 +38,9 @@ def _gaps(policy: Policy[Spec], context: PolicyContext, now: datetime, pace: Bud
 
 def _why_idle(policy: Policy[Spec], context: PolicyContext) -> str:
     match spec := policy.spec:
-        case DeviceLimit() if not (spec.has_caps or spec.limits_each_pod or spec.default_runtime or spec.max_runtime):
+        case DeviceLimit() if not (
+            spec.has_caps or spec.limits_each_pod or spec.max_per_device or spec.default_runtime or spec.max_runtime
+        ):
             return "it sets no limit; give maxPerContainer, maxPerPod, maxPerNamespace, maxTotal or maxRuntime"
         case CapacityCheck() if {spec.when_never, spec.when_selector_fails, spec.when_busy} == {"Allow"}:
             return "" if spec.scaled_to_zero else "whenNever, whenSelectorFails and whenBusy are all Allow"

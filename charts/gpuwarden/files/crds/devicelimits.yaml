@@ -313,6 +313,12 @@ spec:
               maxPerPod:
                 description: Devices that one pod may ask for. 0 forbids these devices.
                 x-kubernetes-int-or-string: true
+              maxPerDevice:
+                description: What a pod may request of resources such as `cpu` and `memory`, for each device that it asks
+                  for.
+                type: object
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
               maxPerNamespace:
                 description: Cards that the matching pods of one namespace may hold.
                 x-kubernetes-preserve-unknown-fields: true

@@ -37,6 +37,9 @@ spec:
     - name: Waiting
       type: string
       jsonPath: .status.waiting
+    - name: Stop-Policy
+      type: string
+      jsonPath: .status.columns.stopPolicy
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -317,7 +320,7 @@ spec:
                 type: array
                 maxItems: 32
                 items:
-                  description: An amount of one sort of device, in cards.
+                  description: An amount of one sort of device, in cards, or of another resource that pods request.
                   type: object
                   required:
                   - name
@@ -328,7 +331,7 @@ spec:
                       minLength: 1
                       maxLength: 317
                     nominal:
-                      description: The cards that this FairShare owns.
+                      description: 'What this FairShare owns: cards, or a quantity of its `resource` such as `4Ti`.'
                       x-kubernetes-preserve-unknown-fields: true
                     borrowingLimit:
                       description: 'How far above its quota it may go. Default: as far as others lend.'
@@ -407,6 +410,38 @@ spec:
                           - Whole
                           - Auto
                       x-kubernetes-preserve-unknown-fields: true
+                    resource:
+                      description: Instead of `devices`, a resource such as `cpu` or `memory`. It counts all pods of workloads
+                        with devices.
+                      type: string
+                      minLength: 1
+                      maxLength: 317
+                    tolerations:
+                      description: 'Added to the pods that count against this quota. Default: those of this name further up
+                        in the tree.'
+                      type: array
+                      maxItems: 32
+                      items:
+                        description: As in a pod's spec.
+                        type: object
+                        properties:
+                          key:
+                            type: string
+                          operator:
+                            type: string
+                            enum:
+                            - Equal
+                            - Exists
+                          value:
+                            type: string
+                          effect:
+                            type: string
+                            enum:
+                            - ''
+                            - NoSchedule
+                            - PreferNoSchedule
+                            - NoExecute
+                        x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-preserve-unknown-fields: true
               reclaim:
                 description: 'Whether its waiting pods may preempt those of borrowers. Default: as its parent, and `Never`
@@ -519,6 +554,26 @@ spec:
                 - Auto
                 - Wait
                 - Release
+              stopPolicy:
+                description: '`Hold` starts nothing. `HoldAndDrain` also stops and requeues what runs. Default: as its parent,
+                  or `None`.'
+                type: string
+                enum:
+                - None
+                - Hold
+                - HoldAndDrain
+              queueingStrategy:
+                description: 'With `StrictFIFO`, no workload overtakes one that must wait. Default: as its parent, or `BestEffortFIFO`.'
+                type: string
+                enum:
+                - BestEffortFIFO
+                - StrictFIFO
+              priorityClasses:
+                description: 'The priority for each value of a workload''s label `kueue.x-k8s.io/priority-class`. Default:
+                  as its parent.'
+                type: object
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
               groupTimeout:
                 description: 'How long a group may be broken before it is stopped and requeued. Default: as its parent, and
                   `5m` at a root.'

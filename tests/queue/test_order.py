@@ -1,0 +1,178 @@
+"""What administrators and authors can do about the order: stop policies, StrictFIFO, priorities and bumps."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.queue.simulation import Simulation, cohort, in_group, team
+from tests.support.builders import node, pod, policy, workload
+from tests.support.offline import check, codes
+from webhook.adapters.marks import BUMPED, PRIORITY, PRIORITY_CLASS_LABEL
+from webhook.queue.waiting import queue_order
+
+GROUPS = policy("Placement", groups="Auto")
+
+
+def pool(quota=8, a=(), **root):
+    return Simulation([cohort(nominal=quota, **root), team("a", **dict(a)), team("b"), GROUPS], [node(gpus=16)])
+
+
+def annotate(queue, key, **annotations):
+    job = queue.jobs[key]
+    queue.api.put(job | {"metadata": job["metadata"] | {"annotations": job["metadata"]["annotations"] | annotations}})
+
+
+def test_a_held_share_accepts_work_starts_none_and_lends_its_quota():
+    queue = pool(0, a={"nominal": 8, "stopPolicy": "Hold"})
+    running, job, lone = queue.start("a", 2), queue.submit_job("a"), queue.submit("a")
+    borrower = queue.submit("b", 6)
+    queue.settle()
+    assert (queue.released, queue.resumed, queue.evicted) == ([borrower], [], [])
+    assert {queue.reason(job).code, queue.reason(lone).code} == {"held"}
+    assert running in queue.manifests
+
+
+@pytest.mark.parametrize(("own", "starts"), [({}, 0), ({"stopPolicy": "None"}, 1)])
+def test_a_stop_policy_is_inherited_unless_it_is_given(own, starts):
+    queue = pool(a=own, stopPolicy="Hold")
+    queue.submit("a")
+    assert len(queue.plan().starts) == starts
+
+
+@pytest.mark.parametrize(("fields", "expected"), [({}, []), ({"nodeName": "node"}, ["share-held"])])
+def test_a_held_share_refuses_only_a_pod_that_cannot_wait(fields, expected):
+    result = check([cohort(), team("team-a", 8, stopPolicy="Hold")], pod(gpus=1, **fields))
+    assert (codes(result), "share-held" in str(result.decision.outcomes)) == (expected, True)
+
+
+def test_a_running_group_of_a_held_share_still_gets_its_replacement():
+    queue = pool()
+    key = queue.submit_job("a", pods=2)
+    queue.step()
+    first, _ = queue.create_pods(key, 2)
+    queue.settle()
+    queue.apply_policies(cohort(nominal=8, stopPolicy="Hold"), team("a"), GROUPS)
+    queue.delete(first)
+    replacement = queue.create_pods(key, 1)
+    queue.step()
+    assert queue.released[2:] == replacement
+
+
+def test_a_drained_share_stops_all_but_its_protected_pods_and_its_jobs_come_back_in_order():
+    protected = {"protected": {"selector": {"matchLabels": {"tier": "serving"}}}}
+    queue = pool(a={"nominal": 1}, minRuntime="1h", **protected)
+    jobs = [queue.submit_job("a", pods=2), queue.submit_job("a", pods=2, completions=9)]
+    queue.step()
+    pods = [key for job in jobs for key in queue.create_pods(job, 2)]
+    bare, _, _ = queue.submit("a"), queue.submit("a", labels={"tier": "serving"}), queue.submit("b")
+    queue.settle()
+    queue.apply_policies(cohort(nominal=8, **protected), team("a", 1, stopPolicy="HoldAndDrain"), team("b"), GROUPS)
+    queue.step()
+    assert (list(map(queue.is_suspended, jobs)), queue.evicted) == ([True, True], [bare])
+    for key in (*pods, bare):
+        queue.delete(key)
+    assert not any(queue.step() for _ in range(3))
+    queue.apply_policies(cohort(nominal=8), team("a", 1), team("b"), GROUPS)
+    queue.step()
+    assert queue.resumed == jobs * 2
+
+
+@pytest.mark.parametrize(("strategy", "overtakers"), [("BestEffortFIFO", ["a", "b"]), ("StrictFIFO", ["b"])])
+def test_under_strict_fifo_nothing_overtakes_within_a_share(strategy, overtakers):
+    queue = pool(queueingStrategy=strategy)
+    running = queue.start("b", 4)
+    large, small = queue.submit("a", 6), queue.submit("a")
+    queue.submit("b")
+    queue.step()
+    assert sorted(key[0] for key in queue.released) == overtakers
+    queue.delete(running)
+    queue.step()
+    assert {large, small} <= set(queue.released)
+
+
+def test_under_strict_fifo_the_next_goes_in_the_same_cycle_and_a_hopeless_head_stops_nobody():
+    queue = pool(queueingStrategy="StrictFIFO")
+    queue.submit("a", 9)
+    queue.submit("a", annotations={"gpuwarden.dev/paused": "true"})
+    queue.submit("a", **in_group("never-whole", 2))
+    possible = [queue.submit("a", size) for size in (1, 2, 4)]
+    _, behind = queue.submit("a", 4), queue.submit("a")
+    queue.step()
+    assert (queue.released, queue.reason(behind).code) == (possible, "behind")
+
+
+def test_an_author_moves_a_waiting_job_forward_in_its_own_share_and_in_no_other():
+    queue = pool(0)
+    other, older, newer = queue.submit_job("b"), queue.submit_job("a"), queue.submit_job("a")
+    queue.plan()
+    annotate(queue, newer, **{PRIORITY: "100"})
+    queue.apply_policies(cohort(nominal=8), team("a"), team("b"), GROUPS)
+    queue.step()
+    assert queue.resumed == [other, newer, older]
+
+
+@pytest.mark.parametrize(("preempt", "victims"), [(None, 0), ("LowerPriority", 1)])
+def test_a_stated_priority_preempts_only_its_own_share_and_only_where_that_preempts(preempt, victims):
+    queue = Simulation([cohort(nominal=8, preempt=preempt), team("a"), team("b")], [node(gpus=3)])
+    for name, fields in (("outside", {}), ("b", {}), ("a", {"priority": 50, "annotations": {PRIORITY: "1"}})):
+        own = queue.start(name, **fields)
+    queue.submit("a", times=2, annotations={PRIORITY: "2"})
+    queue.step()
+    assert queue.evicted == [own] * victims
+
+
+def test_pods_without_a_share_cannot_rank_themselves():
+    queue = Simulation([policy("Placement"), policy("DeviceLimit", maxTotal=1)])
+    older, _ = queue.submit("a"), queue.submit("b", annotations={PRIORITY: "9"})
+    queue.step()
+    assert queue.released == [older]
+
+
+def test_kueues_priority_class_label_keeps_its_effect():
+    queue = pool(1, priorityClasses={"high": 1000, "low": "-5"})
+    keys = [queue.submit("a", labels={PRIORITY_CLASS_LABEL: name}) for name in ("low", "unknown", "high")]
+    assert [f"a/{entry.name}" for entry in queue_order(queue.context, queue.now)] == keys[::-1]
+
+
+@pytest.mark.parametrize("on_template", [False, True])
+def test_a_priority_that_is_no_number_is_refused_with_its_field(on_template):
+    bad = {PRIORITY: "high"}
+    job = workload("Job", pod(gpus=1))
+    (job["spec"]["template"] if on_template else job)["metadata"]["annotations"] = bad
+    (finding,) = check([cohort(), team("team-a", 8)], job).decision.violations
+    assert (finding.code, finding.path[-3:]) == ("bad-annotation", ("metadata", "annotations", PRIORITY))
+
+
+def test_a_bumped_job_goes_first_in_its_whole_tree_has_room_kept_and_evicts_nobody():
+    queue = pool(4, a={"nominal": 4})
+    running = queue.start("a", 4)
+    bumped = queue.submit_job("b", 4, pods=2)
+    queue.plan()
+    annotate(queue, bumped, **{BUMPED: "true"})
+    waiting = queue.submit("a", priority=9)
+    queue.step()
+    assert (queue.released, queue.evicted, queue.reason(waiting).code) == ([], [], "kept")
+    queue.delete(running)
+    queue.step()
+    assert (queue.resumed, queue.released) == ([bumped], [])
+
+
+def test_a_bump_passes_no_limit_and_keeps_nothing_for_what_can_never_run():
+    queue = pool(a={"borrowingLimit": 2})
+    queue.submit("a", 4, annotations={BUMPED: "true"})
+    other = queue.submit("b", 8)
+    for _ in range(2):
+        queue.step()
+        queue.now += timedelta(minutes=1)
+    assert queue.released == [other]
+
+
+def test_a_bump_in_a_template_counts_for_nothing():
+    queue = pool(1)
+    older = queue.submit_job("a")
+    newer = queue.submit_job("a")
+    queue.jobs[newer]["spec"]["template"]["metadata"]["annotations"] = {BUMPED: "true"}
+    queue.jobs[newer]["metadata"]["generation"] += 1
+    queue.api.put(queue.jobs[newer])
+    queue.step()
+    assert queue.resumed == [older]

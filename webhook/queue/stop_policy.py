@@ -1,0 +1,50 @@
+"""`stopPolicy`: a share that is held starts nothing, and one that is drained also gives back what runs."""
+
+from webhook.queue.plan import TakeBack
+from webhook.queue.preemption.victims import may_suspend, victim_of, whole_object
+from webhook.queue.state import CycleState
+from webhook.quota.charged import WaitReason
+from webhook.quota.tree import QuotaNode
+from webhook.workloads.workload import Workload
+
+MOST_STOPS_PER_CYCLE = 256
+
+
+def reason_to_hold(workload: Workload, is_underway: bool = False) -> WaitReason | None:
+    """Under `Hold`, a group that runs still gets its replacements, and a Job that was resumed its pods."""
+    share = workload.share
+    if not share.is_held or (is_underway and not share.is_drained):
+        return None
+    return WaitReason("held", f'share "{share.name}" has stopPolicy {share.spec.stop_policy}')
+
+
+def drain_shares(state: CycleState) -> None:
+    """Stop all but the protected pods of each drained share. A Job is suspended whole, even a sweep."""
+    for share in (share for share in state.index.draining if state.may_stop):
+        for member in list(state.index.running[share].values()):
+            state.pace.spend(5)
+            if len(state.plan.requeues) >= MOST_STOPS_PER_CYCLE:
+                return
+            if member.is_protected or member.pod.deleting or member.id in state.spared:
+                continue
+            victim, owner = (
+                victim_of(member.pod, state.index, state.spared),
+                state.cluster.workloads.owner_of(member.pod),
+            )
+            if owner and may_suspend(owner, state.cluster) and owner.uid not in state.spared:
+                whole = whole_object(owner, state.index)
+                victim = (
+                    victim
+                    if any(_stays(state, peer.id, peer.is_protected) for peer in whole.members.values())
+                    else whole
+                )
+            state.plan.requeues.append(TakeBack(victim.stop("Drained", _message(share), state.now), member.source_id))
+            state.note_stopping(victim)
+
+
+def _stays(state: CycleState, pod_id: str, is_protected: bool) -> bool:
+    return is_protected or (pod_id in state.spared and pod_id not in state.stopping)
+
+
+def _message(share: QuotaNode) -> str:
+    return f'stopped and requeued, since share "{share.name}" has stopPolicy HoldAndDrain'
