@@ -109,6 +109,10 @@ class Adapter(Fields, frozen=True):
         """Whether it replaces a pod that the queue evicts, and counts no failure."""
         return True
 
+    def eviction_remedy(self, template: FieldPath) -> str | None:
+        """What its author can change, if stopping that template's pods can fail it. None if that costs only time."""
+        return None if self.survives_eviction or self.can_be_suspended else "let gpuwarden suspend it"
+
     @property
     def fails_by_exit_code(self) -> bool:
         """Whether a rule of its own can fail it over a pod that was told to stop."""
