@@ -1,6 +1,6 @@
 """A manifest of every workload kind, written from the operators' API types, and CRDs that accept them."""
 
-from tests.support.builders import NAMESPACE, pod, workload
+from tests.support.builders import NAMESPACE, container, pod, workload
 from webhook.adapters.table import WORKLOAD_KINDS
 
 KUBEFLOW_FIELDS = {
@@ -98,22 +98,62 @@ def examples(container):
     return {kind: (custom(kind, body), f"spec.{path}") for kind, (body, path) in specs.items()}
 
 
-def definition(kind, *versions, **spec):
+def runnable(kind, name, **spec):
+    """A manifest that the kind's real CRD accepts, for two pods of one GPU each. It forgives no failure."""
+
+    def template(container_name="main", gpus=1):
+        return {"spec": {"restartPolicy": "Never", "containers": [container(container_name, gpus)]}}
+
+    def replicas(count, *about):
+        return {"replicas": count, "restartPolicy": "Never", "template": template(*about)}
+
+    job = {"parallelism": 2, "completions": 2, "completionMode": "Indexed", "backoffLimit": 0, "template": template()}
+    ray = ray_spec(template(), {"groupName": "gpu", "replicas": 1, "template": template()})
+    specs = {
+        "Job": job,
+        "JobSet": {"replicatedJobs": [{"name": "workers", "replicas": 1, "template": {"spec": job}}]},
+        "TrainJob": {
+            "runtimeRef": {"name": "torch-distributed"},
+            "trainer": {"numNodes": 2, "resourcesPerNode": container(gpus=1)["resources"]},
+        },
+        "PyTorchJob": {"pytorchReplicaSpecs": {"Master": replicas(1, "pytorch"), "Worker": replicas(1, "pytorch")}},
+        "TFJob": {"tfReplicaSpecs": {"Worker": replicas(2, "tensorflow")}},
+        "XGBoostJob": {"xgbReplicaSpecs": {"Master": replicas(1, "xgboost"), "Worker": replicas(1, "xgboost")}},
+        "PaddleJob": {"paddleReplicaSpecs": {"Worker": replicas(2, "paddle")}},
+        "JAXJob": {"jaxReplicaSpecs": {"Worker": replicas(2, "jax")}},
+        "MPIJob": {
+            "runPolicy": {"backoffLimit": 0},
+            "mpiReplicaSpecs": {"Launcher": replicas(1, "main", 0), "Worker": replicas(2)},
+        },
+        "RayCluster": ray,
+        "RayJob": {"entrypoint": "true", "shutdownAfterJobFinishes": True, "rayClusterSpec": ray},
+        "SparkApplication": {
+            "type": "Python",
+            "sparkVersion": "4.0.0",
+            "mainApplicationFile": "local:///app.py",
+            "driver": {"template": template("spark-kubernetes-driver")},
+            "executor": {"instances": 1, "template": template("spark-kubernetes-executor")},
+        },
+        "VolcanoJob": {"tasks": [{"name": "workers", "replicas": 2, "template": template()}]},
+    }
+    return custom(kind, specs[kind] | spec, name)
+
+
+def definition(kind, *versions, has_status=False, **spec):
     """A CRD that takes any fields."""
     row = WORKLOAD_KINDS[kind]
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"served": True, "schema": schema} | ({"subresources": {"status": {}}} if has_status else {})
     names = versions or [row.api_version.rpartition("/")[2]]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{row.plural}.{row.group}"},
+        "metadata": {"name": f"{row.plural}.{row.group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
         "spec": {
             "group": row.group,
             "scope": "Namespaced" if row.namespaced else "Cluster",
             "names": {"kind": row.kind or kind, "plural": row.plural},
-            "versions": [
-                {"name": name, "served": True, "storage": name == names[0], "schema": schema} for name in names
-            ],
+            "versions": [version | {"name": name, "storage": name == names[0]} for name in names],
             **spec,
         },
     }

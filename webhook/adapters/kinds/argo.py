@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from webhook.adapters.adapter import Adapter, WorkloadKind
+from webhook.adapters.adapter import Adapter, Fields, WorkloadKind
 from webhook.adapters.templates import NotRead, PodTemplate
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldPath
@@ -30,6 +30,39 @@ _MAY_PATCH_DEVICES = re.compile(r"/|[cC]laims|\$patch|^\s*\{\{|resources\W*?\{\{
 _BY_PARAMETER = "depends on a parameter"
 
 _Found = tuple[FieldPath, Any]
+
+
+class _RetryStrategy(Fields, frozen=True):
+    retry_policy: str = ""
+
+
+class _Template(Fields, frozen=True):
+    retry_strategy: _RetryStrategy | None = None
+
+
+class _WorkflowSpec(_Template, frozen=True):
+    templates: tuple[_Template, ...] = ()
+    template_defaults: _Template = _Template()
+    workflow_spec: "_WorkflowSpec | None" = None
+    """A CronWorkflow's."""
+
+
+class Workflow(Adapter, frozen=True):
+    """Suspending a workflow stops none of its pods, and a step whose pod is deleted ends in `Error`."""
+
+    spec: _WorkflowSpec = _WorkflowSpec()
+
+    @property
+    def survives_eviction(self) -> bool:
+        return False
+
+    def eviction_remedy(self, template: FieldPath) -> str | None:
+        """An inline template goes by the one that holds it."""
+        spec, position = self.spec.workflow_spec or self.spec, template[template.index("templates") + 1]
+        own = (found for index, found in enumerate(spec.templates) if index == position)
+        retries = next(filter(None, (one.retry_strategy for one in (*own, spec.template_defaults, spec))), None)
+        is_retried = retries is not None and retries.retry_policy in ("Always", "OnError")
+        return None if is_retried else "set retryStrategy.retryPolicy to OnError or Always"
 
 
 def argo_template(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate | NotRead]:
@@ -121,7 +154,7 @@ def _drop_parameters(container: Json, at: FieldPath) -> Iterator[NotRead]:
 
 def _kind(plural: str, spec: str = "spec", namespaced: bool = True) -> WorkloadKind:
     templates = tuple(f"{spec}.templates.*{inner}" for inner in ("", ".steps.*.*.inline", ".dag.tasks.*.inline"))
-    return WorkloadKind("argoproj.io/v1alpha1", plural, templates, Adapter, argo_template, True, namespaced)
+    return WorkloadKind("argoproj.io/v1alpha1", plural, templates, Workflow, argo_template, True, namespaced)
 
 
 KINDS = {

@@ -9,6 +9,7 @@ from webhook.adapters.kinds.batch import COMPLETION_INDEX, JobSpec
 from webhook.model.pods import Pod
 
 _LABEL = "jobset.sigs.k8s.io/"
+_JOBSET_CONTROLLER = "jobset.sigs.k8s.io/jobset-controller"
 
 
 class _JobSetAnnotations(Fields, frozen=True):
@@ -49,6 +50,7 @@ class _JobSetSpec(Fields, frozen=True):
     replicated_jobs: tuple[_ReplicatedJob, ...] = ()
     startup_policy: _StartupPolicy = _StartupPolicy()
     suspend: bool = False
+    managed_by: str = _JOBSET_CONTROLLER
 
 
 class _ReplicatedJobStatus(Fields, frozen=True):
@@ -99,6 +101,10 @@ class JobSet(Adapter, frozen=True):
     @property
     def is_suspended(self) -> bool:
         return self.spec.suspend
+
+    @property
+    def can_be_suspended(self) -> bool:
+        return self.spec.managed_by == _JOBSET_CONTROLLER
 
     @property
     def is_finished(self) -> bool:

@@ -33,6 +33,7 @@ class _Replicas(Fields, frozen=True):
 class _RunPolicy(Fields, frozen=True):
     suspend: bool = False
     active_deadline_seconds: int | None = None
+    backoff_limit: int | None = None
     managed_by: str = ""
 
 
@@ -107,7 +108,8 @@ class KubeflowJob(Adapter, frozen=True):
         """The operator counts a deleted pod as failed, and forgives that only where the pod may be restarted."""
         spec = self.spec
         restarts = all(given.restart_policy != "Never" for _, _, given in spec.replica_specs())
-        return spec.enable_dynamic_worker or (spec.elastic_policy.min_replicas is not None and restarts)
+        is_elastic = spec.enable_dynamic_worker or (spec.elastic_policy.min_replicas is not None and restarts)
+        return is_elastic and spec.run_policy.backoff_limit != 0
 
 
 def _training_job(kind: str, framework: str) -> WorkloadKind:

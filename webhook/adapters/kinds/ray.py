@@ -31,6 +31,7 @@ class _RaySpec(Fields, frozen=True):
     managed_by: str = ""
     shutdown_after_job_finishes: bool = False
     cluster_selector: dict[str, str] | None = None
+    submission_mode: str = ""
     active_deadline_seconds: int | None = None
     pre_running_deadline_seconds: int | None = None
 
@@ -90,8 +91,7 @@ class RayJob(RayCluster, frozen=True):
 
     @property
     def can_be_suspended(self) -> bool:
-        """KubeRay fails any other RayJob that is suspended."""
-        return super().can_be_suspended and self.spec.shutdown_after_job_finishes and not self.spec.cluster_selector
+        return super().can_be_suspended and not self._needed_for_suspension
 
     @property
     def is_finished(self) -> bool:
@@ -106,6 +106,26 @@ class RayJob(RayCluster, frozen=True):
         """Only a job that expects its workers to come and go does."""
         return bool(self.spec.ray_cluster_spec and self.spec.ray_cluster_spec.enable_in_tree_autoscaling)
 
+    def eviction_remedy(self, template: FieldPath) -> str | None:
+        if self.can_be_suspended or (self.survives_eviction and "workerGroupSpecs" in template):
+            return None
+        return " and ".join(self._needed_for_suspension) or "remove managedBy"
+
+    @property
+    def _needed_for_suspension(self) -> list[str]:
+        """KubeRay fails a suspended RayJob over the first two. It does not suspend one that waits for a submission."""
+        changes = {
+            "set shutdownAfterJobFinishes: true": not self.spec.shutdown_after_job_finishes,
+            "remove clusterSelector": bool(self.spec.cluster_selector),
+            "use another submissionMode": self.spec.submission_mode == "InteractiveMode",
+        }
+        return [change for change, is_needed in changes.items() if is_needed]
+
+
+class RayCronJob(Ray, frozen=True):
+    def eviction_remedy(self, template: FieldPath) -> str | None:
+        return RayJob(self.spec.job_template or _RaySpec()).eviction_remedy(template)
+
 
 def _kind(plural: str, adapter: type[Ray], cluster: str, *more: str, is_watched: bool = True) -> WorkloadKind:
     templates = f"{cluster}.headGroupSpec.template", f"{cluster}.workerGroupSpecs.*.template", *more
@@ -117,6 +137,10 @@ KINDS = {
     "RayJob": _kind("rayjobs", RayJob, "spec.rayClusterSpec", "spec.submitterPodTemplate"),
     "RayService": _kind("rayservices", Ray, "spec.rayClusterConfig"),
     "RayCronJob": _kind(
-        "raycronjobs", Ray, "spec.jobTemplate.rayClusterSpec", "spec.jobTemplate.submitterPodTemplate", is_watched=False
+        "raycronjobs",
+        RayCronJob,
+        "spec.jobTemplate.rayClusterSpec",
+        "spec.jobTemplate.submitterPodTemplate",
+        is_watched=False,
     ),
 }

@@ -3,14 +3,23 @@
 from collections.abc import Iterator
 
 from webhook.adapters.adapter import Adapter, Fields, Int32, Membership, Role, WorkloadKind
+from webhook.model.errors import FieldPath
 from webhook.model.pods import Pod
 
 _GROUP = "batch.volcano.sh"
+_EVENTS_OF_EVICTION = {"*", "PodEvicted", "PodFailed", "PodPending"}
+"""The pod ends in failure and is deleted, and its replacement then waits."""
 
 
 class _LifecyclePolicy(Fields, frozen=True):
     event: str = ""
     events: tuple[str, ...] = ()
+    exit_code: int | None = None
+
+    @property
+    def acts_on_eviction(self) -> bool:
+        """Every action ends the job or uses up one of `maxRetry`, and a pod that is told to stop may exit anyhow."""
+        return self.exit_code is not None or not _EVENTS_OF_EVICTION.isdisjoint((self.event, *self.events))
 
 
 class _Dependencies(Fields, frozen=True):
@@ -61,7 +70,13 @@ class VolcanoJob(Adapter, frozen=True):
     @property
     def survives_eviction(self) -> bool:
         policies = (*self.spec.policies, *(policy for task in self.spec.tasks for policy in task.policies))
-        return not any({policy.event, *policy.events} & {"*", "PodEvicted", "PodFailed"} for policy in policies)
+        return not any(policy.acts_on_eviction for policy in policies)
+
+    def eviction_remedy(self, template: FieldPath) -> str | None:
+        tasks = (task for index, task in enumerate(self.spec.tasks) if index in template)
+        policies = (*self.spec.policies, *(policy for task in tasks for policy in task.policies))
+        is_at_risk = any(policy.acts_on_eviction for policy in policies)
+        return "remove its policies for evicted, failed and pending pods" if is_at_risk else None
 
 
 class _VolcanoCronSpec(Fields, frozen=True):
@@ -75,6 +90,9 @@ class VolcanoCronJob(Adapter, frozen=True):
     def roles(self) -> Iterator[Role]:
         for role in self.spec.job_template.roles():
             yield role._replace(path=("spec", "jobTemplate", *role.path))
+
+    def eviction_remedy(self, template: FieldPath) -> str | None:
+        return self.spec.job_template.eviction_remedy(template)
 
 
 KINDS = {
