@@ -20,7 +20,7 @@ from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
 from webhook.policy.policies import Policies
 from webhook.policy.reservation import Reservation
-from webhook.queue.admission import gate, kueue, node_name, protected, withdrawn
+from webhook.queue.admission import eviction_safety, gate, kueue, node_name, protected, withdrawn
 from webhook.quota import edits as share_edits
 from webhook.rules import capacity_check, claim_defaults
 from webhook.rules.attributes import Attributes, ClaimDefaulter, ClaimGuard, Finding, KindHooks, LeftToKueue, Trigger
@@ -135,7 +135,7 @@ _KINDS = (
         },
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
+            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate, eviction_safety.validate),
             "pod-update": (gate.validate_update, share_edits.validate, protected.validate_update),
             "template-edit": (rollout.validate,),
             "binding": (withdrawn.validate_binding,),
