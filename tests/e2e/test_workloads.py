@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.builders import NAMESPACE, container, namespace, pod, policy, workload
-from tests.support.control_plane import RequestFailed, eventually, running, until
+from tests.support.control_plane import RequestFailed, eventually, free_port, running, until
 from tests.support.offline import gpuwarden
 from tests.support.warden import OWN_NAMESPACE, credentials, enforce, installed
 from tests.support.workloads import (
@@ -58,7 +58,7 @@ async def test_the_cache_follows_owners_where_it_can_and_does_without_the_rest(c
     plane = control_plane
     monkeypatch.setattr(reflector, "UNSERVED_RETRY_SECONDS", 0.2)
     monkeypatch.setattr(cache_module, "OWNER_PATIENCE_SECONDS", 1)
-    nowhere = {"clientConfig": {"url": "https://127.0.0.1:1"}, "conversionReviewVersions": ["v1"]}
+    nowhere = {"clientConfig": {"url": f"https://127.0.0.1:{free_port()}"}, "conversionReviewVersions": ["v1"]}
     unconvertible = definition("RayCluster", "v0", "v1", conversion={"strategy": "Webhook", "webhook": nowhere})
     install(plane, unconvertible, definition("MPIJob", "v1"), definition("PyTorchJob", "v9"))
     create(plane, WITHIN["RayCluster"][0] | {"apiVersion": "ray.io/v0"})
@@ -74,7 +74,7 @@ async def test_the_cache_follows_owners_where_it_can_and_does_without_the_rest(c
             return (gang := group_of(read_pod(controlled_by(pod(gpus=1), owner, labels)), cluster, True)) and gang.size
 
         async with running(cache.run()):
-            await until(lambda: unavailable() == {"JobSet", "LeaderWorkerSet", "PyTorchJob", "RayCluster"})
+            await until(lambda: unavailable() == set(WATCHED_KINDS) - {"Job", "MPIJob"})
             assert cache.synced.is_set()
             await until(lambda: cache.age() == 0 and len(cluster.device_pods) == 3)
             [(_, name, size, *_)] = {group_of(stored, cluster, True) for stored in cluster.device_pods.values()}
