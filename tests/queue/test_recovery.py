@@ -7,6 +7,7 @@ import pytest
 from tests.queue.simulation import UNSCHEDULABLE, Simulation, cohort, in_group, team
 from tests.support.builders import node, policy
 from tests.support.offline import review
+from tests.support.scheduling import mounts
 from webhook.admission.decide import validate
 from webhook.admission.review import read_review
 from webhook.kube.transport import ApiError
@@ -210,3 +211,21 @@ def test_a_pod_without_a_share_that_can_never_run_holds_no_total():
     possible = queue.submit("a", 4)
     queue.step()
     assert queue.released == [possible]
+
+
+def test_a_new_leader_remembers_that_a_bare_group_has_lost_a_member():
+    queue = pool(reclaim="Evict")
+    last = queue.submit("a", 4, times=2, **in_group("job", 2))
+    queue.settle()
+    queue.delete(last)
+    wait(queue, TIMEOUT / 2)
+    queue.change_leader()
+    wait(queue, TIMEOUT / 2)
+    assert len(queue.evicted) == 1
+
+
+def test_a_missing_volume_is_the_reason_even_where_quota_is_short_too():
+    queue = pool(reclaim="Evict")
+    queue.start("b", 4, times=2)
+    key = queue.submit("a", volumes=mounts("misspelled"))
+    assert (queue.step(), queue.reason(key).text) == (False, 'PersistentVolumeClaim "misspelled" does not exist')

@@ -58,6 +58,8 @@ class Recovery:
             if any(one.id in state.stopping or one.has_other_gates for one in run.members):
                 continue
             alone = Workload.alone(run.core[0] if run.core else run.members[0])
+            if run.missing and not (run.problem or run.group.source) and run.key in state.history.observed.broken_since:
+                run.note_loss()  # An earlier index saw the member leave.
             if not run.bound and run.core and self._awaits_new_nodes(run):
                 continue
             since = observed.broken_since[run.trouble] = state.history.observed.broken_since.get(run.trouble, state.now)

@@ -1,5 +1,6 @@
 """One workload's turn: it starts, is promised room that is coming free, preempts, or gets a reason to wait."""
 
+from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.bitsets import NodeSet
 from webhook.placement.assign import would_assign
 from webhook.queue.owners import OwnerAllowances
@@ -48,6 +49,13 @@ class Turns:
         """None if it starts, or will once pods have stopped."""
         if (reason := self.start(workload, overtook=overtook)) is None:
             return None
+        volumes = (unready_claim_reason(pod_set.requirements, self._state.cluster) for pod_set in workload.pod_sets)
+        if (
+            reason.code in _SHORTAGES
+            and not is_only_passing_through(workload)
+            and (text := next(filter(None, volumes), ""))
+        ):
+            return WaitReason("volume", text)
         if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
             return None
         if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):

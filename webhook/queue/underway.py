@@ -105,6 +105,8 @@ def _kept_from(pod_set: PodSet, preemptors: list[Pod], state: CycleState) -> Nod
 
 
 def _time_to_bind(state: CycleState, pod_set: PodSet, reason: WaitReason | None) -> timedelta:
+    if pod_set.source_id in state.history.backoffs and pod_set.group_timeout < UNSCHEDULABLE_TIMEOUT:
+        return UNSCHEDULABLE_TIMEOUT  # The scheduler has a back-off of its own for a pod that was withdrawn.
     run = state.index.groups.run_of.get(pod_set.pod.key)
     is_understood = not (pod_set.pod.spec.has_own_scheduler or (reason and reason.code in ("unknown", "costly")))
     if pod_set.pod.unschedulable and is_understood and not (run and pod_set in run.core_set):

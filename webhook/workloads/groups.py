@@ -54,6 +54,11 @@ class Run:
         """What its time is counted under. A fault starts a clock of its own in a run that has only shrunk."""
         return self.key if self.problem else f"{self.key} shrunk"
 
+    def note_loss(self) -> None:
+        """Take its missing members as lost, unless its controller may have been scaled down."""
+        if self.members[0].pod.controller_kind not in SCALABLE_KINDS:
+            self.problem = _loss_of(self)
+
     @property
     def bound(self) -> int:
         return sum(bool(member.pod.node) for member in self.core)
@@ -289,7 +294,11 @@ def _problem_of(run: Run, cluster: ClusterState) -> str:
         return f"only {run.bound} of the {run.size} pods of {subject} are bound"
     # A StatefulSet's pod that stays away has been scaled down.
     is_lost = run.missing and (owner or (run.lost and first.controller_kind not in SCALABLE_KINDS))
-    return f"{subject} has lost {run.missing} of its {run.size} pods" if is_lost else ""
+    return _loss_of(run) if is_lost else ""
+
+
+def _loss_of(run: Run) -> str:
+    return f'group "{run.group.name}" has lost {run.missing} of its {run.size} pods'
 
 
 def _incomplete(run: Run, waiting: list[PodSet], needed: int) -> WaitReason:
