@@ -52,13 +52,13 @@ class ReservationStatusReporter:
             for report in reports:
                 if self.unguarded.intersection(report.nodes) and report.policy.spec.mode == "Enforce":
                     report = report._replace(risks=(*report.risks, Risk("CannotHold", self.trouble)))
-                conditions = [*self._conditions(report), *await self._evict(report, context, now)]
+                conditions = [*self._conditions(report, context), *await self._evict(report, context, now)]
                 self._status.report(report.policy, _fields(report), conditions)
                 await self._announce(report, conditions)
         starts = ((report.start - datetime.now(UTC)).total_seconds() for report in reports if report.start)
         return Requeue(min([INTERVAL_SECONDS, *(seconds for seconds in starts if seconds > 0)]))
 
-    def _conditions(self, report: ReservationReport) -> Iterator[StatusCondition]:
+    def _conditions(self, report: ReservationReport, context: PolicyContext) -> Iterator[StatusCondition]:
         if report.risks:
             yield StatusCondition(
                 "AtRisk", True, report.risks[0].reason, "; ".join(risk.message for risk in report.risks)
@@ -67,6 +67,9 @@ class ReservationStatusReporter:
             yield StatusCondition("AtRisk", False, "OnTrack" if report.start else "NoMoreWindows")
         if self.trouble and report.nodes:
             yield StatusCondition("Ready", False, "CannotHold", self.trouble)
+        spec = report.policy.spec
+        if (spec.at_start, spec.mode) == ("Evict", "Enforce") and "Pod" in context.cluster.forbidden:
+            yield StatusCondition("CanEvict", False, "Forbidden", f"gpuwarden may not evict pods ({GRANT_EVICTION})")
 
     async def _evict(self, report: ReservationReport, context: PolicyContext, now: datetime) -> list[StatusCondition]:
         spec = report.policy.spec
