@@ -194,6 +194,7 @@ def test_cleanup_works_by_hand_with_the_server_dead(plane):
     assert result.stdout.splitlines() == [
         "ended the hold on 1 node: held",
         "removed the gate gpuwarden.dev/queue from 1 pod",
+        "resumed 0 workloads",
     ]
     assert leftovers(plane) == set()
     assert plane.get("Node", "held")["spec"]["taints"] == [OTHER_TAINT]

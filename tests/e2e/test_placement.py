@@ -94,17 +94,16 @@ def running_jobs(plane, jobs, pods):
     return {job: nodes for job in jobs if len(nodes := nodes_of(plane, job)) == pods}
 
 
-def waits_whole(plane, job, pods, reason):
-    members = pods_of(plane, job)
-    are_gated = [each["spec"].get("schedulingGates") for each in members] == [GATE] * pods
-    return are_gated and any(told(plane, each, reason) for each in members)
+def waits_whole(plane, job, reason):
+    stored = plane.get("Job", job, NAMESPACE)
+    return stored["spec"]["suspend"] and not pods_of(plane, job) and told(plane, stored, reason)
 
 
 def take_turns(plane, jobs, pods, reason):
     """All jobs but one run, and that one follows when another ends. Returns the nodes of each."""
     running = eventually(lambda: len(found := running_jobs(plane, jobs, pods)) == len(jobs) - 1 and found)
     (last,) = set(jobs) - set(running)
-    eventually(lambda: waits_whole(plane, last, pods, reason))
+    eventually(lambda: waits_whole(plane, last, reason))
     plane.delete("Job", first := min(running), NAMESPACE)
     eventually(lambda: not remove_pods(plane, f"{JOB_NAME}={first}"))
     return running | eventually(lambda: running_jobs(plane, [last], pods))
@@ -168,18 +167,19 @@ def test_a_required_rack_narrows_the_pod_s_own_affinity(plane):
 
 
 _TRAINERS = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"role": "trainer"}}}
+_APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_TRAINERS]}}
 ONE_FOR_EACH_NODE = {
-    "anti-affinity": {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_TRAINERS]}}},
-    "host ports": {"ports": [{"containerPort": 29500, "hostPort": 29500}]},
+    "anti-affinity": {"affinity": _APART},
+    "host port": {"ports": [{"containerPort": 29500, "hostPort": 29500}]},
 }
 
 
-@pytest.mark.parametrize("fields", ONE_FOR_EACH_NODE.values(), ids=list(ONE_FOR_EACH_NODE))
-def test_jobs_of_one_pod_for_each_node_take_turns(plane, fields):
+@pytest.mark.parametrize(("rule", "fields"), ONE_FOR_EACH_NODE.items(), ids=list(ONE_FOR_EACH_NODE))
+def test_jobs_of_one_pod_for_each_node_take_turns(plane, rule, fields):
     enforce(plane, policy("Placement", groups="Auto"))
     for name in "ab":
         start_job(plane, name, 5, 1, labels={"role": "trainer"}, **fields)
-    nodes = take_turns(plane, "ab", 5, "host ports or anti-affinity")
+    nodes = take_turns(plane, "ab", 5, rule)
     assert [len(set(each)) for each in nodes.values()] == [5, 5]
 
 
@@ -226,18 +226,11 @@ def test_a_pod_behind_another_gate_keeps_no_node_from_others(plane):
     eventually(lambda: nodes_of(plane))
 
 
-def test_a_group_that_the_scheduler_binds_in_part_is_reported(plane):
+def test_a_group_that_the_scheduler_would_bind_only_in_part_waits_whole(plane):
     enforce(plane, policy("Placement", groups="Auto"))
     spread = {"topologyKey": RACK, "maxSkew": 1, "minDomains": 9, "whenUnsatisfiable": "DoNotSchedule"}
     start_job(plane, "a", 4, 1, topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": {"app": "a"}}}])
-    eventually(lambda: len(nodes_of(plane)) == 3)
-    long_ago = {
-        "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}]
-    }
-    for each in pods_of(plane):
-        if "nodeName" in each["spec"]:
-            plane.patch("Pod", each["metadata"]["name"], NAMESPACE, {"status": long_ago}, subresource="status")
-    eventually(lambda: told(plane, each, 'only 3 of the 4 pods of group "a" are bound'))
+    eventually(lambda: waits_whole(plane, "a", "spread"))
 
 
 def test_an_outage_refuses_new_gpu_pods_and_keeps_those_that_wait(plane, warden):
@@ -279,11 +272,11 @@ def test_a_group_that_could_never_start_is_told_so_at_apply_and_one_that_waits_i
     enforce(plane, policy("Placement", groups="Auto", keepTogether=[{"key": RACK, "required": True}]))
     waits = workload("Job", gpu_pod(size=8), "waits", completionMode="Indexed", parallelism=4, completions=4)
     assert "never-fits" in plane.kubectl("create", "-f", "-", input=json.dumps(waits)).stderr
-    status = {"waiting": 4, "waitingGroups": 1, "partlyBoundGroups": 0}
+    status = {"waiting": 1, "waitingGroups": 1, "partlyBoundGroups": 0}
     eventually(lambda: status.items() <= plane.get("Placement", "policy")["status"].items())
     live = "--kubeconfig", plane.kubeconfig
-    assert f"{NAMESPACE}/waits (group)" in gpuwarden("status", *live).stdout
-    assert gpuwarden("fit", *live, "-", stdin=json.dumps(pods_of(plane)[0])).stdout.startswith("never")
+    assert f"{NAMESPACE}/waits (Job)" in gpuwarden("status", *live).stdout
+    assert gpuwarden("fit", *live, "-", stdin=json.dumps(waits)).stdout.startswith("never")
 
     enforce(plane, policy("CapacityCheck"), cohort("team", 40, match={"namespaces": [NAMESPACE]}))
     for pods, route, code in ((4, "plugin", "never-fits"), (3, "dra", "never-fits"), (6, "plugin", "share-too-small")):

@@ -29,7 +29,7 @@ from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import CHART
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.release import cluster
-from tests.support.upgrade import UNSCHEDULABLE
+from tests.support.upgrade import FIRST_RELEASE, UNSCHEDULABLE
 from tests.support.warden import enforce
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.bypass import CLOSED_ENTRY, RESERVED_PREFIX
@@ -103,8 +103,8 @@ def is_closed(plane):
     return any(entry["name"] == CLOSED_ENTRY and entry.get("rules") for entry in entries(plane))
 
 
-def test_upgrades_work_after_aks_has_edited_the_released_chart(release, plane, released_source):
-    released = released_source / "charts" / "gpuwarden"
+def test_upgrades_work_after_aks_has_edited_the_released_chart(release, plane, source_of):
+    released = source_of(FIRST_RELEASE) / "charts" / "gpuwarden"
     release.apply(chart=released, **UNSCHEDULABLE)
     act_as_aks(plane)
     assert 'with "admissionsenforcer"' in release.helm("upgrade", "gpuwarden", released, check=False).stderr
@@ -292,4 +292,5 @@ def test_the_bypass_is_closed_while_a_policy_counts_one_of_its_classes(release, 
         assert DOWN in refusal(plane, obj)
     release.apply(**UNSCHEDULABLE)
     assert not [entry for entry in entries(plane) if "bypass" in entry["name"]]
-    assert plane.list("ValidatingAdmissionPolicy", labelSelector="app.kubernetes.io/name=gpuwarden") == []
+    left = plane.list("ValidatingAdmissionPolicy", labelSelector="app.kubernetes.io/name=gpuwarden")
+    assert [each["metadata"]["name"] for each in left] == ["gpuwarden-queue-marks"]

@@ -57,7 +57,9 @@ def test_an_urgent_pod_evicts_one_of_its_own_team_s_after_min_runtime_across_a_c
     assert victim["metadata"]["namespace"] == "team-a"
     eventually(lambda: told(plane, victim, "evicted for a pod of higher priority"))
     record = json.loads(plane.get("ConfigMap", "gpuwarden-preemptions", NAMESPACE)["data"]["preemptions.json"])
-    assert record == {"version": 1, "pods": {urgent["metadata"]["uid"]: {"immuneTo": [], "nominated": True}}}
+    assert record["version"] == 2
+    assert {uid: each["nominated"] for uid, each in record["pods"].items()} == {urgent["metadata"]["uid"]: True}
+    assert [name for stop in record["stops"] for name, _ in stop["pods"]] == [victim["metadata"]["name"]]
     warden.stop()
     warden.start()
     (replacement,) = submit(plane, "team-a", ["replacement"])
@@ -68,13 +70,14 @@ def test_an_urgent_pod_evicts_one_of_its_own_team_s_after_min_runtime_across_a_c
     assert (bound(plane), gates(plane, "replacement")) == ({"team-a": 2, "team-b": 2}, GATE)
 
 
-def test_the_scheduler_preempts_a_pod_outside_the_shares_and_not_its_equal_within_one(plane):
+def test_the_queue_preempts_a_pod_outside_the_shares_and_not_its_equal_within_one(plane):
     shares(plane, 4)
-    node_of(plane, *submit(plane, "spare", ["spare"], 2))
-    # Of equals, the scheduler prefers the one that started last.
+    node_of(plane, spare := submit(plane, "spare", ["spare"], 2)[0])
+    # Of equals, the scheduler would prefer the one that started last.
     node_of(plane, *submit(plane, "team-b", ["equal"], 2))
     urgent = submit(plane, "team-a", range(3), **URGENT)
     eventually(lambda: [each["metadata"]["name"] for each in stopping(plane)] == ["pod-spare"])
+    eventually(lambda: told(plane, spare, "evicted for a pod of higher priority"))
     stop_terminating(plane)
     eventually(lambda: bound(plane) == {"team-a": 2, "team-b": 1} and told(plane, urgent[2], "no node has room"))
     assert (stopping(plane), gates(plane, 2)) == ([], GATE)

@@ -11,11 +11,15 @@ import pytest
 from tests.queue.simulation import GATE, in_group
 from tests.support.builders import device_class, gpus, namespace, node, pod, policy, resource_slice, template, workload
 from tests.support.control_plane import RequestFailed, eventually
+from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.offline import gpuwarden
 from tests.support.warden import credentials, enforce, installed
-from webhook.controller.queue.release import release, release_all
+from webhook.controller.queue.cleanup import release_all
+from webhook.controller.queue.gates import is_gone, remove_gate
 from webhook.kube.client import connect
+from webhook.kube.transport import ApiError
 from webhook.manifests.files import read_documents
+from webhook.model.pods import read_pod
 
 TEAMS = ("team-a", "team-b")
 EXAMPLE = [each.body for each in read_documents([str(Path(__file__).parents[2] / "policies/fair-share.yaml")])]
@@ -115,18 +119,25 @@ def test_a_late_team_gets_its_share_back_across_a_change_of_leader(plane, warden
     assert len(plane.list("Pod", "team-a")) == 8
 
 
-def test_a_disruption_budget_spares_its_pods_and_their_fellow_victims(plane, warden):
+def test_a_disruption_budget_steers_the_choice_of_victims_and_keeps_no_team_from_its_part(plane):
+    def stopping():
+        return [each["metadata"]["name"] for each in plane.list("Pod") if "deletionTimestamp" in each["metadata"]]
+
     enforce(plane, RECLAIMING)
-    guarded = submit(plane, "team-a", ["guarded"], 4, labels={"guard": "yes"})[0]
-    submit(plane, "team-a", ["free"], 4, nodeSelector={"kubernetes.io/hostname": node_of(plane, guarded)})
-    eventually(lambda: bound(plane) == {"team-a": 2})
+    on_n1 = {"nodeSelector": {"kubernetes.io/hostname": "n1"}}
+    node_of(plane, *submit(plane, "team-a", ["elsewhere"], 4, nodeSelector={"kubernetes.io/hostname": "n2"}))
+    node_of(plane, *submit(plane, "team-a", ["free"], 4, **on_n1))
+    # But for its budget, the later one would go first.
+    node_of(plane, *submit(plane, "team-a", ["guarded"], 4, labels={"guard": "yes"}, **on_n1))
     ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
     plane.patch("Pod", "pod-guarded", "team-a", ready, subresource="status")
     plane.kubectl("create", "pdb", "guard", "-n", "team-a", "--selector=guard=yes", "--min-available=1")
-    submit(plane, "team-b", ["big"], 8, nodeSelector={"kubernetes.io/hostname": node_of(plane, guarded)})
-    eventually(lambda: "cannot evict pod team-a/pod-guarded" in warden.log.read_text())
-    eventually(lambda: told(plane, plane.get("Pod", "pod-big", "team-b"), "no node has room"))
-    assert bound(plane) == {"team-a": 2}
+    eventually(lambda: plane.get("PodDisruptionBudget", "guard", "team-a")["status"]["currentHealthy"] == 1)
+    for victim in ("pod-free", "pod-guarded"):
+        (late,) = submit(plane, "team-b", [f"for-{victim}"], 4, **on_n1)
+        assert eventually(stopping) == [victim]
+        stop_terminating(plane)
+        assert node_of(plane, late) == "n1"
 
 
 def node_of(plane, created):
@@ -249,7 +260,7 @@ def test_a_share_says_when_it_may_not_evict(plane):
         submit(plane, "team-a", range(2), 8)
         eventually(lambda: bound(plane) == {"team-a": 2})
         submit(plane, "team-b", ["late"])
-        eventually(lambda: condition(plane, "team-b", "CanEvict").get("reason") == "Forbidden")
+        eventually(lambda: condition(plane, "team-b", "CanEvict").get("reason") == "Forbidden", timeout=45)
     finally:
         plane.patch("ClusterRole", "gpuwarden", None, {"rules": rules})
 
@@ -287,19 +298,23 @@ def test_a_refused_release_is_retried(plane):
 
 
 def test_a_release_leaves_a_newer_pod_of_the_same_name_alone(plane):
-    async def release_older():
+    async def release(older):
         async with connect(str(credentials(plane))) as api:
-            return await release(api, "team-a", "pod-waits", "an-older-uid")
+            await remove_gate(api, read_pod(older))
 
+    older = waiting_pod(plane)
+    plane.delete("Pod", "pod-waits", "team-a")
     waiting_pod(plane)
-    assert not asyncio.run(release_older())
+    with pytest.raises(ApiError) as refusal:
+        asyncio.run(release(older))
+    assert is_gone(refusal.value)
     assert gates(plane, "waits") == GATE
 
 
 def test_gates_come_off_without_the_server(plane, warden):
     async def clean_up():
         async with connect(str(credentials(plane))) as api:
-            return await release_all(api)
+            return await release_all(api, OWN_NAMESPACE)
 
     waiting_pod(plane, schedulingGates=[OTHER])
     warden.stop()

@@ -123,7 +123,8 @@ def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
 
 
 def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
-    plane.create(workload("Deployment", gpu_pod(nodeSelector={PRODUCT: "L4"}), name="refused"))
+    # A pod that names its node cannot wait for the hold to end.
+    plane.create(workload("Deployment", gpu_pod(nodeName="l4"), name="refused"))
     plane.create(gpu_pod(0, name="pending", nodeSelector={"disk": "none"}))
     plugin = tmp_path / "kubectl-gpuwarden"
     plugin.write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
