@@ -8,7 +8,8 @@ from tests.support import builders
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.kubelet import GPU
-from tests.support.warden import enforce
+from tests.support.scheduling import bound, on_nodes, persistent_volume, volume_claim
+from tests.support.warden import wait_until_observed
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.pods import QUEUE_GATE
@@ -77,6 +78,16 @@ class LiveCluster:
             if self.route == "dra":
                 self.create(builders.resource_slice(name, builders.gpus(gpus)))
 
+    def add_volume(self, key, value):
+        """The claim "data" of team A, on a volume that only nodes with this label can mount."""
+        modes = ("ReadWriteMany",)
+        claim = self.create(volume_claim("data", storage_class="", modes=modes))
+        # Bound from both sides by hand, since the volume controller may leave that to its next resync.
+        volume, claim = bound(claim, persistent_volume("data", on_nodes(key, value), "", modes=modes))
+        self.create(volume)
+        self.patch(claim, {"metadata": {"annotations": claim["metadata"]["annotations"]}, "spec": claim["spec"]})
+        self.patch(claim, {"status": claim["status"]}, subresource="status")
+
     def pod(self, name, gpus=1, namespace=A, on=None, limits=None, env=(), **fields):
         """A manifest that asks for its GPUs by this cluster's route."""
         claims = [f"gpus-{gpus}"] if gpus and self.route == "dra" else []
@@ -85,7 +96,8 @@ class LiveCluster:
         return builders.pod(main, name=name, namespace=namespace, templates=claims, **fields)
 
     def enforce(self, *policies):
-        enforce(self.plane, *policies)
+        for stored in list(map(self.plane.apply, policies)):
+            wait_until_observed(self.plane, stored)
 
     def create(self, obj):
         self._created.append(stored := self.plane.create(obj))

@@ -131,10 +131,9 @@ def installed(plane, *flags):
 def enforce(plane, *policies):
     """Apply policies, and wait until the leader has them."""
     for each in policies:
-        generation = plane.apply(each)["metadata"]["generation"]
+        wait_until_observed(plane, plane.apply(each))
 
-        def observed(each=each, generation=generation):
-            status = plane.get(each["kind"], each["metadata"]["name"]).get("status", {})
-            return status.get("observedGeneration") == generation
 
-        eventually(observed)
+def wait_until_observed(plane, stored):
+    meta = stored["metadata"]
+    eventually(lambda: plane.get(stored["kind"], meta["name"])["status"]["observedGeneration"] == meta["generation"])
