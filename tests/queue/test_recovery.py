@@ -7,7 +7,7 @@ import pytest
 from tests.queue.simulation import UNSCHEDULABLE, Simulation, cohort, in_group, team
 from tests.support.builders import node, policy
 from tests.support.offline import review
-from tests.support.scheduling import mounts
+from tests.support.scheduling import mounts, volume_claim
 from webhook.admission.decide import validate
 from webhook.admission.review import read_review
 from webhook.kube.transport import ApiError
@@ -227,5 +227,6 @@ def test_a_new_leader_remembers_that_a_bare_group_has_lost_a_member():
 def test_a_missing_volume_is_the_reason_even_where_quota_is_short_too():
     queue = pool(reclaim="Evict")
     queue.start("b", 4, times=2)
+    queue.cluster.apply(volume_claim(namespace="a"))
     key = queue.submit("a", volumes=mounts("misspelled"))
     assert (queue.step(), queue.reason(key).text) == (False, 'PersistentVolumeClaim "misspelled" does not exist')
