@@ -119,7 +119,7 @@ def _serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_
     lines = {share: own.values() for share, own in state.index.lines.by_share.items()}
     past_use = PastUse(state.cluster.past_usage, state.now)
     order = Tournament(lines, state.set_aside.usage, state.pace, past_use, turns.starvation.is_starving)
-    passed, strict_order = set[Hashable](), StrictOrder(plan)
+    passed, strict_order = set[Hashable](), StrictOrder(state)
     skip_line = False
     while workload := order.next(skip_line):
         if most is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
 from webhook.model.pods import Pod
+from webhook.placement.assign import would_assign
 from webhook.placement.checker import FitChecker, Leanings
 from webhook.placement.snapshot import Snapshot
 from webhook.queue.exposure import Exposure
@@ -13,6 +14,8 @@ from webhook.queue.history import History
 from webhook.queue.plan import Plan
 from webhook.queue.preemption.victims import STUCK_TERMINATING, Victim
 from webhook.queue.set_aside import SetAside
+from webhook.quota.quotas import Quotas
+from webhook.quota.usage import ShareUsage
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload, identity
 
@@ -36,6 +39,7 @@ class CycleState:
         self.spared = {*self.stopping, *history.spared}
         """The ids of the pods that the queue does not stop now."""
         self.may_stop = "Pod" not in cluster.forbidden and cluster.workloads.is_synced
+        self._empty: Snapshot | None = None
         self.relied_on: NodeSet = 0
         """The nodes on which pods are counted that must not lose their room."""
         self.stuck: set[PodSet] = set()
@@ -57,6 +61,13 @@ class CycleState:
         self.spared.update(victim.ids)
         self.suspending.update((victim.owner.uid,) if victim.owner else ())
         self.set_aside.expect_departures((pod, victim.members.get(pod.key)) for pod in victim.pods)
+
+    def could_ever_start(self, workload: Workload) -> bool:
+        """Whether it would fit, on some GPU model, if nothing else ran."""
+        if self._empty is None:
+            quotas = Quotas(ShareUsage(), ShareUsage(), self.present.quotas.totals.emptied())
+            self._empty = Snapshot(self.checker, self.cluster.availability_if_empty, quotas)
+        return any(would_assign(option, self._empty).fits for option in workload.options or (workload,))
 
     def nomination_of(self, pod_set: PodSet) -> str:
         """The node that the scheduler has been told, or is being told."""

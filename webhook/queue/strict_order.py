@@ -1,27 +1,33 @@
 """`queueingStrategy: StrictFIFO`: nothing in a share overtakes a workload that must wait."""
 
-from webhook.queue.plan import Plan
+from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
 from webhook.quota.tree import QuotaNode
 from webhook.workloads.workload import Workload
 
 BEHIND = WaitReason("behind", "a workload ahead of it must wait, and its share is StrictFIFO")
-_OUT_OF_LINE = ("turn", "never", "volume", "backoff", "broken")
-"""It has started, or no other workload's end would start it. It must not stop its whole team."""
+_OUT_OF_LINE = ("turn", "volume", "backoff")
 
 
 class StrictOrder:
     """For one cycle. Ask about each workload as its turn comes."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, state: CycleState) -> None:
+        self._state = state
         self._latest: dict[QuotaNode, Workload] = {}
+        self._blocked: set[QuotaNode] = set()
 
     def reason_for(self, workload: Workload) -> WaitReason | None:
-        if not workload.share.is_strict:
+        share = workload.share
+        if not share.is_strict:
             return None
-        ahead = self._latest.get(workload.share)
-        if ahead and ahead.id != workload.id and self._plan.reason_for(ahead).code not in _OUT_OF_LINE:
+        ahead = self._latest.get(share, workload)
+        if ahead.id != workload.id and (share in self._blocked or self._holds_up_others(ahead)):
+            self._blocked.add(share)
             return BEHIND
-        self._latest[workload.share] = workload
+        self._latest[share] = workload
         return None
+
+    def _holds_up_others(self, workload: Workload) -> bool:
+        """One that no other workload's end would start must not stop its whole team."""
+        return self._state.plan.reason_for(workload).code not in _OUT_OF_LINE and self._state.could_ever_start(workload)

@@ -32,6 +32,12 @@ class RemainingTotals:
         twin._used, twin._added = self._used.copy(), self._added.copy()
         return twin
 
+    def emptied(self) -> "RemainingTotals":
+        """The same limits, with nothing in use."""
+        twin = copy.copy(self)
+        twin._used, twin._added = {}, {}
+        return twin
+
     def shortage(self, pod_sets: Sequence[ChargedPods]) -> WaitReason | None:
         wanted = {key: cards for pod_set in pod_sets for key, cards in self._uncounted(pod_set).items()}
         for limit in self._limits if wanted else ():
