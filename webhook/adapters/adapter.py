@@ -1,6 +1,7 @@
 """What a kind of workload tells gpuwarden: where its pod templates are, how many pods it runs, and how it stops."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Annotated, ClassVar, NamedTuple
 
 import msgspec
@@ -95,9 +96,24 @@ class Adapter(Fields, frozen=True):
         return False
 
     @property
+    def deadline_seconds(self) -> int | None:
+        """How long after its start its controller stops all its pods."""
+        return None
+
+    @property
+    def started(self) -> datetime | None:
+        """When `deadline_seconds` began to run, where its status says so."""
+        return None
+
+    @property
     def has_deadline(self) -> bool:
         """Whether a clock runs against it while its pods wait at the gate."""
-        return False
+        return self.deadline_seconds is not None
+
+    @property
+    def pods_to_come(self) -> int:
+        """How many more pods it will create as those that run at once end."""
+        return 0
 
     @property
     def must_forget_start(self) -> bool:

@@ -18,9 +18,11 @@ PAUSED = "gpuwarden.dev/paused"
 PRIORITY = "gpuwarden.dev/priority"
 PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 BUMPED = "gpuwarden.dev/bumped"
+EXPECTED_RUNTIME = "gpuwarden.dev/expected-runtime"
 FORMS = {
     PRIORITY: (re.compile(r"[-+]?[0-9]{1,10}"), 'a whole number, such as "100"'),
     PAUSED: (re.compile(r"[Tt]rue|TRUE|[Ff]alse|FALSE"), '"true" or "false"'),
+    EXPECTED_RUNTIME: (re.compile(r"([0-9]{1,6}([.][0-9]{1,3})?[dhms]){1,4}"), 'a duration, such as "6h" or "1h30m"'),
 }
 """What an author's annotations must look like. The API server checks the same patterns when one is edited."""
 
@@ -36,6 +38,8 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     pods: int = 0
     cards: float = 0
     nodes: tuple[str, ...] = ()
+    until: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    """When it must have left the room that it backfills."""
 
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -502,4 +502,5 @@ def _seen_by_pods(record: WorkloadObject | None) -> object:
         return None
     roles = [role._replace(finished=0) for role in record.roles], record.companion_requests
     wishes = record.priority_class, [record.annotations.get(key) for key in (PAUSED, PRIORITY, BUMPED)]
-    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes
+    deadline = record.adapter.deadline_seconds and (record.adapter.deadline_seconds, record.adapter.started)
+    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes, deadline

@@ -44,7 +44,7 @@ class Packer:
 
     def fullest_first(self, pod_set: PodSet, among: NodeSet) -> Iterator[NodeSet]:
         """Sets of equally good nodes, the best first. They may still turn the pod away."""
-        need, requests = _need(pod_set), pod_set.pod.spec.requests
+        need, requests = devices_needed(pod_set), pod_set.pod.spec.requests
         groups, tried = self._groups(pod_set, self._large_enough(pod_set, self._allowed(pod_set, among), 1)), 0
         for headroom in HEADROOMS if need else ():
             for free, nodes in groups:
@@ -64,8 +64,12 @@ class Packer:
 
     def lacking(self, pod_set: PodSet, among: NodeSet) -> FreeGroups:
         """The nodes by how many more devices would have to be free on each for the pod, the fewest first."""
-        need = _need(pod_set)
-        return [(max(need - free, 0), nodes) for free, nodes in reversed(self._groups(pod_set, among, least=0))]
+        need = devices_needed(pod_set)
+        return [(max(need - free, 0), nodes) for free, nodes in reversed(self.by_free_devices(pod_set, among))]
+
+    def by_free_devices(self, pod_set: PodSet, among: NodeSet) -> FreeGroups:
+        """All the nodes, by how many of the devices that the pod needs are free on each."""
+        return self._groups(pod_set, among, least=0)
 
     def with_devices_for(self, pod_set: PodSet, among: NodeSet) -> NodeSet:
         return union(nodes for _, nodes in self._groups(pod_set, among))
@@ -83,7 +87,7 @@ class Packer:
     def levels(self, pod_set: PodSet, among: NodeSet, most: int) -> list[NodeSet]:
         """The nodes that may take one such pod, those that may take two, and so on. Never too few."""
         among = self._allowed(pod_set, among)
-        groups, need, levels = self._groups(pod_set, among), _need(pod_set), list[NodeSet]()
+        groups, need, levels = self._groups(pod_set, among), devices_needed(pod_set), list[NodeSet]()
         while len(levels) < most:
             times = len(levels) + 1
             enough = union(nodes for free, nodes in groups if free >= times * need) if need else among
@@ -116,7 +120,7 @@ class Packer:
 
     def _groups(self, pod_set: PodSet, among: NodeSet, least: Amount | None = None) -> FreeGroups:
         """Without `least`, only nodes that may have enough for the pod."""
-        least, by_free = _need(pod_set) if least is None else least, defaultdict[Amount, NodeSet](int)
+        least, by_free = devices_needed(pod_set) if least is None else least, defaultdict[Amount, NodeSet](int)
         main = _main_item(pod_set)
         if main and not main.claim and (column := self._availability.free.get(main.name)):
             by_plugin = column.at_least(1, among) | (
@@ -165,7 +169,7 @@ def _main_item(pod_set: PodSet) -> Item | None:
     return max(pod_set.devices.items, key=attrgetter("devices"), default=None)
 
 
-def _need(pod_set: PodSet) -> Amount:
+def devices_needed(pod_set: PodSet) -> Amount:
     """In the unit that free devices are counted in: for a device plugin, its own."""
     main = _main_item(pod_set)
     return (

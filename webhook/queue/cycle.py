@@ -71,6 +71,7 @@ def run_cycle(
     # 5. The next cycle is told who was overtaken, and what is set aside.
     turns.starvation.report(state.plan.observed)
     state.plan.observed.ahead_of_quota = owners.ahead_of_quota
+    state.plan.kept_for, state.plan.placed = state.set_aside.kept_for, state.present.placed
     return state.plan
 
 

@@ -1,11 +1,12 @@
 """What a cycle decides. Nothing has happened until the leader carries it out."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.adapters.marks import Grant
 from webhook.adapters.stored import WorkloadObject
+from webhook.allocator.fit import Fit
 from webhook.model.node_constraints import Requirement
 from webhook.model.pods import Pod
 from webhook.queue.history import Observations, Standing, Stop
@@ -25,6 +26,8 @@ class PodRelease(NamedTuple):
     """For the scheduler to try first."""
     pins: tuple[Requirement, ...] = ()
     """What the nodes that it may run on must meet from now on."""
+    deadline_seconds: int = 0
+    """For a pod that backfills on its Job's deadline, which its author could still put off."""
 
 
 class Start(NamedTuple):
@@ -96,6 +99,10 @@ class Plan:
     """By id, in turn, for the workloads that have started or been promised room, or that wait for their own reason."""
     reasons: dict[Hashable, WaitReason] = field(default_factory=dict)
     """By shape, for the others."""
+    kept_for: list[Workload] = field(default_factory=list)
+    """The starving workloads for which room or quota is set aside."""
+    placed: Mapping[str, tuple[PodSet, Fit]] = field(default_factory=dict)
+    """Where each pod that is on its way is counted, by key."""
     observed: Observations = field(default_factory=Observations)
     is_complete: bool = True
     """False if the cycle has left the rest of a backlog for the next."""

@@ -1,9 +1,13 @@
-"""Room and quota that are set aside: for a workload that waits for pods to stop, and for one that starves."""
+"""Room and quota that are set aside: for a workload that waits for pods to stop, and for one that starves.
+
+What is kept for a starving workload is lent to work that will have left before that workload could start: backfill.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 
-from webhook.model.bitsets import NodeSet
+from webhook.model.bitsets import NodeSet, union
 from webhook.model.pods import Pod
 from webhook.placement.assign import Assignment, assign, pods_to_place, would_assign
 from webhook.placement.nodes import try_pod
@@ -11,7 +15,9 @@ from webhook.placement.snapshot import Snapshot
 from webhook.quota.charged import WaitReason
 from webhook.quota.quotas import Quotas
 from webhook.quota.resource_quotas import Booked, resource_quota_bookings, resource_quota_shortage
+from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
+from webhook.rules.reservation.role import FOREVER, NEVER
 from webhook.workloads.workload import PodSet, Workload
 
 PROMISED = WaitReason("kept", "the free room is promised to a workload that waits for other pods to stop")
@@ -29,6 +35,12 @@ class SetAside:
         self.kept_trees: dict[str, WaitReason] = {}
         self._kept_quotas: Quotas | None = None
         self._kept_reason = WaitReason("kept", "")
+        self._quota_lent_until: dict[QuotaNode, datetime] = {}
+        self._room_lent_until: list[tuple[NodeSet, datetime]] = []
+        """For each workload that has its quota. It also keeps what it needs of the totals."""
+        self.kept_for: list[Workload] = []
+        self.backfills: dict[str, datetime] = {}
+        """By id, when each workload that was lent something must have left."""
         self._to_create: Booked = Counter()
         self.is_anyone_leaving = False
 
@@ -62,11 +74,13 @@ class SetAside:
             return Assignment(reason)
         if reason := self._against(workload, free_pods):
             return Assignment(would_assign(workload, present, among).reason or reason)
-        for nodes in dict.fromkeys((among & ~self.nodes, among & ~self.kept_nodes)):
+        closed = self._kept_from(workload)
+        for nodes in dict.fromkeys((among & ~self.nodes, among & ~closed & ~self.promised_nodes, among & ~closed)):
             with present.transaction() as transaction:
                 assignment = assign(workload, present, nodes, free_pods)
                 if assignment.fits and self._repeat_in_future(workload, assignment):
                     transaction.commit()
+                    self._note_backfill(workload, assignment.nodes, free_pods)
                     self._note(workload)
                     return assignment
             if assignment.reason and assignment.reason.code not in ("room", "never", "reserved", "scale-up"):
@@ -74,16 +88,16 @@ class SetAside:
         if not self.nodes:
             return assignment
         anywhere = would_assign(workload, present, among)
-        return Assignment(anywhere.reason or (self._kept_reason if anywhere.nodes & self.kept_nodes else PROMISED))
+        return Assignment(anywhere.reason or (self._kept_reason if anywhere.nodes & closed else PROMISED))
 
     def would_assign(self, workload: Workload) -> Assignment:
         """Roughly what `assign` would answer, for choosing among GPU models."""
-        reason = self._against(workload, 0)
-        return Assignment(reason) if reason else would_assign(workload, self.present, ~self.nodes)
+        reason, closed = self._against(workload, 0), self._kept_from(workload) | self.promised_nodes
+        return Assignment(reason) if reason else would_assign(workload, self.present, ~closed)
 
     def promise(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0, preempts: bool = False) -> bool:
         """Book the workload in the future, if it fits there. One that `preempts` takes even what is kept."""
-        if not (preempts or (self.is_anyone_leaving and not self._against_starving(workload, free_pods))):
+        if not (preempts or (self.is_anyone_leaving and not self._kept_quota(workload, free_pods))):
             return False
         assignment = assign(workload, self.future, among if preempts else among & ~self.kept_nodes, free_pods)
         if assignment.fits:
@@ -98,19 +112,25 @@ class SetAside:
             for snapshot in filter(None, (self.present, self._future)):
                 snapshot.book(workload.pod_sets)
 
-    def keep(self, workload: Workload, nodes: NodeSet, why: str) -> None:
-        """Set aside its quota and, once it has that, these nodes."""
+    def keep(self, workload: Workload, nodes: NodeSet, why: str, starts_at: datetime) -> None:
+        """Set aside its quota and, once it has that, these nodes. `starts_at` is `FOREVER` if that is not known."""
+        lent_until = self._lending_time(workload, starts_at)
+        self.kept_for.append(workload)
         quotas, leaf = self._kept_quotas or (self._future or self.present).quotas.fork(), workload.share
         self._kept_quotas, reason = quotas, WaitReason("kept", why)
         exceeded = [share for share, _ in self.present.quotas.exceeded_shares(workload.pod_sets)]
         # Above a borrowing limit that stops it, quota would be kept in vain.
         lowest = min(exceeded, key=leaf.path.index, default=None)
         quotas.usage.add(leaf, quotas.usage.cost(leaf, workload.charges), up_to=lowest)
+        for share in leaf.path[: leaf.path.index(lowest) + 1] if lowest else leaf.path:
+            self._quota_lent_until[share] = min(self._quota_lent_until.get(share, FOREVER), lent_until)
         if leaf.name:
             self.kept_trees.setdefault(leaf.root.name, reason)
         if not exceeded:
             self._kept_reason = self._kept_reason if self._kept_reason.text else reason
-            self.kept_nodes |= 0 if self.present.quotas.totals.shortage(workload.pod_sets) else nodes
+            nodes = 0 if self.present.quotas.totals.shortage(workload.pod_sets) else nodes
+            self.kept_nodes |= nodes
+            self._room_lent_until.append((nodes, lent_until))
             for pod_set in workload.pod_sets:
                 quotas.totals.add(pod_set)
             self._book_creations(workload)
@@ -122,18 +142,45 @@ class SetAside:
         return resource_quota_shortage(workload.namespace, workload.to_create, self._to_create, cluster)
 
     def _against(self, workload: Workload, free_pods: int) -> WaitReason | None:
-        if reason := self._against_starving(workload, free_pods):
-            return reason
+        if (kept := self._kept_quota(workload, free_pods)) and self._gone_by(workload) > kept[1]:
+            return kept[0]
         return PROMISED if self._future and self._future.quotas.shortage(workload.pod_sets, free_pods) else None
 
-    def _against_starving(self, workload: Workload, free_pods: int) -> WaitReason | None:
+    def _kept_quota(self, workload: Workload, free_pods: int) -> tuple[WaitReason, datetime] | None:
+        """If it would take quota or totals that are kept: the reason to wait, and until when they are lent."""
         if (quotas := self._kept_quotas) is None:
             return None
-        if (reason := self.kept_trees.get(workload.share.root.name)) and quotas.exceeded_shares(
-            workload.pod_sets, free_pods
-        ):
-            return reason
-        return self._kept_reason if self._kept_reason.text and quotas.totals.shortage(workload.pod_sets) else None
+        reason, times = self.kept_trees.get(workload.share.root.name), list[datetime]()
+        if reason:
+            exceeded = quotas.exceeded_shares(workload.pod_sets, free_pods)
+            paths = (share.path for share, _ in exceeded)
+            times += (min(self._quota_lent_until.get(above, FOREVER) for above in path) for path in paths)
+        reason = reason if times else self._kept_reason
+        if self._kept_reason.text and quotas.totals.shortage(workload.pod_sets):
+            times += (until for _, until in self._room_lent_until)
+        return (reason, min(times) if min(times) < FOREVER else NEVER) if reason and times else None
+
+    def _kept_from(self, workload: Workload) -> NodeSet:
+        gone_by = self._gone_by(workload) if self.kept_nodes else NEVER
+        return union(nodes for nodes, until in self._room_lent_until if gone_by > until)
+
+    def _gone_by(self, workload: Workload) -> datetime:
+        """`FOREVER` for work that may not backfill. One with another gate may start at any time."""
+        return FOREVER if workload.has_other_gates else workload.gone_by(self.present.checker.now)
+
+    def _lending_time(self, workload: Workload, starts_at: datetime) -> datetime:
+        """It cannot start before an earlier workload whose quota it needs, unless it backfills that."""
+        earlier = self._kept_quota(workload, 0)
+        if earlier and (starts_at == FOREVER or workload.gone_by(starts_at) > earlier[1]):
+            return max(earlier[1], NEVER if starts_at == FOREVER else starts_at)
+        return NEVER if starts_at == FOREVER else starts_at
+
+    def _note_backfill(self, workload: Workload, nodes: NodeSet, free_pods: int) -> None:
+        times = [until for kept, until in self._room_lent_until if kept & nodes]
+        if kept_quota := self._kept_quota(workload, free_pods):
+            times.append(kept_quota[1])
+        if times:
+            self.backfills[workload.id] = min(times)
 
     def _repeat_in_future(self, workload: Workload, assignment: Assignment) -> bool:
         if (future := self._future) is None:

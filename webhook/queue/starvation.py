@@ -1,24 +1,22 @@
 """Others may pass a blocked workload until they have taken as many cards as it asks for. Then room is set aside."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from datetime import timedelta
-from itertools import islice
 
-from webhook.model.bitsets import NodeSet, union
+from webhook.model.bitsets import NodeSet
 from webhook.model.quantity import Amount
 from webhook.placement.clearing import clear_room
-from webhook.placement.snapshot import Snapshot
+from webhook.queue.finishing import Finishing
 from webhook.queue.history import Observations, StarvationTimer
 from webhook.queue.set_aside import SetAside
 from webhook.quota.charged import WaitReason
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
+from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload
 
-MOST_NODES_TRIED = 16
-"""Beyond one for each pod."""
 RECONSIDER_AFTER = timedelta(minutes=1)
 
 _Starts = tuple[QuotaNode, str, Amount]
@@ -72,15 +70,18 @@ class Starvation:
             workload.first, set_aside.kept_nodes
         ):
             return
-        finishing = _Finishing(self._index, set_aside.future, timer, workload.pod_count)
+        finishing = Finishing(workload, self._index, set_aside.future, timer)
         with set_aside.future.transaction():
             is_possible = not self._lacks_quota_for_good(workload, timer, finishing)
             nodes = clear_room(workload, set_aside.future, finishing) if is_possible else None
+            starts_at = finishing.room_is_free_at()
         if nodes is None:
             self._timers[line] = timer._replace(since=None, rests_until=timer.outlasted_at and now + RECONSIDER_AFTER)
             return
-        self._timers[line] = timer._replace(since=timer.since or now)
-        set_aside.keep(workload, nodes if finishing.has_drained else 0, why)
+        starts_at = max(starts_at, finishing.quota_is_free_at()) if starts_at < FOREVER else FOREVER
+        # A wait with a known end needs no timeout.
+        self._timers[line] = timer._replace(since=None if now < starts_at < FOREVER else timer.since or now)
+        set_aside.keep(workload, nodes if finishing.has_drained else 0, why, starts_at)
 
     def report(self, observed: Observations) -> None:
         """Add what this cycle has counted to what is remembered of the workloads that still wait."""
@@ -109,7 +110,7 @@ class Starvation:
             return True
         return reason.code != "quota" and bool(self._nodes[starts] & self._checker.allowed_nodes(workload.first))
 
-    def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: "_Finishing") -> bool:
+    def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: Finishing) -> bool:
         leaf, lasting = workload.share, ShareUsage()
         # Those given up on only become fewer, so they need no counting while room is being kept.
         counted = self._running() if timer.outlasted_at and not timer.since else ()
@@ -130,44 +131,6 @@ class Starvation:
             for pod_set in running.values():
                 self._checker.pace.spend(3)
                 yield pod_set
-
-
-class _Finishing:
-    """The queue's running pods, which leave their nodes by themselves."""
-
-    def __init__(self, index: WorkloadIndex, snapshot: Snapshot, timer: StarvationTimer, pods: int) -> None:
-        self._index, self._snapshot, self._timer, self._most_nodes = index, snapshot, timer, pods + MOST_NODES_TRIED
-        self.has_drained = False
-
-    def will_finish(self, pod_set: PodSet) -> bool:
-        pod, outlasted_at = pod_set.pod, self._timer.outlasted_at
-        began = pod.scheduled or pod.started or pod.created
-        return not (outlasted_at and began and pod.node and began <= outlasted_at)
-
-    def promise_of(self, domain: NodeSet) -> int:
-        return domain.bit_count()
-
-    def nodes_for(self, pod_set: PodSet, among: NodeSet) -> Iterable[str]:
-        """The emptiest first, of those that could take the pod at all."""
-        checker = self._snapshot.checker
-        groups = [nodes for _, nodes in self._snapshot.packer.lacking(pod_set, among)]
-
-        def large_enough(nodes: NodeSet) -> Iterator[str]:
-            while nodes and (node := checker.fit(pod_set, checker.context.cluster.availability_if_empty, nodes).node):
-                nodes &= ~checker.context.cluster.nodes.named((node,))
-                yield node
-
-        return islice(
-            (node for nodes in (*groups, among & ~union(groups)) for node in large_enough(nodes)), self._most_nodes
-        )
-
-    def leave(self, node: str) -> Iterator[object]:
-        counted_there = (pod_set.pod.key for pod_set, found in self._snapshot.placed.values() if found.node == node)
-        for key in [*self._index.context.cluster.pods_on.get(node, ()), *counted_there]:
-            if (member := self._index.members.get(key)) and not member.waits and self.will_finish(member):
-                self._snapshot.remove(member.pod, member)
-        self.has_drained = True
-        yield None
 
 
 def _line_of(workload: Workload) -> str:

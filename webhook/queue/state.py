@@ -17,7 +17,12 @@ from webhook.queue.set_aside import SetAside
 from webhook.quota.quotas import Quotas
 from webhook.quota.usage import ShareUsage
 from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.time_limits import grace_of
 from webhook.workloads.workload import PodSet, Workload, identity
+
+ENDS_TOGETHER = timedelta(seconds=10)
+"""Pods count as leaving from this long before their time limit, so that the first of several to end is not filled
+by a small workload that the next in line would have had to wait for."""
 
 
 class CycleState:
@@ -38,6 +43,7 @@ class CycleState:
         self.suspending = {stop.owner.uid for stop in history.stops if stop.owner}
         self.spared = {*self.stopping, *history.spared}
         """The ids of the pods that the queue does not stop now."""
+        self.ending = _about_to_end(index, now)
         self.may_stop = "Pod" not in cluster.forbidden and cluster.workloads.is_synced
         self._empty: Snapshot | None = None
         self.relied_on: NodeSet = 0
@@ -52,6 +58,7 @@ class CycleState:
             due_in = timedelta(seconds=min((member.pod.gone_at or now) - now, 1e9))
             if -STUCK_TERMINATING < due_in <= member.share.max_grace_period:
                 yield member.pod, member
+        yield from ((member.pod, member) for member in self.ending)
         for stop in self.history.stops:
             if self.now - stop.time < timedelta(seconds=stop.grace_seconds) + STUCK_TERMINATING:
                 yield from ((pod, members.get(pod.key)) for pod in stop.remaining(self.cluster))
@@ -91,3 +98,14 @@ class CycleState:
             return True
         owner = self.cluster.workloads.with_uid(workload.namespace, uid) if workload.stage == "gated" else None
         return owner is not None and owner.adapter.is_suspended and uid not in self.history.in_flight.granted
+
+
+def _about_to_end(index: WorkloadIndex, now: datetime) -> dict[PodSet, None]:
+    """A pod that should have gone by now is not among them: its kubelet may be down."""
+    ends = index.known_ends.between(now - STUCK_TERMINATING, now + ENDS_TOGETHER)
+    graces = ((end, grace_of(member.pod), member) for end, _, member in ends)
+    return {
+        member: None
+        for end, grace, member in graces
+        if now <= end + grace + ENDS_TOGETHER and grace <= member.share.max_grace_period
+    }

@@ -4,6 +4,7 @@ A *nominated* pod has its node kept for it, and goes elsewhere if that fails. A 
 that *roams* is told nothing, which saves a write, and is safe only while all pods on their way could swap places.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -63,9 +64,8 @@ class Steering:
             elif self._must_see_room_kept(workload):
                 wanted |= {pod_set: self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets}
             else:
-                self._plan.starts.append(
-                    Start(workload, tuple(map(self._release_of, workload.pod_sets)), None, overtook)
-                )
+                releases = (self._with_deadline(self._release_of(pod_set), workload) for pod_set in workload.pod_sets)
+                self._plan.starts.append(Start(workload, tuple(releases), None, overtook))
         wanted.update(self._kept_from_outsiders(promised))
         self._update_nominations(wanted)
         self._plan.observed.nodes |= {key: found.node for key, (_, found) in self._present.placed.items()}
@@ -118,6 +118,18 @@ class Steering:
         # A withdrawn pod has no gate, so its spec cannot change any more.
         return PodRelease(pod_set, node if is_told else "", () if pod_set.pod.withdrawn else tuple(pins))
 
+    def _with_deadline(self, release: PodRelease, workload: Workload) -> PodRelease:
+        """A pod's own deadline can never be put off, so it is what holds a backfilling Job to its word."""
+        state, pod = self._state, release.pod_set.pod
+        owner = state.cluster.workloads.with_uid(pod.namespace, release.pod_set.owner_uid)
+        resumed = owner and state.index.objects.resumed.get((owner.kind, owner.key))
+        if not (until := state.set_aside.backfills.get(workload.id) or (resumed.grant.until if resumed else None)):
+            return release
+        seconds = max(math.ceil((until - state.now).total_seconds()), 1)
+        return (
+            release._replace(deadline_seconds=seconds) if (pod.spec.deadline_seconds or math.inf) > seconds else release
+        )
+
     def _pin_of_outranking(self, pod_set: PodSet, node: str) -> Requirement | None:
         """If it loses its room, it must stay pending rather than have the scheduler preempt another share's pod."""
         state = self._state
@@ -138,7 +150,14 @@ class Steering:
         nodes = dict.fromkeys(self._present.node_of(one.pod) for one in pods_to_place(workload, self._present))
         named = tuple(filter(None, nodes))[:MOST_NODES_IN_GRANT]
         generation, cards = owner.generation + 1, float(workload.cards)
-        return Grant(1, owner.uid, generation, now, workload.share.name, workload.pod_count, cards, named)
+        # Its pods are released before anything is set aside, so the grant tells them how long they may stay.
+        has_own_limits = all(pod_set.pod.spec.deadline_seconds for pod_set in workload.pod_sets)
+        until = (
+            None
+            if has_own_limits and not owner.adapter.has_deadline
+            else self._state.set_aside.backfills.get(workload.id)
+        )
+        return Grant(1, owner.uid, generation, now, workload.share.name, workload.pod_count, cards, named, until)
 
     def _update_nominations(self, wanted: dict[PodSet, str]) -> None:
         """The scheduler keeps a nominated node for a gated pod, and for ever for one that may not preempt."""

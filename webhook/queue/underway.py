@@ -60,9 +60,8 @@ def underway_workloads(state: CycleState) -> Iterator[Workload]:
     """The rest of each group that has begun, and then the pods of each resumed object, for `groupTimeout`."""
     for run in list(state.index.groups.troubled.values()):
         since = state.history.observed.broken_since.get(run.trouble, state.now)
-        if state.now - since < run.members[0].group_timeout and not any(
-            one.id in state.stopping for one in run.members
-        ):
+        is_ending = any(member.id in state.stopping or member in state.ending for member in run.members)
+        if state.now - since < run.members[0].group_timeout and not is_ending:
             yield from (run.replacements,) if run.replacements else ()
             yield from (
                 (missing_members(run, state.index.context, state.now, state.pace.pause),)

@@ -22,9 +22,11 @@ from webhook.quota.usage import ShareCharge, ShareUsage
 from webhook.rules.context import STEPS_PER_STORED_POD, PodIndex, PolicyContext
 from webhook.rules.device_limit.usage import LimitCharge
 from webhook.workloads.groups import GroupKey, Groups
+from webhook.workloads.known_ends import KnownEnds
 from webhook.workloads.lines import Lines
 from webhook.workloads.objects import QueuedObjects
 from webhook.workloads.sizing import Sizer, note_rank
+from webhook.workloads.time_limits import NO_LIMIT, start_of, time_limit_of
 from webhook.workloads.unused_claims import UnusedClaims
 from webhook.workloads.workload import PAUSED, TOO_COSTLY, PodSet, Workload, identity
 
@@ -63,6 +65,7 @@ class WorkloadIndex(PodIndex):
         """All that are past the queue, bound or not."""
         self.unbound: dict[str, PodSet] = {}
         self.terminating: dict[str, PodSet] = {}
+        self.known_ends = KnownEnds()
         self.nominated: dict[str, PodSet] = {}
         """The waiting pods that have a nominated node."""
         self.withdrawn: dict[str, PodSet] = {}
@@ -196,7 +199,9 @@ class WorkloadIndex(PodIndex):
         is_paused = marks.is_paused(pod.annotations) or (annotated is not None and annotated.is_paused)
         note_rank(pod_set, annotated)
         is_active = owner is not None and not (owner.is_finished or owner.adapter.is_suspended)
+        time_limit = time_limit_of(pod, (owner, self.context.cluster.workloads.controller_of(pod)))
         for each in (pod_set, *pod_set.options):
+            each.time_limit = time_limit
             each.owner_uid = owner.uid if owner else ""
             each.submitted = owner.created if owner and is_active and owner.adapter.suspend_field else None
             if self.is_estimate(pod, budget):
@@ -235,6 +240,8 @@ class WorkloadIndex(PodIndex):
                 self.terminating[key] = pod_set
             elif not pod.node:
                 self.unbound[key] = pod_set
+            elif pod_set.time_limit is not NO_LIMIT:
+                self.known_ends.add(pod_set.time_limit.end(start_of(pod, self.now)), pod_set)
             return
         self.waiting[pod_set.share][key] = pod_set
         if pod_set.owner_uid:
@@ -258,6 +265,7 @@ class WorkloadIndex(PodIndex):
             self.lines.remove(self.lines.of_pod[key])
         if not pod_set.waits:
             self._book(pod_set, -1)
+            self.known_ends.remove(pod_set)
         elif pod_set.owner_uid:
             put_under(self.waiting_of, pod_set.owner_uid, key, None)
         by_state = self.unbound, self.terminating, self.nominated, self.withdrawn, self.owners

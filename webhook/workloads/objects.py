@@ -14,6 +14,7 @@ from webhook.rules.context import PolicyContext
 from webhook.workloads.lines import Lines
 from webhook.workloads.sizing import note_rank
 from webhook.workloads.suspended import comes_later, described_by, expected_workload, obstacle_of
+from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import Workload
 
 _ObjectKey = tuple[str, str]
@@ -124,7 +125,8 @@ class QueuedObjects:
 
     def _size(self, key: _ObjectKey, owner: WorkloadObject, source: WorkloadObject, pace: Budget) -> Workload | None:
         rank = owner.annotations.get(PRIORITY), owner.annotations.get(BUMPED), owner.priority_class
-        facts = owner.uid, source.packed_templates, self._context.cluster.workloads.roles_of(source), rank
+        roles = self._context.cluster.workloads.roles_of(source)
+        facts = owner.uid, source.packed_templates, roles, rank, owner.adapter.deadline_seconds
         if key not in self._sized or self._sized[key][0] != facts:
             pace.spend(300)
             self._sized[key] = facts, expected_workload(owner, source, self._context, self._now, pace.pause)
@@ -133,6 +135,8 @@ class QueuedObjects:
             pod_sets = tuple(pod_set.times(pod_set.count) for pod_set in seen.pod_sets)
             for pod_set in pod_sets:
                 note_rank(pod_set, owner)
+                for each in (pod_set, *pod_set.options):
+                    each.time_limit = time_limit_of(pod_set.pod, (owner,))
             return replace(sized, pod_sets=pod_sets, shape=object())
         return sized
 

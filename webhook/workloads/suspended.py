@@ -20,6 +20,7 @@ from webhook.quota.resource_quotas import pods_to_create
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.device_limit.runtime import default_deadline
 from webhook.workloads.sizing import Sizer, note_rank
+from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import PAUSED, PodSet, Workload
 
 _STEPS_PER_TEMPLATE = 40 * STEPS_PER_STORED_POD
@@ -116,7 +117,9 @@ def _starting_together(
 
 def _as_member(pod_set: PodSet, owner: WorkloadObject, group: Group | None) -> PodSet:
     options = tuple(_as_member(option, owner, group) for option in pod_set.options if option.model or not group)
-    return replace(pod_set, options=options, group=group, owner_uid=owner.uid, submitted=owner.created, is_guess=True)
+    member = replace(pod_set, options=options, group=group, time_limit=time_limit_of(pod_set.pod, (owner,)))
+    member.owner_uid, member.submitted, member.is_guess = owner.uid, owner.created, True
+    return member
 
 
 def _template_pods(

@@ -25,7 +25,8 @@ from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
 from webhook.rules.count import Count
 from webhook.rules.device_scope import DeviceScope
-from webhook.rules.reservation.role import PodRole
+from webhook.rules.reservation.role import FOREVER, PodRole
+from webhook.workloads.time_limits import NO_LIMIT, TimeLimit, grace_of
 
 TOO_COSTLY = WaitReason("costly", "its namespace's selectors or searches are costly, and are worked through in turn")
 PAUSED = WaitReason("paused", f"it has the annotation {marks.PAUSED}")
@@ -83,6 +84,7 @@ class PodSet(ChargedPods):
     is_bumped: bool = False
     tolerations: tuple[Toleration, ...] = ()
     """Those that its quotas add. `requirements` has them already."""
+    time_limit: TimeLimit = NO_LIMIT
     is_guess: bool = False
     """It comes from a template, to which other webhooks may add."""
 
@@ -163,7 +165,8 @@ class PodSet(ChargedPods):
         companions = (tuple(cards.items()) for cards in self.charge.shared.values() if self.share.resources)
         costs = *self.charge.own.items(), *companions, *((charge.policy, charge.cards) for charge in self.limit_charges)
         policies = self.share, self.placement and self.placement.cache_key, self.roles, self.model, self.is_protected
-        return self.pod.namespace, self.count, self.pod.spec, self.requirements.shape, costs, policies, self.is_guess
+        pods = self.pod.namespace, self.count, self.pod.spec, self.requirements.shape, self.time_limit
+        return pods, costs, policies, self.is_guess
 
     def times(self, count: int) -> "PodSet":
         return replace(self, count=count, options=tuple(option.times(count) for option in self.options))
@@ -254,6 +257,11 @@ class Workload:
     @cached_property
     def is_bumped(self) -> bool:
         return any(pod_set.is_bumped for pod_set in self.pod_sets)
+
+    def gone_by(self, start: datetime) -> datetime:
+        """When its pods will have left if it starts then. `FOREVER` unless all have a time limit."""
+        ends = [(pod_set.time_limit.end(start), grace_of(pod_set.pod)) for pod_set in self.pod_sets]
+        return max(end + grace if end < FOREVER else end for end, grace in ends)
 
     @property
     def first(self) -> PodSet:

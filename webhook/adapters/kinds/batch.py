@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 
 from webhook.adapters.adapter import (
     Adapter,
@@ -13,7 +15,8 @@ from webhook.adapters.adapter import (
     WorkloadKind,
     is_controlled_by,
 )
-from webhook.model.errors import FieldPath
+from webhook.model.decoding import read_time
+from webhook.model.errors import FieldError, FieldPath
 from webhook.model.pods import Pod
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -85,8 +88,18 @@ class Job(Adapter, frozen=True):
         return self.status.has("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
     @property
-    def has_deadline(self) -> bool:
-        return self.spec.active_deadline_seconds is not None
+    def deadline_seconds(self) -> int | None:
+        return self.spec.active_deadline_seconds
+
+    @property
+    def started(self) -> datetime | None:
+        with suppress(FieldError):
+            return read_time(self.status.start_time, ("status", "startTime"))
+        return None
+
+    @property
+    def pods_to_come(self) -> int:
+        return max((self.spec.completions or 0) - self.status.succeeded - self.spec.at_once, 0)
 
     @property
     def must_forget_start(self) -> bool:

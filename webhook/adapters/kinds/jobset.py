@@ -111,6 +111,12 @@ class JobSet(Adapter, frozen=True):
         return bool(self.status.terminal_state)
 
     @property
+    def deadline_seconds(self) -> int | None:
+        """Of the longest of its Jobs, if each has one. One that starts later may end later."""
+        deadlines = [job.template.spec.active_deadline_seconds or 0 for job in self.spec.replicated_jobs]
+        return max(deadlines) if deadlines and all(deadlines) else None
+
+    @property
     def has_deadline(self) -> bool:
         return any(job.template.spec.active_deadline_seconds is not None for job in self.spec.replicated_jobs)
 

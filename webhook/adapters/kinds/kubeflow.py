@@ -100,8 +100,8 @@ class KubeflowJob(Adapter, frozen=True):
         return self.status.has("Succeeded", "Failed")
 
     @property
-    def has_deadline(self) -> bool:
-        return self.spec.run_policy.active_deadline_seconds is not None
+    def deadline_seconds(self) -> int | None:
+        return self.spec.run_policy.active_deadline_seconds
 
     @property
     def survives_eviction(self) -> bool:

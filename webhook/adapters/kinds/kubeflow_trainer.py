@@ -45,8 +45,8 @@ class TrainJob(Adapter, frozen=True):
         return self.status.has("Complete", "Failed")
 
     @property
-    def has_deadline(self) -> bool:
-        return bool(self.spec.active_deadline_seconds)
+    def deadline_seconds(self) -> int | None:
+        return self.spec.active_deadline_seconds or None
 
 
 def _node(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate | NotRead]:

@@ -98,6 +98,11 @@ class RayJob(RayCluster, frozen=True):
         return self.status.job_deployment_status in ("Complete", "Failed", "ValidationFailed")
 
     @property
+    def deadline_seconds(self) -> int | None:
+        """Otherwise its cluster outlasts it."""
+        return self.spec.active_deadline_seconds or None if self.spec.shutdown_after_job_finishes else None
+
+    @property
     def has_deadline(self) -> bool:
         return bool(self.spec.active_deadline_seconds or self.spec.pre_running_deadline_seconds)
 

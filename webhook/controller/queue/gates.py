@@ -10,10 +10,11 @@ from webhook.kube.client import Api
 from webhook.kube.managed_fields import disown
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import Requirement, Toleration
+from webhook.model.node_constraints import Requirement
 from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod
 from webhook.placement.pins import pin_patch
 from webhook.queue.admission.reapply import ORIGINAL_NODES, note_of_original
+from webhook.queue.plan import PodRelease
 
 _OTHER_UID = re.compile(r"metadata\.uid: Invalid value|Precondition failed: UID|UID in ")
 
@@ -26,15 +27,16 @@ def is_gone(error: ApiError) -> bool:
 async def remove_gate(
     api: Api,
     pod: Pod,
-    pins: tuple[Requirement, ...] = (),
+    release: PodRelease | None = None,
     annotations: Mapping[str, str | None] = {},
     dry_run: bool = False,
-    tolerations: tuple[Toleration, ...] = (),
 ) -> None:
     """Its other gates stay, and a newer pod of the same name is left alone."""
-    spec, note = await _pinned(api, pod, pins) if pins else ({}, "")
-    if tolerations:  # The list can only be patched whole.
+    spec, note = await _pinned(api, pod, release.pins) if release and release.pins else ({}, "")
+    if release and (tolerations := release.pod_set.tolerations):  # The list can only be patched whole.
         spec["tolerations"] = [*pod.as_object()["spec"].get("tolerations", ()), *msgspec.to_builtins(tolerations)]
+    if release and release.deadline_seconds:
+        spec["activeDeadlineSeconds"] = release.deadline_seconds
     metadata = {
         "uid": pod.uid,
         "annotations": {WAIT_REASON: None, **annotations, **({ORIGINAL_NODES: note} if note else {})},

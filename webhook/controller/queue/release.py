@@ -53,7 +53,7 @@ class Releaser:
             workload.id, NO_STANDING
         )
         standing = msgspec.structs.replace(standing, nominated=False, overtook=standing.overtook | start.overtook)
-        for pod_set, node, _ in pods:
+        for pod_set, node, *_ in pods:
             history.in_flight.released[pod_set.id] = Released(pod_set.model, _size_of_group(workload))
             if node:
                 history.nominated[pod_set.id] = node
@@ -132,9 +132,7 @@ class Releaser:
             async with self._writes.slot(pod.namespace):
                 if not pod.withdrawn:
                     mark = marks.released_with(group.key, size) if group and size else None
-                    await remove_gate(
-                        api, pod, release.pins, {marks.RELEASED_WITH: mark}, dry_run, release.pod_set.tolerations
-                    )
+                    await remove_gate(api, pod, release, {marks.RELEASED_WITH: mark}, dry_run)
                 elif not dry_run:
                     await pod_status.readmit(api, pod)
         except ApiError as error:

@@ -1,0 +1,131 @@
+"""Which running pods a starving workload should wait for, and when they will have reached their time limits."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from heapq import merge, nsmallest
+from itertools import islice
+from operator import itemgetter
+
+from webhook.model.bitsets import NodeSet, union
+from webhook.placement.packing import devices_needed
+from webhook.placement.snapshot import Snapshot
+from webhook.queue.history import StarvationTimer
+from webhook.rules.reservation.role import FOREVER, NEVER
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.known_ends import End
+from webhook.workloads.workload import PodSet, Workload
+
+MOST_NODES_TRIED = 16
+"""Beyond one for each pod."""
+LONGEST_KNOWN_WAIT = timedelta(days=3)
+"""A time limit that is further off than this counts as none. GPUs would stand idle for too long on its word."""
+
+
+class Finishing:
+    """The `Leavers` for one workload: the queue's pods, which leave their nodes by themselves."""
+
+    def __init__(self, workload: Workload, index: WorkloadIndex, snapshot: Snapshot, timer: StarvationTimer) -> None:
+        self._workload, self._index, self._snapshot, self._timer = workload, index, snapshot, timer
+        self._now = snapshot.checker.now
+        self._horizon = self._now + LONGEST_KNOWN_WAIT
+        self._leave_by = FOREVER
+        self._places: dict[NodeSet, list[tuple[datetime, str]]] = {}
+        self._gone_before = set(snapshot.gone)
+        self._on_their_way: dict[str, list[End]] = {}
+        """By the node that each unbound pod is counted on."""
+        for key, (pod_set, found) in snapshot.placed.items():
+            self._on_their_way.setdefault(found.node, []).append((self._end_of(pod_set), key, pod_set))
+        self._left: dict[str, datetime] = {}
+        self.has_drained = False
+
+    def will_finish(self, pod_set: PodSet) -> bool:
+        pod, outlasted_at = pod_set.pod, self._timer.outlasted_at
+        began = pod.scheduled or pod.started or pod.created
+        return not (outlasted_at and began and pod.node and began <= outlasted_at) or self._end_of(pod_set) < FOREVER
+
+    def promise_of(self, domain: NodeSet) -> int:
+        """A domain with a known time goes before any other, and the sooner the better."""
+        places = self._first_places(self._workload.pods[0], domain)
+        return int((FOREVER - places[-1][0]).total_seconds()) if places else domain.bit_count()
+
+    def nodes_for(self, pod_set: PodSet, among: NodeSet) -> Iterable[str]:
+        """Those that time limits free first. If those will not do, the emptiest of all that could take the pod."""
+        checker = self._snapshot.checker
+        if places := self._first_places(pod_set, among):
+            self._leave_by = places[-1][0]
+            yield from dict.fromkeys(node for moment, node in places if moment > NEVER)
+        self._leave_by = FOREVER
+        groups = [nodes for _, nodes in self._snapshot.packer.lacking(pod_set, among)]
+
+        def large_enough(nodes: NodeSet) -> Iterator[str]:
+            while nodes and (node := checker.fit(pod_set, checker.context.cluster.availability_if_empty, nodes).node):
+                nodes &= ~checker.context.cluster.nodes.named((node,))
+                yield node
+
+        candidates = (node for nodes in (*groups, among & ~union(groups)) for node in large_enough(nodes))
+        yield from islice(candidates, self._workload.pod_count + MOST_NODES_TRIED)
+
+    def leave(self, node: str) -> Iterator[object]:
+        members, snapshot = self._index.members, self._snapshot
+        bound = filter(None, map(members.get, self._index.context.cluster.pods_on.get(node, ())))
+        ends = [(self._end_of(member), member.pod.key, member) for member in bound]
+        ends += (entry for entry in self._on_their_way.get(node, ()) if entry[0] < FOREVER or not entry[2].waits)
+        self.has_drained = True
+        yield None  # Pods may have left it for an earlier pod of the workload.
+        for end, key, pod_set in sorted(ends, key=itemgetter(0, 1)):
+            if end <= self._leave_by and self.will_finish(pod_set) and key not in snapshot.gone:
+                snapshot.remove(pod_set.pod, pod_set)
+                self._left[key] = end
+                yield None
+
+    def room_is_free_at(self) -> datetime:
+        """Ask once the room is cleared. `FOREVER` if that took a pod with no known end."""
+        return max((end for key, end in self._left.items() if key in self._snapshot.gone), default=self._now)
+
+    def quota_is_free_at(self) -> datetime:
+        """Ask while no room is cleared. `FOREVER` if time limits alone do not free enough."""
+        quotas, pod_sets, moment = self._snapshot.quotas.fork(), self._workload.pod_sets, self._now
+        unbound = sorted((entry for entries in self._on_their_way.values() for entry in entries), key=itemgetter(0, 1))
+        ends = merge(self._index.known_ends.between(self._now, self._horizon), unbound, key=itemgetter(0))
+        while reason := quotas.shortage(pod_sets):
+            short = {share for share, _ in quotas.exceeded_shares(pod_sets)} if reason.code == "quota" else None
+            for moment, key, pod_set in ends:  # noqa: B007
+                self._snapshot.checker.pace.spend()
+                if key not in self._gone_before:
+                    quotas.remove(pod_set)
+                    if short is None or not short.isdisjoint(pod_set.share.path):
+                        break
+            else:
+                return FOREVER
+        return moment
+
+    def _end_of(self, pod_set: PodSet) -> datetime:
+        """`FOREVER` for a pod with no limit, with a distant one, or with one that should have stopped it by now."""
+        known = self._index.known_ends.by_key.get(pod_set.pod.key)
+        end = known[0] if known else pod_set.time_limit.end(self._now)
+        return end if self._now <= end <= self._horizon else FOREVER
+
+    def _first_places(self, pod_set: PodSet, among: NodeSet) -> list[tuple[datetime, str]]:
+        """When and where each pod of the workload gets a place, by cards alone. Empty if time limits free too few."""
+        if not (self._index.known_ends.in_order or self._on_their_way):
+            return []
+        if among not in self._places:
+            wanted = self._workload.pod_count
+            places = nsmallest(wanted, self._all_places(pod_set, among))
+            self._places[among] = places if len(places) == wanted else []
+        return self._places[among]
+
+    def _all_places(self, pod_set: PodSet, among: NodeSet) -> Iterator[tuple[datetime, str]]:
+        """A place that is free now has the time `NEVER`."""
+        packer, checker = self._snapshot.packer, self._snapshot.checker
+        need, on_node = devices_needed(pod_set) or 1, self._index.known_ends.on_node
+        for free_now, nodes in packer.by_free_devices(pod_set, among & checker.large_enough_for(pod_set)):
+            for name in (node.name for node in self._snapshot.availability.nodes.nodes_in(nodes)):
+                ends = [*on_node.get(name, ()), *self._on_their_way.get(name, ())]
+                checker.pace.spend(1 + len(ends))
+                places, free = divmod(free_now, need)
+                yield from [(NEVER, name)] * int(places)
+                for end, key, other in sorted(ends, key=itemgetter(0)):
+                    if self._now <= end <= self._horizon and key not in self._gone_before:
+                        places, free = divmod(free + (packer.held_by(other.pod, pod_set) or other.cards), need)
+                        yield from [(end, name)] * int(places)

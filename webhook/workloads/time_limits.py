@@ -1,0 +1,58 @@
+"""How long a pod can run, by its own `activeDeadlineSeconds` and by that of the objects that it comes from."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from webhook.adapters.marks import EXPECTED_RUNTIME
+from webhook.adapters.stored import WorkloadObject
+from webhook.model.pods import Pod
+from webhook.policy.fields import parse_duration
+from webhook.rules.reservation.role import FOREVER
+
+_LONGEST_SECONDS = 10**9
+
+
+class TimeLimit(NamedTuple):
+    runtime: timedelta | None = None
+    """From the moment that the pod starts."""
+    deadline: datetime = FOREVER
+    """When its Job ends, whenever the pod starts."""
+
+    def end(self, start: datetime) -> datetime:
+        """When a pod that starts then is told to stop. `FOREVER` if it has no limit."""
+        return min(start + self.runtime, self.deadline) if self.runtime else self.deadline
+
+
+NO_LIMIT = TimeLimit()
+
+
+def time_limit_of(pod: Pod, owners: Iterable[WorkloadObject | None]) -> TimeLimit:
+    runtimes, deadline = [pod.spec.deadline_seconds], FOREVER
+    for adapter in (owner.adapter for owner in owners if owner):
+        if not (seconds := adapter.deadline_seconds) or not 0 < seconds < _LONGEST_SECONDS:
+            continue
+        if adapter.started and not adapter.is_suspended:
+            deadline = min(deadline, adapter.started + timedelta(seconds=seconds))
+        else:
+            runtimes.append(seconds)
+    shortest = min((seconds for seconds in runtimes if seconds and 0 < seconds < _LONGEST_SECONDS), default=0)
+    return TimeLimit(timedelta(seconds=shortest) or None, deadline) if shortest or deadline < FOREVER else NO_LIMIT
+
+
+def expected_runtime(pod: Pod, owner: WorkloadObject | None) -> timedelta | None:
+    """What its author says it will take. Nothing enforces that."""
+    text = (owner and owner.annotations.get(EXPECTED_RUNTIME)) or pod.annotations.get(EXPECTED_RUNTIME)
+    with suppress(ValueError):
+        return parse_duration(text) or None if text else None
+    return None
+
+
+def start_of(pod: Pod, now: datetime) -> datetime:
+    """When its time began to run. For a pod without a node, that is `now` at the earliest."""
+    return (pod.started or pod.scheduled or pod.created or now) if pod.node else now
+
+
+def grace_of(pod: Pod) -> timedelta:
+    return timedelta(seconds=min(max(pod.spec.grace_seconds, 0), _LONGEST_SECONDS))
