@@ -18,7 +18,7 @@ from tests.support.warden import register, replica, wait_until_called
 
 TOTAL = 20
 LEDGER = ("ConfigMap", "gpuwarden-ledger", "gpuwarden")
-TEAMS = ("burst", "killed", "dry", "stuck", "late", "expiry", "behind", "broken", "race", "orphan", "upgrade")
+TEAMS = ("burst", "killed", "dry", "stuck", "late", "expiry", "behind", "broken", "race", "orphan")
 ROOMY, ROOMY_TEAMS = 120, ("roomy", "roomy-killed")
 POLICIES = [
     *(policy("DeviceLimit", team, maxTotal=TOTAL, match={"namespaces": [team]}) for team in TEAMS),
@@ -293,21 +293,6 @@ def test_a_leader_that_dies_between_booking_and_release_loses_nothing(plane, rep
         assert len(past_the_gate(plane, "orphan")) == 2
     finally:
         leader.start()
-
-
-def test_queued_pods_hold_the_total_while_the_first_release_leads(plane, replicas):
-    lease, late = ("Lease", "gpuwarden", "gpuwarden"), gpu_pod("upgrade", schedulingGates=GATE)
-    plane.create(gpu_pod("upgrade", TOTAL))
-
-    def verdicts():
-        return [one.post("/validate", review(late, dryRun=True))["allowed"] for one in replicas]
-
-    plane.patch(*lease, {"spec": {"holderIdentity": "gpuwarden-7d9c_0123abcd", "leaseDurationSeconds": 600}})
-    try:
-        eventually(lambda: verdicts() == [False, False])
-    finally:
-        plane.patch(*lease, {"spec": {"holderIdentity": None}})
-    eventually(lambda: verdicts() == [True, True])
 
 
 def test_without_a_ledger_enforce_says_to_retry_and_warn_admits(plane):

@@ -19,7 +19,7 @@ from webhook.cluster.state import ClusterState
 from webhook.kube.transport import ApiError
 from webhook.ledger import batch, expiry
 from webhook.ledger.batch import OVERDUE_SECONDS
-from webhook.ledger.format import read_contents, size_of
+from webhook.ledger.format import PrebookedEntry, read_contents, size_of
 from webhook.ledger.ledger import Ledger
 from webhook.ledger.prebooking import MOST_UNREPLACED, OPEN_SECONDS, Prebookings, prebooking_like
 from webhook.model.pods import QUEUE_GATE
@@ -61,7 +61,7 @@ class Store:
 
     @property
     def prebooked(self):
-        return [entry for entry in read_contents(self.ledger).entries if entry.is_prebooking]
+        return [entry for entry in read_contents(self.ledger).entries if isinstance(entry, PrebookedEntry)]
 
 
 class Server:

@@ -11,8 +11,8 @@ from tests.support.builders import claim, offered, pod, policy, request, templat
 from tests.support.fuzzing import seeds
 from webhook.ledger import expiry
 from webhook.ledger.batch import MOST_RELEASE_BYTES
-from webhook.ledger.format import size_of
-from webhook.rules.device_limit.assumed import RELEASE, LedgerEntry
+from webhook.ledger.format import Contents, as_config_map, read_contents, size_of
+from webhook.rules.device_limit.assumed import LedgerEntry
 
 
 def gated(name, gpus=1, **fields):
@@ -133,16 +133,6 @@ def test_a_tenant_who_removes_the_gate_is_booked_like_a_create():
     assert replica.release([C]) == []
 
 
-def test_under_a_leader_that_books_nothing_queued_pods_hold_their_cards():
-    replica = Replica(total(2), stored=[A])
-    assert replica.usage.accounts["policy"].total == 0
-    replica.cluster.set_releases_booked(False)
-    assert [replica.codes(obj) for obj in (B, C)] == [[], ["cluster-total"]]
-    replica.cluster.apply(B)
-    replica.cluster.set_releases_booked(True)
-    assert replica.admits(pod(gpus=2))
-
-
 def test_more_releases_than_the_ledger_holds_go_in_parts():
     members = [gated(f"{index}{'x' * 20_000}") for index in range(12)]
     replica = Replica(total(12), stored=members)
@@ -157,7 +147,8 @@ def test_more_releases_than_the_ledger_holds_go_in_parts():
 def test_only_a_pod_is_released_whatever_an_entry_says():
     stored = created(claim())
     replica = Replica(total(1), stored=[stored])
-    replica.entries = [LedgerEntry("ResourceClaim", "team-a", "claim", RELEASE + stored["metadata"]["uid"], "", 0, ())]
+    entry = LedgerEntry("ResourceClaim", "team-a", "claim", f"release/{stored['metadata']['uid']}", "", 0, ())
+    replica.entries = read_contents(as_config_map(Contents((entry,)), "", "")).entries
     assert replica.admits(pod(gpus=1))
 
 

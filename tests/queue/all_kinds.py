@@ -49,7 +49,6 @@ class AllKinds(Simulation):
         policies, objects = self._policies(), self._objects()
         super().__init__(policies, objects)
         self.truth = context_of(policies, objects)
-        self.truth.cluster.set_releases_booked(True)
         self.api.truth, self.api.lags = self.truth.cluster, True
         self.kubernetes = Kubernetes(self.api, self.truth, rng)
         self.trouble = 0.0

@@ -71,7 +71,6 @@ class Simulation:
     def __init__(self, policies, cluster=None, exempt=NO_EXEMPTIONS):
         self.context = context_of(policies, [node(gpus=100)] if cluster is None else cluster, exempt)
         self.cluster, self.now = self.context.cluster, NOW
-        self.cluster.set_releases_booked(True)
         self.api = MemoryApi(self.cluster, lambda: self.now)
         self.manifests, self.jobs = self.api.objects["Pod"], self.api.objects["Job"]
         self.evicted, self.released, self.resumed = [], [], []

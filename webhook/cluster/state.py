@@ -124,8 +124,6 @@ class ClusterState:
         self.past_usage = PastUsage()
         self.queue_record = ""
         """What the leader has stored of the queue's history."""
-        self.releases_are_booked = True
-        """False while the leader is of the first release, which removes gates without a look at the totals."""
         self.has_kueue: bool | None = None
         """Whether the API server serves Kueue's group. Only a running server knows."""
         self.has_cluster_autoscaler = self.has_karpenter = False
@@ -242,11 +240,6 @@ class ClusterState:
             self.mark_dirty(self.unbound_device_pods)
             self.changes += 1
         return changed
-
-    def set_releases_booked(self, booked: bool) -> None:
-        if booked != self.releases_are_booked:
-            self.releases_are_booked = booked
-            self.mark_dirty(self.unbound_device_pods)
 
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""

@@ -27,8 +27,6 @@ from webhook.ledger.ledger import Ledger
 log = logging.getLogger(__name__)
 
 LEASE_NAME = "gpuwarden"
-_BOOKS_RELEASES = "_v2"
-"""Ends the identity of a replica that books a pod under the totals before it removes the gate."""
 
 
 class Leader:
@@ -37,10 +35,8 @@ class Leader:
     ) -> None:
         self._cache, self._api, self._ledger, self._guard_image = cache, api, ledger, guard_image
         self._card_hours, self._lease_seconds = hours, lease_seconds
-        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}{_BOOKS_RELEASES}"
-        self.elector = Elector(
-            api, cache.namespace, LEASE_NAME, identity, duration=lease_seconds, on_holder=self._note_leader
-        )
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self.elector = Elector(api, cache.namespace, LEASE_NAME, identity, duration=lease_seconds)
 
     async def run(self) -> None:
         await self._cache.synced.wait()
@@ -67,9 +63,6 @@ class Leader:
             UsageRecorder(cache, api, self._card_hours, self._lease_seconds),
         )
         await run_all(*(controller.run() for controller in controllers))
-
-    def _note_leader(self, identity: str) -> None:
-        self._cache.cluster.set_releases_booked(identity.endswith(_BOOKS_RELEASES))
 
     async def _ensure_namespace(self) -> None:
         """A server outside the cluster has no namespace of its own yet."""

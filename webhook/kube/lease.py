@@ -68,10 +68,8 @@ class Elector:
         *,
         duration: float = 15,
         retry: float = 2,
-        on_holder: Callable[[str], None] = lambda identity: None,
     ) -> None:
-        """`on_holder` is told who holds the Lease, each time that someone is found to."""
-        self.identity, self._duration, self._on_holder = identity, duration, on_holder
+        self.identity, self._duration = identity, duration
         self._api, self._namespace, self._name = api, namespace, name
         self._retry = min(retry, duration / 5)
         self._term = _Term(_Deadline(-math.inf))
@@ -136,7 +134,6 @@ class Elector:
             if lease and spec.get("holderIdentity") != self.identity:
                 self._term.end()
             if self._held_by_another():
-                self._on_holder(self._observed["holderIdentity"])
                 return None
             deadline = _Deadline(self._duration * LEADING_FRACTION)
             await self._store(lease, self._renewed(spec))
@@ -145,7 +142,6 @@ class Elector:
                 self._errors.report(f"cannot claim Lease {self._namespace}/{self._name}: {error}", error.reason)
             return None
         self._errors.clear()
-        self._on_holder(self.identity)
         return deadline
 
     async def _store(self, read: Object | None, spec: Object) -> None:

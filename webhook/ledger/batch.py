@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable
 from fractions import Fraction
 
-from webhook.ledger.format import size_of
+from webhook.ledger.format import PrebookedEntry, size_of
 from webhook.ledger.prebooking import FEWEST_PODS, MOST_PODS, PART_OF_ROOM, prebooking_like, space_for
 from webhook.model.budget import Budget
 from webhook.model.pods import Pod
 from webhook.model.quantity import Amount
 from webhook.rules.attributes import Finding
 from webhook.rules.context import STEPS_PER_STORED_POD
-from webhook.rules.device_limit.assumed import AssumedUsage, LedgerEntry
+from webhook.rules.device_limit.assumed import AssumedUsage, EntryIdentity, LedgerEntry
 from webhook.rules.device_limit.caps import LimitPolicy
 from webhook.rules.device_limit.releases import Release, together
 from webhook.rules.device_limit.totals import Booking
@@ -55,7 +55,7 @@ class Batch:
         contended: float = 0,
     ) -> None:
         """`known_for` is in seconds. `failing` has the namespaces whose creates have failed again and again."""
-        self.entries: dict[tuple[str, ...], LedgerEntry] = {}
+        self.entries: dict[EntryIdentity, LedgerEntry] = {}
         self.has_booked = False
         self.contended = contended
         self._now, self._known_for, self._failing = now, known_for, failing
@@ -167,7 +167,11 @@ class Batch:
 
     def _without_fresh_prebookings(self) -> AssumedUsage:
         """Their cards may be about to come back, so they are a reason to wait, and none to refuse or warn."""
-        certain = [one for one in self.entries.values() if not (one.is_prebooking and self._may_appear((one,)))]
+        certain = [
+            entry
+            for entry in self.entries.values()
+            if not (isinstance(entry, PrebookedEntry) and self._may_appear((entry,)))
+        ]
         return self._assumed if len(certain) == len(self.entries) else AssumedUsage(self._assumed.usage, certain)
 
     def _note_contention(self) -> None:
@@ -191,9 +195,9 @@ class Batch:
                 return "controller", siblings
         if (total := totals.get("maxTotal")) and not _is_for_one_namespace(policy):
             held = self._assumed.booked_for_creates(policy, namespace)
-            if not entry.is_prebooking:
+            if not isinstance(entry, PrebookedEntry):
                 # Prebookings are no sign of failing creates, and a dead replica's would stop the namespace for long.
-                held -= sum(_cards_under(policy, other) for other in earlier if other.is_prebooking)
+                held -= sum(_cards_under(policy, other) for other in earlier if isinstance(other, PrebookedEntry))
             left = total.limit - total.stored - (total.booked - held)
             if (held or namespace in self._failing) and held + more > left * PART_IN_FLIGHT:
                 return "namespace", earlier

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
-from webhook.ledger.format import Failures
+from webhook.ledger.format import Failures, PrebookedEntry
 from webhook.ledger.progress import Progress
 from webhook.model.pods import QUEUE_GATE
-from webhook.rules.device_limit.assumed import LedgerEntry
+from webhook.rules.device_limit.assumed import EntryIdentity, LedgerEntry
 
 EXPIRY_SECONDS = 45
 """The API server gives up on a create after 34 s. The rest is for clocks that differ."""
@@ -24,7 +24,7 @@ FORGIVEN_SECONDS = 600
 _MOST_FAILING = 256
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
-_Key = tuple[tuple[str, ...], float]
+_Key = tuple[EntryIdentity, float]
 
 
 class Expiry:
@@ -68,7 +68,7 @@ class Expiry:
             return entry.kind != "Pod" and self._age(entry) < 2 * EXPIRY_SECONDS
         if not (_NAME.fullmatch(entry.namespace) and _NAME.fullmatch(entry.name)):
             return False
-        if entry.is_prebooking:
+        if isinstance(entry, PrebookedEntry):
             return not self._progress.has_reached({"Pod": await self._newest_pod_under(entry)})
         stored = await self._api.get(entry.kind, entry.name, entry.namespace)
         if stored is None:
@@ -76,7 +76,7 @@ class Expiry:
         metadata = stored["metadata"]
         if entry.is_release:
             is_gated = {"name": QUEUE_GATE} in stored["spec"].get("schedulingGates", ())
-            return metadata["uid"] == entry.object_uid and not is_gated
+            return metadata["uid"] == entry.uid and not is_gated
         return bool(int(metadata["resourceVersion"]) > entry.edits if entry.edits else metadata["uid"] == entry.uid)
 
     async def _newest_pod_under(self, entry: LedgerEntry) -> int:
@@ -92,7 +92,7 @@ def failures_after(
     before: Mapping[str, Failures], failed: Iterable[LedgerEntry], enforced: Container[str], now: float
 ) -> dict[str, Failures]:
     failures = {name: known for name, known in before.items() if abs(now - known.latest) < FORGIVEN_SECONDS}
-    for entry in (entry for entry in failed if not (entry.is_release or entry.is_prebooking)):
+    for entry in (entry for entry in failed if not (entry.is_release or isinstance(entry, PrebookedEntry))):
         if _NAME.fullmatch(entry.namespace) and any(one.cards and one.policy in enforced for one in entry.charges):
             known = failures.pop(entry.namespace, None)
             is_further = known is not None and (known.rounds > 1 or entry.booked > known.latest)

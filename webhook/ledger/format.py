@@ -15,6 +15,8 @@ from webhook.rules.device_limit.usage import LimitCharge
 
 NAME = "gpuwarden-ledger"
 _KEY = "ledger.json"
+_RELEASE, _PREBOOKING = "release/", "prebooking/"
+"""Version 1 stores the type of a pod's entry before its uid. A create or an edit has neither."""
 
 _LARGEST = 10**30
 _FINEST = 10**18
@@ -25,6 +27,12 @@ _Cards = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,400}(/[1-9][0-9]{0,400})
 
 class UnreadableLedger(Exception):
     """It is not version 1."""
+
+
+class PrebookedEntry(LedgerEntry):
+    """Holds cards for pods that its replica has yet to be asked about."""
+
+    __slots__ = ()
 
 
 class Failures(NamedTuple):
@@ -91,15 +99,17 @@ def size_of(entry: LedgerEntry) -> int:
 
 def _decoded(entry: _Entry) -> LedgerEntry:
     charges = tuple(LimitCharge(policy, key, _amount(cards), source) for policy, key, cards, source in entry.charges)
-    about = entry.kind, entry.namespace, entry.name, entry.uid, entry.controller, entry.booked
-    return LedgerEntry(
-        *about, charges, tuple(map(_bounded_sum, entry.sums)), tuple(map(_bounded_size, entry.sizes)), entry.edits
-    )
+    sums, sizes = tuple(map(_bounded_sum, entry.sums)), tuple(map(_bounded_size, entry.sizes))
+    prefix = next(filter(entry.uid.startswith, (_RELEASE, _PREBOOKING)), "") if entry.kind == "Pod" else ""
+    about = entry.kind, entry.namespace, entry.name, entry.uid.removeprefix(prefix), entry.controller, entry.booked
+    entry_class = PrebookedEntry if prefix == _PREBOOKING else LedgerEntry
+    return entry_class(*about, charges, sums, sizes, entry.edits, is_release=prefix == _RELEASE)
 
 
 def _encoded(entry: LedgerEntry) -> _Entry:
     charges = [(policy, key, str(_bounded(cards)), template) for policy, key, cards, template in entry.charges]
-    about = cast(EntryKind, entry.kind), entry.namespace, entry.name, entry.uid, entry.controller, entry.booked
+    prefix = _PREBOOKING if isinstance(entry, PrebookedEntry) else _RELEASE if entry.is_release else ""
+    about = cast(EntryKind, entry.kind), entry.namespace, entry.name, prefix + entry.uid, entry.controller, entry.booked
     return _Entry(
         *about, charges, list(map(_bounded_sum, entry.sums)), list(map(_bounded_size, entry.sizes)), entry.edits
     )

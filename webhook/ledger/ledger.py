@@ -26,7 +26,7 @@ from webhook.model.budget import Budget
 from webhook.model.pods import Pod
 from webhook.rules.attributes import Finding
 from webhook.rules.context import STALE_SECONDS, STEPS_PER_STORED_POD
-from webhook.rules.device_limit.assumed import AssumedUsage, LedgerEntry
+from webhook.rules.device_limit.assumed import AssumedUsage, EntryIdentity, LedgerEntry
 from webhook.rules.device_limit.releases import Release
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.device_limit.usage import LimitUsageIndex, limits_with_totals
@@ -259,7 +259,7 @@ class Ledger:
         return True
 
     def _remember(self, contents: Contents, version: str) -> _Reading:
-        self._last, self._uids = _Reading(contents, version), {entry.object_uid for entry in contents.entries}
+        self._last, self._uids = _Reading(contents, version), {entry.uid for entry in contents.entries}
         self._expiry.track(contents.entries)
         return self._last
 
@@ -324,7 +324,7 @@ class MemoryLedger:
 
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
-        self._entries: dict[tuple[str, ...], LedgerEntry] = {}
+        self._entries: dict[EntryIdentity, LedgerEntry] = {}
         self._assumed: AssumedUsage | None = None
 
     async def book(self, booking: Booking, dry_run: bool, seconds: float) -> list[Finding]:

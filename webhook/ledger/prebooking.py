@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from webhook.ledger.format import size_of
+from webhook.ledger.format import PrebookedEntry, size_of
 from webhook.model.memo import Memo
 from webhook.model.quantity import Amount
 from webhook.rules.context import PolicyContext
-from webhook.rules.device_limit.assumed import PREBOOKING, LedgerEntry
+from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.device_limit.usage import LimitCharge, pod_usage_key
 
@@ -50,15 +50,15 @@ def basis_of(context: PolicyContext) -> object:
 
 def space_for(entry: LedgerEntry) -> int:
     """Bytes of the ledger. A prebooking needs them for the entries that will replace it."""
-    return size_of(entry) * (MOST_PODS if entry.is_prebooking else 1)
+    return size_of(entry) * (MOST_PODS if isinstance(entry, PrebookedEntry) else 1)
 
 
-def prebooking_like(entry: LedgerEntry, pods: int, now: float) -> LedgerEntry:
-    """Its name is valid, and of no pod, so that replicas of the first release let it expire like a failed create."""
+def prebooking_like(entry: LedgerEntry, pods: int, now: float) -> PrebookedEntry:
+    """Return an entry that holds the cards of this many pods like that of `entry`, under a name that no pod has."""
     name = f"gpuwarden-prebooking-{secrets.token_hex(8)}"
     key = pod_usage_key(entry.namespace, name)
     charges = tuple(LimitCharge(policy, key, pods * cards) for policy, cards in _cards(entry).items())
-    return LedgerEntry("Pod", entry.namespace, name, PREBOOKING + name, "", now, charges)
+    return PrebookedEntry("Pod", entry.namespace, name, name, "", now, charges)
 
 
 class Prebookings:

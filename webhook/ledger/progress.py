@@ -40,7 +40,7 @@ class Progress:
         record = self._records[entry.kind].get(key)
         if entry.is_release:
             # Whoever booked it had seen the pod, and this cache has come at least as far.
-            return record is None or record.uid != entry.object_uid or QUEUE_GATE not in record.spec.gates
+            return record is None or record.uid != entry.uid or QUEUE_GATE not in record.spec.gates
         return (record is not None and record.uid == entry.uid) or bool(self._departed.get(entry.uid))
 
     def unsettled(self, entries: Sequence[LedgerEntry]) -> list[LedgerEntry]:
@@ -52,18 +52,11 @@ class Progress:
                 lightest[key] = min(cards, lightest.get(key, cards))
 
         def is_needed(claim: LedgerEntry) -> bool:
-            if not self.has_arrived(claim) or (claim.charges and self._is_unknown_to_its_pod(claim)):
+            if not self.has_arrived(claim):
                 return True
             return any(lightest.get((policy, key), cards) < cards for policy, key, cards, _ in claim.charges)
 
         return pods + [entry for entry in entries if entry.kind != "Pod" and is_needed(entry)]
-
-    def _is_unknown_to_its_pod(self, entry: LedgerEntry) -> bool:
-        """Replicas of the first release count a pod by its template until its status names the generated claim."""
-        cluster = self._cache.cluster
-        claim = cluster.claims.get(f"{entry.namespace}/{entry.name}") if entry.kind == "ResourceClaim" else None
-        pod = cluster.owner_of(claim) if claim else None
-        return bool(claim and pod and claim.pod_claim_name and claim.pod_claim_name not in pod.generated_claims)
 
     def _position(self, kind: str) -> int:
         return int(self._cache.reflectors[kind].resource_version or 0)

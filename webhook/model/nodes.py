@@ -17,7 +17,7 @@ from webhook.model.node_constraints import NodeConstraints, NodeSelector, Requir
 from webhook.model.resources import Resources, is_extended, read_resources
 
 HOLD_KEY = "gpuwarden.dev/hold"
-"""The label, and the taint, with which release 0.1.0 marked a held node. The label must never be set again."""
+"""The label, and the taint, with which the first release marked a held node. The label must never be set again."""
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 HAMI_ANNOTATION = "hami.io/node-nvidia-register"
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")

@@ -26,7 +26,7 @@ enableServiceLinks: false
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 nodeSelector: {{- toYaml (merge (dict) .Values.nodeSelector (dict "kubernetes.io/os" "linux")) | nindent 2 }}
 tolerations:
-  # Release 0.1.0 set this taint. Only gpuwarden removes it, so it must never keep gpuwarden from starting.
+  # The first release set this taint. Only gpuwarden removes it, so it must never keep gpuwarden from starting.
   - {key: gpuwarden.dev/hold, operator: Exists}
   {{- with .Values.tolerations }}
   {{- toYaml . | nindent 2 }}

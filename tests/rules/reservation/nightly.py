@@ -42,7 +42,7 @@ def restarting(name):
 
 
 def marked(name, value="nightly", gpus=8, **fields):
-    """As release 0.1.0 marked a held node."""
+    """As the first release marked a held node."""
     return node(name, gpus=gpus, labels={HOLD_KEY: value}, **fields)
 
 

@@ -1,4 +1,4 @@
-"""Labels and taints on nodes. None is meant to stay, and release 0.1.0 held nodes by them."""
+"""Labels and taints on nodes. None is meant to stay, and the first release held nodes by them."""
 
 from webhook.kube.client import Api
 from webhook.model.bitsets import union

@@ -11,10 +11,7 @@ from webhook.rules.device_limit.caps import LimitPolicy
 from webhook.rules.device_limit.late_claims import CappedSum, ClaimSize
 from webhook.rules.device_limit.usage import Account, LimitCharge, LimitUsageIndex
 
-RELEASE = "release/"
-"""Comes before the uid of a stored pod whose gate is about to be removed."""
-PREBOOKING = "prebooking/"
-"""Starts the uid of an entry that holds cards for pods that its replica has yet to be asked about."""
+EntryIdentity = tuple[str, str, str, str, bool]
 
 
 class LedgerEntry(NamedTuple):
@@ -31,22 +28,12 @@ class LedgerEntry(NamedTuple):
     sizes: tuple[ClaimSize, ...] = ()
     edits: int = 0
     """For an update, the resourceVersion that it replaces. `uid` is then the request's."""
+    is_release: bool = False
+    """Whether it is of a stored pod whose gate is about to be removed."""
 
     @property
-    def identity(self) -> tuple[str, ...]:
-        return self[:4]
-
-    @property
-    def is_release(self) -> bool:
-        return self.kind == "Pod" and self.uid.startswith(RELEASE)
-
-    @property
-    def is_prebooking(self) -> bool:
-        return self.kind == "Pod" and self.uid.startswith(PREBOOKING)
-
-    @property
-    def object_uid(self) -> str:
-        return self.uid.removeprefix(RELEASE)
+    def identity(self) -> EntryIdentity:
+        return self.kind, self.namespace, self.name, self.uid, self.is_release
 
 
 class Total(NamedTuple):

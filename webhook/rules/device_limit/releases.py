@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from webhook.model.pods import Pod
-from webhook.rules.device_limit.assumed import RELEASE, LedgerEntry
+from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 
 
@@ -18,7 +18,7 @@ class Release(NamedTuple):
 
     def entries(self, now: float) -> list[LedgerEntry]:
         return [
-            LedgerEntry("Pod", pod.namespace, pod.name, RELEASE + pod.uid, "", now, self.charges_of(pod))
+            LedgerEntry("Pod", pod.namespace, pod.name, pod.uid, "", now, self.charges_of(pod), is_release=True)
             for pod in self.pods
         ]
 

@@ -79,7 +79,7 @@ class Booking(NamedTuple):
         for policy in (*self.policies, *self.guards):
             has_totals, is_capped = policy.spec.has_totals, policy.spec.limits_each_pod and policy.is_enforced
             if pod:
-                is_charged = has_totals and not is_booked_at_release(pod, context.cluster)
+                is_charged = has_totals and not is_booked_at_release(pod)
                 charges += charges_of(pod, name, policy, context, budget) if is_charged else ()
                 sums += sums_of(pod, policy, context, budget) if is_capped and pod.spec.claims else ()
             elif claim:
@@ -158,7 +158,7 @@ def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
         if policy.spec.has_totals or (has_claims and policy.is_enforced and policy.spec.limits_each_pod)
         if (_is_new(claim, attrs) and covers_namespace(policy.spec, attrs) if claim else _begins_under(policy, attrs))
     ]
-    if pod and (is_workload or is_booked_at_release(pod, context.cluster)):
+    if pod and (is_workload or is_booked_at_release(pod)):
         totals = (policy for policy in limits if policy.spec.has_totals)
         yield from (finding for policy in totals for finding in _check_alone(policy, pod, attrs))
     elif claim:
@@ -178,7 +178,7 @@ def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
 
 def validate_stored(attrs: Attributes) -> Iterator[Finding]:
     """A queued pod holds nothing, so it breaks a total only if it could never be released."""
-    if (pod := attrs.pod) and is_booked_at_release(pod, attrs.context.cluster):
+    if (pod := attrs.pod) and is_booked_at_release(pod):
         for policy in limits_with_totals(attrs.context.policies):
             yield from _check_alone(policy, pod, attrs) if comes_under(policy, attrs) else ()
 
@@ -204,7 +204,7 @@ def _fits_totals(claim: Claim, trial: Claim, attrs: Attributes) -> bool:
         if known or (adopter := adopter_of(claim, attrs.context.cluster)) is None:
             if any(total.stored + cards - max(known, default=0) > total.limit for total in totals):
                 return False
-        elif is_booked_at_release(adopter, attrs.context.cluster):
+        elif is_booked_at_release(adopter):
             more = cards - _cards_of(claim, policy, attrs, attrs.budget)
             own = sum(
                 charge.cards for charge in charges_under((policy,), adopter, attrs.context, attrs.now, attrs.budget)
@@ -246,7 +246,7 @@ def _check_queued_users(policy: LimitPolicy, claim: Claim, attrs: Attributes) ->
     seen, pace = set(), Budget.unlimited(attrs.budget.pause)
     for pod in pods_waiting_for(claim, attrs):
         pace.spend(5)
-        if not is_booked_at_release(pod, context.cluster) or (key := devices_key(pod, context.cluster)) in seen:
+        if not is_booked_at_release(pod) or (key := devices_key(pod, context.cluster)) in seen:
             continue
         if not policy.spec.applies_to(context.match_input_of(pod), attrs.now, on_error=True):
             continue

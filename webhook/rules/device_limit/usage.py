@@ -37,8 +37,8 @@ def limits_with_totals(policies: Policies) -> list[LimitPolicy]:
     return [policy for policy in policies.of(DeviceLimit) if policy.spec.has_totals]
 
 
-def is_booked_at_release(pod: Pod, cluster: ClusterState) -> bool:
-    return QUEUE_GATE in pod.spec.gates and cluster.releases_are_booked
+def is_booked_at_release(pod: Pod) -> bool:
+    return QUEUE_GATE in pod.spec.gates
 
 
 def pod_usage_key(namespace: str, pod: str, claim: str = "") -> str:
@@ -190,7 +190,7 @@ class LimitUsageIndex(PodIndex):
         namespace = key.partition("/")[0]
         for charge in self._charges.pop(key, ()):
             self.accounts[charge.policy].release(namespace, charge)
-        if pod is None or is_booked_at_release(pod, self.context.cluster):
+        if pod is None or is_booked_at_release(pod):
             return
         if charges := charges_under(self.policies.values(), pod, self.context, self.now, budget):
             self._charges[key] = charges

@@ -68,7 +68,7 @@ def guards_in(context: PolicyContext) -> list[Guard]:
 
 
 def guarded_nodes(policy: Policy[Reservation], guards: list[Guard], index: NodeIndex) -> dict[str, GuardState]:
-    """Also the nodes that release 0.1.0 labelled, so that a hold stays where it is through an upgrade."""
+    """Also the nodes that the first release labelled, so that a hold stays where it is through an upgrade."""
     labelled = index.meeting((Requirement(HOLD_KEY, "In", (short_name(policy.name, 63),)),))
     pods = math.ceil(policy.spec.pods / max(labelled.bit_count(), 1))
     states = {node.name: new_state(policy, pods) for node in index.nodes_in(labelled)}
