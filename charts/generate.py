@@ -1,7 +1,9 @@
-"""Writes the chart's CRDs and admission configuration from the code behind `gpuwarden manifests`."""
+"""Writes the chart's version, and its CRDs and admission configuration from the code behind `gpuwarden manifests`."""
 
+import re
 from pathlib import Path
 
+from webhook import __version__
 from webhook.adapters.table import SUSPENDABLE_KINDS, WATCHED_KINDS, WORKLOAD_KINDS
 from webhook.cli.manifests import as_yaml, definitions
 from webhook.manifests.admission_policies import exempt_labels_policy, queue_marks_policy, reserved_names_policy
@@ -11,7 +13,8 @@ from webhook.manifests.webhook_config import RESOURCE_PREFIXES, webhook_configur
 from webhook.model.decoding import Json
 from webhook.rules.exemptions import NO_EXEMPTIONS, ExemptLabel
 
-FILES = Path(__file__).parent / "gpuwarden" / "files"
+CHART = Path(__file__).parent / "gpuwarden"
+FILES = CHART / "files"
 HEADER = "# Written by `make generate`. Do not edit.\n"
 MORE_PREFIXES, CLASSES, LABELS, NAMESPACE = "MORE", "CLASSES", "LABELS", "NAMESPACE"
 """Mark where the templates put `resourcePrefixes`, `bypassDeviceClasses`, `exemptNamespaceLabels` and the namespace."""
@@ -30,7 +33,13 @@ def _workload_rules() -> list[Json]:
     return [{"apiGroups": [group], "resources": own, "verbs": list(verbs)} for (group, verbs), own in rules.items()]
 
 
+def _write_version() -> None:
+    metadata = CHART / "Chart.yaml"
+    metadata.write_text(re.sub(r"(?m)^(version|appVersion): .*", rf"\1: {__version__}", metadata.read_text()))
+
+
 def main() -> None:
+    _write_version()
     contents = {f"crds/{crd['spec']['names']['plural']}.yaml": crd for crd in definitions()}
     contents["webhooks.yaml"] = {
         "builtInPrefixes": list(RESOURCE_PREFIXES),

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.control_plane import ControlPlane, ProgramsMissing, programs
+from tests.support.history import HistoryMissing, export_released
 from tests.support.kubelet import ConfinementUnavailable, check_confinement
-from tests.support.upgrade import HistoryMissing, export_released
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

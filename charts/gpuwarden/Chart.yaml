@@ -2,7 +2,8 @@ apiVersion: v2
 name: gpuwarden
 description: A GPU admission webhook for Kubernetes
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+# `make generate` copies both from webhook/__init__.py.
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.34.0-0"
 keywords: [gpu, admission, dra, quota]

@@ -53,11 +53,6 @@ def test_it_lints_and_renders_the_same_every_time(values):
     assert template(**values).stdout == template("--is-upgrade", **values).stdout
 
 
-def test_it_has_the_version_of_the_package():
-    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
-    assert chart["version"] == chart["appVersion"] == __version__
-
-
 SETTINGS = {
     "defaults": ("gpuwarden", {}),
     "more of all": (

@@ -26,10 +26,9 @@ from tests.support.builders import (
     workload,
 )
 from tests.support.control_plane import RequestFailed, eventually
-from tests.support.helm import CHART
+from tests.support.helm import CHART, UNSCHEDULABLE
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.release import cluster
-from tests.support.upgrade import UNSCHEDULABLE
 from tests.support.warden import enforce
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.bypass import CLOSED_ENTRY, RESERVED_PREFIX

@@ -32,9 +32,10 @@ from tests.support.builders import (
 )
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
+from tests.support.history import FIRST_RELEASE
 from tests.support.kubelet import GPU, ConfinementUnavailable, Kubelet, check_confinement
 from tests.support.offline import write
-from tests.support.upgrade import FIRST_RELEASE, upgradable
+from tests.support.upgrade import upgradable
 from tests.support.warden import enforce
 
 WHOLE = 4
@@ -169,8 +170,6 @@ def read_back(plane, policies):
 def upgrade(source_of):
     with upgradable(source_of(FIRST_RELEASE)) as upgrade:
         yield upgrade
-        for replica in upgrade.replicas:
-            assert "Traceback" not in replica.log.read_text()
 
 
 @pytest.fixture(scope="module")
@@ -195,7 +194,7 @@ def before(upgrade, kubelet):
         plane.create(obj)
     blocker = plane.create(pod(name="blocker", gpus=1, nodeName="held-a"))
 
-    upgrade.start_released()
+    upgrade.install_released(replicas=1)
     enforce(plane, *policies)
     make_hold(plane, blocker)
     if kubelet:
@@ -222,7 +221,8 @@ def after(upgrade, before):
     plane = upgrade.plane
     since = plane.request("GET", "/api/v1/nodes")["metadata"]["resourceVersion"]
     assert ("held-b", "gpuwarden.dev/hold") in marks(plane)
-    upgrade.upgrade()
+    with upgrade.refusing(pod(name="too-large", namespace="limited", gpus=WHOLE + 1)):
+        upgrade.upgrade()
     over_the_total = "admitted"
     try:
         plane.create(pod(name="one-more", namespace="limited", gpus=1), dry_run=True)
@@ -245,6 +245,11 @@ def after(upgrade, before):
 @pytest.fixture
 def plane(upgrade, after):
     return upgrade.plane
+
+
+def test_the_old_server_has_stopped_before_a_new_one_starts(upgrade, after):
+    assert [replica.process.poll() for replica in upgrade.pods.replicas] == [0, None]
+    assert not upgrade.pods.has_mixed_versions
 
 
 def test_policies_are_unchanged_and_ready(before, after):
@@ -271,7 +276,7 @@ def test_the_same_certificate_is_stored_trusted_and_served(plane, upgrade, befor
     authority, leaf = (b64decode(before.certificate[name]).decode() for name in ("ca.crt", "tls.crt"))
     trust = ssl.create_default_context(cadata=authority)
     with (
-        socket.create_connection(("127.0.0.1", upgrade.server.port), timeout=30) as connection,
+        socket.create_connection(("127.0.0.1", upgrade.leader().port), timeout=30) as connection,
         trust.wrap_socket(connection, server_hostname=f"gpuwarden.{OWN_NAMESPACE}.svc") as tls,
     ):
         assert tls.getpeercert(binary_form=True) == ssl.PEM_cert_to_DER_cert(leaf)

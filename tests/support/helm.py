@@ -10,6 +10,8 @@ from tests.support.control_plane import VERSION, programs
 
 CHART = Path(__file__).parents[2] / "charts" / "gpuwarden"
 NAMESPACE = "gpuwarden"
+UNSCHEDULABLE = {"nodeSelector": {"example.com/no-such-node": "true"}}
+"""Values with which no node gets the Deployment's pods."""
 
 
 def helm(*args, values=None, check=True):

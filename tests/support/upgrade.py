@@ -1,105 +1,124 @@
-"""A released commit, installed from the repository's own history and then upgraded to the working tree."""
+"""A released commit, installed through its own chart, on which the manual's commands are run as written."""
 
 import os
+import re
+import shlex
 import subprocess
-import sys
-from contextlib import contextmanager
-from pathlib import Path
+import textwrap
+import threading
+from contextlib import contextmanager, suppress
 
-from tests.support.control_plane import eventually
-from tests.support.helm import CHART
-from tests.support.release import Replica, cluster
-from tests.support.warden import COMMAND, wait_until_called
+from tests.support.control_plane import RequestFailed, eventually, programs
+from tests.support.history import REPOSITORY
+from tests.support.release import cluster
+from tests.support.server_pods import NODE_LABELS, ServerPods, command_in
+from tests.support.warden import wait_until_called
 
-FIRST_RELEASE, LATEST_RELEASE = "5dea4a0", "e6058ec"
-REPOSITORY = Path(__file__).parents[2]
-# Local processes play the Deployment's pods, so no kubelet may start and probe them.
-UNSCHEDULABLE = {"nodeSelector": {"example.com/no-such-node": "true"}}
+IMAGES = "registry.example/gpuwarden"
 
 
-class HistoryMissing(Exception):
-    pass
+def documented(page, heading):
+    """Returns the shell blocks between this heading and the next."""
+    section = re.search(rf"^#+ {heading}\n(.*?)(?=^#+ |\Z)", (REPOSITORY / page).read_text(), re.S | re.M)[1]
+    return [textwrap.dedent(block) for block in re.findall(r"^ *```sh\n(.*?)^ *```", section, re.S | re.M)]
 
 
-def export_released(commit, folder):
-    """Raises HistoryMissing in a shallow clone or a source archive."""
-    command = ["git", "-C", REPOSITORY, "archive", commit, "webhook", "charts"]
-    try:
-        archive = subprocess.run(command, capture_output=True)
-    except FileNotFoundError:
-        raise HistoryMissing("git is not installed") from None
-    if archive.returncode:
-        raise HistoryMissing(archive.stderr.decode().strip())
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
+class Installation:
+    """`docker` only notes what is pushed. That image has the working tree's code, unless the node has its tag."""
 
+    def __init__(self, release, source):
+        self.release, self.plane = release, release.plane
+        self.pods = ServerPods(release, self._source_of)
+        self._source = source
+        self._on_node = {}
+        self._bin, self._docker_log = self.plane.folder / "bin", self.plane.folder / "docker.log"
+        self._bin.mkdir()
+        self._docker_log.touch()
+        self._add_program("docker", f'echo "$@" >> {shlex.quote(str(self._docker_log))}')
+        self._add_program("gpuwarden", f'exec {shlex.join(command_in(REPOSITORY))} "$@"')
 
-class Upgrade:
-    """Both versions go in through helm with their own chart, and run with its arguments and ServiceAccount.
-
-    `server` is the replica that runs now.
-    """
-
-    def __init__(self, release, source, values):
-        self.plane = release.plane
-        self.server = None
-        self.replicas = []
-        self._release, self._source, self._values = release, source, values
-        # Without -P, the working directory would come before PYTHONPATH.
-        python = ("env", f"PYTHONPATH={source}", sys.executable, "-P")
-        self._released_command = (*python, "-m", "webhook")
-        imported = _output(*python, "-c", "import webhook.cli.main as module; print(module.__file__)")
-        assert Path(imported.strip()).is_relative_to(source), imported
-
-    def start_released(self):
-        self._release.apply(chart=self._source / "charts" / "gpuwarden", **self._values)
-        self._replace_server(self._released_command)
+    def install_released(self, tag="", **values):
+        self._on_node[f"{IMAGES}:{tag or '0.1.0'}"] = self._source
+        values |= {"image": {"repository": IMAGES, "tag": tag}, "nodeSelector": NODE_LABELS}
+        self.release.apply(chart=self._source / "charts" / "gpuwarden", **values)
+        self.wait_until_served_by(self._source)
 
     def upgrade(self):
-        """Returns once the working tree's server leads, and the released one has exited."""
-        self._release.apply(chart=CHART, **self._values)
-        self._replace_server(COMMAND)
+        """Follows the manual, and returns once only the working tree's servers run."""
+        (steps,) = documented("docs/install.md", "Upgrade")
+        self.follow(steps)
+        self.wait_until_served_by(REPOSITORY)
+
+    def follow(self, script, checkout=REPOSITORY, **variables):
+        """Runs the script in that folder, and returns what it prints. Every command must succeed."""
+        variables |= {
+            "PATH": os.pathsep.join(map(str, (self._bin, programs(), os.environ["PATH"]))),
+            "KUBECONFIG": str(self.plane.kubeconfig),
+            "KUBECACHEDIR": str(self.plane.folder / "cache"),
+            "REPOSITORY": IMAGES,
+        }
+        return _output("sh", "-euc", script, cwd=checkout, env=os.environ | variables)
+
+    def wait_until_served_by(self, source):
+        eventually(lambda: {replica.command for replica in self.pods.running} == {command_in(source)}, timeout=90)
+        eventually(self.leader, timeout=90)
+        wait_until_called(self.plane)
+
+    def leader(self):
+        return next(
+            (replica for replica in self.pods.running if "\ngpuwarden_leader 1" in replica.get("/metrics")), None
+        )
 
     def run_released(self, *args):
-        """What the released command line prints."""
-        return _output(*self._released_command, *args)
+        """Returns what the released command line prints."""
+        return _output(*command_in(self._source), *args, statuses=(0, 1))
 
     def run_current(self, *args):
-        return _output(*COMMAND, *args)
+        return _output(*command_in(REPOSITORY), *args, statuses=(0, 1))
 
-    def _replace_server(self, command):
-        """As a rolling update does: the new replica is ready before the old one is told to stop."""
-        verb, *arguments = self._release.command_of("Deployment", "gpuwarden")
-        assert verb == "serve"
-        old, new, service = self.server, Replica(self.plane.folder, command=command), self._release.service
-        new.flags = list(map(str, (*arguments, "--host=127.0.0.1", f"--port={new.port}", "--drain=1s")))
-        self.replicas.append(new)
-        self.server = new.start()
-        service.ports = [new.port]
-        eventually(lambda: service.ready == service.ports)
-        if old:
-            assert old.stop() == 0
-        eventually(lambda: "\ngpuwarden_leader 1" in new.get("/metrics"))
-        wait_until_called(self.plane)
+    @contextmanager
+    def refusing(self, manifest):
+        """Keeps trying to create the object meanwhile, and fails if it is ever admitted."""
+        admitted, done = [], threading.Event()
+
+        def keep_trying():
+            while not done.wait(0.1):
+                with suppress(RequestFailed):
+                    admitted.append(self.plane.create(manifest, dry_run=True))
+
+        thread = threading.Thread(target=keep_trying)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+        assert len(admitted) == 0
+
+    def _source_of(self, image):
+        if f"push {image}" in self._docker_log.read_text().splitlines():
+            self._on_node.setdefault(image, REPOSITORY)
+        return self._on_node.get(image)
+
+    def _add_program(self, name, line):
+        (self._bin / name).write_text(f"#!/bin/sh\n{line}\n")
+        (self._bin / name).chmod(0o755)
 
 
 @contextmanager
-def upgradable(source, **values):
-    """An Upgrade on an empty control plane of its own. `source` comes from the fixture `source_of`."""
+def upgradable(source):
+    """An Installation on an empty control plane of its own. `source` comes from the fixture `source_of`."""
     with cluster() as release:
-        upgrade = Upgrade(release, source, UNSCHEDULABLE | values)
-        try:
-            yield upgrade
-        finally:
-            for replica in upgrade.replicas:
-                if replica.process:
-                    replica.kill()
-                    print(replica.log.read_text()[-3000:])
+        installation = Installation(release, source)
+        with installation.pods:
+            yield installation
+            for replica in installation.pods.replicas:
+                assert "Traceback" not in replica.log.read_text()
 
 
-def _output(*command):
-    result = subprocess.run(list(map(os.fspath, command)), capture_output=True, text=True, timeout=120)
+def _output(*command, statuses=(0,), **options):
+    result = subprocess.run(list(map(os.fspath, command)), capture_output=True, text=True, timeout=180, **options)
+    assert result.returncode in statuses, result.stdout + result.stderr
     # 1 is a verdict, but also the status of a crash, which prints nothing here.
-    assert result.returncode in (0, 1), result.stderr
     assert result.stdout, result.stderr
     return result.stdout

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import click
@@ -25,20 +26,28 @@ POLL_SECONDS = 0.5
 @click.command()
 @options.kubeconfig
 @click.option("--namespace", default=DEFAULT_NAMESPACE, help="The namespace that gpuwarden ran in.")
-def cleanup(kubeconfig: str | None, namespace: str) -> None:
+@click.option(
+    "--workloads-only",
+    is_flag=True,
+    help="Only resume suspended workloads and delete stand-in pods, as after a rollback. The server may be running.",
+)
+def cleanup(kubeconfig: str | None, namespace: str, workloads_only: bool) -> None:
     """Release what gpuwarden has queued and end its holds, once it has stopped."""
-    asyncio.run(_clean(kubeconfig, namespace))
+    asyncio.run(_clean(kubeconfig, namespace, workloads_only))
 
 
-async def _clean(kubeconfig: str | None, namespace: str) -> None:
+async def _clean(kubeconfig: str | None, namespace: str, workloads_only: bool) -> None:
+    steps: list[Callable[[Api], Awaitable[None]]] = [partial(queue.delete_stand_ins, namespace=namespace), _resume]
     async with connect(kubeconfig) as api:
-        try:
-            await _wait_out_leader(api, namespace)
-        except ApiError as error:
-            raise InputError(f"cannot tell whether gpuwarden has stopped: {error}") from None
+        if not workloads_only:
+            try:
+                await _wait_out_leader(api, namespace)
+            except ApiError as error:
+                raise InputError(f"cannot tell whether gpuwarden has stopped: {error}") from None
+            # Nodes first, so that released pods find them open.
+            steps = [partial(_open_nodes, namespace=namespace), _release_pods, *steps]
         failures = []
-        # Nodes first, so that released pods find them open.
-        for step in (partial(_open_nodes, namespace=namespace), partial(_release_pods, namespace=namespace), _resume):
+        for step in steps:
             try:
                 await step(api)
             except ApiError as error:
@@ -57,8 +66,8 @@ async def _resume(api: Api) -> None:
     click.echo(f"resumed {plural(await queue.resume_all(api), 'workload')}")
 
 
-async def _release_pods(api: Api, namespace: str) -> None:
-    click.echo(f"removed the gate {QUEUE_GATE} from {plural(await queue.release_all(api, namespace), 'pod')}")
+async def _release_pods(api: Api) -> None:
+    click.echo(f"removed the gate {QUEUE_GATE} from {plural(await queue.release_all(api), 'pod')}")
 
 
 async def _wait_out_leader(api: Api, namespace: str) -> None:

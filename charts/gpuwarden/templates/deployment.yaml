@@ -1,3 +1,4 @@
+{{- include "gpuwarden.refuseOldImage" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,8 +10,13 @@ spec:
   selector:
     matchLabels: {{- include "gpuwarden.selector" . | nindent 6 }}
   strategy:
+    {{- if include "gpuwarden.mustStopFirst" . }}
+    type: Recreate
+    {{- else }}
+    type: RollingUpdate
     {{- /* On the host's network, a new pod may have to wait for an old one's port. */}}
     rollingUpdate: {maxSurge: 1, maxUnavailable: {{ ternary 1 0 .Values.hostNetwork }}}
+    {{- end }}
   template:
     metadata:
       {{- $labels := merge (include "gpuwarden.selector" . | fromYaml) (include "gpuwarden.labels" . | fromYaml) .Values.podLabels }}

@@ -18,10 +18,13 @@ from webhook.model.pods import QUEUE_GATE, STAND_IN_LABEL, WAIT_REASON, Pod, rea
 AT_ONCE = 16
 
 
-async def release_all(api: Api, namespace: str) -> int:
-    """Release every waiting pod, and say how many. `namespace` has the stand-ins, which are deleted."""
+async def delete_stand_ins(api: Api, namespace: str) -> None:
     stand_ins = [pod["metadata"]["name"] async for pod in api.list("Pod", namespace, label_selector=STAND_IN_LABEL)]
     await _all(partial(api.delete, "Pod", name, namespace) for name in stand_ins)
+
+
+async def release_all(api: Api) -> int:
+    """Release every waiting pod, and say how many."""
     pods = []
     async for stored in api.list("Pod", field_selector="spec.nodeName="):
         with suppress(FieldError):
