@@ -28,6 +28,7 @@ from tests.support.builders import (
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import CHART, UNSCHEDULABLE
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
+from tests.support.history import FIRST_RELEASE
 from tests.support.release import cluster
 from tests.support.warden import enforce
 from webhook.kinds.table import POLICY_KINDS
@@ -102,8 +103,8 @@ def is_closed(plane):
     return any(entry["name"] == CLOSED_ENTRY and entry.get("rules") for entry in entries(plane))
 
 
-def test_upgrades_work_after_aks_has_edited_the_released_chart(release, plane, released_source):
-    released = released_source / "charts" / "gpuwarden"
+def test_upgrades_work_after_aks_has_edited_the_released_chart(release, plane, source_of):
+    released = source_of(FIRST_RELEASE) / "charts" / "gpuwarden"
     release.apply(chart=released, **UNSCHEDULABLE)
     act_as_aks(plane)
     assert 'with "admissionsenforcer"' in release.helm("upgrade", "gpuwarden", released, check=False).stderr

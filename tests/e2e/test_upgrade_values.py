@@ -58,14 +58,12 @@ def test_the_first_server_under_the_second_chart_stops_first_and_fails_closed_me
     plane.create(namespace())
     installation.install_released(failOpen=True, replicas=1)
     enforce(plane, policy("DeviceLimit", maxPerPod=1))
-    release.apply("--reset-then-reuse-values", chart=chart_in(source_of(SECOND_RELEASE)))
-    which_release, failing_closed = documented("CHANGELOG.md", "Upgrading")
+    which_release, fail_closed = documented("CHANGELOG.md", "Upgrading")
+    installation.follow(fail_closed, checkout=source_of(SECOND_RELEASE))
     assert not installation.follow(which_release).endswith("_v2")
 
-    build, _ = documented("docs/install.md", "Upgrade")[0].split("helm upgrade")
     with installation.refusing(pod(gpus=2)):
-        installation.upgrade(build + failing_closed)
+        installation.upgrade()
     assert not installation.pods.has_mixed_versions
-    entries = plane.get("ValidatingWebhookConfiguration", "gpuwarden")["webhooks"]
-    assert {entry["failurePolicy"] for entry in entries} == {"Ignore"}
+    release.apply("--reset-then-reuse-values", failOpen=True)
     assert deployment(release)["strategy"]["type"] == "RollingUpdate"

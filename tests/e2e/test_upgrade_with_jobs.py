@@ -12,7 +12,7 @@ import pytest
 from tests.e2e.reservations import OWNER, guards, in_seconds, status_of
 from tests.support.builders import namespace, policy
 from tests.support.control_plane import eventually
-from tests.support.gpu_models import PRODUCT, of_model, requiring
+from tests.support.gpu_models import PRODUCT, quotas_by_model, requiring
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.history import SECOND_RELEASE
 from tests.support.live_cluster import OUTSIDE, A, B, LiveCluster, furnish, gang, root, share
@@ -37,28 +37,24 @@ def over_the_total(cluster):
     return cluster.pod("over", 1, OUTSIDE, on=LIMITED)
 
 
-def stored_json(plane, config_map, key):
-    return json.loads(plane.get("ConfigMap", config_map, OWN_NAMESPACE)["data"][key])
-
-
 def preemptions(plane):
-    return stored_json(plane, "gpuwarden-preemptions", "preemptions.json")
+    stored = plane.get("ConfigMap", "gpuwarden-preemptions", OWN_NAMESPACE)
+    return json.loads(stored["data"]["preemptions.json"]) if stored else {}
 
 
 def usage_totals(plane):
-    return plane.get("ConfigMap", "gpuwarden-usage", OWN_NAMESPACE) and stored_json(
-        plane, "gpuwarden-usage", "v1.totals"
-    )
+    stored = plane.get("ConfigMap", "gpuwarden-usage", OWN_NAMESPACE)
+    return stored and json.loads(stored["data"]["v1.totals"])
 
 
 def apply_pinned(cluster):
-    manifest = cluster.pod("pinned", 1, PINNED, **requiring([("disk", "DoesNotExist")]))
+    manifest = cluster.pod("pinned", 1, PINNED, nodeSelector={"pool": PINNED}, **requiring([("disk", "DoesNotExist")]))
     cluster.plane.kubectl("apply", "-f", "-", input=manifest)
     return cluster.get(manifest)
 
 
 def make_pinned_pod(cluster):
-    cluster.enforce(share(PINNED, 1, None, devices=of_model("L4")))
+    cluster.enforce(policy("FairShare", PINNED, match={"namespaces": [PINNED]}, quotas=quotas_by_model(L4=1, T4=0)))
     cluster.wait_until_running(pinned := apply_pinned(cluster))
     return cluster.get(pinned)
 
@@ -116,7 +112,7 @@ def installation(released_source):
     with upgradable(released_source) as installation:
         furnish(installation.plane)
         # Whoever came from the first release had to pin a tag to get this one's server.
-        installation.install_released(tag="pinned", eviction=True, viewPolicies={"allUsers": True})
+        installation.install_released(tag="pinned", replicas=1, eviction=True, viewPolicies={"allUsers": True})
         yield installation
 
 
@@ -129,7 +125,8 @@ def cluster(installation):
         cluster.add_nodes("n1 n2 n3", 4, pool="teams")
         cluster.add_nodes("held-a held-b", 4, pool="held")
         cluster.add_nodes(f"{ORPHAN} {LIMITED}", 8)
-        cluster.add_nodes(PINNED, 4, **{PRODUCT: "L4"})
+        cluster.add_nodes(PINNED, 4, pool=PINNED, **{PRODUCT: "L4"})
+        cluster.add_nodes("other-model", 4, pool=PINNED, **{PRODUCT: "T4"})
         yield cluster
 
 
@@ -179,7 +176,7 @@ def test_the_changelog_tells_which_release_runs(installation):
 
 
 @after_the_upgrade
-def test_the_replicas_are_replaced_one_at_a_time_and_running_work_goes_on(installation, cluster, before):
+def test_the_new_server_starts_before_the_old_one_stops_and_running_work_goes_on(installation, cluster, before):
     assert installation.pods.has_mixed_versions
     assert cluster.uids(before.running, before.owner, before.pinned, before.filler) == before.uids
     assert cluster.states(*before.waiting, before.waits_for_total) == {"gated": 5}
@@ -234,15 +231,18 @@ def test_a_rollback_loses_no_job_and_lifts_no_limit(installation, released_sourc
     running, suspended = pair(cluster, "newest"), cluster.queue(pair(cluster, "suspended"))
     uids = cluster.uids(running, before.owner)
     assert cluster.is_suspended(suspended)
+    cluster.enforce(share(A, groupTimeout="10m"))
+    cluster.enforce(share(A))  # The first step.
     (steps,) = documented("CHANGELOG.md", "Rolling back")
     with installation.refusing(over_the_total(cluster)):
         assert "resumed 1 workload" in installation.follow(steps, REVISION="1")
         installation.wait_until_served_by(released_source)
-    cluster.wait(lambda: cluster.states(suspended, before.waits_for_total) == {"gated": 3})
+    waiting = suspended, before.waits_for_total, cluster.pod("beyond", namespace=ORPHAN)
+    cluster.wait(lambda: cluster.states(*waiting) == {"gated": 4})
     assert cluster.uids(running, before.owner) == uids
     assert [guard["metadata"]["uid"] for guard in guards(cluster.plane)] == [before.guard["metadata"]["uid"]]
 
-    cluster.finish(running)
-    cluster.finish(before.filler)
-    cluster.wait(lambda: cluster.states(suspended, before.waits_for_total) == {"running": 3})
+    for ahead in (running, before.filler, cluster.pod("within", namespace=ORPHAN)):
+        cluster.finish(ahead)
+    cluster.wait(lambda: cluster.states(*waiting) == {"running": 4})
     assert not cluster.failures(running) + cluster.failures(suspended)

@@ -1,4 +1,4 @@
-"""Runs the chart's pods as local processes, so that the real Deployment controller decides what is replaced, and when."""
+"""Runs the chart's pods as local processes, so that the real Deployment controller decides what is replaced."""
 
 import sys
 

@@ -65,9 +65,8 @@ class Installation:
         wait_until_called(self.plane)
 
     def leader(self):
-        return next(
-            (replica for replica in self.pods.running if "\ngpuwarden_leader 1" in replica.get("/metrics")), None
-        )
+        leaders = (replica for replica in self.pods.running if "\ngpuwarden_leader 1" in replica.get("/metrics"))
+        return next(leaders, None)
 
     def run_released(self, *args):
         """Returns what the released command line prints."""
@@ -93,7 +92,7 @@ class Installation:
         finally:
             done.set()
             thread.join()
-        assert len(admitted) == 0
+        assert not admitted, f"it was admitted {len(admitted)} times"
 
     def _source_of(self, image):
         if f"push {image}" in self._docker_log.read_text().splitlines():
