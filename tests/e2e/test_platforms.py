@@ -292,4 +292,5 @@ def test_the_bypass_is_closed_while_a_policy_counts_one_of_its_classes(release, 
         assert DOWN in refusal(plane, obj)
     release.apply(**UNSCHEDULABLE)
     assert not [entry for entry in entries(plane) if "bypass" in entry["name"]]
-    assert plane.list("ValidatingAdmissionPolicy", labelSelector="app.kubernetes.io/name=gpuwarden") == []
+    left = plane.list("ValidatingAdmissionPolicy", labelSelector="app.kubernetes.io/name=gpuwarden")
+    assert [each["metadata"]["name"] for each in left] == ["gpuwarden-queue-marks"]
