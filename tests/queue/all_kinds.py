@@ -93,7 +93,13 @@ class AllKinds(Simulation):
         # Without a share, a lone pod waits at the scheduler as it would without the queue.
         if kind == "Job" and work.completions == pods and work.namespace != "unshared" and rng.random() < 0.4:
             work.spec["activeDeadlineSeconds"] = (2 * work.turns + 4) * TURN.seconds
+        self.limit_time(work)
         self.kubernetes.submit(work)
+
+    def limit_time(self, work):
+        """Some may backfill. The limit is generous, since nothing here enforces it."""
+        if work.kind != "ReplicaSet" and self.rng.random() < 0.6:
+            work.template["spec"]["activeDeadlineSeconds"] = (2 * work.turns + 4) * TURN.seconds
 
     def administer(self):
         """Bumps a Job, or changes the stop policy of one team."""

@@ -116,7 +116,7 @@ class Kubernetes:
             for key in running if not work.is_group or len(running) + work.done >= work.pods else ():
                 self.turns_run[key] = self.turns_run.get(key, 0) + 1
             for key in (key for key in running if self.turns_run.get(key, 0) >= work.turns):
-                self._succeed(work, key)
+                self.succeed(work, key)
             # Its author clears away the rest of a bare group that has lost a pod.
             for each in pods if work.is_lost else ():
                 self.api.terminate(key_of(each))
@@ -126,7 +126,7 @@ class Kubernetes:
         self.by_accident.add(key)
         self.api.terminate(key)
 
-    def _succeed(self, work, key):
+    def succeed(self, work, key):
         each = self.api.objects["Pod"][key]
         is_counted = work.kind != "Job" or TRACKING_FINALIZER in each["metadata"]["finalizers"]
         each["status"]["phase"] = "Succeeded"

@@ -53,6 +53,11 @@ class WorkloadObject(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def api_kind(self) -> str:
+        """What its manifest calls it. `kind` tells apart two kinds of one name."""
+        return WORKLOAD_KINDS[self.kind].kind or self.kind
+
+    @property
     def is_finished(self) -> bool:
         return self.is_deleting or self.adapter.is_finished
 

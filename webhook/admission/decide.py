@@ -21,10 +21,11 @@ from webhook.model.budget import OutOfTime, Pause
 from webhook.model.claims import read_claim
 from webhook.model.decoding import Json, Reference, decode
 from webhook.model.errors import FieldError
-from webhook.model.pods import MIRROR_ANNOTATION, read_pod
+from webhook.model.pods import MIRROR_ANNOTATION, WAIT_REASON, read_pod
 from webhook.model.settings import Named
 from webhook.policy.fair_share import FairShare
 from webhook.queue.admission.annotations import bad_annotations
+from webhook.queue.admission.first_reason import reason_for_object
 from webhook.queue.admission.gate import queued_by, waits_in_queue
 from webhook.queue.admission.group_admission import may_form_group, validate_groups
 from webhook.queue.admission.reapply import restore_pins, restore_tolerations
@@ -148,7 +149,9 @@ def _suspended(review: Review, context: PolicyContext, now: datetime, pause: Pau
     if review.operation not in ("CREATE", "UPDATE"):
         return None
     draft, old = copy_of(review.obj, pause), review.old if review.operation == "UPDATE" else None
-    keep_in_queue(review.kind, old, draft, context.cluster, is_queued, pause)
+    queued = keep_in_queue(review.kind, old, draft, context.cluster, is_queued, pause)
+    if queued and (reason := reason_for_object(queued._replace(namespace=review.namespace), context, now, pause)):
+        draft["metadata"]["annotations"][WAIT_REASON] = reason
     return draft
 
 

@@ -51,10 +51,19 @@ def admit(
     """Judge the creation of an object, and add it to the context's cluster for those that follow."""
     cluster = context.cluster
     namespace, name, obj = prepare(obj, cluster, namespace)
-    kind, (group, _, version) = kind_of(obj), obj["apiVersion"].rpartition("/")
-    is_named = bool((obj.get("metadata") or {}).get("name"))
+    kind, is_named = kind_of(obj), bool((obj.get("metadata") or {}).get("name"))
     if kind == "Pod" and is_named:
         cluster.remove("Pod", f"{namespace}/{name}")
+    checked = judge(obj, namespace, name, context, now, mutates)
+    # A refused claim is stored all the same, so that its pods show what is wrong with them too.
+    if kind in KINDS and name and (checked.decision.allowed or kind != "Pod"):
+        store(checked.obj, namespace, name if is_named else f"{name}{cluster.changes:05x}", cluster)
+    return checked
+
+
+def judge(obj: Json, namespace: str, name: str, context: PolicyContext, now: datetime, mutates: bool = True) -> Checked:
+    """Judge the creation of an object that has its defaults already. It stores nothing."""
+    kind, (group, _, version) = kind_of(obj), obj["apiVersion"].rpartition("/")
     gvk = {"group": group, "version": version, "kind": obj["kind"]}
     request = {"uid": "", "kind": gvk, "operation": "CREATE", "namespace": namespace, "name": name, "dryRun": False}
     mutation = mutate(review_of(request | {"object": obj}), context, now, offline=True) if mutates else Decision()
@@ -64,9 +73,6 @@ def admit(
     decision.unread += devices_elsewhere(kind, obj)
     if not mutates:
         decision.violations = [finding for finding in decision.violations if finding.code != "queue-gate-missing"]
-    # A refused claim is stored all the same, so that its pods show what is wrong with them too.
-    if kind in KINDS and name and (decision.allowed or kind != "Pod"):
-        store(obj, namespace, name if is_named else f"{name}{cluster.changes:05x}", cluster)
     return Checked(obj["kind"], namespace, name, decision, obj)
 
 

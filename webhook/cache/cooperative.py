@@ -46,11 +46,12 @@ class _Idle(threading.local):
 _idle = _Idle()
 
 
-async def cooperatively(work: Work[T], seconds: float = math.inf) -> T:
+async def cooperatively(work: Work[T], seconds: float = math.inf, rest: float = 0) -> T:
     """Call `work(pause)`, letting the loop run whenever it pauses after a slice of time.
 
     A thread would keep the GIL for 5 ms at a time, and could be interrupted anywhere. A greenlet yields only
     where the core says that it is safe. Once `seconds` have passed, `pause` raises OutOfTime.
+    Work that can wait takes a `rest` of that many seconds after each slice.
     """
     idle, started = _idle.workers, perf_counter()
     worker = idle.pop() if idle else _Worker()
@@ -58,7 +59,7 @@ async def cooperatively(work: Work[T], seconds: float = math.inf) -> T:
     result: T = worker.greenlet.switch(work)
     try:
         while result is _PAUSED:
-            await asyncio.sleep(0)
+            await asyncio.sleep(rest)
             result = worker.greenlet.switch()
     except asyncio.CancelledError:
         worker.greenlet.throw()
@@ -76,7 +77,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self.seconds = 0.0
 
-    async def run(self, work: Work[T]) -> T:
+    async def run(self, work: Work[T], rest: float = 0) -> T:
         def timed(pause: Callable[[], None]) -> T:
             def stopped() -> None:
                 self.seconds += thread_time()
@@ -91,4 +92,4 @@ class Stopwatch:
             finally:
                 self.seconds += thread_time()
 
-        return await cooperatively(timed)
+        return await cooperatively(timed, rest=rest)

@@ -8,10 +8,11 @@ import click
 from webhook.adapters import marks
 from webhook.adapters.table import WATCHED_KINDS
 from webhook.cli import options
-from webhook.cli.workload_names import WorkloadName, pods_of_object, workload_argument
+from webhook.cli.workload_names import pods_of_object, workload_argument
 from webhook.kube.client import Api, ApiError, connect
 from webhook.model.errors import InputError
 from webhook.model.text import plural, timestamp
+from webhook.workloads.names import WorkloadName
 
 
 @click.command()

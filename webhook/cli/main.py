@@ -11,7 +11,21 @@ import click
 from webhook import __version__
 from webhook.model.errors import InputError
 
-COMMANDS = ("serve", "check", "test", "fit", "status", "bump", "usage", "audit", "snapshot", "manifests", "cleanup")
+COMMANDS = (
+    "serve",
+    "check",
+    "test",
+    "fit",
+    "status",
+    "why",
+    "plan",
+    "bump",
+    "usage",
+    "audit",
+    "snapshot",
+    "manifests",
+    "cleanup",
+)
 BAD_INPUT = 2
 
 

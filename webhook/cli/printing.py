@@ -7,7 +7,7 @@ import msgspec
 
 from webhook.model.text import printable
 
-_COLORS = {"allowed": "green", "fits": "green", "passed": "green", "audit": "cyan"}
+_COLORS = {"allowed": "green", "fits": "green", "passed": "green", "starts": "green", "audit": "cyan"}
 _COLORS |= dict.fromkeys(("busy", "unknown", "warning", "not checked", "borrows"), "yellow")
 
 

@@ -10,7 +10,7 @@ import click
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cli.printing import warn
 from webhook.cluster.listings import listing_of
-from webhook.cluster.state import KINDS, ClusterState
+from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState
 from webhook.kinds.reading import is_policy, stored_policies
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.loading import each_object, load_policies, located
@@ -18,8 +18,9 @@ from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.storage import STORAGE_READERS
 from webhook.model.text import listed
-from webhook.model.usage_format import is_usage_record
+from webhook.model.usage_format import CURRENT_NAME, is_usage_record
 from webhook.policy.policies import Policies
+from webhook.rules.context import PolicyContext
 from webhook.rules.exemptions import Exemptions
 
 _PROGRESS_EVERY = 1000
@@ -100,6 +101,21 @@ def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, requ
             raise InputError(f"{problem}; give some with --policies")
         warn(problem)
     return own
+
+
+def load_context(inputs: Inputs, usage_records: Sequence[str] = (), also: Visit = lambda obj: None) -> PolicyContext:
+    """The whole cluster with the queue's history, as the leader sees it. `also` is shown every object."""
+    cluster = ClusterState()
+
+    def visit(obj: Json) -> None:
+        cluster.apply(obj)
+        also(obj)
+
+    policies = visit_with_policies(inputs, KINDS, visit)
+    if not inputs.cluster and (usage_records or any(policy.kind in ("FairShare", "Placement") for policy in policies)):
+        names = dict.fromkeys((CURRENT_NAME, *usage_records, QUEUE_RECORD))
+        visit_usage((), inputs.kubeconfig, inputs.namespace, list(names), visit, required=False)
+    return PolicyContext(policies, cluster, inputs.namespace, inputs.exempt)
 
 
 def load_cluster(snapshots: Sequence[str], kubeconfig: str | None) -> ClusterState:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,20 +10,12 @@ from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.text import listed
+from webhook.workloads.names import WorkloadName
 
 if TYPE_CHECKING:
     from webhook.kube.client import Api
 
 _SHORT_NAMES = {"po": "Pod", "deploy": "Deployment", "sts": "StatefulSet", "rs": "ReplicaSet", "lws": "LeaderWorkerSet"}
-
-
-class WorkloadName(NamedTuple):
-    kind: str
-    name: str
-    namespace: str
-
-    def __str__(self) -> str:
-        return f"{self.kind.lower()}/{self.name}"
 
 
 def workload_argument(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,7 +19,7 @@ from webhook.cluster.workloads import WorkloadObjects
 from webhook.model import settings
 from webhook.model.absent import AbsentHardware
 from webhook.model.availability import Availability
-from webhook.model.budget import Pause
+from webhook.model.budget import Budget, Pause
 from webhook.model.claims import Claim, read_claim
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.devices import DeviceClass, read_device_class, read_taint_rule
@@ -50,6 +50,7 @@ NAMESPACED_KINDS = (
 _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
+_KEPT_WHOLE = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
 
 MOST_OFFERS = 2
@@ -88,6 +89,8 @@ class ClusterState:
         self.nodes = NodeIndex()
         self.inventory = Inventory(self.nodes)
         self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
+        self._records: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
+        """Of the kinds that no map below keeps whole."""
         self.listed_kinds = ListedKinds(self._versions)
         self.storage = Storage(self.listed_kinds.includes)
         self.namespaces = NamespaceLabels()
@@ -230,6 +233,29 @@ class ClusterState:
         self._versions[kind][key] = str(meta.get("resourceVersion", ""))
         self._store(kind, key, record)
 
+    def put(self, kind: str, key: str, record: Any) -> None:
+        """Add or replace an object that has been read already."""
+        self._versions[kind].setdefault(key, "")
+        self._store(kind, key, record)
+
+    def copied(self, pause: Pause = None) -> "ClusterState":
+        """The cluster as it is now, to be changed freely. The records are shared, since nothing changes those."""
+        twin, pace = ClusterState(), Budget.unlimited(pause)
+        twin.namespace_annotations = self.namespace_annotations.copy()
+        twin.listed_kinds.is_complete = self.listed_kinds.is_complete.copy()
+        twin.workloads.unavailable, twin.forbidden = self.workloads.unavailable, self.forbidden
+        twin.past_usage, twin.queue_record, twin.has_kueue = self.past_usage, self.queue_record, self.has_kueue
+        twin.has_cluster_autoscaler, twin.has_karpenter = self.has_cluster_autoscaler, self.has_karpenter
+        by_kind = {kind: records.copy() for kind, records in self._records.items()}
+        for (kind, key), workload in self.workloads.by_name.items():
+            by_kind[kind][key] = workload
+        by_kind |= {"ResourceClaim": self.claims.copy(), "Pod": self.pods.copy()}
+        for kind, records in by_kind.items():
+            for key, record in records.items():
+                pace.spend(30)
+                twin.put(kind, key, record)
+        return twin
+
     def remove(self, kind: str, key: str) -> None:
         if self._versions[kind].pop(key, None) is not None:
             self._store(kind, key, None)
@@ -280,6 +306,8 @@ class ClusterState:
     def _store(self, kind: str, key: str, new: Any) -> None:
         catalog = self.catalog_revision
         old: Any = None
+        if kind not in _KEPT_WHOLE:
+            put(self._records[kind], key, new)
         match kind:
             case "Pod":
                 old = self._put_pod(key, new)

@@ -13,6 +13,7 @@ from webhook.cache.runner import run_all
 from webhook.controller.audit import Auditor
 from webhook.controller.binding_rules import BindingRules
 from webhook.controller.bypass import BypassReconciler
+from webhook.controller.forecaster import Forecaster
 from webhook.controller.queue.leader import Surroundings
 from webhook.controller.queue.reconciler import QueueReconciler
 from webhook.controller.reservation.reconciler import ReservationReconciler
@@ -52,11 +53,13 @@ class Leader:
             cache.cluster, cache.namespace, clock, self._ledger.book_releases, rules, self._guard_image
         )
         queue = QueueReconciler(cache, api, status, around)
+        forecaster = Forecaster(cache, queue.leader.history, lambda: queue.status.order)
         controllers = (
+            forecaster,
             status,
             queue,
             rules,
-            SummaryPublisher(cache, status, lambda: queue.status.order),
+            SummaryPublisher(cache, status, lambda: queue.status.order, forecaster),
             ReservationReconciler(cache, api, status, self._guard_image, rules, queue.leader.stop),
             Auditor(cache, status),
             BypassReconciler(cache, api),

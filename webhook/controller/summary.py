@@ -10,14 +10,29 @@ import msgspec
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyResources
 from webhook.cache.runner import Requeue, run_loop
+from webhook.controller.forecaster import Forecaster
 from webhook.controller.status import StatusWriter
+from webhook.forecast.forecast import Forecast
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
-from webhook.model.summary_format import FIELD, MOST_MODELS, REPUBLISH_SECONDS, VERSION, ClusterSummary, packed_queues
+from webhook.model.summary_format import (
+    FIELD,
+    MOST_ESTIMATES,
+    MOST_MODELS,
+    REPUBLISH_SECONDS,
+    UID_LENGTH,
+    VERSION,
+    ClusterSummary,
+    Estimates,
+    Place,
+    packed_queues,
+    short_uid,
+)
 from webhook.policy.common import Policy, Spec
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.free_gpus import free_gpus
+from webhook.rules.reservation.role import FOREVER
 
 SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS, IDLE_SECONDS = 1, 15, 30
 REST_PER_CPU_SECOND = 20
@@ -28,10 +43,14 @@ _QUIET_KINDS = ("CapacityCheck", "ClaimDefaults")
 
 class SummaryPublisher:
     def __init__(
-        self, cache: ClusterCache, status: StatusWriter, queues: Callable[[], Mapping[str, Sequence[str]]]
+        self,
+        cache: ClusterCache,
+        status: StatusWriter,
+        queues: Callable[[], Mapping[str, Sequence[Place]]],
+        forecaster: Forecaster,
     ) -> None:
-        """`queues` gives the `short_uid` of each share's waiting pods, in order."""
-        self._cache, self._status, self._queues = cache, status, queues
+        """`queues` gives each share's waiting workloads, in order."""
+        self._cache, self._status, self._queues, self._forecaster = cache, status, queues, forecaster
         self._summary: ClusterSummary | None = None
         self._published: dict[str, Json] = {}
 
@@ -40,7 +59,7 @@ class SummaryPublisher:
             await run_loop("publishing the summary", self._reconcile)
 
     async def _reconcile(self) -> Requeue:
-        queues = self._queues()
+        queues, ahead = self._queues(), self._forecaster.latest
         with self._cache.subscribe() as changed:
             if self._cache.age() > STALE_SECONDS:
                 return Requeue(SHORTEST_REST_SECONDS)
@@ -52,7 +71,7 @@ class SummaryPublisher:
             await asyncio.sleep(max(rest, len(sizes) / WRITES_PER_SECOND, sum(sizes) / BYTES_PER_SECOND))
             for _ in range(IDLE_SECONDS // SHORTEST_REST_SECONDS):
                 await asyncio.sleep(SHORTEST_REST_SECONDS)
-                if changed.is_set() or self._queues() is not queues:
+                if changed.is_set() or self._queues() is not queues or self._forecaster.latest is not ahead:
                     break
         return Requeue()
 
@@ -71,14 +90,29 @@ class SummaryPublisher:
         models, nodes = free_gpus(context, now, pause)
         largest = sorted(models, key=lambda use: -use.total)[:MOST_MODELS]
         kept = tuple(sorted(largest, key=lambda use: (use.source, use.model)))
-        new, old = (
-            ClusterSummary(VERSION, now.replace(microsecond=0), kept, nodes, packed_queues(self._queues())),
-            self._summary,
-        )
+        by_share, old = self._queues(), self._summary
+        queues = packed_queues({share: [place.uid for place in places] for share, places in by_share.items()})
+        lacks = {
+            share: "".join(place.lack for place in places[: len(queues[share]) // UID_LENGTH])
+            for share, places in by_share.items()
+        }
+        estimates = _estimates(self._forecaster.latest, {place.uid for places in by_share.values() for place in places})
+        new = ClusterSummary(VERSION, now.replace(microsecond=0), kept, nodes, queues, lacks, estimates)
         if old and (now - old.time).total_seconds() < REPUBLISH_SECONDS:
             new = old if msgspec.structs.replace(new, time=old.time) == old else new
         self._summary = new
         return new
+
+
+def _estimates(ahead: Forecast | None, waiting: set[str]) -> Estimates | None:
+    """The earliest, of those that wait."""
+    if ahead is None:
+        return None
+    starts = [
+        (uid, moment.replace(microsecond=0)) for id, moment in ahead.starts.items() if (uid := short_uid(id)) in waiting
+    ]
+    is_cut = ahead.reach < FOREVER or len(starts) > MOST_ESTIMATES
+    return Estimates(dict(starts[:MOST_ESTIMATES]), is_cut, ahead.exact_until if ahead.exact_until < FOREVER else None)
 
 
 def _is_busy(policy: Policy[Spec]) -> tuple[bool, bool]:

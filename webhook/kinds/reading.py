@@ -12,7 +12,7 @@ from webhook.model.decoding import Json
 from webhook.model.errors import FieldError, FieldPath, InputError, did_you_mean, nearest
 from webhook.policy.common import API_VERSION, Policy, Spec
 from webhook.policy.policies import Policies
-from webhook.quota.last_valid import last_valid_version, record_in, with_last_valid
+from webhook.quota.last_valid import last_valid_version, record_in, records_of, with_last_valid
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
@@ -72,6 +72,15 @@ def stored_policies(objects: Iterable[Json], warn: Callable[[str], None]) -> Pol
         if record := record_in(obj):
             records[policy.name] = record
     return with_last_valid(policies, records)
+
+
+def after_edits(before: Policies, applied: Iterable[Policy[Spec]], deleted: Iterable[Policy[Spec]] = ()) -> Policies:
+    """What is in force once these have been applied and deleted. A broken tree keeps its last valid version."""
+    by_name = {(policy.kind, policy.name): policy for policy in before}
+    for policy in deleted:
+        by_name.pop((policy.kind, policy.name), None)
+    by_name |= {(policy.kind, policy.name): policy for policy in applied}
+    return with_last_valid(by_name.values(), records_of(before, {}))
 
 
 def _envelope_problems(obj: Json) -> Iterator[FieldError]:

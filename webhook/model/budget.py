@@ -26,10 +26,10 @@ class Budget:
     work run in between, so the cluster may change in any `spend`: docs/design/pauses.md has the rules.
     """
 
-    __slots__ = ("_next_stop", "left", "pause")
+    __slots__ = ("_next_stop", "_steps", "left", "pause")
 
     def __init__(self, steps: int, pause: Pause = None) -> None:
-        self.left = steps
+        self.left = self._steps = steps
         self.pause = pause
         self._next_stop = max(steps - PAUSE_EVERY, 0)
 
@@ -37,6 +37,10 @@ class Budget:
     def unlimited(cls, pause: Pause = None) -> "Budget":
         """For work that must be finished, but should let other requests run."""
         return cls(1 << 62, pause)
+
+    @property
+    def spent(self) -> int:
+        return self._steps - self.left
 
     @contextmanager
     def portion(self, most: int) -> Iterator["Budget"]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -13,9 +13,10 @@ FIELD = "summary"
 VERSION = 1
 MOST_MODELS = 100
 MOST_POSITIONS = 15_000
+MOST_ESTIMATES = 1000
 REPUBLISH_SECONDS = 300
 """Even without a change, so that readers can tell a quiet cluster from one without a leader."""
-_UID_LENGTH = 8
+UID_LENGTH = 8
 
 
 class ModelUse(Struct, frozen=True, rename="camel"):
@@ -48,13 +49,33 @@ class WholeNodes(Struct, frozen=True):
         return f"Whole nodes free: {self.free:,} of {self.total:,}{held}"
 
 
+class Place(NamedTuple):
+    """One workload's in the queue."""
+
+    uid: str
+    """The `short_uid` of its object, or of its first pod."""
+    lack: str
+    """The first letter of a `Lack`."""
+
+
+class Estimates(Struct, frozen=True, rename="camel"):
+    starts: dict[str, Annotated[datetime, Meta(tz=True)]] = {}
+    """By `short_uid`."""
+    is_cut: bool = False
+    """Whether the forecast has ended before the known ends did."""
+    rough_after: Annotated[datetime, Meta(tz=True)] | None = None
+
+
 class ClusterSummary(Struct, frozen=True):
     version: int
     time: Annotated[datetime, Meta(tz=True)]
     models: tuple[ModelUse, ...]
     nodes: WholeNodes
     queues: dict[str, str]
-    """By share, the start of each waiting pod's uid, in order."""
+    """By share, the start of each waiting workload's uid, in order."""
+    lacks: dict[str, str] = {}
+    """By share, a letter for each of those."""
+    estimates: Estimates | None = None
 
     def as_json(self) -> Json:
         return msgspec.json.decode(msgspec.json.encode(self), type=Json)
@@ -62,14 +83,14 @@ class ClusterSummary(Struct, frozen=True):
     def positions(self) -> dict[str, tuple[str, int]]:
         """A share and a position, by `short_uid`."""
         return {
-            uids[at : at + _UID_LENGTH]: (share, at // _UID_LENGTH + 1)
+            uids[at : at + UID_LENGTH]: (share, at // UID_LENGTH + 1)
             for share, uids in self.queues.items()
-            for at in range(0, len(uids), _UID_LENGTH)
+            for at in range(0, len(uids), UID_LENGTH)
         }
 
 
 def short_uid(uid: str) -> str:
-    return uid[:_UID_LENGTH].ljust(_UID_LENGTH)
+    return uid[:UID_LENGTH].ljust(UID_LENGTH)
 
 
 def packed_queues(uids: Mapping[str, Sequence[str]]) -> dict[str, str]:

@@ -72,6 +72,7 @@ def run_cycle(
     turns.starvation.report(state.plan.observed)
     state.plan.observed.ahead_of_quota = owners.ahead_of_quota
     state.plan.kept_for, state.plan.placed = state.set_aside.kept_for, state.present.placed
+    state.plan.steps = state.pace.spent
     return state.plan
 
 

@@ -117,6 +117,13 @@ class History:
     spared: dict[str, datetime] = field(default_factory=dict)
     """Pods that could not be stopped, by id, and until when they are passed over."""
 
+    def forked(self) -> "History":
+        """For a rehearsal. Writes that are under way count as not made, since it has no leader to finish them."""
+        standings, backoffs = self.standings.copy(), self.backoffs.copy()
+        return History(
+            self.observed, standings=standings, stops=self.stops.copy(), backoffs=backoffs, spared=self.spared.copy()
+        )
+
     def backoff_of(self, source_id: str, now: datetime) -> Backoff | None:
         backoff = self.backoffs.get(source_id)
         return backoff if backoff and now < backoff.until else None

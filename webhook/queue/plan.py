@@ -104,6 +104,8 @@ class Plan:
     placed: Mapping[str, tuple[PodSet, Fit]] = field(default_factory=dict)
     """Where each pod that is on its way is counted, by key."""
     observed: Observations = field(default_factory=Observations)
+    steps: int = 0
+    """What the cycle has cost, in the steps of a `Budget`."""
     is_complete: bool = True
     """False if the cycle has left the rest of a backlog for the next."""
 

@@ -3,13 +3,16 @@
 import math
 from datetime import datetime
 from functools import lru_cache
+from itertools import islice
 from typing import Annotated, Literal
 
 import msgspec
 
+from webhook.cluster.state import ClusterState
 from webhook.queue.history import Backoff, History, Observations, Standing, Stop
 
 MOST_BYTES = 768 << 10
+MOST_OVERTAKEN = 500
 SHORTEST_SECONDS = 20
 """Of a back-off or a broken group. Most that are shorter are over before another leader could read of them."""
 
@@ -24,6 +27,8 @@ class QueueRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     backoffs: dict[str, Backoff] = {}
     broken: dict[str, Annotated[datetime, msgspec.Meta(tz=True)]] = {}
     starving: tuple[str, ...] = ()
+    overtaken: dict[str, float] = {}
+    """The cards that have gone past the workloads that do not starve yet."""
     set_aside_nodes: tuple[str, ...] = ()
     set_aside_trees: tuple[str, ...] = ()
     forbidden: frozenset[str] = frozenset()
@@ -40,7 +45,7 @@ def read_queue_record(text: str) -> QueueRecord:
 
 def restore(record: QueueRecord, history: History) -> None:
     history.observed = Observations(
-        overtaken=dict.fromkeys(record.starving, math.inf),
+        overtaken={**record.overtaken, **dict.fromkeys(record.starving, math.inf)},
         broken_since=dict(record.broken),
         set_aside_nodes=record.set_aside_nodes,
         set_aside_trees=record.set_aside_trees,
@@ -50,9 +55,20 @@ def restore(record: QueueRecord, history: History) -> None:
     history.backoffs = {key: backoff for key, backoff in record.backoffs.items() if backoff.until.tzinfo}
 
 
+def stored_history(cluster: ClusterState) -> History:
+    """As the leader has last saved it. The cluster also learns what the leader may not do."""
+    record, history = read_queue_record(cluster.queue_record), History()
+    cluster.forbidden |= record.forbidden
+    restore(record, history)
+    return history
+
+
 def record_text(history: History, forbidden: frozenset[str], now: datetime) -> str:
     """Past the size limit, the oldest standings are left out."""
     observed = history.observed
+    overtaken = (
+        (line, cards) for line, cards in observed.overtaken.items() if line not in observed.timers and cards < math.inf
+    )
     record = QueueRecord(
         2,
         history.standings,
@@ -64,6 +80,7 @@ def record_text(history: History, forbidden: frozenset[str], now: datetime) -> s
             if (now - since).total_seconds() >= SHORTEST_SECONDS
         },
         tuple(line for line in observed.timers if line in observed.overtaken),
+        {line: float(cards) for line, cards in islice(overtaken, MOST_OVERTAKEN)},
         observed.set_aside_nodes,
         observed.set_aside_trees,
         forbidden & {"Pod"},

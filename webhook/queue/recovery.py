@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.model.text import spelled
-from webhook.queue.plan import Notice, TakeBack, Withdrawal
+from webhook.queue.history import History
+from webhook.queue.plan import Notice, Plan, TakeBack, Withdrawal
 from webhook.queue.preemption.victims import Victim, may_suspend, started_pods, victim_of, whole_object
 from webhook.queue.state import CycleState
 from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT, Unbound, arrived_for, is_expired
@@ -17,6 +18,7 @@ from webhook.workloads.workload import PodSet, Workload
 
 WARN_AFTER = timedelta(minutes=2)
 MOST_PODS_WARNED = 16
+LONGEST_BACKOFF_SECONDS = 3600
 _LASTING = (
     "held",
     "behind",
@@ -171,6 +173,15 @@ class Recovery:
             return False
         self._plan.withdrawals += (Withdrawal(pod_set, why, first_backoff_seconds) for pod_set in pod_sets)
         return True
+
+
+def note_backoffs(history: History, plan: Plan, now: datetime) -> None:
+    """Make what the plan takes back wait before it is tried again."""
+    requeued = ((source_id, seconds, stop.message) for stop, source_id, seconds, _ in plan.requeues)
+    withdrawn = ((pod_set.source_id, seconds, why) for pod_set, why, seconds in plan.withdrawals)
+    for source_id, seconds, why in (*requeued, *withdrawn):
+        if seconds:
+            history.back_off(source_id, now, seconds, LONGEST_BACKOFF_SECONDS, why)
 
 
 def _first_backoff(group_timeout: timedelta) -> float:

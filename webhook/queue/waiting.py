@@ -4,16 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from heapq import heappop, heappush
-from itertools import count
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from webhook.model.budget import Budget
 from webhook.model.pods import Pod
 from webhook.policy.placement import Placement
 from webhook.queue.cycle import run_cycle
-from webhook.queue.history import History
 from webhook.queue.plan import ITS_TURN, Plan
-from webhook.queue.record import read_queue_record, restore
+from webhook.queue.record import stored_history
 from webhook.queue.tournament import Tournament
 from webhook.quota.charged import WaitReason
 from webhook.quota.past_use import PastUse
@@ -22,6 +20,16 @@ from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import SortKey, Workload
 
 _GOING_AHEAD = ("turn", "reclaim", "clearing")
+
+Lack = Literal["share", "tree", "namespace", "cluster", "room", "other"]
+"""Whose pods have what a workload needs. `other` if no pod's end would help it."""
+_LACKS: dict[str, Lack] = {
+    **dict.fromkeys(("kept", "ahead", "behind", "reclaim"), "tree"),
+    **dict.fromkeys(("namespace-total", "resource-quota"), "namespace"),
+    "protected": "share",
+    "cluster-total": "cluster",
+    "room": "room",
+}
 
 
 class GroupReport(NamedTuple):
@@ -48,27 +56,43 @@ class QueueEntry(NamedTuple):
     is_bumped: bool = False
     reason: str = ""
     position: int | None = None
-    """From 1 within its share. None if the leader has not published it."""
+    """From 1, among the workloads of its share. None if the leader has not published it."""
+    id: str = ""
+    job_id: str = ""
+    """These two are its Workload's."""
+    lack: Lack = "other"
+    estimated_start: datetime | None = None
 
 
 def queue_order(context: PolicyContext, now: datetime) -> list[QueueEntry]:
     """Those that can go now, and then the rest as their turns would come if room kept appearing."""
-    index, history = WorkloadIndex.current(context, now), History()
-    record = read_queue_record(context.cluster.queue_record)
-    restore(record, history)
-    plan = run_cycle(index, history, now)
-    positions = defaultdict[str, Iterator[int]](lambda: count(1))
+    index = WorkloadIndex.current(context, now)
+    plan = run_cycle(index, stored_history(context.cluster), now)
+    positions = defaultdict[str, dict[str, int]](dict)
+
+    def position_of(share: str, job_id: str) -> int:
+        return positions[share].setdefault(job_id, len(positions[share]) + 1)
+
     entries = [
-        entry._replace(reason=reason.text, position=next(positions[entry.share]))
+        entry._replace(
+            reason=reason.text, position=position_of(entry.share, entry.job_id), lack=lack_of(workload, reason, index)
+        )
         for workload, reason in _in_order(index, plan, now)
         for entry in entries_of(workload, index)
     ]
     for owner, obstacle in index.objects.unsized.values():
-        reason = (obstacle or ITS_TURN).text
-        entries.append(
-            QueueEntry(owner.kind, owner.namespace, owner.name, "", reason=reason, position=next(positions[""]))
-        )
+        id, reason = owner.uid or owner.key, obstacle or ITS_TURN
+        entry = QueueEntry(owner.kind, owner.namespace, owner.name, "", reason=reason.text, id=id, job_id=id)
+        entries.append(entry._replace(position=position_of("", id)))
     return entries
+
+
+def lack_of(workload: Workload, reason: WaitReason, index: WorkloadIndex) -> Lack:
+    if reason.code != "quota":
+        return _LACKS.get(reason.code, "other")
+    leaf, usage = workload.share, index.usage
+    shortages = usage.shortages(leaf, usage.cost(leaf, workload.charges))
+    return "share" if any(share is leaf for share, _ in shortages) else "tree"
 
 
 def waiting_by_share(index: WorkloadIndex, plan: Plan, pace: Budget) -> Iterator[Workload]:
@@ -99,6 +123,8 @@ def entries_of(workload: Workload, index: WorkloadIndex) -> Iterable[QueueEntry]
             placement=placement,
             priority=pod_set.priority,
             is_bumped=workload.is_bumped,
+            id=workload.id,
+            job_id=workload.job_id,
         )
         if not isinstance(subject, Pod):
             group = GroupReport(workload.id, subject.name, workload.group_size) if workload.group_size > 1 else None

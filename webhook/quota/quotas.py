@@ -22,7 +22,7 @@ class Quotas:
         """Say which limit these pods of one share would pass. A Reservation pays the share for `free_pods` of them."""
         return (
             self._of_protected(pod_sets, free_pods)
-            or self._of_share(pod_sets, free_pods)
+            or share_shortage(self.usage, pod_sets, free_pods)
             or self.totals.shortage(pod_sets)
         )
 
@@ -49,22 +49,6 @@ class Quotas:
 
         return undo
 
-    def _of_share(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
-        leaf = pod_sets[0].share
-        cost = self.usage.cost(leaf, share_charges(pod_sets, free_pods))
-        if not (shortages := self.usage.shortages(leaf, cost)):
-            return None
-        who = subject_of(pod_sets)
-        for name, amount in cost.items():
-            if amount > (max_usable := leaf.bounds[name].max_usable):
-                most = f'share "{leaf.name}" can never hold more than {leaf.spell(name, max_usable)}'
-                return WaitReason("never", f"{who} asks for {leaf.spell(name, amount)} {name}, and {most}")
-        share, name = shortages[0]
-        use = f"{leaf.spell(name, self.usage.of(share, name))} of {leaf.spell(name, share.bounds[name].cap or 0)}"
-        return WaitReason(
-            "quota", f'{who} asks for {leaf.spell(name, cost[name])} {name}, and share "{share.name}" uses {use}'
-        )
-
     def _of_protected(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
         """Protected pods cannot be reclaimed, so they may not borrow."""
         leaf, charges = pod_sets[0].share, share_charges((one for one in pod_sets if one.is_protected), free_pods)
@@ -75,3 +59,20 @@ class Quotas:
         asks = f"{subject_of(pod_sets)} is protected and asks for {leaf.spell(name, cards)} {name}"
         text = f'{asks}, and the protected pods of share "{leaf.name}" use {use}'
         return WaitReason("never" if cards > quota else "protected", text)
+
+
+def share_shortage(usage: ShareUsage, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> WaitReason | None:
+    leaf = pod_sets[0].share
+    cost = usage.cost(leaf, share_charges(pod_sets, free_pods))
+    if not (shortages := usage.shortages(leaf, cost)):
+        return None
+    who = subject_of(pod_sets)
+    for name, amount in cost.items():
+        if amount > (max_usable := leaf.bounds[name].max_usable):
+            most = f'share "{leaf.name}" can never hold more than {leaf.spell(name, max_usable)}'
+            return WaitReason("never", f"{who} asks for {leaf.spell(name, amount)} {name}, and {most}")
+    share, name = shortages[0]
+    use = f"{leaf.spell(name, usage.of(share, name))} of {leaf.spell(name, share.bounds[name].cap or 0)}"
+    return WaitReason(
+        "quota", f'{who} asks for {leaf.spell(name, cost[name])} {name}, and share "{share.name}" uses {use}'
+    )

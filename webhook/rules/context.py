@@ -83,6 +83,11 @@ class PolicyContext:
             for index in self._indexes.popitem()[1].values():
                 index.close()
 
+    def with_policies(self, policies: Policies, cluster: ClusterState | None = None) -> "PolicyContext":
+        """The same exemptions under other policies, on this cluster or on a copy of it."""
+        exempt = Exemptions(tuple(self._exempt_names), self._exempt_labels)
+        return PolicyContext(policies, cluster or self.cluster, self.own_namespace, exempt)
+
     def scope(self, devices: Devices) -> DeviceScope:
         if devices.cache_key not in self._scopes:
             nodes = self.node_scope(devices.node_requirements) if devices.node_requirements else None

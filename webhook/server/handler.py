@@ -21,6 +21,7 @@ from webhook.model.errors import FieldError
 from webhook.model.memo import Memo
 from webhook.rules.context import PolicyContext
 from webhook.server import logs
+from webhook.server.policy_edits import PolicyEdits
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class ReviewHandler:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self.ledger = Ledger(cache, cache.api) if cache.api else MemoryLedger(cache)
+        self._policy_edits = PolicyEdits(cache)
         self._awaited: Memo[Reference, list[Reference]] = Memo(4096)
         """Pods admitted before a claim or template that they name. The claim may outrun them to the cache."""
 
@@ -47,6 +49,8 @@ class ReviewHandler:
             return Decision(status=decision.status, unread=[FieldError((), f"this object: {decision.error}")])
         if decision.error and review.kind != "Policy" and self._enforces_nothing():
             return Decision(status=decision.status)
+        if review.kind == "Policy" and decision.allowed:
+            decision.notices[:0] = await self._policy_edits.warnings(review, 0.8 * (deadline - perf_counter()))
         if decision.booking and decision.allowed and self._cache.api and not review.dry_run:
             decision = await foreseen_refusal(decision.booking, self._cache.api) or decision
         if decision.booking and decision.allowed:

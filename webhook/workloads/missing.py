@@ -20,14 +20,15 @@ def missing_members(run: Run, context: PolicyContext, now: datetime, pause: Paus
     manifest = like.as_object()
     manifest["metadata"] |= {"name": f"{like.name}#lost", "uid": "", "deletionTimestamp": None}
     manifest["status"] = {"nominatedNodeName": run.lost.node if run.lost else ""}
-    _unpin(manifest["spec"])
+    unpin(manifest["spec"])
     pod, budget, sizer = read_stored_pod(manifest, pause), Budget(STEPS_PER_STORED_POD, pause), Sizer(context, now)
     members = sizer.size(pod, context.match_input_of(pod, budget), budget).times(run.missing)
     workload = Workload((members,), members.sort_key, stage="expected", peers=run.core, group_size=run.size)
     return replace(on_each_model(workload, sizer.models)[0], options=())
 
 
-def _unpin(spec: Json) -> None:
+def unpin(spec: Json) -> None:
+    """Free a bound pod's spec of its node, and of what the queue may have added to hold it there."""
     spec["nodeName"] = ""
     (spec.get("nodeSelector") or {}).pop(HOSTNAME_LABEL, None)
     node_affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}

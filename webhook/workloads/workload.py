@@ -225,6 +225,11 @@ class Workload:
         """What its history is filed under. It is the same on every GPU model."""
         return (self.owner.uid or self.owner.key) if self.owner else self.first.id
 
+    @property
+    def job_id(self) -> str:
+        """What a user would call one workload: all the gated pods of one Job have the same."""
+        return self.first.owner_uid or self.id
+
     @cached_property
     def pods(self) -> list[PodSet]:
         """One pod set for each pod, the largest first."""

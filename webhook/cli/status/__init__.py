@@ -8,17 +8,15 @@ import click
 
 from webhook.cli import options
 from webhook.cli.printing import print_json
-from webhook.cli.sources import Inputs, ListForbidden, visit_usage, visit_with_policies
+from webhook.cli.sources import Inputs, ListForbidden, load_context
 from webhook.cli.status.as_json import as_json
-from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview, card_hours_in, overview_of
+from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview, card_hours_in, overview_of, with_forecast
 from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
 from webhook.cli.status.tenant import narrowed
-from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.usage_format import CURRENT_NAME, is_usage_record, month_name
-from webhook.rules.context import PolicyContext
 
 
 def _namespace_name(text: str) -> str:
@@ -42,7 +40,9 @@ def status(tenant: str | None, output: str, **flags: Any) -> None:
     """Show free GPUs, limits, reservations, shares and the queue."""
     inputs = Inputs(**flags)
     try:
-        overview = _worked_out(inputs, tenant, with_card_hours=output != "json" and not tenant)
+        overview = _worked_out(
+            inputs, tenant, with_card_hours=output != "json" and not tenant, with_timeline=output == "html"
+        )
     except ListForbidden as error:
         if tenant is None:
             raise InputError(f"{error}\nto see one namespace with a tenant's rights, add -n NAMESPACE") from None
@@ -59,25 +59,22 @@ def status(tenant: str | None, output: str, **flags: Any) -> None:
         print_tables(overview)
 
 
-def _worked_out(inputs: Inputs, tenant: str | None, with_card_hours: bool) -> Overview:
+def _worked_out(inputs: Inputs, tenant: str | None, with_card_hours: bool, with_timeline: bool) -> Overview:
     """From the whole cluster, as the leader does it."""
-    state, records = ClusterState(), list[Json]()
+    records = list[Json]()
     moments = (inputs.now - timedelta(days=CARD_HOURS_DAYS), inputs.now)
     months = sorted({month_name(int(moment.timestamp())) for moment in moments}) if with_card_hours else ()
     names = (CURRENT_NAME, *months)
 
-    def visit(obj: Json) -> None:
-        state.apply(obj)
+    def keep_record(obj: Json) -> None:
         if is_usage_record(obj, names) and obj["metadata"].get("namespace", inputs.namespace) == inputs.namespace:
             records.append(obj)
 
-    in_force = visit_with_policies(inputs, KINDS, visit)
-    if not inputs.cluster and (
-        with_card_hours or any(policy.kind in ("FairShare", "Placement") for policy in in_force)
-    ):
-        visit_usage((), inputs.kubeconfig, inputs.namespace, (*names, QUEUE_RECORD), visit, required=False)
-    context = PolicyContext(in_force, state, inputs.namespace, inputs.exempt)
+    context = load_context(inputs, months, keep_record)
     overview = overview_of(context, inputs.now)
-    if tenant:
-        return narrowed(overview, context, tenant)
-    return overview._replace(card_hours=card_hours_in(records, inputs.now))
+    overview = (
+        narrowed(overview, context, tenant)
+        if tenant
+        else overview._replace(card_hours=card_hours_in(records, inputs.now))
+    )
+    return with_forecast(overview, context, even_if_none_wait=with_timeline)

@@ -6,6 +6,7 @@ from datetime import UTC
 from webhook.cli.status.overview import Overview
 from webhook.model.decoding import Json
 from webhook.model.quantity import Amount
+from webhook.model.text import timestamp
 from webhook.queue.report import ShareReport
 from webhook.rules.device_limit.report import LimitReport
 
@@ -46,6 +47,7 @@ def as_json(overview: Overview) -> Json:
                 "share": pod.share,
                 "position": pod.position,
                 "reason": pod.reason,
+                "estimatedStart": pod.estimated_start and timestamp(pod.estimated_start),
                 "priority": pod.priority,
                 "bumped": pod.is_bumped,
                 "placement": pod.placement or None,

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from webhook.allocator.utilization import Utilization, utilization
 from webhook.conflicts.risks import ReservationReport, reservation_reports
+from webhook.forecast.forecast import Forecast, forecast
 from webhook.model.claims import PoolId
 from webhook.model.decoding import Json
 from webhook.model.summary_format import ModelUse, WholeNodes
 from webhook.model.usage_format import in_order, read_record, summed
 from webhook.policy.device_limit import DeviceLimit
-from webhook.queue.record import read_queue_record
+from webhook.queue.record import read_queue_record, stored_history
 from webhook.queue.report import (
     PartlyBoundGroup,
     ShareReport,
@@ -45,6 +46,7 @@ class Overview(NamedTuple):
     queue: list[QueueEntry]
     partly_bound: list[PartlyBoundGroup]
     card_hours: RecentUse | None = None
+    forecast: Forecast | None = None
     namespace: str = ""
     """The tenant's, in a tenant's view."""
     can_evict: bool = True
@@ -67,6 +69,15 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
         partly_bound_groups(index := WorkloadIndex.current(context, now)),
         can_evict="Pod" not in cluster.forbidden or not any(share.evicts for share in index.trees.shares),
     )
+
+
+def with_forecast(overview: Overview, context: PolicyContext, even_if_none_wait: bool) -> Overview:
+    """It changes the context's cluster, so it comes last."""
+    if not (overview.queue or (even_if_none_wait and overview.shares)):
+        return overview
+    ahead = forecast(context, stored_history(context.cluster), overview.now)
+    queue = [entry._replace(estimated_start=ahead.starts.get(entry.id)) for entry in overview.queue]
+    return overview._replace(queue=queue, forecast=ahead)
 
 
 def card_hours_in(config_maps: Iterable[Json], now: datetime) -> RecentUse | None:

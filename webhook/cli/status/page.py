@@ -1,4 +1,4 @@
-"""`status` as one page with no scripts and nothing to fetch. It is built as a tree, so users' text stays text."""
+"""`status` as one page with no scripts and nothing to fetch."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -6,10 +6,12 @@ from importlib.resources import files
 from itertools import islice, takewhile
 from xml.etree.ElementTree import Element, tostring
 
+from webhook.cli.status.html import Child, legend, tag
 from webhook.cli.status.overview import Overview
 from webhook.cli.status.sections import Bar, Cell, Nested, Section, sections_of, window_text
+from webhook.cli.status.timeline import timeline_of
+from webhook.cli.status.timeline_chart import timeline_section
 from webhook.conflicts.risks import ReservationReport
-from webhook.model.text import printable
 from webhook.policy.windows import Window
 
 MOST_WINDOWS = 400
@@ -19,30 +21,31 @@ _LEGENDS = {
     "Shares": (("own", "within its quota"), ("borrowed", "borrowed")),
 }
 
-Child = Element | str
-
 
 def as_html(overview: Overview) -> str:
     style = Element("style")
     style.text = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    viewport = _tag("meta", name="viewport", content="width=device-width, initial-scale=1")
-    head = _tag("head", _tag("meta", charset="utf-8"), viewport, _tag("title", "gpuwarden status"), style)
+    viewport = tag("meta", name="viewport", content="width=device-width, initial-scale=1")
+    head = tag("head", tag("meta", charset="utf-8"), viewport, tag("title", "gpuwarden status"), style)
     title = f"gpuwarden: {overview.namespace}" if overview.namespace else "gpuwarden"
-    header = _tag("header", _tag("h1", title), _tag("span", f"{overview.now:%a %d %b %Y, %H:%M} UTC", class_="quiet"))
-    body = _tag("body", header, *(_section(section, overview.now) for section in sections_of(overview)))
-    return "<!doctype html>\n" + tostring(_tag("html", head, body, lang="en"), encoding="unicode", method="html")
+    header = tag("header", tag("h1", title), tag("span", f"{overview.now:%a %d %b %Y, %H:%M} UTC", class_="quiet"))
+    sections = [_section(section, overview.now) for section in sections_of(overview)]
+    if timeline := timeline_of(overview):
+        after_shares = 1 + [section.get("id") for section in sections].index("shares")
+        sections.insert(after_shares, timeline_section(timeline))
+    body = tag("body", header, *sections)
+    return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
 
 
 def _section(section: Section, now: datetime) -> Element:
-    headers = _tag("tr", *(_tag("th", _days(now) if header == "Windows" else header) for header in section.headers))
-    rows = [_tag("tr", *(_tag("td", _cell(cell, now)) for cell in row)) for row in section.rows]
-    legend = [_tag("span", _tag("i", class_=kind), text) for kind, text in _LEGENDS.get(section.title, ()) if rows]
-    return _tag(
+    headers = tag("tr", *(tag("th", _days(now) if header == "Windows" else header) for header in section.headers))
+    rows = [tag("tr", *(tag("td", _cell(cell, now)) for cell in row)) for row in section.rows]
+    return tag(
         "section",
-        _tag("h2", section.title, _tag("span", *legend, class_="legend")),
-        _tag("table", headers, *rows) if rows else _tag("p", section.when_empty, class_="quiet"),
-        *(_tag("p", note, class_="quiet") for note in section.notes),
-        *(_tag("p", problem, class_="problem") for problem in section.problems),
+        tag("h2", section.title, legend(*_LEGENDS.get(section.title, ()) if rows else ())),
+        tag("table", headers, *rows) if rows else tag("p", section.when_empty, class_="quiet"),
+        *(tag("p", note, class_="quiet") for note in section.notes),
+        *(tag("p", problem, class_="problem") for problem in section.problems),
         id=section.title.split()[0].lower(),
     )
 
@@ -51,19 +54,19 @@ def _cell(cell: Cell, now: datetime) -> Child:
     if isinstance(cell, Bar):
         own = min(cell.ratio if cell.own is None else cell.own, 1)
         parts = (("own", own), ("borrowed", min(cell.ratio, 1) - own))
-        bar = _tag("div", *(_tag("i", class_=kind, style=f"width:{part:.1%}") for kind, part in parts), class_="bar")
-        return _tag("div", bar, _tag("span", cell.label), class_="gauge")
+        bar = tag("div", *(tag("i", class_=kind, style=f"width:{part:.1%}") for kind, part in parts), class_="bar")
+        return tag("div", bar, tag("span", cell.label), class_="gauge")
     if isinstance(cell, Nested):
-        return _tag("div", cell.name, class_="child" if cell.depth else "", style=f"margin-left:{cell.depth * 1.2}em")
+        return tag("div", cell.name, class_="child" if cell.depth else "", style=f"margin-left:{cell.depth * 1.2}em")
     if isinstance(cell, ReservationReport):
         when = window_text(cell.start, cell.end, cell.time_zone) if cell.start and cell.end else "has passed"
-        return _tag("div", _timeline(cell, now), _tag("div", when, class_="quiet"))
+        return tag("div", _timeline(cell, now), tag("div", when, class_="quiet"))
     return cell
 
 
 def _days(now: datetime) -> Element:
     days = (_midnight(now) + timedelta(days=day) for day in range(DAYS))
-    return _tag("div", *(_tag("span", f"{day:%a %d}") for day in days), class_="days")
+    return tag("div", *(tag("span", f"{day:%a %d}") for day in days), class_="days")
 
 
 def _timeline(report: ReservationReport, now: datetime) -> Element:
@@ -72,27 +75,15 @@ def _timeline(report: ReservationReport, now: datetime) -> Element:
 
     def span(start: datetime, end: datetime, kind: str, title: str) -> Element:
         left, right = (min(max((moment - first) / week, 0), 1) for moment in (start, end))
-        return _tag("i", class_=kind, title=title, style=f"left:{left:.3%};width:{right - left:.3%}")
+        return tag("i", class_=kind, title=title, style=f"left:{left:.3%};width:{right - left:.3%}")
 
     spans = []
     windows: Iterable[Window] = report.policy.spec.windows(now)
     for window in islice(takewhile(lambda window: window.hold_start < first + week, windows), MOST_WINDOWS):
         spans.append(span(window.hold_start, window.start, "lead", "lead time"))
         spans.append(span(window.start, window.end, "window", window_text(window.start, window.end, report.time_zone)))
-    return _tag("div", *spans, span(now, now, "now", "now"), class_="timeline")
+    return tag("div", *spans, span(now, now, "now", "now"), class_="timeline")
 
 
 def _midnight(moment: datetime) -> datetime:
     return moment.replace(hour=0, minute=0, second=0, microsecond=0)
-
-
-def _tag(name: str, /, *children: Child, **attributes: str) -> Element:
-    element = Element(name, {key.rstrip("_"): value for key, value in attributes.items() if value})
-    for child in children:
-        if isinstance(child, Element):
-            element.append(child)
-        elif len(element):
-            element[-1].tail = printable(child)
-        else:
-            element.text = printable(child)
-    return element

@@ -5,7 +5,7 @@ import math
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, get_args
 
 import msgspec
 
@@ -15,6 +15,7 @@ from webhook.cli.status.overview import Overview
 from webhook.cli.status.tenant import narrowed
 from webhook.cluster.state import NAMESPACED_KINDS, ClusterState
 from webhook.conflicts.risks import REASONS, ReservationReport, Risk, upcoming_windows
+from webhook.forecast.answer import Answer, answer_without_estimate, with_estimate
 from webhook.kinds.columns import MOST_NAMESPACES
 from webhook.kinds.reading import stored_policies
 from webhook.kinds.table import POLICY_KINDS
@@ -29,17 +30,20 @@ from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.reservation import Reservation
 from webhook.queue.report import ShareReport, partly_bound_groups, report_on
-from webhook.queue.waiting import QueueEntry, entries_of
+from webhook.queue.waiting import Lack, QueueEntry, entries_of
+from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport
 from webhook.rules.reservation.holds import Phase
 from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.names import WorkloadName
 
 PATIENCE_SECONDS, POLL_SECONDS = 6, 1
 """For the leader to catch up with pods that have only just been created."""
 NO_REASON_YET = "the reason has not been recorded yet"
 _STALE_AFTER = timedelta(seconds=2 * REPUBLISH_SECONDS)
+_LACK_BY_LETTER: dict[str, Lack] = {lack[0]: lack for lack in get_args(Lack)}
 _Figure = Annotated[str, msgspec.Meta(pattern=r"^\d{1,30}(\.\d{1,9})?$")]
 
 
@@ -64,10 +68,29 @@ class _Status(Partial):
 
 
 def published_overview(inputs: Inputs, namespace: str) -> Overview:
-    return asyncio.run(_read(inputs, namespace))
+    view = asyncio.run(_read(inputs, namespace))
+    return narrowed(view.overview, view.context, namespace)
 
 
-async def _read(inputs: Inputs, namespace: str) -> Overview:
+def published_answer(inputs: Inputs, name: WorkloadName) -> Answer:
+    """What other namespaces hold is given as one figure."""
+    view = asyncio.run(_read(inputs, name.namespace))
+    index = WorkloadIndex.current(view.context, inputs.now)
+    answer, entry = answer_without_estimate(name, view.overview.queue, index, inputs.now)
+    if entry is None:
+        return answer
+    if entry.lack != "other" and (workload := index.lines.workloads.get(entry.id)):
+        listed = sum(blocker.cards for blocker in answer.blockers)
+        others = view.cards_held(workload.share, entry.lack) - listed
+        answer = answer._replace(other_cards=max(others, answer.other_cards))
+    if (estimates := view.estimates) is None:
+        return answer._replace(estimate_note="gpuwarden has not published a forecast yet")
+    start = entry.estimated_start
+    is_rough = bool(start and estimates.rough_after and start > estimates.rough_after)
+    return with_estimate(answer, entry, start, estimates.is_cut, is_rough)
+
+
+async def _read(inputs: Inputs, namespace: str) -> "_View":
     deadline = monotonic() + PATIENCE_SECONDS
     async with connect(inputs.kubeconfig) as api:
         while True:
@@ -77,7 +100,7 @@ async def _read(inputs: Inputs, namespace: str) -> Overview:
             await asyncio.sleep(POLL_SECONDS)
     for warning in view.warnings:
         warn(warning)
-    return narrowed(view.overview, view.context, namespace)
+    return view
 
 
 async def _own_objects(api: Api, namespace: str) -> ClusterState:
@@ -134,9 +157,10 @@ class _View:
             ),
             is_complete=summary is not None,
         )
+        self.estimates = summary.estimates if summary else None
         is_stale = summary is not None and datetime.now(UTC) - summary.time > _STALE_AFTER
         is_told = summary is not None and all(pod.position and pod.reason != NO_REASON_YET for pod in queue)
-        self.is_current = is_told or is_stale or not policies
+        self.is_current = (is_told and not (queue and self.estimates is None)) or is_stale or not policies
         if not policies:
             self.warnings.append("no policies in the cluster, so gpuwarden publishes no figures")
         elif summary is None:
@@ -145,6 +169,18 @@ class _View:
             )
         elif is_stale:
             self.warnings.append(f"these figures are from {timestamp(summary.time)}: gpuwarden may be down")
+
+    def cards_held(self, leaf: QuotaNode, lack: Lack) -> Amount:
+        """By all who have what a workload of this share lacks, as far as the shares' status tells."""
+        if lack in ("cluster", "room"):
+            return Fraction(sum(model.used for model in self.overview.models)).limit_denominator(1000)
+        shares = self.context.index(QuotaTrees, self._now).shares if lack != "namespace" else ()
+        leaves = (
+            share for share in shares if share is leaf or (lack == "tree" and share.is_leaf and share.root is leaf.root)
+        )
+        return sum(
+            Fraction(self._status_of(share.policy).usage.get(name, 0)) for share in leaves for name in share.devices
+        )
 
     def _read_status(self, obj: Json) -> _Status:
         try:
@@ -182,11 +218,19 @@ class _View:
 
 def _queue(index: WorkloadIndex, summary: ClusterSummary | None) -> list[QueueEntry]:
     positions, queue = summary.positions() if summary else {}, []
-    for workload in sorted(index.lines.workloads.values(), key=lambda workload: workload.sort_key):
+    starts = summary.estimates.starts if summary and summary.estimates else {}
+    workloads = sorted(index.lines.workloads.values(), key=lambda workload: workload.sort_key)
+    subjects = ((workload.job_id, short_uid(subject.uid)) for workload in workloads for subject in workload.subjects)
+    place_of_job = {job_id: positions[uid] for job_id, uid in reversed(list(subjects)) if uid in positions}
+    for workload in workloads:
+        share, position = place_of_job.get(workload.job_id, (workload.share.name, None))
+        letter = summary.lacks.get(share, "")[position - 1 : position] if summary and position else ""
+        lack, start = _LACK_BY_LETTER.get(letter, "other"), starts.get(short_uid(workload.id))
         for subject, entry in zip(workload.subjects, entries_of(workload, index), strict=True):
-            share, position = positions.get(short_uid(subject.uid), (entry.share, None))
             reason = subject.annotations.get(WAIT_REASON) or NO_REASON_YET
-            queue.append(entry._replace(share=share, position=position, reason=reason))
+            queue.append(
+                entry._replace(reason=reason, share=share, position=position, lack=lack, estimated_start=start)
+            )
     return sorted(queue, key=lambda entry: (entry.share, entry.position or math.inf))
 
 

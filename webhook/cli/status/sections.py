@@ -213,16 +213,16 @@ def _queue(overview: Overview) -> Section:
         f"{group.namespace}/{group.name}: only {group.bound} of the group's {group.size} pods are bound"
         for group in overview.partly_bound
     )
-    headers = ("Position", "Workload", "Pods", "FairShare", "Why it waits")
+    headers = ("Position", "Workload", "Pods", "FairShare", "Starts by", "Why it waits")
     notes = [f"and {left:,} more: see -o json"] if left else []
     return Section("Queue", headers, rows, "Nobody is waiting.", notes, problems)
 
 
 def _units(queue: list[QueueEntry]) -> list[list[QueueEntry]]:
-    """A group is one row, where its first pod stands."""
+    """A group is one row, where its first pod stands, and so are the gated pods of one Job."""
     units: dict[object, list[QueueEntry]] = {}
     for pod in queue:
-        units.setdefault(pod.group or pod, []).append(pod)
+        units.setdefault(pod.group or (pod.share, pod.job_id or pod), []).append(pod)
     return list(units.values())
 
 
@@ -232,7 +232,15 @@ def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
     name, waiting = own if tenant else f"{first.namespace}/{own}", sum(entry.pods for entry in pods)
     count = f"{waiting:,}" + (f" of {group.size:,}" if group and waiting < group.size else "")
     position = f"{first.position:,}" if first.position else "?"
-    return position, name + ", bumped" * first.is_bumped, count, first.share, shortened(first.reason, _LONGEST_REASON)
+    start = f"{first.estimated_start:%a %H:%M} UTC" if first.estimated_start else ""
+    return (
+        position,
+        name + ", bumped" * first.is_bumped,
+        count,
+        first.share,
+        start,
+        shortened(first.reason, _LONGEST_REASON),
+    )
 
 
 def _card_hours(overview: Overview) -> Section:

@@ -5,8 +5,6 @@ from datetime import datetime
 from time import monotonic
 from typing import NamedTuple
 
-import msgspec
-
 from webhook.adapters.marks import Grant
 from webhook.cluster.state import ClusterState
 from webhook.controller.binding_rules import BindingRules
@@ -21,16 +19,16 @@ from webhook.ledger.expiry import RELEASE_WITHIN_SECONDS
 from webhook.model.budget import Pause
 from webhook.model.pods import Pod
 from webhook.policy.fair_share import FairShare
-from webhook.queue.history import History, Standing, Stop
+from webhook.queue.history import History, Stop
 from webhook.queue.plan import Plan, Start
+from webhook.queue.preemption.standing import forget_standings, note_standings
 from webhook.queue.record import read_queue_record, record_text, restore
+from webhook.queue.recovery import note_backoffs
 from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.releases import Release
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import identity
-
-LONGEST_BACKOFF_SECONDS = 3600
 
 
 class Surroundings(NamedTuple):
@@ -72,10 +70,8 @@ class QueueLeader:
         """Unlike admission's index, it counts this leader's writes before the cache shows them."""
         index, history = self._releaser.index, self.history
         if index is None or index.trees is not context.index(QuotaTrees, now):
-            if self._shares not in (None, shares := context.policies.of(FairShare)):  # What is fair has changed.
-                history.standings = {
-                    id: Standing(nominated=True) for id, one in history.standings.items() if one.nominated
-                }
+            if self._shares not in (None, shares := context.policies.of(FairShare)):
+                forget_standings(history)
             self.drop_index()
             self._shares, index = shares, WorkloadIndex(context, now, history.in_flight)
             self._releaser.index = index
@@ -87,15 +83,14 @@ class QueueLeader:
         """Start the plan's writes. False if the ledger takes none of its releases: the next cycle tries again."""
         now, history = self._around.clock(), self.history
         history.observed, index.started_by_name = plan.observed, []
-        self._note_standings(plan, index)
+        note_standings(history, plan, index)
+        note_backoffs(history, plan, now)
         self._releaser.retry()
         self._stopper.advance()
         for preemption in (preemption for preemption in plan.preemptions if preemption.stops):
             self._stopper.begin(preemption.stops)
-        for stop, source_id, seconds, arrived in plan.requeues:
+        for stop, _, _, arrived in plan.requeues:
             self._stopper.begin([stop])
-            if seconds:
-                history.back_off(source_id, now, seconds, LONGEST_BACKOFF_SECONDS, stop.message)
             if arrived and arrived.owner:
                 index.objects.learn(arrived.owner, arrived)
         self._withdraw(plan, index)
@@ -144,19 +139,3 @@ class QueueLeader:
         rules.pods = frozenset(pods | index.withdrawn.keys())
         for withdrawal in plan.withdrawals:
             self._releaser.withdraw(withdrawal, rules.apply)
-            if seconds := withdrawal.first_backoff_seconds:
-                source_id = withdrawal.pod_set.source_id
-                self.history.back_off(source_id, self._around.clock(), seconds, LONGEST_BACKOFF_SECONDS, withdrawal.why)
-
-    def _note_standings(self, plan: Plan, index: WorkloadIndex) -> None:
-        """A standing lasts as long as its pod, or as its workload object waits. A preemptor is one until it starts."""
-        standings, resumed = self.history.standings, {one.grant.uid for one in index.objects.resumed.values()}
-        may_be_unseen = not index.context.cluster.workloads.is_synced
-        for id, standing in list(standings.items()):
-            if not (id in index.by_id or id in index.lines.workloads or id in resumed or may_be_unseen):
-                del standings[id]
-            elif (standing.nominated and id in plan.outcomes and plan.outcomes[id].code not in ("turn", "reclaim")) or (
-                standing.nominated and id not in plan.outcomes and not may_be_unseen
-            ):
-                standings[id] = msgspec.structs.replace(standing, nominated=False)
-        standings.update((preemption.preemptor.id, preemption.standing) for preemption in plan.preemptions)

@@ -24,7 +24,7 @@ from webhook.kube.transport import ApiError
 from webhook.model.pods import Pod
 from webhook.queue.history import History
 from webhook.queue.plan import PodRelease, Start, Withdrawal
-from webhook.queue.preemption.standing import NO_STANDING
+from webhook.queue.preemption.standing import NO_STANDING, pass_on_standing
 from webhook.queue.preemption.victims import may_suspend
 from webhook.workloads.index import Released, WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload, identity
@@ -48,17 +48,11 @@ class Releaser:
         assert self.index
         history, workload, cluster = self._history, start.workload, self.index.context.cluster
         pods = [one for one in start.pods if _is_queued(cluster.pods.get(one.pod_set.pod.key), one.pod_set.pod.uid)]
-        # What the object has gained by preempting passes to its pods.
-        standing = history.standings.pop(workload.first.owner_uid, None) or history.standings.get(
-            workload.id, NO_STANDING
-        )
-        standing = msgspec.structs.replace(standing, nominated=False, overtook=standing.overtook | start.overtook)
+        pass_on_standing(history, start, (release.pod_set.id for release in pods))
         for pod_set, node, *_ in pods:
             history.in_flight.released[pod_set.id] = Released(pod_set.model, _size_of_group(workload))
             if node:
                 history.nominated[pod_set.id] = node
-            if standing != NO_STANDING:
-                history.standings[pod_set.id] = standing
         self.index.recount(one.pod_set.pod for one in pods)
         owner = cluster.workloads.with_uid(workload.namespace, workload.first.owner_uid)
         can_be_taken_back = owner is not None and may_suspend(owner, cluster)

@@ -8,11 +8,11 @@ from webhook.controller.summary import REST_PER_CPU_SECOND
 from webhook.kinds.columns import of_share
 from webhook.model.budget import Budget, Pause
 from webhook.model.quantity import format_amount
-from webhook.model.summary_format import short_uid
+from webhook.model.summary_format import Place, short_uid
 from webhook.policy.placement import Placement
 from webhook.queue.plan import Plan
 from webhook.queue.report import CANNOT_EVICT, placement_reports, report_on, waits_without_match
-from webhook.queue.waiting import waiting_by_share
+from webhook.queue.waiting import lack_of, waiting_by_share
 from webhook.workloads.index import WorkloadIndex
 
 STATUS_WRITES_PER_SECOND = 10
@@ -24,8 +24,8 @@ class QueueStatusReporter:
         self._status = status
         self._reported: tuple[WorkloadIndex | None, float] = None, -math.inf
         self._order_due_at = -math.inf
-        self.order: dict[str, list[str]] = {}
-        """By share, the `short_uid` of each waiting pod and suspended object. Replaced, never changed."""
+        self.order: dict[str, list[Place]] = {}
+        """By share, the waiting workloads in turn. Replaced, never changed."""
 
     def report(self, index: WorkloadIndex, plan: Plan, pause: Pause) -> None:
         policies = len(index.trees.shares) + len(index.context.policies.of(Placement))
@@ -58,9 +58,13 @@ class QueueStatusReporter:
             self._status.report(policy, {"waiting": own.waiting, **groups})
 
     def _note_order(self, index: WorkloadIndex, plan: Plan, pace: Budget) -> None:
-        started, order = process_time(), dict[str, list[str]]()
+        started, order = process_time(), dict[str, list[Place]]()
+        seen = set[tuple[str, str]]()
         for workload in waiting_by_share(index, plan, pace):
-            order.setdefault(workload.share.name, []).extend(short_uid(subject.uid) for subject in workload.subjects)
+            if (job := (workload.share.name, workload.job_id)) not in seen:
+                seen.add(job)
+                lack = lack_of(workload, plan.reason_for(workload), index)
+                order.setdefault(workload.share.name, []).append(Place(short_uid(workload.id), lack[0]))
         self.order = self.order if order == self.order else order
         rest = REST_PER_CPU_SECOND * (process_time() - started)
         self._order_due_at = monotonic() + min(max(rest, SHORTEST_ORDER_AGE_SECONDS), LONGEST_ORDER_AGE_SECONDS)

@@ -7,15 +7,16 @@ from webhook.adapters.marks import RELEASED_WITH
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, stated_size
 from webhook.model.budget import Budget
 from webhook.model.claims import SPEC_PATHS, Claim
-from webhook.model.decoding import Json
+from webhook.model.decoding import Json, section
 from webhook.model.node_constraints import Toleration
-from webhook.model.pods import QUEUE_GATE, Pod, is_kueues, read_pod
+from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod, is_kueues, read_pod
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
 from webhook.queue.admission import protected
 from webhook.queue.admission.annotations import bad_annotations
+from webhook.queue.admission.first_reason import reason_for_pod
 from webhook.quota.gpu_models import GpuModels
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
@@ -40,6 +41,10 @@ def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
         # The API server would refuse a gate beside `nodeName`, with a message that explains less than ours.
         if not pod.node:
             add_gate(draft)
+        if not (pod.node or pod.is_queued or attrs.offline):
+            assigned = _assign(attrs, pod, attrs.match_input, queued=False)
+            if reason := reason_for_pod(pod, assigned, attrs.context, attrs.now, attrs.budget.pause):
+                section(draft, "metadata", "annotations")[WAIT_REASON] = reason
         if RELEASED_WITH in pod.annotations:  # It is a copy of a pod that was released.
             del draft["metadata"]["annotations"][RELEASED_WITH]
     elif QUEUE_GATE in pod.spec.gates and is_kueues(pod):

@@ -16,10 +16,13 @@ from webhook.model.pods import WAIT_REASON
 
 def keep_in_queue(
     kind: str, old: Json | None, draft: Json, cluster: ClusterState, is_queued: Callable[[], bool], pause: Pause
-) -> None:
-    """Edit the `draft` of a new or changed object. `is_queued` says whether some of its pods would get the gate."""
+) -> WorkloadObject | None:
+    """Edit the `draft` of a new or changed object. Returns the object if it joins the queue now.
+
+    `is_queued` says whether some of its pods would get the gate.
+    """
     if draft.get("apiVersion") not in WORKLOAD_KINDS[kind].versions:
-        return
+        return None
     new, before = read_workload(kind, draft, pause), read_workload(kind, old, pause) if old else None
     was_suspended = before is not None and before.adapter.is_suspended
     if before and before.is_queued and new.can_be_suspended:
@@ -29,8 +32,10 @@ def keep_in_queue(
             _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT)))
     elif (before is None or was_suspended) and _could_be_resumed(new, cluster) and is_queued():
         _mark(draft, new, None)
+        return new
     elif before and not was_suspended and marks.GRANT in before.annotations:
         _set_annotations(draft, {marks.GRANT: before.annotations[marks.GRANT]})
+    return None
 
 
 def _could_be_resumed(new: WorkloadObject, cluster: ClusterState) -> bool:

@@ -8,7 +8,10 @@ is then final. Each eviction thus replaces pods with one of a higher rank, which
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from webhook.queue.history import Standing
+import msgspec
+
+from webhook.queue.history import History, Standing
+from webhook.queue.plan import Plan, Start
 from webhook.queue.preemption.victims import Victim
 from webhook.quota.tree import QuotaNode
 from webhook.workloads.index import WorkloadIndex
@@ -59,6 +62,33 @@ class Standings:
             before.final or preemptor.share.name in gained,
         )
         return Standing(immune_to, final, before.evicted_in_vain, before.overtook | overtook, nominated=True)
+
+
+def note_standings(history: History, plan: Plan, index: WorkloadIndex) -> None:
+    """A standing lasts as long as its pod, or as its workload object waits. A preemptor is one until it starts."""
+    standings, resumed = history.standings, {resumed.grant.uid for resumed in index.objects.resumed.values()}
+    may_be_unseen = not index.context.cluster.workloads.is_synced
+    for id, standing in list(standings.items()):
+        outcome = plan.outcomes.get(id)
+        if not (id in index.by_id or id in index.lines.workloads or id in resumed or may_be_unseen):
+            del standings[id]
+        elif standing.nominated and not (outcome.code in ("turn", "reclaim") if outcome else may_be_unseen):
+            standings[id] = msgspec.structs.replace(standing, nominated=False)
+    standings.update((preemption.preemptor.id, preemption.standing) for preemption in plan.preemptions)
+
+
+def pass_on_standing(history: History, start: Start, pod_ids: Iterable[str]) -> None:
+    """What a workload has gained by preempting passes to the pods that are released for it."""
+    workload, standings = start.workload, history.standings
+    standing = standings.pop(workload.first.owner_uid, None) or standings.get(workload.id, NO_STANDING)
+    standing = msgspec.structs.replace(standing, nominated=False, overtook=standing.overtook | start.overtook)
+    standings.update(dict.fromkeys(pod_ids if standing != NO_STANDING else (), standing))
+
+
+def forget_standings(history: History) -> None:
+    """For when a FairShare has changed, and with it what is fair. Preemptors keep their turn."""
+    preemptors = (id for id, standing in history.standings.items() if standing.nominated)
+    history.standings = dict.fromkeys(preemptors, Standing(nominated=True))
 
 
 def _covers(shares: frozenset[str], leaf: QuotaNode) -> bool:

@@ -22,7 +22,7 @@ STUCK_TERMINATING = timedelta(minutes=5)
 """This long after it should have stopped, nobody waits for a pod's room any more."""
 
 _NOT_YET = datetime.max.replace(tzinfo=UTC)
-_PRECISION = timedelta(seconds=1)
+TIMESTAMP_PRECISION = timedelta(seconds=1)
 """Of a pod's timestamps, which are rounded down."""
 _NEVER_REPLACING = ("", "Node", "Workflow", "TaskRun")
 """Controllers that make no new pod for one that is evicted."""
@@ -231,7 +231,7 @@ class Candidates:
         if not (min_runtime := share.spec.min_runtime):
             return False
         if victim.began < _NOT_YET:
-            return self._now - victim.began < min_runtime + _PRECISION
+            return self._now - victim.began < min_runtime + TIMESTAMP_PRECISION
         # One that is on its way may be running by the time that it is evicted.
         return not all(member.pod.unschedulable or member.has_other_gates for member in victim.members.values())
 

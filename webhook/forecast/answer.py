@@ -1,0 +1,86 @@
+"""The answer to `why`: where one workload stands, what holds it, and when it should start."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from webhook.forecast.blockers import Blocker, blockers_of
+from webhook.forecast.forecast import forecast
+from webhook.model.quantity import Amount
+from webhook.model.text import plural
+from webhook.queue.record import stored_history
+from webhook.queue.waiting import QueueEntry, queue_order
+from webhook.rules.context import PolicyContext
+from webhook.rules.reservation.role import FOREVER
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.names import WorkloadName, find_named
+
+MOST_BLOCKERS = 5
+NO_KNOWN_END = "it waits for work with no known end"
+OUT_OF_REACH = "it is further off than the forecast reaches"
+NOT_BY_TIME = "no other workload's end would start it"
+ROUGH = "the forecast is rough so far ahead"
+
+
+class Answer(NamedTuple):
+    state: Literal["Waiting", "Running", "NotQueued"]
+    reason: str
+    share: str = ""
+    position: int | None = None
+    blockers: Sequence[Blocker] = ()
+    other_cards: Amount = 0
+    """What the blockers hold that are not listed."""
+    estimated_start: datetime | None = None
+    estimate_note: str = ""
+    """Why there is no estimate, or what to make of it."""
+
+
+def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetime) -> Answer:
+    """It changes the context's cluster."""
+    answer, entry = answer_without_estimate(name, queue_order(context, now), WorkloadIndex.current(context, now), now)
+    if entry is None:
+        return answer
+    history = stored_history(context.cluster)
+    ahead = forecast(context, history, now, is_enough=lambda result: entry.id in result.starts)
+    start = ahead.starts.get(entry.id)
+    is_rough = start is not None and start > ahead.exact_until
+    return with_estimate(answer, entry, start, ahead.reach < FOREVER, is_rough)
+
+
+def answer_without_estimate(
+    name: WorkloadName, queue: Sequence[QueueEntry], index: WorkloadIndex, now: datetime
+) -> tuple[Answer, QueueEntry | None]:
+    """Also returns its first entry in the queue, if it waits."""
+    owner, pods = find_named(name, index.context.cluster)
+    names = {("Pod", pod.name) for pod in pods} | ({(owner.kind, owner.name)} if owner else set())
+    running = [member for pod in pods if (member := index.members.get(pod.key)) and not member.waits]
+    own = (entry for entry in queue if entry.namespace == name.namespace and (entry.kind, entry.name) in names)
+    if entry := next(own, None):
+        workload = index.lines.workloads.get(entry.id)
+        blockers = blockers_of(workload, entry.lack, index, now) if workload else []
+        other_cards = sum(blocker.cards for blocker in blockers[MOST_BLOCKERS:])
+        return Answer(
+            "Waiting", entry.reason, entry.share, entry.position, blockers[:MOST_BLOCKERS], other_cards
+        ), entry
+    if running := [member for member in running if member.share.name or member.placement]:
+        bound = sum(bool(member.pod.node) for member in running)
+        unbound = f", and {len(running) - bound:,} at the scheduler" if bound < len(running) else ""
+        return Answer("Running", f"{bound:,} on nodes{unbound}", running[0].share.name), None
+    if owner and owner.grant and not pods:
+        return Answer("Running", "it has been resumed, and its pods are being created", owner.grant.share), None
+    if (owner and owner.is_finished) or not (owner or pods):
+        return Answer("NotQueued", "it has finished"), None
+    if owner and owner.adapter.is_suspended:
+        return Answer("NotQueued", "it is suspended, and not by gpuwarden"), None
+    with_devices = [pod for pod in pods if pod.spec.wants_devices]
+    reason = f"no FairShare or Placement queues its {plural(len(with_devices), 'pod')}"
+    return Answer("NotQueued", reason if with_devices else "it has no pod that asks for a device"), None
+
+
+def with_estimate(answer: Answer, entry: QueueEntry, start: datetime | None, is_cut: bool, is_rough: bool) -> Answer:
+    """`is_cut` says that the forecast has ended before the known ends did."""
+    if start:
+        return answer._replace(estimated_start=start, estimate_note=ROUGH if is_rough else "")
+    return answer._replace(
+        estimate_note=NOT_BY_TIME if entry.lack == "other" else OUT_OF_REACH if is_cut else NO_KNOWN_END
+    )

@@ -1,0 +1,73 @@
+"""The work that holds what a waiting workload needs."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from webhook.forecast.forecast import known_end
+from webhook.model.budget import Budget
+from webhook.model.pods import Pod
+from webhook.model.quantity import Amount
+from webhook.placement.checker import FitChecker
+from webhook.policy.common import Devices
+from webhook.queue.waiting import Lack
+from webhook.quota.tree import QuotaNode
+from webhook.rules.context import STEPS_PER_STORED_POD
+from webhook.rules.count import count_pod
+from webhook.rules.reservation.role import FOREVER
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.workload import Workload
+
+
+class Blocker(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    share: str
+    cards: Amount
+    ends_by: datetime | None
+
+
+def blockers_of(workload: Workload, lack: Lack, index: WorkloadIndex, now: datetime) -> list[Blocker]:
+    """Those that end first come first, and then the largest."""
+    cluster, found = index.context.cluster, dict[tuple[str, ...], Blocker]()
+    for pod, share, cards in _holders(workload, lack, index, now):
+        owner, end = cluster.workloads.owner_of(pod), known_end(cluster, pod, now) if pod.node else FOREVER
+        kind = owner.api_kind if owner else "Pod"
+        name = kind, pod.namespace, (owner or pod).name
+        if earlier := found.get(name):
+            cards, end = cards + earlier.cards, max(end, earlier.ends_by or FOREVER)
+        found[name] = Blocker(*name, share, cards, end if end < FOREVER else None)
+    return sorted(found.values(), key=lambda blocker: (blocker.ends_by or FOREVER, -blocker.cards, blocker[:3]))
+
+
+def _holders(workload: Workload, lack: Lack, index: WorkloadIndex, now: datetime) -> Iterator[tuple[Pod, str, Amount]]:
+    """Pods past the queue, each with its share and its cards."""
+    cluster, leaf = index.context.cluster, workload.share
+    pods: Iterable[Pod] = ()
+    if lack in ("share", "tree"):
+        shares = (share for share in index.running if share is leaf or (lack == "tree" and share.root is leaf.root))
+        pods = (member.pod for share in shares for member in index.running[share].values())
+    elif lack in ("namespace", "cluster"):
+        pods = cluster.device_pods_in(workload.namespace) if lack == "namespace" else cluster.device_pods.values()
+    elif lack == "room":
+        checker = FitChecker(index.context, now, Budget.unlimited())
+        allowed = {
+            node.name
+            for option in workload.options or (workload,)
+            for node in cluster.nodes.nodes_in(checker.large_enough_for(option.first))
+        }
+        # A tenant sees no nodes.
+        pods = (
+            pod
+            for pod in cluster.device_pods.values()
+            if pod.node in allowed or (pod.node and not cluster.nodes.everyone)
+        )
+    for pod in (pod for pod in pods if not pod.is_queued):
+        member = index.members.get(pod.key)
+        share: QuotaNode = member.share if member else index.no_share
+        cards = (member and member.cards) or count_pod(
+            pod, index.context.scope(Devices()), Budget(STEPS_PER_STORED_POD)
+        ).cards
+        if cards:
+            yield pod, share.name, cards

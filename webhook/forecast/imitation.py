@@ -1,0 +1,119 @@
+"""What the scheduler, the kubelets and the controllers would do to a cluster that nobody else is using."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import count
+
+import msgspec
+
+from webhook.adapters import marks
+from webhook.adapters.stored import WorkloadObject
+from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.allocator.fit import Fit
+from webhook.allocator.requirements import resolve_claim
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, Group
+from webhook.cluster.state import ClusterState
+from webhook.model.decoding import Json, section
+from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.model.text import timestamp
+from webhook.workloads.missing import unpin
+from webhook.workloads.workload import PodSet
+
+
+class Imitation:
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster, self._serial = cluster, count()
+        self._names: dict[str, str] = {}
+
+    def new_pod(
+        self, like: Pod, now: datetime, owner: WorkloadObject | None = None, group: Group | None = None
+    ) -> Json:
+        """The manifest of a gated pod that is like a stored one, or like a template of `owner`."""
+        manifest, uid = like.as_object(), f"forecast-{next(self._serial):08}"
+        self._names[uid] = self.original_name(like)
+        metadata, spec = manifest["metadata"], manifest["spec"]
+        metadata |= {"name": uid, "namespace": like.namespace, "uid": uid, "creationTimestamp": timestamp(now)}
+        metadata |= {"deletionTimestamp": None, "deletionGracePeriodSeconds": None}
+        section(metadata, "annotations").pop(marks.RELEASED_WITH, None)
+        if owner:
+            kind = WORKLOAD_KINDS[owner.kind]
+            reference = {"apiVersion": kind.api_version, "kind": kind.kind or owner.kind, "uid": owner.uid}
+            metadata["ownerReferences"] = [reference | {"name": owner.name, "controller": True}]
+        if group and GROUP_LABEL not in like.labels:  # In place of the labels that each operator adds.
+            section(metadata, "labels")[GROUP_LABEL] = f"{owner.uid if owner else group.key}"
+            metadata["annotations"][GROUP_SIZE] = str(group.size)
+        if like.node:
+            unpin(spec)
+        spec["schedulingGates"] = [{"name": QUEUE_GATE}]
+        return manifest
+
+    def original_name(self, pod: Pod) -> str:
+        """Of the real pod that this one is, or replaces."""
+        return self._names.get(pod.uid, pod.name)
+
+    def put(self, manifest: Json) -> Pod:
+        self._cluster.apply(manifest)
+        return self._cluster.pods["{namespace}/{name}".format_map(manifest["metadata"])]
+
+    def release(self, manifest: Json, group_size: int) -> Json:
+        gates = manifest["spec"].get("schedulingGates") or ()
+        manifest["spec"]["schedulingGates"] = [gate for gate in gates if gate["name"] != QUEUE_GATE]
+        if group_size and (label := section(manifest["metadata"], "labels").get(GROUP_LABEL)):
+            mark = marks.released_with(f"label/{label}", group_size)
+            section(manifest["metadata"], "annotations")[marks.RELEASED_WITH] = mark
+        return manifest
+
+    def bind(self, manifest: Json, pod_set: PodSet, found: Fit, now: datetime) -> Pod:
+        """`found` is where the queue has counted `pod_set`, which the manifest is, or is one of."""
+        cluster, pod, name = self._cluster, pod_set.pod, manifest["metadata"]["name"]
+        refs, allocations, generated = {ref.name: ref for ref in pod.spec.claims}, dict(found.allocations), []
+        for wanted in pod_set.requirements.claims:
+            if (claim := resolve_claim(pod, refs[wanted.name], cluster)) is None:
+                continue
+            if claim.kind != "ResourceClaim":
+                own_name = f"{name}#{wanted.name}" if wanted.is_generated else wanted.key.partition("/")[2]
+                claim = cluster.claims.get(f"{pod.namespace}/{own_name}") or replace(
+                    claim, kind="ResourceClaim", name=own_name
+                )
+            cluster.put(
+                "ResourceClaim", claim.key, replace(claim, allocation=allocations.pop(wanted.key, claim.allocation))
+            )
+            generated.append({"name": wanted.name, "resourceClaimName": claim.name})
+        manifest["spec"]["nodeName"] = found.node
+        manifest["status"] = {"phase": "Running", "startTime": now.isoformat(), "resourceClaimStatuses": generated}
+        for allocation in allocations.values():  # Of extended resources that a DRA driver serves.
+            manifest["status"]["extendedResourceClaimStatus"] = {"resourceClaimName": f"{name}#extended"}
+            cluster.availability.allocate(f"{pod.namespace}/{name}#extended", allocation)
+        return self.put(manifest)
+
+    def edit(self, pod: Pod, **fields: object) -> None:
+        self._cluster.put("Pod", pod.key, msgspec.structs.replace(pod, **fields))
+
+    def delete(self, pod: Pod, gone_at: datetime) -> None:
+        overdue_at = gone_at + timedelta(seconds=1)
+        self.edit(pod, deleting=True, gone_at=gone_at.timestamp(), overdue_at=overdue_at.timestamp())
+
+    def remove(self, pod: Pod, has_succeeded: bool = False) -> None:
+        """One that has succeeded stays on record, so that its group does not count as broken."""
+        cluster = self._cluster
+        if has_succeeded:
+            self.edit(pod, finished=True, succeeded=True)
+        else:
+            cluster.remove("Pod", pod.key)
+        for key in (f"{pod.namespace}/{name}" for name in (*map(pod.claim_name, pod.spec.claims), pod.extended_claim)):
+            if (claim := cluster.claims.get(key)) is None:
+                cluster.availability.allocate(key, None)
+            elif not cluster.pods_naming("ResourceClaim", key):
+                cluster.put("ResourceClaim", key, replace(claim, allocation=None))
+
+    def set_suspended(self, owner: WorkloadObject, is_suspended: bool, now: datetime) -> WorkloadObject:
+        fields = msgspec.to_builtins(owner.adapter)
+        *parents, field = owner.adapter.suspend_field
+        section(fields, *parents)[field] = is_suspended
+        section(fields, "status")["startTime"] = None if is_suspended else now.isoformat()
+        annotations = {key: text for key, text in owner.annotations.items() if key not in (marks.QUEUED, marks.GRANT)}
+        annotations |= {marks.QUEUED: marks.QUEUED_VERSION} if is_suspended else {}
+        adapter = msgspec.convert(fields, type(owner.adapter))
+        record = owner._replace(adapter=adapter, annotations=annotations, generation=owner.generation + 1)
+        self._cluster.put(owner.kind, owner.key, record)
+        return record

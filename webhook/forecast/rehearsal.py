@@ -1,0 +1,224 @@
+"""Runs the leader's own cycle on a private cluster, and carries out each plan there."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from webhook.adapters.stored import WorkloadObject
+from webhook.forecast.imitation import Imitation
+from webhook.model.budget import Budget
+from webhook.model.decoding import Json
+from webhook.model.pods import Pod
+from webhook.queue.cycle import run_cycle
+from webhook.queue.history import History, Stop
+from webhook.queue.plan import Plan, Start
+from webhook.queue.preemption.standing import note_standings, pass_on_standing
+from webhook.queue.preemption.victims import STUCK_TERMINATING, is_replaced, victim_of
+from webhook.queue.recovery import note_backoffs
+from webhook.rules.context import PolicyContext
+from webhook.rules.reservation.holds import has_stale_guards, holds_at
+from webhook.rules.reservation.role import FOREVER, non_owners_on
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.time_limits import grace_of
+from webhook.workloads.workload import PodSet, Workload, identity
+
+MOST_GATED_PODS = 1000
+"""Of one resumed object. Its further pods come as these end."""
+_STEPS_PER_POD = 300
+
+EndOf = Callable[[Pod, datetime], datetime]
+"""When a bound pod will have left its node by itself, as seen at a moment. `FOREVER` if that is not known."""
+
+
+class Started(NamedTuple):
+    time: datetime
+    subject: Pod | WorkloadObject
+    workload: Workload | None
+    """None for an object whose templates do not tell what it needs."""
+
+
+class Stopped(NamedTuple):
+    time: datetime
+    subject: Pod | WorkloadObject
+    stop: Stop
+
+
+class Rehearsal:
+    """It changes the context's cluster and the history, so nobody else may use either."""
+
+    def __init__(self, context: PolicyContext, history: History, now: datetime, end_of: EndOf, pace: Budget) -> None:
+        self.context, self.history, self.now, self.plan = context, history, now, Plan()
+        self._cluster, self.imitation, self._end_of, self._pace = (
+            context.cluster,
+            Imitation(context.cluster),
+            end_of,
+            pace,
+        )
+        self.started: list[Started] = []
+        self.stopped: list[Stopped] = []
+        self._departures: list[tuple[datetime, str, str]] = []
+        """A heap of times, keys and ids."""
+        self._created = Counter[str]()
+        """By the uid of a Job, how many of its pods to come have been created here."""
+        for pod in list(self._cluster.pods.values()):
+            pace.spend(5)
+            if pod.gone_at and now.timestamp() - pod.gone_at < STUCK_TERMINATING.total_seconds():
+                self._expect(pod, now + timedelta(seconds=min(pod.gone_at - now.timestamp(), 1e9)))
+            elif pod.node and not (pod.finished or pod.deleting):
+                self._expect(pod, end_of(pod, now))
+        for stop in list(history.stops):
+            self._stop(stop, is_news=False)
+
+    @property
+    def index(self) -> WorkloadIndex:
+        return WorkloadIndex.current(self.context, self.now, self._pace.pause)
+
+    @property
+    def next_departure(self) -> datetime:
+        while self._departures and self._stored(*self._departures[0][1:]) is None:
+            heappop(self._departures)
+        return self._departures[0][0] if self._departures else FOREVER
+
+    def cycle(self) -> bool:
+        """Whether another cycle at the same moment may do more."""
+        self._follow_reservations()
+        index, history, stopped = self.index, self.history, len(self.stopped)
+        history.forget_expired(self.now)
+        plan = self.plan = run_cycle(index, history, self.now, self._pace.pause)
+        self._pace.spend(plan.steps)
+        history.observed = plan.observed
+        note_standings(history, plan, index)
+        note_backoffs(history, plan, self.now)
+        stops = [stop for preemption in plan.preemptions for stop in preemption.stops]
+        for stop in (*stops, *(requeue.stop for requeue in plan.requeues)):
+            self._stop(stop)
+        for withdrawal in plan.withdrawals:
+            self.imitation.edit(withdrawal.pod_set.pod, withdrawn=self.now)
+        for pod_set, node in plan.nominations.items():
+            if stored := self._stored(pod_set.pod.key, pod_set.id):
+                self.imitation.edit(stored, nominated=node)
+        for owner in plan.unsized:
+            self.started.append(Started(self.now, self.imitation.set_suspended(owner, False, self.now), None))
+        has_new_pods = self._finish_releases(index) | any(list(map(self._start, plan.starts)))
+        return has_new_pods or bool(plan.nominations or plan.withdrawals) or len(self.stopped) > stopped
+
+    def depart(self, until: datetime) -> None:
+        """Take out the pods that will have left by then. The clock stays."""
+        while self.next_departure <= until and self._departures:
+            pod = self._stored(*heappop(self._departures)[1:])
+            assert pod
+            self._pace.spend(_STEPS_PER_POD)
+            self.imitation.remove(pod, has_succeeded=not pod.deleting)
+            if not pod.deleting:
+                self._continue_after(pod)
+        self.history.stops = [stop for stop in self.history.stops if any(stop.remaining(self._cluster))]
+
+    def _start(self, start: Start) -> bool:
+        """Whether that has brought more pods to the gate."""
+        workload = start.workload
+        self.started += (Started(self.now, subject, workload) for subject in workload.subjects)
+        if workload.owner:
+            return self._resume(workload.owner, workload, start)
+        pass_on_standing(self.history, start, [pod_set.id for pod_set in workload.pod_sets])
+        for pod_set in workload.pod_sets:
+            self._run(self.imitation.release(pod_set.pod.as_object(), workload.group_size), pod_set)
+        return False
+
+    def _resume(self, owner: WorkloadObject, workload: Workload, start: Start) -> bool:
+        imitation, last = self.imitation, workload.pod_sets[-1]
+        owner, ids = imitation.set_suspended(owner, False, self.now), []
+        for pod_set in workload.pods:
+            manifest = imitation.new_pod(pod_set.pod, self.now, owner, pod_set.group)
+            ids.append(self._run(imitation.release(manifest, workload.group_size), pod_set).uid)
+        pass_on_standing(self.history, start, ids)
+        at_once = sum(max(role.pods - role.finished, 0) for role in owner.device_roles if not role.comes_later)
+        for _ in range(min(at_once - workload.pod_count, MOST_GATED_PODS)):
+            self._pace.spend(_STEPS_PER_POD)
+            imitation.put(imitation.new_pod(last.pod, self.now, owner, last.group))
+        self._created[owner.uid] = min(workload.pod_count + MOST_GATED_PODS - at_once, 0)
+        return at_once > workload.pod_count
+
+    def _run(self, manifest: Json, pod_set: PodSet) -> Pod:
+        """Bind it where the cycle has counted it. Without room, it stays pending."""
+        self._pace.spend(_STEPS_PER_POD)
+        if pod_set.pod.key not in self.plan.placed or pod_set.has_other_gates:
+            return self.imitation.put(manifest)
+        pod = self.imitation.bind(manifest, *self.plan.placed[pod_set.pod.key], self.now)
+        self._expect(pod, self._end_of(pod, self.now))
+        return pod
+
+    def _finish_releases(self, index: WorkloadIndex) -> bool:
+        """Bind what the real leader has released or resumed. Whether that has brought more pods to the gate."""
+        for pod_set in list(index.unbound.values()):
+            stored = self._stored(pod_set.pod.key, pod_set.id)
+            if stored and pod_set.pod.key in self.plan.placed and not (stored.deleting or stored.withdrawn):
+                self._run(stored.as_object(), pod_set)
+        has_new_pods = False
+        for workload in (resumed.expected for resumed in list(index.objects.resumed.values())):
+            if workload.owner and all(pod_set.pod.key in self.plan.placed for pod_set in workload.pods):
+                self._remove_gated_pods_of(workload.owner)
+                has_new_pods |= self._resume(workload.owner, workload, Start(workload))
+        return has_new_pods
+
+    def _stop(self, stop: Stop, is_news: bool = True) -> None:
+        cluster, imitation = self._cluster, self.imitation
+        owner = stop.owner and cluster.workloads.with_uid(stop.namespace, stop.owner.uid)
+        pods = [pod for pod in stop.remaining(cluster) if not pod.deleting]
+        if is_news:
+            self.history.stops.append(stop)
+            self.stopped += (Stopped(self.now, subject, stop) for subject in ([owner] if owner else pods))
+        if owner and not owner.adapter.is_suspended:
+            imitation.set_suspended(owner, True, self.now)
+            self._remove_gated_pods_of(owner)
+        for pod in pods:
+            self._pace.spend(_STEPS_PER_POD)
+            grace = min(grace_of(pod), timedelta(seconds=stop.grace_seconds)) if pod.node else timedelta()
+            imitation.delete(pod, self.now + grace)
+            self._expect(pod, self.now + grace)
+            if not owner and pod.packed and is_replaced(pod, cluster):
+                imitation.put(imitation.new_pod(pod, self.now))
+
+    def _continue_after(self, pod: Pod) -> None:
+        """A Job creates its next pod, unless its own deadline has come."""
+        job = self._cluster.workloads.controller_of(pod)
+        if job is None or not pod.packed:
+            return
+        started, seconds = job.adapter.started, job.adapter.deadline_seconds
+        if started and seconds and (self.now - started).total_seconds() >= seconds:
+            self._remove_gated_pods_of(job)
+        elif self._created[job.uid] < job.adapter.pods_to_come:
+            self._created[job.uid] += 1
+            self.imitation.put(self.imitation.new_pod(pod, self.now))
+
+    def _follow_reservations(self) -> None:
+        context, now, pause = self.context, self.now, self._pace.pause
+        holds = holds_at(context, now, pause)
+        if has_stale_guards(context, now, pause):
+            for guard in list(self._cluster.guards[context.own_namespace].values()):
+                self._cluster.remove("Pod", guard.key)
+        for hold in (hold for hold in holds if hold.is_enforced and hold.policy.spec.at_start == "Evict"):
+            if hold.window.start > now or "Pod" in self._cluster.forbidden:
+                continue
+            nodes = [node.name for node in self._cluster.nodes.nodes_in(hold.nodes)]
+            for pod in self._not_stopping(list(non_owners_on(nodes, hold.policy, context, now, self._pace))):
+                message = f'evicted from {pod.node}, which the Reservation "{hold.policy.name}" holds'
+                victim = victim_of(pod, self.index, spares_protected=False)
+                self._stop(victim.stop("EvictedForReservation", message, now))
+
+    def _not_stopping(self, pods: list[Pod]) -> Iterator[Pod]:
+        return (pod for pod in pods if not self._cluster.pods[pod.key].deleting)
+
+    def _remove_gated_pods_of(self, owner: WorkloadObject) -> None:
+        for pod in self._cluster.workloads.pods_of(owner):
+            if pod.is_queued:
+                self._cluster.remove("Pod", pod.key)
+
+    def _expect(self, pod: Pod, moment: datetime) -> None:
+        if moment < FOREVER:
+            heappush(self._departures, (moment, pod.key, identity(pod)))
+
+    def _stored(self, key: str, id: str) -> Pod | None:
+        pod = self._cluster.pods.get(key)
+        return pod if pod and identity(pod) == id and not pod.finished else None

@@ -1,0 +1,43 @@
+"""The reason to wait that a workload is created with. The leader could not write thousands of them in time."""
+
+from datetime import datetime
+
+from webhook.adapters.stored import WorkloadObject
+from webhook.model.budget import Pause
+from webhook.model.pods import Pod
+from webhook.queue.plan import AHEAD
+from webhook.queue.stop_policy import reason_to_hold
+from webhook.quota.charged import WaitReason
+from webhook.quota.quotas import share_shortage
+from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareCharge
+from webhook.rules.context import PolicyContext
+from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.suspended import expected_workload
+from webhook.workloads.workload import PodSet, Workload
+
+BACKLOG = 25
+"""With fewer waiting, the leader gives the exact reason within a second or two."""
+
+
+def reason_for_object(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> str | None:
+    index = WorkloadIndex.current(context, now, pause)
+    if len(index.lines.workloads) < BACKLOG:
+        return None
+    return _reason(expected_workload(owner, owner, context, now, pause), index).text
+
+
+def reason_for_pod(
+    pod: Pod, assigned: tuple[QuotaNode, ShareCharge] | None, context: PolicyContext, now: datetime, pause: Pause
+) -> str | None:
+    index = WorkloadIndex.current(context, now, pause)
+    if len(index.lines.workloads) < BACKLOG:
+        return None
+    return _reason(Workload.of(PodSet(pod, *assigned)) if assigned else None, index).text
+
+
+def _reason(workload: Workload | None, index: WorkloadIndex) -> WaitReason:
+    """Only what takes no search: its share's stop policy and quota."""
+    if workload is None or workload.first.options or not workload.share.name:
+        return AHEAD
+    return reason_to_hold(workload) or share_shortage(index.usage, workload.pod_sets) or AHEAD
