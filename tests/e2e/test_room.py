@@ -44,7 +44,7 @@ def test_nobody_is_evicted_for_a_pod_that_could_not_start(cluster):
     borrower = cluster.start(cluster.pod("borrower", 8, B))
     typo = cluster.pod("typo", 8, volumes=mounts("data"))
     for waiting in [cluster.create(typo), cluster.create(job(typo))]:
-        cluster.wait_until_told(waiting, "waiting")
+        cluster.wait_until_told(waiting, '"data"')
     cluster.let_the_queue_decide()
     assert cluster.states(borrower) == {"running": 1}
     cluster.add_volume(HOST, "n1")

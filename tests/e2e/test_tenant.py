@@ -126,6 +126,7 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
     # A pod that names its node cannot wait for the hold to end.
     plane.create(workload("Deployment", gpu_pod(nodeName="l4"), name="refused"))
     plane.create(gpu_pod(0, name="pending", nodeSelector={"disk": "none"}))
+    plane.create(workload("Job", gpu_pod(), name="train"))
     plugin = tmp_path / "kubectl-gpuwarden"
     plugin.write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
     plugin.chmod(0o755)
@@ -133,6 +134,7 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
     environment = os.environ | {"PATH": path, "KUBECONFIG": str(tenant), "KUBECACHEDIR": str(tmp_path / "cache")}
     expected = {
         "kubectl gpuwarden status -n NAMESPACE": ("b-mine", "uses 3 of 3", "H100", "nightly", "2 of 6"),
+        "kubectl describe job JOB -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl describe pod POD -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl get events -n NAMESPACE --field-selector reason=FailedScheduling": ("pod/pending",),
         "kubectl get events -n NAMESPACE --field-selector reason=FailedCreate": ("node-held",),
@@ -144,7 +146,7 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
         line for block in re.findall(r"^```sh\n(.*?)^```", for_tenants, re.S | re.M) for line in block.splitlines()
     ]
     assert not re.findall(r"`(?:kubectl|gpuwarden) [^`]*`", for_tenants), "a command outside a block is not tested"
-    names = {"NAMESPACE": NAMESPACE, "POD": "b-mine", "KIND": "devicelimit", "POLICY": "cap"}
+    names = {"NAMESPACE": NAMESPACE, "JOB": "train", "POD": "b-mine", "KIND": "devicelimit", "POLICY": "cap"}
     for step in dict.fromkeys(steps):
 
         def works(step=step):
@@ -157,7 +159,7 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
 
         eventually(works, timeout=60)
     assert set(steps) == set(expected)
-    plane.kubectl("delete", "deployment/refused", "pod/pending", "-n", NAMESPACE)
+    plane.kubectl("delete", "deployment/refused", "job/train", "pod/pending", "-n", NAMESPACE)
 
 
 def test_no_policy_names_a_waiting_pod_or_one_on_a_held_node(plane):
