@@ -1,4 +1,4 @@
-"""No policies, or no objects, is said on standard error, and changes no exit status."""
+"""A path that gives nothing is named on standard error. Having no policy at all to judge by is bad input."""
 
 import asyncio
 import logging
@@ -24,8 +24,11 @@ def files(tmp_path, monkeypatch):
 
 
 SAID = {
-    "check -p empty pod": (0, "no policies in empty"),
-    "check -p folder pod": (0, "no policies in folder"),
+    "check -p empty pod": (2, "no policies in empty"),
+    "check -p folder pod": (2, "no policies in folder"),
+    "check -p list -p empty -o json pod": (2, "there is no policy to judge by"),
+    "check -p - pod": (2, "no policies in <stdin>"),
+    "check -p empty -c node -c cap pod": (2, "no policies in empty"),
     "check -p cap -p node pod": (0, "no policies in node"),
     "check -p cap -o sarif list": (0, "no objects in list"),
     "check -p cap -o junit pod empty": (0, "no objects in empty"),
@@ -33,15 +36,15 @@ SAID = {
     "check -p cap -c empty pod": (0, "no objects in empty"),
     "check -c node pod": (2, "no policies in node"),
     "check pod": (2, "--policies"),
-    "test -p empty pod": (0, "no policies in empty"),
+    "test -p empty pod": (2, "no policies in empty"),
     "test -p cap pod folder": (0, "no objects in folder"),
     "fit -c node -o json empty": (0, "no objects in empty"),
     "fit -c node -o json cap": (0, "no pod or workload in cap"),
     "fit -c node -c list pod": (0, "no objects in list"),
-    "audit -p empty -c node": (0, "no policies in empty"),
+    "audit -p empty -c node": (2, "no policies in empty"),
     "audit -c node": (0, "no policies in node"),
     "audit -p cap -c empty": (0, "no objects in empty"),
-    "status -p empty -c node": (0, "no policies in empty"),
+    "status -p empty -c node": (2, "no policies in empty"),
     "status -o json -c node": (0, "no policies in node"),
     "status -p cap -c list": (0, "no objects in list"),
     "usage --since 1d -c empty": (0, "no objects in empty"),

@@ -15,12 +15,12 @@ from webhook.cli.cases import case_of
 from webhook.cli.junit import as_junit
 from webhook.cli.printing import print_json, warn
 from webhook.cli.sarif import as_sarif
-from webhook.cli.sources import Inputs, visit_with_policies
+from webhook.cli.sources import Inputs, given_policies, visit_with_policies
 from webhook.cli.verdicts import as_json, print_summary, print_verdict, warn_of_gaps
 from webhook.cluster.state import KINDS, ClusterState
 from webhook.cluster.versions import kind_of
 from webhook.manifests.files import Document
-from webhook.manifests.loading import load_objects, load_policies, located, policies_in
+from webhook.manifests.loading import load_objects, located, policies_in
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
 from webhook.model.pods import Pod
@@ -59,7 +59,7 @@ def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> 
     if inputs.cluster or inputs.kubeconfig:
         in_force = visit_with_policies(inputs, KINDS, state.apply, required=True)
     elif inputs.policies:
-        in_force = load_policies(inputs.policies, warn)
+        in_force = given_policies(inputs.policies)
     else:
         raise click.UsageError("give -p / --policies, or --kubeconfig or --cluster for a cluster's own policies")
     given = {(policy.kind, policy.name, policy.spec.cache_key) for policy in policies_in(documents, warn)}

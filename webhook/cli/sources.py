@@ -77,12 +77,20 @@ def visit_usage(
         asyncio.run(_visit_live_usage(kubeconfig, namespace, names, visit, required))
 
 
+def given_policies(paths: Sequence[str]) -> Policies:
+    """Read the policies of `-p`. Having none is an error, since everything would pass."""
+    policies = load_policies(paths, warn)
+    if not policies:
+        raise InputError(f"-p {', '.join(paths)}: there is no policy to judge by; is the path right?")
+    return policies
+
+
 def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, required: bool = False) -> Policies:
     """Like `visit_cluster`. Returns the policies that were given or, with none, the cluster's own.
 
     If they are `required`, a cluster without any is an error.
     """
-    given = load_policies(inputs.policies, warn) if inputs.policies else None
+    given = given_policies(inputs.policies) if inputs.policies else None
     stored: list[Json] = []
 
     def sort(obj: Json) -> None:
