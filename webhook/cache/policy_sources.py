@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from webhook.kinds.reading import PolicyError, read_policy
+from webhook.kinds.reading import PolicyError, last_valid_version, read_policy
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.files import expand
 from webhook.manifests.loading import load_policies
@@ -15,15 +15,7 @@ from webhook.model.errors import InputError
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.policies import Policies
-from webhook.quota.last_valid import (
-    KeptShare,
-    LastValid,
-    Records,
-    last_valid_version,
-    record_in,
-    records_of,
-    with_last_valid,
-)
+from webhook.quota.last_valid import KeptShare, LastValid, Records, record_in, records_of, with_last_valid
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +84,13 @@ class PolicyResources:
     def policies(self) -> Policies:
         return Policies([*(one for one in self._good.values() if one.kind != _SHARE), *self._resolved()[0]])
 
+    def record_to_keep(self, kind: str, name: str, waiting: bool | None) -> LastValid | None:
+        """Return what a policy's status should keep, so that a replica that starts later knows a valid version."""
+        if kind == _SHARE:
+            return self.record_of(name, waiting)
+        policy = self.in_force(kind, name)
+        return LastValid(1, {name: policy.written}) if policy else None
+
     def record_of(self, name: str, waiting: bool | None) -> LastValid | None:
         """What the status of a FairShare should keep. `waiting` is None until the leader has seen the queue."""
         if (record := self._resolved()[1].get(name)) is None:
@@ -130,7 +129,7 @@ class PolicyResources:
             self._stored.pop(name, None)
         is_news = kind == _SHARE and self._store_record(name, record_in(obj))
         if old and all(old["metadata"].get(field) == obj["metadata"].get(field) for field in ("uid", "generation")):
-            if is_news:
+            if self._fall_back(obj) or is_news:
                 self._changed(kind)
             return
         try:
@@ -139,9 +138,16 @@ class PolicyResources:
         except PolicyError as error:
             self.problems[kind, name] = str(error)
             log.error("%s %s is invalid: %s", kind, name, error)
-            if (kind, name) not in self._good and (kept := last_valid_version(obj)):
-                self._good[kind, name] = kept
+            self._fall_back(obj)
         self._changed(kind)
+
+    def _fall_back(self, obj: Json) -> bool:
+        """If no version of this policy is in force, take the one in its status. Return whether one was taken."""
+        key = obj["kind"], obj["metadata"]["name"]
+        if key in self._good or (last_valid := last_valid_version(obj)) is None:
+            return False
+        self._good[key] = last_valid
+        return True
 
     def _store_record(self, name: str, record: LastValid | None) -> bool:
         """Whether it could change what is in force. Mostly it is what this replica would have written too."""

@@ -85,7 +85,7 @@ class StatusWriter:
         before = old.get("conditions") or []
         written = [_as_json(condition, meta["generation"], before) for condition in conditions.values()]
         waiting = self.waiting_without_match.get(meta["uid"])
-        if kind == "FairShare" and (record := source.record_of(meta["name"], waiting)):
+        if record := source.record_to_keep(kind, meta["name"], waiting):
             fields = fields | {last_valid.FIELD: msgspec.to_builtins(record)}
         status = fields | {"observedGeneration": meta["generation"], "conditions": written}
         await asyncio.sleep(0)

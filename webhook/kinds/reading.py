@@ -12,7 +12,7 @@ from webhook.model.decoding import Json
 from webhook.model.errors import FieldError, FieldPath, InputError, did_you_mean, nearest
 from webhook.policy.common import API_VERSION, Policy, Spec
 from webhook.policy.policies import Policies
-from webhook.quota.last_valid import last_valid_version, record_in, with_last_valid
+from webhook.quota.last_valid import record_in, with_last_valid
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
@@ -56,6 +56,17 @@ def read_policy(obj: Json) -> Policy[Spec]:
     return Policy(obj["kind"], str(metadata["name"]), spec, uid, generation, written)
 
 
+def last_valid_version(obj: Json) -> Policy[Spec] | None:
+    """Return the version that a stored policy's status keeps, or None if it keeps none that can be read."""
+    record = record_in(obj)
+    if record is None or (written := record.specs.get(obj["metadata"]["name"])) is None:
+        return None
+    try:
+        return read_policy(obj | {"spec": written})
+    except PolicyError:
+        return None
+
+
 def stored_policies(objects: Iterable[Json], warn: Callable[[str], None]) -> Policies:
     """What a replica that starts on these custom resources puts in force."""
     policies, records = [], {}
@@ -69,7 +80,7 @@ def stored_policies(objects: Iterable[Json], warn: Callable[[str], None]) -> Pol
                 continue
             policy = kept
         policies.append(policy)
-        if record := record_in(obj):
+        if policy.kind == "FairShare" and (record := record_in(obj)):
             records[policy.name] = record
     return with_last_valid(policies, records)
 

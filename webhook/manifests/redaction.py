@@ -10,6 +10,7 @@ import msgspec
 
 from webhook.adapters.table import adapter_of, pod_templates
 from webhook.cluster.versions import kind_of, may_hold_pods
+from webhook.kinds.table import POLICY_KINDS
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, Partial, decode, section
 from webhook.model.errors import FieldError, FieldPath
@@ -46,7 +47,7 @@ _STATUS = {
     "ResourceClaim": ("allocation", "reservedFor"),
     "ResourceQuota": ("used",),
     "PodDisruptionBudget": ("disruptionsAllowed",),
-    "FairShare": (last_valid.FIELD,),
+    **dict.fromkeys(POLICY_KINDS, (last_valid.FIELD,)),
 }
 _CONDITIONS = {"Pod": ("PodScheduled", WITHDRAWN), "Node": ("Ready",)}
 

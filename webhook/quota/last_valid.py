@@ -15,15 +15,15 @@ from webhook.policy.policies import Policies
 from webhook.quota.links import EVICTS_NOBODY, TreeProblem, broken_links, chain_of, no_quota
 
 FIELD = "lastValid"
-"""Of a FairShare's status."""
+"""Of a policy's status."""
 
 
 class LastValid(msgspec.Struct, omit_defaults=True):
-    """What is kept of a share while its tree is valid."""
+    """What is kept of a policy while it is valid, and of a share while its tree is."""
 
     version: Literal[1]
     specs: dict[str, Json]
-    """Its own and its ancestors', by name."""
+    """The policy's spec and, for a share, those of its ancestors, by name."""
     role: Literal["", "Leaf", "Parent"] = ""
     waiting: bool = False
     """Pods wait in it, and it has no `match`. Only the leader knows, so it does not follow from the policies."""
@@ -47,15 +47,6 @@ def record_in(obj: Json) -> LastValid | None:
         return msgspec.convert(obj["status"][FIELD], LastValid)
     except (KeyError, TypeError, msgspec.ValidationError):
         return None
-
-
-def last_valid_version(obj: Json) -> Policy[FairShare] | None:
-    """For a stored policy whose spec cannot be read."""
-    if obj.get("kind") != "FairShare" or (record := record_in(obj)) is None:
-        return None
-    name = str(obj["metadata"].get("name"))
-    share = _read(name, record.specs.get(name))
-    return share and replace(share, uid=obj["metadata"].get("uid", ""))
 
 
 def with_last_valid(policies: Iterable[Policy[Spec]], records: Records) -> Policies:
