@@ -1,4 +1,4 @@
-"""Deadlines, rolling updates, messages and Kueue's labels, with every party but the kubelet."""
+"""Deadlines, rolling updates and messages, with every party but the kubelet."""
 
 import pytest
 
@@ -6,7 +6,6 @@ from tests.queue.simulation import cohort
 from tests.support.builders import container, namespace, node, pod, policy, workload
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.warden import enforce, installed
-from tests.support.workloads import definition
 
 ASK = "Ask in #gpu-help"
 TIME = policy("DeviceLimit", "time", defaultRuntime="1h", maxRuntime="2h", message=ASK)
@@ -85,13 +84,3 @@ def test_a_rolling_update_without_room_is_warned_of_and_finishes_as_advised(plan
     eventually(lambda: images() == ["new", "new"], timeout=60)
     plane.delete("Deployment", "app", where)
     eventually(lambda: not images())
-
-
-def test_kueues_labels_are_counted_and_warned_of_until_kueue_is_installed(plane, warden):
-    labelled = pod(gpus=1, labels={"kueue.x-k8s.io/queue-name": "main"})
-    assert "Kueue is not installed" in apply(plane, labelled)
-    assert 'gpuwarden_kueue_pods_total{policy="serving",policy_kind="FairShare"} 1.0' in warden.get("/metrics")
-    crd = definition("JobSet", group="kueue.x-k8s.io", names={"kind": "Workload", "plural": "workloads"})
-    plane.create(crd | {"metadata": {"name": "workloads.kueue.x-k8s.io"}})
-    labelled["metadata"]["name"] = "second"
-    eventually(lambda: "Kueue" not in apply(plane, labelled, "--dry-run=server"), interval=1)

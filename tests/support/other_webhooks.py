@@ -1,8 +1,14 @@
 """Admission that is not gpuwarden's, and gets in its way. Each is in force for exactly as long as its block."""
 
+import json
 import socket
+import ssl
+import threading
+from base64 import b64encode
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.builders import pod
 from tests.support.control_plane import RequestFailed, eventually
 
 _NAME = "in-the-way"
@@ -50,6 +56,45 @@ def hanging(plane, a_rule, when):
         probe = entry("probe", _PROBE_RULE, f"request.name == '{_NAME}' && object.absent == 1")
         with _in_force(plane, _object("ValidatingWebhookConfiguration", webhooks=[entry("slow", a_rule, when), probe])):
             yield
+
+
+@contextmanager
+def patching(plane, certs, name, labels, patch):
+    """A mutating webhook that applies `patch` to new pods with these labels. Its `name` decides when it is called."""
+    seen = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.set()
+            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
+            response["patch"] = b64encode(json.dumps(patch).encode()).decode()
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(review | {"response": response}).encode())
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certs / "tls.crt", certs / "tls.key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        bundle = b64encode((certs / "ca.crt").read_bytes()).decode()
+        entry = {
+            "name": "patching.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}/", "caBundle": bundle},
+            "rules": [rule("pods", "CREATE")],
+            "objectSelector": {"matchLabels": labels},
+        }
+        plane.create(_object("MutatingWebhookConfiguration", webhooks=[entry]) | {"metadata": {"name": name}})
+        try:
+            eventually(lambda: plane.create(pod(labels=labels), dry_run=True) and seen.is_set())
+            yield
+        finally:
+            plane.delete("MutatingWebhookConfiguration", name)
+            server.shutdown()
 
 
 def _object(kind, **body):

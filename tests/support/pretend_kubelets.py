@@ -12,7 +12,7 @@ TERMINATED = 143
 
 
 class PretendKubelets:
-    """Starts the pods that are bound to `nodes`, and ends those that are deleted. It heeds `stop_after` of `behaviour`."""
+    """Starts the pods that are bound to `nodes`, and ends deleted ones after the `stop_after` of their `behaviour`."""
 
     def __init__(self, plane):
         self.plane = plane
@@ -76,7 +76,7 @@ class PretendKubelets:
 
 
 def _has_stopped(pod):
-    env = {each["name"]: each["value"] for each in pod["spec"]["containers"][0].get("env", ())}
+    env = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0].get("env", ())}
     spare = max(pod["metadata"]["deletionGracePeriodSeconds"] - float(env.get("STOP_AFTER", 0)), 0)
     return datetime.now(UTC) >= datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - timedelta(seconds=spare)
 

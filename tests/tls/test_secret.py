@@ -12,9 +12,10 @@ from tests.support.control_plane import ControlPlane, RequestFailed, eventually,
 from webhook.kube.client import connect
 from webhook.model.errors import InputError
 from webhook.tls.issue import hosts_of, issue
-from webhook.tls.secret import CONFIGURATION_KINDS, FORMAT_ANNOTATION, SecretSource
+from webhook.tls.secret import FORMAT_ANNOTATION, SecretSource
 
 NAME = "gpuwarden"
+CONFIGURATION_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 RULES = [
     {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]},
     {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [NAME], "verbs": ["get", "update"]},
@@ -39,7 +40,8 @@ def plane(kube_bin):
 @pytest.fixture
 async def replica(plane):
     async with connect(str(plane.kubeconfig_for("default", NAME))) as api:
-        yield lambda hosts=("127.0.0.1",), **options: SecretSource(api, "default", NAME, hosts, NAME, **options).start()
+        named = [(kind, NAME) for kind in CONFIGURATION_KINDS]
+        yield lambda hosts=("127.0.0.1",), **more: SecretSource(api, "default", NAME, hosts, named, **more).start()
     for kind in ("Secret", *CONFIGURATION_KINDS):
         if plane.get(kind, NAME):
             plane.delete(kind, NAME)

@@ -13,14 +13,31 @@ from webhook.adapters.adapter import Adapter, Role
 from webhook.adapters.marks import QUEUED, Grant, is_paused, read_grant
 from webhook.adapters.table import MOST_TEMPLATES, WATCHED_KINDS, WORKLOAD_KINDS, adapter_of, pod_templates
 from webhook.model.budget import Pause, paced
-from webhook.model.decoding import Json, decode, read_time
+from webhook.model.decoding import Json, Partial, decode, read_time
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pods import KUEUE_QUEUE_LABEL
+from webhook.model.kueue import KUEUE_QUEUE_LABEL
 from webhook.model.podspec import PodSpec, RawPodSpec
 from webhook.model.settings import Named
 
 _OWN_ANNOTATIONS = "gpuwarden.dev/"
 _WATCHED = {(WORKLOAD_KINDS[kind].group, WORKLOAD_KINDS[kind].kind or kind) for kind in WATCHED_KINDS}
+_NOT_BY_HAND = {"kubectl-client-side-apply", "gpuwarden"}
+"""Field managers. The first may be applying a manifest that `kubectl create` sent before."""
+
+
+class _ManagedFields(Partial):
+    manager: str = ""
+    fields_v1: Json = msgspec.field(default_factory=dict)
+
+    def has(self, path: Iterable[str]) -> bool:
+        fields: object = self.fields_v1
+        for step in path:
+            fields = fields.get(f"f:{step}") if isinstance(fields, dict) else None
+        return fields is not None
+
+
+class _Managed(Partial):
+    managed_fields: tuple[_ManagedFields, ...] = ()
 
 
 class WorkloadObject(NamedTuple):
@@ -34,7 +51,7 @@ class WorkloadObject(NamedTuple):
     """Of its controller, if that is of a watched kind too. Only the topmost is suspended."""
     annotations: Mapping[str, str]
     """Only gpuwarden's own."""
-    is_kueues: bool
+    has_kueue_label: bool
     is_deleting: bool
     adapter: Adapter
     roles: tuple[Role, ...] = ()
@@ -42,6 +59,8 @@ class WorkloadObject(NamedTuple):
     """Of the templates whose pods ask for devices."""
     packed_templates: bytes = b""
     """Kept only if it has such templates."""
+    awaits_kueue: bool = False
+    """Its manifest has Kueue's queue label and suspends it, so its author expects a queue to resume it."""
 
     @property
     def key(self) -> str:
@@ -58,7 +77,7 @@ class WorkloadObject(NamedTuple):
 
     @property
     def can_be_suspended(self) -> bool:
-        return self.adapter.can_be_suspended and not (self.parent_uid or self.is_kueues or self.is_finished)
+        return self.adapter.can_be_suspended and not (self.parent_uid or self.is_finished)
 
     @property
     def is_paused(self) -> bool:
@@ -100,6 +119,8 @@ def read_workload(kind: str, obj: Json, pause: Pause = None, before: WorkloadObj
     )
     try:
         record = record._replace(adapter=adapter_of(kind, obj))
+        if record.has_kueue_label and record.adapter.is_suspended:
+            record = record._replace(awaits_kueue=not (record.created and _is_suspended_by_hand(obj, record.adapter)))
         if before and record.generation and (before.uid, before.generation) == (record.uid, record.generation):
             paths, packed = before.device_paths, before.packed_templates
         else:
@@ -127,6 +148,17 @@ def groups_in(kind: str, obj: Json, pause: Pause = None) -> list[dict[FieldPath,
     for role in (role for role in roles if role.group in groups):
         groups[role.group or ""][role.path] += role.minimum
     return [dict(+pods) for pods in groups.values()]
+
+
+def _is_suspended_by_hand(obj: Json, adapter: Adapter) -> bool:
+    """Return whether `suspend` was set by someone other than the writer of the manifest with Kueue's queue label."""
+
+    def managers_of(*path: str) -> set[str]:
+        return {entry.manager for entry in entries if entry.has(path)}
+
+    entries = decode(obj["metadata"], _Managed, ("metadata",)).managed_fields
+    authors = managers_of("metadata", "labels", KUEUE_QUEUE_LABEL) | _NOT_BY_HAND
+    return not managers_of(*adapter.suspend_field) <= authors
 
 
 def _read_templates(kind: str, obj: Json, pause: Pause) -> tuple[frozenset[FieldPath], bytes]:

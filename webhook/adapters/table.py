@@ -18,7 +18,7 @@ from webhook.adapters.templates import NotRead, PodTemplate
 from webhook.model.budget import Pause
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pods import KUEUE_QUEUE_LABEL, Pod
+from webhook.model.pods import Pod
 from webhook.model.settings import Named
 
 MOST_TEMPLATES = 1000
@@ -99,10 +99,7 @@ def may_gain_tolerations(kind: str, workload: Json) -> bool:
     if kind not in WORKLOAD_KINDS or WORKLOAD_KINDS[kind].is_partial:
         return True
     with suppress(FieldError):
-        meta = decode(workload, Named).metadata
-        return KUEUE_QUEUE_LABEL in meta.labels or (
-            adapter_of(kind, workload).is_suspended and QUEUED not in meta.annotations
-        )
+        return adapter_of(kind, workload).is_suspended and QUEUED not in decode(workload, Named).metadata.annotations
     return False
 
 

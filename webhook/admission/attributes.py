@@ -11,11 +11,13 @@ from webhook.cluster.state import ClusterState
 from webhook.kinds.table import KIND_HOOKS
 from webhook.model.budget import Budget, Pause
 from webhook.model.claims import SPEC_PATHS, Claim, read_claim
-from webhook.model.decoding import Json, Reference
+from webhook.model.decoding import Json, Reference, decode
 from webhook.model.errors import FieldError
+from webhook.model.kueue import KUEUE_GATE, KUEUE_POD_SET_LABEL, KUEUE_QUEUE_LABEL
 from webhook.model.pods import MIRROR_ANNOTATION, Pod, read_pod
+from webhook.model.settings import Named
 from webhook.policy.matching import MatchInput
-from webhook.rules.attributes import Attributes
+from webhook.rules.attributes import POD_SUBRESOURCES, Attributes
 from webhook.rules.claim_users import pods_waiting_for
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.admission import pod_to_bind
@@ -41,7 +43,9 @@ def build_attributes(
     kind, namespace, operation, request = review.kind, review.namespace, review.operation, review.request
     if context.exempts(namespace) or operation not in ("CREATE", "UPDATE"):
         return
-    if request.get("subResource") and kind != "Binding":
+    is_pod_update = (kind, operation) == ("Pod", "UPDATE")
+    subresource = request.get("subResource")
+    if subresource and kind != "Binding" and not (is_pod_update and str(subresource) in POD_SUBRESOURCES):
         return
     budget = Budget(STEPS_PER_REVIEW, pause)
     context.cluster.advance(now)
@@ -63,6 +67,8 @@ def build_attributes(
         for template, obj, pod in (unchanged_pods if same_devices else changed_pods)(
             review, context.cluster, pause, unread
         ):
+            if _goes_to_kueue(review, pod, context.cluster):
+                pod.spec.gates += (KUEUE_GATE,)
             attrs = of(obj, pod)
             attrs.path, attrs.template = template.path, template
             attrs.may_gain_tolerations, attrs.is_managed = tolerant, managed
@@ -101,6 +107,21 @@ def missing_from_cache(attrs: Attributes) -> list[Reference]:
     if attrs.pod and attrs.pod.volumes.claims and attrs.operation == "CREATE":
         missing += _missing_volume_claims(attrs.pod, cluster)
     return list(dict.fromkeys(missing)) if missing else missing
+
+
+def unproven_pod(attrs: Attributes) -> Pod | None:
+    """Return a controller's new pod if it has the label of Kueue's admission, and the cache has no proof of that."""
+    pod, kueue = attrs.pod, attrs.context.cluster.kueue
+    if pod and attrs.is_new_pod and pod.controller_kind and KUEUE_POD_SET_LABEL in pod.labels:
+        return pod if kueue.is_installed and not kueue.manages_pod(pod) else None
+    return None
+
+
+def _goes_to_kueue(review: Review, pod: Pod, cluster: ClusterState) -> bool:
+    """Return whether a template's pods can be expected to wait for Kueue. Each is judged again when it comes."""
+    if not cluster.kueue.is_installed:
+        return False
+    return KUEUE_QUEUE_LABEL in pod.labels or KUEUE_QUEUE_LABEL in decode(review.obj, Named).metadata.labels
 
 
 def _missing_volume_claims(pod: Pod, cluster: ClusterState) -> list[Reference]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from webhook.adapters.table import devices_elsewhere, is_managed
+from webhook.adapters.table import WATCHED_KINDS, devices_elsewhere, is_managed
 from webhook.admission.offline import Checked, admit
 from webhook.admission.overuse import Overuse
 from webhook.admission.workloads import template_pods
@@ -14,12 +14,13 @@ from webhook.kinds.table import POLICY_KINDS
 from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.errors import FieldError
-from webhook.model.pods import read_pod
+from webhook.model.pods import Pod, read_pod
 from webhook.model.settings import Named
 from webhook.policy.common import Policy, Spec
 from webhook.policy.policies import Policies
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
+from webhook.rules.device_limit.visible_devices import exposures
 from webhook.rules.exemptions import Exemptions
 
 
@@ -36,7 +37,7 @@ class Audit:
         kind = kind_of(obj)
         if kind == "Pod":
             pod = read_pod(obj)
-            if pod.spec.wants_devices and not pod.finished:
+            if _gets_devices(obj, pod) and not pod.finished:
                 self.objects.append(obj)
                 if decode(obj, Named).metadata.name:
                     self.cluster.apply(obj)
@@ -49,11 +50,13 @@ class Audit:
                 self.objects.append(obj)
 
     def _add_workload(self, kind: str, workload: Json) -> None:
+        if kind in WATCHED_KINDS and is_managed(kind, workload) and decode(workload, Named).metadata.name:
+            self.cluster.apply(workload)  # It ties pods to the owner that Kueue has admitted.
         if is_managed(kind, workload):  # This also reports bad metadata, while its file and line are known.
             return
         unread: list[FieldError] = []
         pods = template_pods(kind, workload, "", "", self.cluster, skipped=unread)
-        if any(pod.spec.wants_devices for _, pod in pods.values()):
+        if any(_gets_devices(manifest, pod) for manifest, pod in pods.values()):
             self.objects.append(workload)
         if unread := unread or devices_elsewhere(kind, workload):
             meta = decode(workload, Named).metadata
@@ -83,6 +86,10 @@ class Audit:
             if late and result.kind == "Pod" and all(found.code != "share-too-small" for found in decision.violations):
                 decision.violations.append(late)
             yield result._replace(obj=obj)
+
+
+def _gets_devices(manifest: Json, pod: Pod) -> bool:
+    return pod.spec.wants_devices or any(exposures(manifest))
 
 
 def stands(finding: Finding, is_running: bool) -> bool:

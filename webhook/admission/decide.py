@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 
 from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS
-from webhook.admission.attributes import build_attributes, missing_from_cache
+from webhook.admission.attributes import build_attributes, missing_from_cache, unproven_pod
 from webhook.admission.decision import Decision
 from webhook.admission.patch import json_patch
 from webhook.admission.review import Review
@@ -23,7 +23,7 @@ from webhook.model.decoding import Json, Reference
 from webhook.model.errors import FieldError
 from webhook.model.pods import MIRROR_ANNOTATION, read_pod
 from webhook.policy.fair_share import FairShare
-from webhook.queue.admission.gate import waits_in_queue
+from webhook.queue.admission.gate import gets_gate
 from webhook.queue.admission.group_admission import may_form_group, validate_groups
 from webhook.queue.admission.reapply import restore_pins
 from webhook.queue.admission.suspension import keep_in_queue
@@ -61,6 +61,7 @@ def validate(
     for attrs in build_attributes(review, context, now, pause, offline, decision.unread) if kinds else ():
         decision.error = decision.error or _uncountable(attrs)
         decision.missing += missing_from_cache(attrs)
+        decision.unproven_pod = unproven_pod(attrs)
         for result in (result for rule in validators_in(context.policies, attrs.trigger) for result in rule(attrs)):
             if isinstance(result, Booking):
                 decision.booking = decision.booking.merged(result) if decision.booking else result
@@ -121,6 +122,7 @@ def _draft(
     if not mutators or review.operation != "CREATE" or (attrs := next(found, None)) is None:
         return None
     into.missing, draft = missing_from_cache(attrs), copy_of(review.obj, pause)
+    into.unproven_pod = unproven_pod(attrs)
     for mutator in mutators:
         if draft != attrs.obj:  # Each sees the edits of those before it, as validation will.
             edited = msgspec.structs.replace(review, obj=draft)
@@ -135,11 +137,12 @@ def _suspended(review: Review, context: PolicyContext, now: datetime, pause: Pau
     def is_queued() -> bool:
         anew = msgspec.structs.replace(review, operation="CREATE")
         templates = build_attributes(anew, context, now, pause, False, [])
-        return any(not attrs.is_managed and waits_in_queue(attrs) for attrs in templates)
+        return any(not attrs.is_managed and gets_gate(attrs) for attrs in templates)
 
     if review.operation not in ("CREATE", "UPDATE"):
         return None
     draft, old = copy_of(review.obj, pause), review.old if review.operation == "UPDATE" else None
+    context.cluster.advance(now)
     keep_in_queue(review.kind, old, draft, context.cluster, is_queued, pause)
     return draft
 

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from webhook.adapters.templates import NotRead
 from webhook.model.decoding import Json, Reference
 from webhook.model.errors import FieldError
+from webhook.model.pods import Pod
 from webhook.model.text import listed, printable, shortened, with_note
 from webhook.rules.attributes import Finding, LeftToKueue
 from webhook.rules.device_limit.totals import Booking
@@ -30,6 +31,8 @@ class Decision(Struct):
     mutated: Json | None = None
     missing: list[Reference] = field(default_factory=list)
     """Objects that the decision needed and the cache lacks. They may have been made a moment ago."""
+    unproven_pod: Pod | None = None
+    """A new pod that says Kueue has admitted it. The cache does not show that, but may be about to."""
     booking: Booking | None = None
     """What the server must get into the ledger of totals before it may admit the object."""
     left_to_kueue: LeftToKueue | None = None

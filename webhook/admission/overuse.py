@@ -12,6 +12,7 @@ from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
+from webhook.queue.report import unshared_use
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
 from webhook.rules.attributes import Finding
@@ -48,6 +49,7 @@ class Overuse:
         """By key, for the pods that the queue would have kept waiting, had they come one by one."""
         self.borrowers: list[str] = []
         self.unchecked: list[str] = []
+        self.unshared = unshared_use(context, now)
         if context.policies.of(FairShare):
             self._add_shares(WorkloadIndex.current(context, now))
 

@@ -22,6 +22,7 @@ from webhook.kube.reflector import Reflector
 from webhook.kube.transport import ApiError
 from webhook.model.budget import Pause
 from webhook.model.decoding import Reference
+from webhook.model.kueue import KUEUE_WORKLOAD
 from webhook.policy.policies import Policies
 from webhook.rules.context import DEFAULT_NAMESPACE, PolicyContext
 from webhook.rules.exemptions import NO_EXEMPTIONS, OFF_LABEL, Exemptions
@@ -58,7 +59,7 @@ class ClusterCache:
             storing = partial(store, self.cluster)
             self.reflectors = {kind: Reflector(api, kind, self.cluster, store=storing) for kind in KINDS}
             self.cluster.workloads.is_synced = False
-            self._owner_reflectors = {kind: self.reflectors.pop(kind) for kind in WATCHED_KINDS}
+            self._owner_reflectors = {kind: self.reflectors.pop(kind) for kind in (*WATCHED_KINDS, KUEUE_WORKLOAD)}
             if isinstance(source, PolicyResources):
                 self.reflectors |= {kind: Reflector(api, kind, source) for kind in POLICY_KINDS}
         self.synced = asyncio.Event()
@@ -141,6 +142,15 @@ class ClusterCache:
                             changed.clear()
                             await changed.wait()
         return any(map(self._has, wanted))
+
+    async def wait_until(self, is_shown: Callable[[], bool], seconds: float) -> bool:
+        """Wait briefly for a change that is probably on its way to the cache. Return whether it came."""
+        with self.subscribe() as changed, suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, CATCH_UP_SECONDS)):
+                while self.api and not is_shown():
+                    changed.clear()
+                    await changed.wait()
+        return is_shown()
 
     def _has(self, reference: Reference) -> bool:
         if reference.kind in POLICY_KINDS:

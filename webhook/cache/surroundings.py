@@ -9,7 +9,7 @@ from webhook.cluster.state import ClusterState
 from webhook.kube.client import Api, ignoring
 from webhook.kube.resources import RESOURCES
 from webhook.kube.transport import ApiError
-from webhook.model.pods import KUEUE_GROUP
+from webhook.model.kueue import KUEUE_GROUP
 
 ASK_EVERY_SECONDS = 30
 AUTOSCALER_STATUS = "cluster-autoscaler-status", "kube-system"
@@ -19,18 +19,20 @@ AUTOSCALER_STATUS = "cluster-autoscaler-status", "kube-system"
 async def keep_asking(api: Api, cluster: ClusterState, on_change: Callable[[], None]) -> None:
     while True:
         await asyncio.sleep(ASK_EVERY_SECONDS)
-        before = cluster.forbidden, cluster.has_cluster_autoscaler
+        before = cluster.forbidden, cluster.has_cluster_autoscaler, cluster.kueue.is_served
         await ask_about_surroundings(api, cluster)
-        if before != (cluster.forbidden, cluster.has_cluster_autoscaler):
+        if before != (cluster.forbidden, cluster.has_cluster_autoscaler, cluster.kueue.is_served):
             on_change()
 
 
 async def ask_about_surroundings(api: Api, cluster: ClusterState) -> None:
     """Where a call fails, the last answer stands."""
     with suppress(ApiError):
-        cluster.has_kueue = await _serves(api, KUEUE_GROUP)
+        if (is_served := await serves(api, KUEUE_GROUP)) != cluster.kueue.is_served:
+            cluster.kueue.is_served = is_served
+            cluster.mark_dirty(cluster.unbound_device_pods)
     with suppress(ApiError):
-        cluster.has_karpenter = await _serves(api, "karpenter.sh")
+        cluster.has_karpenter = await serves(api, "karpenter.sh")
     with suppress(ApiError):
         cluster.has_cluster_autoscaler = await api.get("ConfigMap", *AUTOSCALER_STATUS) is not None
     with suppress(ApiError):
@@ -38,7 +40,7 @@ async def ask_about_surroundings(api: Api, cluster: ClusterState) -> None:
         cluster.forbidden = frozenset([kind for kind in kinds if not await _may_stop(api, kind)])
 
 
-async def _serves(api: Api, group: str) -> bool:
+async def serves(api: Api, group: str) -> bool:
     """Discovery needs no permission."""
     with ignoring(404):
         await api.request("GET", f"/apis/{group}", retries=0)

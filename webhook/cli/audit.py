@@ -40,6 +40,8 @@ def audit(output: str, **flags: Any) -> None:
     if output == "json":
         for text in overuse.borrowers:
             warn(f"borrowing: {text}")
+        for use in overuse.unshared:
+            warn(str(use))
         print_json([as_json(result) | {"overQuota": _excesses_of(result, overuse.excesses)} for result in refused])
     else:
         for result in refused:
@@ -48,6 +50,8 @@ def audit(output: str, **flags: Any) -> None:
             print_heading("over", str(excess))
         for text in overuse.borrowers:
             print_heading("borrows", text)
+        for use in overuse.unshared:
+            print_heading("unshared", str(use))
         print_summary(refused, len(existing.objects))
     sys.exit(1 if refused else 0)
 

@@ -8,7 +8,7 @@ import msgspec
 from webhook.model.text import printable
 
 _COLORS = {"allowed": "green", "fits": "green", "passed": "green", "audit": "cyan"}
-_COLORS |= dict.fromkeys(("busy", "unknown", "warning", "not checked", "borrows"), "yellow")
+_COLORS |= dict.fromkeys(("busy", "unknown", "warning", "not checked", "borrows", "unshared"), "yellow")
 
 
 def print_json(value: Any) -> None:

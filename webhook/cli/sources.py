@@ -9,13 +9,14 @@ import click
 
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cli.printing import warn
-from webhook.cluster.listings import listing_of
+from webhook.cluster.listings import KINDS_WITH_LISTING, listing_of
 from webhook.cluster.state import KINDS, ClusterState
 from webhook.kinds.reading import is_policy, stored_policies
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.loading import each_object, load_policies, located
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
+from webhook.model.kueue import KUEUE_WORKLOAD
 from webhook.model.storage import STORAGE_READERS
 from webhook.model.text import listed
 from webhook.model.usage_format import is_usage_record
@@ -151,11 +152,12 @@ async def _visit_live(kubeconfig: str | None, kinds: Iterable[str], visit: Visit
                 async for obj in api.list(kind):
                     visit(obj)
                     show_progress("objects read", done := done + 1)
-                if kind in STORAGE_READERS:
+                if kind in KINDS_WITH_LISTING:
                     visit(listing_of(kind, is_complete=True))
             except ApiError as error:
                 # An operator's conversion webhook that is down must not take every command with it.
-                is_broken = kind in WORKLOAD_KINDS and RESOURCES[kind].is_optional and error.status not in (0, 404)
+                is_operators = (kind in WORKLOAD_KINDS and RESOURCES[kind].is_optional) or kind == KUEUE_WORKLOAD
+                is_broken = is_operators and error.status not in (0, 404)
                 if is_broken or (kind in STORAGE_READERS and error.status == 403):
                     unlisted.append(kind)
                 elif not RESOURCES[kind].is_absent(error.status):

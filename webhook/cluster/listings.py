@@ -7,8 +7,11 @@ that may not list them. Only in the first is a pod's claim missing.
 from collections.abc import Mapping, Sized
 
 from webhook.model.decoding import Json, Metadata, Partial, decode
+from webhook.model.kueue import KUEUE_WORKLOAD
+from webhook.model.storage import STORAGE_READERS
 
 LISTING_GROUP, LISTING_KIND = "snapshot.gpuwarden.dev", "Listing"
+KINDS_WITH_LISTING = (*STORAGE_READERS, KUEUE_WORKLOAD)
 
 
 class _Listing(Partial):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from webhook.adapters.stored import WorkloadObject, read_workload
 from webhook.adapters.table import WATCHED_KINDS, membership_of
 from webhook.cluster.bound_pods import follow_storage, resident_of
+from webhook.cluster.kueue import Kueue
 from webhook.cluster.listings import LISTING_KIND, ListedKinds, read_listing
 from webhook.cluster.versions import as_v1, kind_of
 from webhook.cluster.workloads import WorkloadObjects
@@ -28,6 +29,7 @@ from webhook.model.indexes import put, put_under
 from webhook.model.inventory import Inventory
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
+from webhook.model.kueue import KUEUE_WORKLOAD, read_kueue_workload
 from webhook.model.namespaces import NamespaceLabels
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
@@ -44,7 +46,7 @@ from webhook.model.usage_format import CURRENT_NAME, is_usage_record, read_total
 NAMESPACED_KINDS = (
     *("CSIStorageCapacity", "PersistentVolumeClaim"),
     *("ResourceQuota", "LimitRange", "ResourceClaimTemplate", "ResourceClaim", "PodGroup", "Pod"),
-    *("PodDisruptionBudget", *WATCHED_KINDS),
+    *("PodDisruptionBudget", KUEUE_WORKLOAD, *WATCHED_KINDS),
 )
 _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
@@ -121,13 +123,12 @@ class ClusterState:
         self.runtime_classes: dict[str, settings.RuntimeClass] = {}
         self.priority_classes: dict[str, settings.PriorityClass] = {}
         self.workloads = WorkloadObjects()
+        self.kueue = Kueue(self.workloads, self.listed_kinds, self.mark_dirty)
         self.past_usage = PastUsage()
         self.queue_record = ""
         """What the leader has stored of the queue's history."""
         self.releases_are_booked = True
         """False while the leader is of the first release, which removes gates without a look at the totals."""
-        self.has_kueue: bool | None = None
-        """Whether the API server serves Kueue's group. Only a running server knows."""
         self.has_cluster_autoscaler = self.has_karpenter = False
         self.forbidden: frozenset[str] = frozenset()
         """What the server's role lacks: `Pod` if it may not evict, and the workload kinds that it may not suspend."""
@@ -250,6 +251,7 @@ class ClusterState:
 
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""
+        self.kueue.now = now
         if overdue := self.overdue.advance(now):
             self.mark_dirty(overdue)
         for node in self.known_labels.advance(now, self.pods_on):
@@ -274,6 +276,8 @@ class ClusterState:
                 return read_resource_quota(obj, pause)
             case _ if kind in WATCHED_KINDS:
                 return read_workload(kind, obj, pause, self.workloads.by_name.get((kind, key)))
+            case "KueueWorkload":
+                return read_kueue_workload(obj, pause)
             case "ResourceSlice":
                 return self._slice_reader.read(obj)
             case "Namespace":
@@ -309,6 +313,11 @@ class ClusterState:
                     return
                 if _seen_by_pods(old) != _seen_by_pods(new):
                     self._mark_members_dirty(old, new)
+                if new and new.parent_uid != (old.parent_uid if old else ""):
+                    self.kueue.retrace_pods(new)
+            case "KueueWorkload":
+                if (old := self.kueue.put_workload(key, new)) == new:
+                    return
             case _ if kind in STORAGE_READERS:
                 if (old := self.storage.put(kind, key, new)) == new:
                     return
@@ -351,6 +360,7 @@ class ClusterState:
         if put(self.listed_kinds.is_complete, kind, is_complete) != is_complete:
             self.storage.revision += 1
             self.changes += 1
+            self.mark_dirty(self.unbound_device_pods if kind == KUEUE_WORKLOAD else ())
             for listener in self.listeners:
                 listener(LISTING_KIND, kind, None, is_complete)
 
@@ -368,6 +378,7 @@ class ClusterState:
             return old
         old = put(self.pods, key, new)
         self.workloads.put_pod(key, old, new)
+        self.kueue.put_pod(key, new)
         if (old and GUARD_KEY in old.labels) or (new and GUARD_KEY in new.labels):
             put_under(self.guards, key.partition("/")[0], key, new if new and GUARD_KEY in new.labels else None)
         before, after = (pod if pod and not pod.finished else None for pod in (old, new))

@@ -8,6 +8,7 @@ from webhook.cluster.listings import LISTING_GROUP, LISTING_KIND
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldError
+from webhook.model.kueue import KUEUE_GROUP, KUEUE_WORKLOAD
 
 _DRA = "resource.k8s.io"
 _KINDS_BY_GROUP = {
@@ -35,6 +36,8 @@ _BY_LOWERCASE = {kind.lower(): (group, kind) for group, kinds in reversed(_KINDS
 
 def known_kind(group: str, kind: str) -> str:
     """gpuwarden's name for a kind that it reads, such as "VolcanoJob" for Volcano's Job, and "" for any other."""
+    if (group, kind) == (KUEUE_GROUP, "Workload"):
+        return KUEUE_WORKLOAD
     return _RENAMED.get((group, kind), kind) if kind in _KINDS_BY_GROUP.get(group, ()) else ""
 
 

@@ -21,6 +21,8 @@ class WorkloadObjects:
         """By namespace and uid, as are the next two. An owner reference never leaves its namespace."""
         self._children: dict[tuple[str, str], dict[str, WorkloadObject]] = {}
         self._pods: dict[tuple[str, str], dict[str, Pod]] = {}
+        self.suspended: dict[tuple[str, str], WorkloadObject] = {}
+        """Those with devices that are suspended, by kind and key."""
         self.is_synced = True
         """False until every watched kind has been listed or given up on. A pod's owner may be unknown until then."""
         self.unavailable: set[str] = set()
@@ -29,6 +31,7 @@ class WorkloadObjects:
     def put(self, kind: str, key: str, new: WorkloadObject | None) -> WorkloadObject | None:
         """Add, replace or remove a record. Returns the one before."""
         old = put(self.by_name, (kind, key), new)
+        put(self.suspended, (kind, key), new if new and new.device_paths and new.adapter.is_suspended else None)
         for record, entry in ((old, None), (new, new)):
             if record:
                 put(self._by_uid, (record.namespace, record.uid), entry)
@@ -58,6 +61,13 @@ class WorkloadObjects:
                 break
             record = parent
         return record
+
+    def parent_uids(self, record: WorkloadObject | None) -> Iterator[str]:
+        """Yield the uid of its controller, of that one's controller and so on, as far as they are known."""
+        for _ in range(_DEEPEST):
+            if record and record.parent_uid:
+                yield record.parent_uid
+                record = self.with_uid(record.namespace, record.parent_uid)
 
     def owner_of(self, pod: Pod) -> WorkloadObject | None:
         """The topmost workload that a pod comes from."""

@@ -13,6 +13,7 @@ from webhook.cache.runner import run_all
 from webhook.controller.audit import Auditor
 from webhook.controller.binding_rules import BindingRules
 from webhook.controller.bypass import BypassReconciler
+from webhook.controller.queue.handover import Handover
 from webhook.controller.queue.leader import Surroundings
 from webhook.controller.queue.reconciler import QueueReconciler
 from webhook.controller.reservation.reconciler import ReservationReconciler
@@ -59,6 +60,7 @@ class Leader:
         controllers = (
             status,
             queue,
+            Handover(cache, api),
             rules,
             SummaryPublisher(cache, status, lambda: queue.status.order),
             ReservationReconciler(cache, api, status, self._guard_image, rules, queue.leader.stop),

@@ -14,8 +14,17 @@ from webhook.controller.status import StatusWriter
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
-from webhook.model.summary_format import FIELD, MOST_MODELS, REPUBLISH_SECONDS, VERSION, ClusterSummary, packed_queues
+from webhook.model.summary_format import (
+    FIELD,
+    MOST_MODELS,
+    MOST_UNSHARED,
+    REPUBLISH_SECONDS,
+    VERSION,
+    ClusterSummary,
+    packed_queues,
+)
 from webhook.policy.common import Policy, Spec
+from webhook.queue.report import unshared_use
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.free_gpus import free_gpus
 
@@ -71,10 +80,8 @@ class SummaryPublisher:
         models, nodes = free_gpus(context, now, pause)
         largest = sorted(models, key=lambda use: -use.total)[:MOST_MODELS]
         kept = tuple(sorted(largest, key=lambda use: (use.source, use.model)))
-        new, old = (
-            ClusterSummary(VERSION, now.replace(microsecond=0), kept, nodes, packed_queues(self._queues())),
-            self._summary,
-        )
+        unshared, queues = tuple(unshared_use(context, now, pause)[:MOST_UNSHARED]), packed_queues(self._queues())
+        new, old = ClusterSummary(VERSION, now.replace(microsecond=0), kept, nodes, queues, unshared), self._summary
         if old and (now - old.time).total_seconds() < REPUBLISH_SECONDS:
             new = old if msgspec.structs.replace(new, time=old.time) == old else new
         self._summary = new

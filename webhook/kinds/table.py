@@ -22,10 +22,11 @@ from webhook.policy.policies import Policies
 from webhook.policy.reservation import Reservation
 from webhook.queue.admission import gate, kueue, node_name, protected, withdrawn
 from webhook.quota import edits as share_edits
+from webhook.quota import resize
 from webhook.rules import capacity_check, claim_defaults
 from webhook.rules.attributes import Attributes, ClaimDefaulter, ClaimGuard, Finding, KindHooks, LeftToKueue, Trigger
 from webhook.rules.context import Index, PolicyContext
-from webhook.rules.device_limit import caps, runtime, totals
+from webhook.rules.device_limit import caps, runtime, totals, visible_devices
 from webhook.rules.device_limit import edits as limit_edits
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.device_limit.usage import LimitUsageIndex
@@ -81,6 +82,8 @@ _KINDS = (
         validate={
             "devices": (caps.validate, runtime.validate, totals.validate, rollout.validate),
             "pod-update": (caps.validate, runtime.validate, totals.validate, limit_edits.validate),
+            "resize": (resize.validate,),
+            "ephemeral": (visible_devices.validate_ephemeral,),
             "template-edit": (runtime.validate, rollout.validate),
             "stored": (caps.validate, runtime.validate, totals.validate_stored),
         },
@@ -118,7 +121,11 @@ _KINDS = (
         },
         status=columns.of_reservation,
         mutate={"Pod": reservation.mutate},
-        validate={"devices": (reservation.validate,), "binding": (reservation.validate_binding,)},
+        validate={
+            "devices": (reservation.validate,),
+            "resize": (resize.validate,),
+            "binding": (reservation.validate_binding,),
+        },
         review=review_reservation,
         indexes=(HoldIndex,),
         audit="never",
@@ -137,6 +144,7 @@ _KINDS = (
         validate={
             "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
             "pod-update": (gate.validate_update, share_edits.validate, protected.validate_update),
+            "resize": (resize.validate,),
             "template-edit": (rollout.validate,),
             "binding": (withdrawn.validate_binding,),
             "stored": (gate.validate,),
@@ -158,6 +166,7 @@ _KINDS = (
         validate={
             "devices": (gate.validate, node_name.validate, kueue.validate),
             "pod-update": (gate.validate_update,),
+            "resize": (resize.validate,),
             "binding": (withdrawn.validate_binding,),
             "stored": (gate.validate,),
         },

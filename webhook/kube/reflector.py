@@ -11,14 +11,13 @@ from typing import Protocol
 
 import msgspec
 
-from webhook.cluster.listings import listing_of
+from webhook.cluster.listings import KINDS_WITH_LISTING, listing_of
 from webhook.kube.client import Api, Object
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.resources import RESOURCES
 from webhook.kube.transport import ApiError
 from webhook.kube.wire import decode_sent
 from webhook.model.errors import InputError
-from webhook.model.storage import STORAGE_READERS
 
 log = logging.getLogger(__name__)
 
@@ -147,7 +146,7 @@ class Reflector:
             if error.status == 403 and not self.is_absent:
                 log.warning("doing without %s; grant list and watch on it", self.kind)
         self.is_absent = not version
-        if self.kind in STORAGE_READERS:  # Before the sweep, so that what may not be listed never looks deleted.
+        if self.kind in KINDS_WITH_LISTING:  # Before the sweep, so that what may not be listed never looks deleted.
             self._sink.apply(listing_of(self.kind, is_complete=not self.is_absent))
         await self._sweep(seen)
         self.resource_version = version

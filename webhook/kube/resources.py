@@ -6,6 +6,7 @@ from urllib.parse import quote
 from webhook.adapters.adapter import WorkloadKind
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.kinds.table import POLICY_KINDS
+from webhook.model.kueue import KUEUE_VERSIONS, KUEUE_WORKLOAD
 from webhook.policy.common import API_VERSION
 
 
@@ -71,6 +72,7 @@ RESOURCES = {
         Resource("CSINode", _STORAGE, "csinodes", namespaced=False, is_optional=True),
         Resource("CSIStorageCapacity", _STORAGE, "csistoragecapacities", namespaced=True, is_optional=True),
         Resource("VolumeAttachment", _STORAGE, "volumeattachments", namespaced=False, is_optional=True),
+        Resource(KUEUE_WORKLOAD, KUEUE_VERSIONS, "workloads", namespaced=True, is_optional=True),
         Resource("Lease", ("coordination.k8s.io/v1",), "leases", namespaced=True),
         Resource("DeviceClass", _DRA, "deviceclasses", namespaced=False),
         Resource("ResourceSlice", _DRA, "resourceslices", namespaced=False),

@@ -14,13 +14,14 @@ from webhook.kinds.table import POLICY_KINDS
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, Partial, decode, section
 from webhook.model.errors import FieldError, FieldPath
+from webhook.model.kueue import KUEUE_WORKLOAD
 from webhook.model.nodes import HAMI_ANNOTATION
 from webhook.model.pods import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION, WITHDRAWN
 from webhook.model.settings import Named
 from webhook.model.storage_objects import DEFAULT_CLASS_ANNOTATIONS, IN_TREE_PLUGINS
 from webhook.model.volumes import BETA_STORAGE_CLASS, BIND_COMPLETED, SELECTED_NODE, RawVolume
 from webhook.quota import last_valid
-from webhook.rules.device_limit.visible_devices import HARMLESS, VARIABLE, exposures
+from webhook.rules.device_limit.visible_devices import CONTAINER_LISTS, HARMLESS, VARIABLE, exposures
 
 _ANNOTATIONS = (
     "gpuwarden.dev/",
@@ -82,6 +83,8 @@ def redacted(obj: Json) -> Json:
     kind, status = obj["kind"], obj.get("status") or {}
     if kind in _STORAGE_FIELDS:
         return _storage_object(obj)
+    if "apiVersion" in obj and kind_of(obj) == KUEUE_WORKLOAD:
+        return _kueue_workload(obj)
     kept = {key: value for key, value in obj.items() if key != "status"} | {"metadata": _metadata(obj)}
     if kind == "Pod":
         kept |= _pod(obj)
@@ -102,12 +105,27 @@ def redacted(obj: Json) -> Json:
 
 def _pod(pod: Json) -> Json:
     spec = _picked(pod["spec"], _POD_SPEC)
-    for group in ("initContainers", "containers"):
+    for group in CONTAINER_LISTS:
         if pod["spec"].get(group):
             spec[group] = [_container(container) for container in pod["spec"][group]]
     if volumes := [kept for volume in pod["spec"].get("volumes") or () if (kept := _volume(volume))]:
         spec["volumes"] = volumes
     return {"metadata": _metadata(pod), "spec": spec}
+
+
+def _kueue_workload(obj: Json) -> Json:
+    """Return its owners, and how many pods of which size are admitted."""
+    status = obj.get("status") or {}
+    pod_sets = [
+        _picked(pod_set, ("name", "count")) | {"template": _pod({"spec": {}} | (pod_set.get("template") or {}))}
+        for pod_set in (obj.get("spec") or {}).get("podSets") or ()
+    ]
+    kept: Json = {"conditions": [_picked(item, ("type", "status")) for item in status.get("conditions") or ()]}
+    if admission := status.get("admission"):
+        assignments = admission.get("podSetAssignments") or ()
+        kept["admission"] = {"podSetAssignments": [_picked(item, ("name", "count")) for item in assignments]}
+    parts = {"metadata": _metadata(obj), "spec": {"podSets": pod_sets}, "status": kept}
+    return _picked(obj, ("apiVersion", "kind")) | parts
 
 
 def _volume(volume: Json) -> Json | None:
@@ -137,7 +155,10 @@ def _container(container: Json) -> Json:
     """Other variables leave a placeholder, since a finding names the position of the one that exposes devices."""
     exposing, other = {"name": VARIABLE, "value": "redacted"}, {"name": "redacted"}
     env = [exposing if _exposes(variable) else other for variable in container.get("env") or ()]
-    return _picked(container, _CONTAINER) | ({"env": env} if any(map(_exposes, env)) else {})
+    if not any(map(_exposes, env)):
+        return _picked(container, _CONTAINER)
+    privileged = _picked(container.get("securityContext") or {}, ("privileged",))
+    return _picked(container, _CONTAINER) | {"env": env} | ({"securityContext": privileged} if privileged else {})
 
 
 def _exposes(variable: Json) -> bool:
@@ -167,7 +188,7 @@ def _workload(kind: str, workload: Json) -> Json:
 def _fields(pod: Json) -> Iterator[tuple[FieldPath, Any]]:
     for part in ("metadata", "spec"):
         for name, value in pod[part].items():
-            if name in ("initContainers", "containers"):
+            if name in CONTAINER_LISTS:
                 for index, container in enumerate(value):
                     yield from (((part, name, index, field), given) for field, given in container.items())
             else:

@@ -1,4 +1,4 @@
-"""The two webhook configurations. Their conditions keep everything but GPU objects away from the server."""
+"""The webhook configurations. Their conditions keep everything but GPU objects away from the server."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -18,10 +18,17 @@ from webhook.model.pods import MIRROR_ANNOTATION, QUEUE_GATE
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
 from webhook.queue.admission.reapply import ORIGINAL_NODES
 from webhook.rules.claim_defaults import ORIGINAL_REQUESTS
-from webhook.rules.device_limit.visible_devices import VARIABLE
+from webhook.rules.device_limit.visible_devices import CONTAINER_LISTS, HARMLESS, VARIABLE
 from webhook.rules.exemptions import SYSTEM_NAMESPACES, Exemptions, ExemptLabel
 
 CONFIGURATION_NAME = "gpuwarden"
+LAST_CONFIGURATION_NAME = "zzzzzzzz-gpuwarden"
+"""The API server calls mutating webhooks in the order of these names, so this one sees what the others have added."""
+CONFIGURATIONS = (
+    ("MutatingWebhookConfiguration", CONFIGURATION_NAME),
+    ("MutatingWebhookConfiguration", LAST_CONFIGURATION_NAME),
+    ("ValidatingWebhookConfiguration", CONFIGURATION_NAME),
+)
 RESOURCE_PREFIXES = ("gpu.intel.com/", "intel.com/gpu", "nvidia.com/", "amd.com/", CLASS_RESOURCE_PREFIX)
 BINDING_ENTRIES = {"binding.pods.gpuwarden.dev": "pods/binding", "bindings.gpuwarden.dev": "bindings"}
 """Installed without rules. The leader adds rules and conditions for just the held nodes and the withdrawn pods."""
@@ -98,7 +105,9 @@ def webhook_configurations(
         entry(_name("ResourceClaim"), "/mutate", [claim_writes], False, changed=_NEW_OR_REAPPLIED),
         entry("pins.pods.gpuwarden.dev", "/mutate", [_rule("Pod", "UPDATE")], False, reapplied=_UNPINNED),
         *(
-            entry(name, "/mutate", rules, False, **conditions) | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS}
+            # Kueue's webhook, which comes later, may give an object its queue label.
+            entry(name, "/mutate", rules, False, **conditions)
+            | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS, "reinvocationPolicy": "IfNeeded"}
             for name, rules, conditions in _suspending(is_gpu)
         ),
         # These only warn, of a rolling update without room and of a deadline over its cap.
@@ -108,12 +117,17 @@ def webhook_configurations(
             for kind, field in (("Deployment", ""), ("CronJob", ".spec.?activeDeadlineSeconds.orValue(0)"))
         ),
     ]
-    # Another webhook may add a GPU, or node affinity, after this one has run.
-    mutating[0]["reinvocationPolicy"] = "IfNeeded"
+    # The API server calls an entry again after another webhook's edit, but only if its conditions held the first time.
+    gpu_added = gpu_pod | {"gpu": f"({gpu_pod['gpu']}) && !({_sent_with_devices(is_gpu)})"}
+    last = entry("added.pods.gpuwarden.dev", "/mutate", [_rule("Pod", "CREATE")], False, **gpu_added)
+    mutating[0]["reinvocationPolicy"] = last["reinvocationPolicy"] = "IfNeeded"
     relabelled = {
         "relabelled": f"({_RELABELLED} || object.spec != oldObject.spec) && !({_REMOVES_GATE})",
         "unreleased": _NOT_A_RELEASE,
     }
+    labels_differ = "object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})"
+    relabelled_in_status = {"relabelled": f"{labels_differ} && ({gpu_pod['gpu']})"}
+    resized = f"{_device_fields('oldObject.spec', is_gpu)} != {_device_fields('object.spec', is_gpu)}"
     claim, template = "ResourceClaim", "ResourceClaimTemplate"
 
     def spared_pod(spec: str) -> str:
@@ -139,6 +153,12 @@ def webhook_configurations(
         entry("gates.pods.gpuwarden.dev", "/validate", [_rule("Pod", "UPDATE")], True, **gate_removed),
         # Fails open so that pods can be edited during an outage. Removing the gate belongs to the entry above.
         entry("labels.pods.gpuwarden.dev", "/validate", [_rule("Pod", "UPDATE")], False, **relabelled, **gpu_pod),
+        entry("status.pods.gpuwarden.dev", "/validate", [_pod_rule("status")], False, **relabelled_in_status)
+        | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS},
+        entry("resize.pods.gpuwarden.dev", "/validate", [_pod_rule("resize")], True, resized=resized),
+        # Fails open, since these ask for no device, and an outage must not stop them.
+        entry("variables.gpuwarden.dev", "/validate", _exposing_rules(), False, **_exposing(is_gpu))
+        | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS},
         entry(_name(claim), "/validate", [claims], True, changed=_NEW_OR_OFFERED, **unless(spared[claim])),
         entry(_name(template), "/validate", [templates], True, **unless(spared[template])),
         *(bypassing if classes else ()),
@@ -166,7 +186,8 @@ def webhook_configurations(
         entry("deletions.policies.gpuwarden.dev", "/validate", [_rule("FairShare", "DELETE")], False)
         | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS},
     ]
-    return [_configuration("Mutating", mutating), _configuration("Validating", validating)]
+    entries = mutating, [last], validating
+    return [_configuration(*named, webhooks) for named, webhooks in zip(CONFIGURATIONS, entries, strict=True)]
 
 
 def matched_prefixes(configuration: Json) -> set[str]:
@@ -176,9 +197,9 @@ def matched_prefixes(configuration: Json) -> set[str]:
     return set(re.findall(r"k\.startsWith\('([^']*)'\)", " ".join(conditions))) if conditions else {""}
 
 
-def _configuration(phase: str, webhooks: list[Json]) -> Json:
-    header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"{phase}WebhookConfiguration"}
-    metadata = {"name": CONFIGURATION_NAME, "labels": {AKS_OPT_OUT: "true"}, "annotations": {AKS_OPT_OUT: "true"}}
+def _configuration(kind: str, name: str, webhooks: list[Json]) -> Json:
+    header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+    metadata = {"name": name, "labels": {AKS_OPT_OUT: "true"}, "annotations": {AKS_OPT_OUT: "true"}}
     return {**header, "metadata": metadata, "webhooks": webhooks}
 
 
@@ -197,6 +218,43 @@ def _rule(kind: str, *operations: str) -> Json:
     group, _, version = resource.api_version.rpartition("/")
     target = {"apiGroups": [group], "apiVersions": [version], "resources": [resource.plural]}
     return {**target, "operations": list(operations), "scope": "Namespaced" if resource.namespaced else "Cluster"}
+
+
+def _pod_rule(subresource: str) -> Json:
+    return _rule("Pod", "UPDATE") | {"resources": [f"pods/{subresource}"]}
+
+
+def _exposing_rules() -> list[Json]:
+    kinds = ("Pod", *(kind for kind, row in WORKLOAD_KINDS.items() if not row.is_custom))
+    return [*(_rule(kind, "CREATE", "UPDATE") for kind in kinds), _pod_rule("ephemeralcontainers")]
+
+
+def _exposing(is_gpu: str) -> dict[str, str]:
+    """Return the conditions for pods and workloads that set NVIDIA's variable, and that no other entry gets."""
+
+    def spec_of(obj: str) -> str:
+        return f"{obj}.spec.?jobTemplate.?spec.orValue({obj}.spec).?template.?spec.orValue({obj}.spec)"
+
+    def exposing(obj: str) -> str:
+        containers = " + ".join(f"s.?{name}.orValue([])" for name in CONTAINER_LISTS)
+        is_set = f"e.name == '{VARIABLE}' && (has(e.valueFrom) || !(e.?value.orValue('') in {list(HARMLESS)}))"
+        return f"[{spec_of(obj)}].map(s, size(({containers}).filter(c, c.?env.orValue([]).exists(e, {is_set}))))[0]"
+
+    is_unseen = f"![{spec_of('object')}].exists(s, {_wants_devices('s', is_gpu)})"
+    is_unseen += " || request.?subResource.orValue('') != ''"
+    is_new = f"oldObject == null || {exposing('object')} > {exposing('oldObject')}"
+    is_new += f" || (request.kind.kind == 'Pod' && ({_RELABELLED}))"
+    return {"exposing": f"{exposing('object')} > 0 && ({is_unseen}) && ({is_new})"}
+
+
+def _sent_with_devices(is_gpu: str) -> str:
+    """Return CEL for whether a new pod had devices before any webhook ran. `managedFields` lists what was sent."""
+    limits = "containers[c][?'f:resources'][?'f:limits'].orValue({})"
+    has_gpu = f"containers.exists(c, {limits}.exists(f, f.size() > 2 && [string(f).substring(2)].exists(k, {is_gpu})))"
+    return (
+        "object.metadata.?managedFields.orValue([]).map(m, m.?fieldsV1[?'f:spec'].orValue({})).exists(sent, "
+        f"'f:resourceClaims' in sent || [sent[?'f:containers'].orValue({{}})].exists(containers, {has_gpu}))"
+    )
 
 
 def _custom_workload_rules(rows: Collection[WorkloadKind]) -> list[Json]:
@@ -255,18 +313,23 @@ def _wants_resources(spec: str, is_gpu: str) -> str:
     )
 
 
+def _device_fields(spec: str, is_gpu: str) -> str:
+    """Return CEL for the fields by which each container gets devices."""
+    return (
+        f"({spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])).map(c, ["
+        f"dyn(c.?resources.?limits.orValue({{}}).transformMap(k, v, {is_gpu}, v)), "
+        f"dyn(c.?resources.?requests.orValue({{}}).transformMap(k, v, {is_gpu}, v)), "
+        f"dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == '{VARIABLE}'))"
+        "])"
+    )
+
+
 def _workload(template: str, is_gpu: str) -> dict[str, str]:
     """Scaling, new images and other edits that leave the devices alone must pass while the server is down."""
     old, new = f"oldObject.{template}.spec", f"object.{template}.spec"
 
     def asks(spec: str) -> str:
-        return (
-            f"({spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])).map(c, ["
-            f"dyn(c.?resources.?limits.orValue({{}}).transformMap(k, v, {is_gpu}, v)), "
-            f"dyn(c.?resources.?requests.orValue({{}}).transformMap(k, v, {is_gpu}, v)), "
-            f"dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == '{VARIABLE}'))"
-            "]).filter(parts, parts.exists(part, size(part) > 0))"
-        )
+        return f"{_device_fields(spec, is_gpu)}.filter(parts, parts.exists(part, size(part) > 0))"
 
     def sidecars(spec: str) -> str:
         asking = f"{spec}.?initContainers.orValue([]).filter(c, c.?resources.?limits.orValue({{}}).exists(k, {is_gpu}))"

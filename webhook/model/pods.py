@@ -23,11 +23,6 @@ GUARD_KEY = "gpuwarden.dev/guard"
 """The label, and the annotation, of a pod that holds its node for a Reservation."""
 STAND_IN_LABEL = "gpuwarden.dev/stand-in"
 """Of a pod that asks an autoscaler for a node on behalf of a waiting workload."""
-KUEUE_GROUP = "kueue.x-k8s.io"
-KUEUE_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-KUEUE_GATE = "kueue.x-k8s.io/admission"
-KUEUE_LABELS = ("kueue.x-k8s.io/managed", KUEUE_QUEUE_LABEL, "kueue.x-k8s.io/podset")
-KUEUE_ANNOTATION = "kueue.x-k8s.io/workload"
 REPLICA_SIZE_ANNOTATION = "leaderworkerset.sigs.k8s.io/size"
 _KEPT_ANNOTATIONS = ("gpuwarden.dev/", "kueue.x-k8s.io/", MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -294,8 +289,3 @@ def _compressed(data: bytes) -> bytes:
     # zlib's default tables take longer to clear than a pod takes to compress.
     packer = zlib.compressobj(level=1, wbits=11, memLevel=3)
     return packer.compress(data) + packer.flush()
-
-
-def is_kueues(pod: Pod) -> bool:
-    labelled = any(label in pod.labels for label in KUEUE_LABELS)
-    return labelled or KUEUE_GATE in pod.spec.gates or KUEUE_ANNOTATION in pod.annotations

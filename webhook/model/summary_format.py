@@ -8,10 +8,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from webhook.model.decoding import Json
+from webhook.model.text import plural
 
 FIELD = "summary"
 VERSION = 1
 MOST_MODELS = 100
+MOST_UNSHARED = 100
 MOST_POSITIONS = 15_000
 REPUBLISH_SECONDS = 300
 """Even without a change, so that readers can tell a quiet cluster from one without a leader."""
@@ -48,6 +50,18 @@ class WholeNodes(Struct, frozen=True):
         return f"Whole nodes free: {self.free:,} of {self.total:,}{held}"
 
 
+class UnsharedUse(Struct, frozen=True):
+    """A namespace's bound pods that no share matches, and that hold GPUs which a tree hands out."""
+
+    namespace: str
+    pods: int
+    cards: float
+
+    def __str__(self) -> str:
+        held = f"{self.cards:g} card{'' if self.cards == 1 else 's'} in {plural(self.pods, 'pod')}"
+        return f'namespace "{self.namespace}" holds {held} that no share matches, so the shares may lack them'
+
+
 class ClusterSummary(Struct, frozen=True):
     version: int
     time: Annotated[datetime, Meta(tz=True)]
@@ -55,6 +69,7 @@ class ClusterSummary(Struct, frozen=True):
     nodes: WholeNodes
     queues: dict[str, str]
     """By share, the start of each waiting pod's uid, in order."""
+    unshared: tuple[UnsharedUse, ...] = ()
 
     def as_json(self) -> Json:
         return msgspec.json.decode(msgspec.json.encode(self), type=Json)

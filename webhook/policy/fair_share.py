@@ -55,7 +55,7 @@ class FairShare(Spec):
     max_grace_period: TimeSpan | None = None
     """The longest that a preempted pod may take to stop. Default: as its parent, and `15m` at a root."""
     kueue_pods: Literal["Skip", "Queue"] | None = None
-    """`Queue` ignores Kueue's labels, which tenants can write too. Default: as its parent, and `Skip` at a root."""
+    """`Queue` also queues and counts the pods that Kueue admits. Default: as its parent, and `Skip` at a root."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

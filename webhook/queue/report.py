@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from webhook.model.budget import Budget, Pause
 from webhook.model.quantity import Amount
+from webhook.model.summary_format import UnsharedUse
 from webhook.policy.common import Policy
+from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
 from webhook.quota.links import TreeProblem
 from webhook.quota.tree import QuotaNode
@@ -67,6 +69,11 @@ def report_on(share: QuotaNode, index: WorkloadIndex) -> ShareReport:
     weighted = math.inf if infinite else value
     depth, waiting = len(share.path) - 1, _waiting_under(share, index)
     return ShareReport(share.name, spec.parent, depth, spec.weight, weighted, quotas, waiting, share.problem)
+
+
+def unshared_use(context: PolicyContext, now: datetime, pause: Pause = None) -> list[UnsharedUse]:
+    """Return the namespaces whose pods hold a tree's GPUs outside every share, the largest first."""
+    return WorkloadIndex.current(context, now, pause).unshared.by_namespace() if context.policies.of(FairShare) else []
 
 
 def waits_without_match(share: QuotaNode, index: WorkloadIndex) -> bool:

@@ -1,6 +1,7 @@
 """One workload's turn: it starts, is promised room that is coming free, preempts, or gets a reason to wait."""
 
 from webhook.model.bitsets import NodeSet
+from webhook.model.text import listed
 from webhook.placement.assign import would_assign
 from webhook.queue.owners import OwnerAllowances
 from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
@@ -133,6 +134,9 @@ class Turns:
 
     def _explained(self, workload: Workload, reason: WaitReason) -> WaitReason:
         state, share = self._state, workload.share
+        if reason.code in ("room", "scale-up") and (names := state.index.unshared.namespaces_in_the_way_of(share)):
+            where = f"namespace{'s' * (len(names) > 1)} {listed(names, 3)}"
+            reason = reason._replace(text=f"{reason.text}; pods that no share matches hold GPUs, in {where}")
         if share.problem:
             return WaitReason("broken", f"{reason.text}; {share.problem}")
         if reason.code == "never" and workload.first.owns and state.present.quotas.exceeded_shares(workload.pod_sets):

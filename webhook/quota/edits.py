@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from webhook.model.budget import Budget
+from webhook.model.kueue import KUEUE_GATE
 from webhook.model.pods import Pod, read_pod
 from webhook.policy.matching import MatchInput
 from webhook.quota.membership import QuotaTrees
@@ -22,7 +23,10 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
         assigned = trees.assign(pod, match_input, Budget(STEPS_PER_STORED_POD, pause), queued=False)
         return assigned[0] if assigned else None
 
-    before = share_of(read_pod(attrs.request["oldObject"], attrs.namespace, pause), edit.before)
+    old = read_pod(attrs.request["oldObject"], attrs.namespace, pause)
+    if old.is_queued and KUEUE_GATE in old.spec.gates and attrs.context.cluster.kueue.manages_pod(old):
+        return  # It is in no share's line yet, and Kueue edits it when it admits it.
+    before = share_of(old, edit.before)
     after = share_of(attrs.pod, edit.after)
     if before is not after:
         share = max(filter(None, (before, after)), key=lambda one: one.queues)

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
 from webhook.model.memo import Memo
-from webhook.model.pods import Pod, is_kueues
+from webhook.model.pods import Pod
 from webhook.model.quantity import Amount
 from webhook.policy.common import Policy
 from webhook.policy.fair_share import FairShare
@@ -37,14 +37,14 @@ class QuotaTrees(Index):
     def assign(
         self, pod: Pod, match_input: MatchInput, budget: Budget, queued: bool, find_claim: FindClaim | None = None
     ) -> tuple[QuotaNode, ShareCharge] | None:
-        """`queued` is for a pod that is in the queue already, which Kueue's labels no longer take out of it."""
+        """With `queued`, the pod has or needs the gate, and counts as Kueue's only once Kueue has admitted it."""
         leaves = self._leaves_for(match_input)
         # A condition that cannot be evaluated holds only if no other share wants the pod.
         for on_error in (False, True):
             for leaf in leaves:
                 if not leaf.policy.spec.applies_to(match_input, self.now, on_error):
                     continue
-                if not queued and is_kueues(pod) and leaf.skips_kueue_pods:
+                if leaf.skips_kueue_pods and self.context.cluster.kueue.manages_pod(pod, only_admitted=queued):
                     return None
                 if (charge := self._charge(pod, leaf, budget, find_claim)) is not None:
                     return leaf, charge

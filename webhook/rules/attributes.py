@@ -56,15 +56,18 @@ class Finding(NamedTuple):
 
 
 class LeftToKueue(NamedTuple):
-    """A pod that this policy would queue but for Kueue's labels."""
+    """A pod that this policy would queue if Kueue did not manage it."""
 
     policy: Policy[Spec]
 
 
-Trigger = Literal["devices", "pod-update", "binding", "template-edit", "stored"]
+Trigger = Literal["devices", "pod-update", "resize", "ephemeral", "binding", "template-edit", "stored"]
 """`devices` is a new pod, claim or template, a claim offered to a pod, or a workload whose devices have changed.
+`resize` and `ephemeral` are a pod's subresources `resize` and `ephemeralcontainers`.
 `template-edit` is a workload whose devices have not. Its rules can only warn.
 `stored` is a pod, claim or template that the leader audits. Its rules must not go by what other pods use."""
+POD_SUBRESOURCES: dict[str, Trigger] = {"resize": "resize", "ephemeralcontainers": "ephemeral", "status": "pod-update"}
+"""Those whose updates the rules see. An update of `status` can change labels too."""
 ClaimDefaulter = Callable[[Claim, "Attributes"], ClaimSpec]
 """The spec that a claim generated from this template will end up with."""
 ClaimGuard = Callable[[Claim, Claim, "Attributes"], bool]
@@ -129,7 +132,9 @@ class Attributes(Struct):
             return "stored"
         if self.kind == "Binding":
             return "binding"
-        return "pod-update" if self.kind == "Pod" and self.operation == "UPDATE" else "devices"
+        if self.kind == "Pod" and self.operation == "UPDATE":
+            return POD_SUBRESOURCES.get(self.request.get("subResource") or "", "pod-update")
+        return "devices"
 
     def matches(self, policy: Policy[Spec], on_error: bool = False) -> bool:
         return policy.spec.applies_to(self.match_input, self.now, on_error)

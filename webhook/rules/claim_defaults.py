@@ -22,7 +22,6 @@ from webhook.model.claims import (
 )
 from webhook.model.decoding import Json, section
 from webhook.model.memo import Memo
-from webhook.model.pods import is_kueues
 from webhook.model.resource_quotas import CLASS_QUOTA_SUFFIX
 from webhook.policy.claim_defaults import REQUESTED, ClaimDefaults, DefaultSubRequest
 from webhook.policy.common import Devices, Policy
@@ -169,7 +168,7 @@ def _rewrite(policy: Policy[ClaimDefaults], claim: Claim, position: int, attrs: 
 
 def _is_charged_by_kueue(claim: Claim, attrs: Attributes) -> bool:
     pods = [attrs.pod] if attrs.pod else pods_waiting_for(claim, attrs)
-    return any(map(is_kueues, paced(pods, attrs.budget.pause)))
+    return any(map(attrs.context.cluster.kueue.manages_pod, paced(pods, attrs.budget.pause)))
 
 
 def _costs_more(subrequest: SubRequest, asked: SubRequest, spec: ClaimDefaults, attrs: Attributes) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
 from webhook.model.node_constraints import GpuModel
-from webhook.model.pods import Pod, is_kueues
+from webhook.model.pods import Pod
 from webhook.policy.common import Policy
 from webhook.policy.matching import MatchInput
 from webhook.policy.placement import Placement
@@ -18,9 +18,11 @@ from webhook.rules.count import count_pod
 def placement_of(
     pod: Pod, match_input: MatchInput, context: PolicyContext, now: datetime, budget: Budget, queued: bool
 ) -> Policy[Placement] | None:
-    """The first by name, enforced ones before others. `queued` is for a pod that has the gate already."""
+    """The first by name, enforced ones before others. `queued` is for a pod that has or needs the gate."""
     policies = context.policies.of(Placement)
-    if not policies or pod.controller_kind == "DaemonSet" or (is_kueues(pod) and not queued):
+    if not policies or pod.controller_kind == "DaemonSet":
+        return None
+    if context.cluster.kueue.manages_pod(pod, only_admitted=queued):
         return None
     is_open = any(resolve_claim(pod, ref, context.cluster) is None for ref in pod.spec.claims)
     if pod.node:  # It stays in its group, on whichever node it has landed.

@@ -11,7 +11,7 @@ from webhook.model.budget import Budget
 from webhook.model.claims import Claim, ClaimSpec
 from webhook.model.decoding import Json
 from webhook.model.node_constraints import NodeConstraints, Toleration
-from webhook.model.pods import KUEUE_QUEUE_LABEL, QUEUE_GATE
+from webhook.model.pods import QUEUE_GATE
 from webhook.rules.attributes import Attributes
 
 _ANY_TAINT = (Toleration(operator="Exists"),)
@@ -59,11 +59,7 @@ def _later_tolerations(attrs: Attributes) -> tuple[Toleration, ...]:
     """What others commonly add between this review and scheduling."""
     if (pod := attrs.pod) is None:
         return ()
-    if (
-        attrs.may_gain_tolerations
-        or KUEUE_QUEUE_LABEL in pod.labels
-        or any(gate != QUEUE_GATE for gate in pod.spec.gates)
-    ):
+    if attrs.may_gain_tolerations or any(gate != QUEUE_GATE for gate in pod.spec.gates):
         return _ANY_TAINT
     if attrs.kind == "Pod":
         return ()

@@ -81,6 +81,10 @@ class ReviewHandler:
 
         work = partial(phase, review)
         decision = await cache.evaluate(work, deadline - perf_counter())
+        if (pod := decision.unproven_pod) and await cache.wait_until(
+            partial(cache.cluster.kueue.manages_pod, pod), (deadline - perf_counter()) / 2
+        ):
+            decision = await cache.evaluate(work, deadline - perf_counter())
         missing = decision.missing
         if review.kind in SPEC_PATHS:
             missing = missing + (self._awaited.get(Reference(review.kind, review.namespace, review.name)) or [])

@@ -33,7 +33,7 @@ class Metrics:
         self._cache = cache
         self._reviews = Counter("gpuwarden_reviews", "Reviews answered.", ("route", "kind", "result"), registry=None)
         self._findings = Counter("gpuwarden_decisions", "What policies found.", _FINDING_LABELS, registry=None)
-        meaning = "Pods that skipped the queue by Kueue's labels."
+        meaning = "New pods that were left to Kueue."
         self._kueue_pods = Counter("gpuwarden_kueue_pods", meaning, _FINDING_LABELS[:2], registry=None)
         meaning = "Time to answer a review."
         self._latency = Histogram("gpuwarden_review_seconds", meaning, ("route",), registry=None, buckets=BUCKETS)

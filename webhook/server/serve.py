@@ -20,7 +20,7 @@ from webhook.kube.client import Api, connect
 from webhook.kube.transport import ApiError
 from webhook.ledger.ledger import Ledger
 from webhook.manifests.loading import cluster_of, load_objects, policies_in
-from webhook.manifests.webhook_config import CONFIGURATION_NAME
+from webhook.manifests.webhook_config import CONFIGURATIONS
 from webhook.model.errors import InputError
 from webhook.rules.exemptions import Exemptions
 from webhook.server.app import Routes
@@ -118,7 +118,7 @@ async def _certificate(settings: Settings, api: Api | None) -> CertificateSource
         raise InputError("--cert-secret needs a live cluster, and at least one --cert-host")
     secret = settings.namespace, settings.cert_secret, settings.cert_hosts
     lifetime, client_ca = settings.cert_lifetime, settings.client_ca
-    source = SecretSource(api, *secret, CONFIGURATION_NAME, lifetime=lifetime, client_ca=client_ca)
+    source = SecretSource(api, *secret, CONFIGURATIONS, lifetime=lifetime, client_ca=client_ca)
     while True:
         try:
             return await source.start()

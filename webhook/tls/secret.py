@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 FORMAT_ANNOTATION = "gpuwarden.dev/format"
 FORMAT = "1"
 LIFETIME = timedelta(days=365)
-CONFIGURATION_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 RACE_ATTEMPTS = 10
 
 
@@ -63,7 +62,7 @@ class _Stored:
 
 
 class SecretSource(CertificateSource):
-    """Await `start` before listening. `configuration` names both webhook configurations."""
+    """Await `start` before listening. `configurations` are the kinds and names of the webhook configurations."""
 
     def __init__(
         self,
@@ -71,14 +70,14 @@ class SecretSource(CertificateSource):
         namespace: str,
         name: str,
         hosts: Iterable[str],
-        configuration: str,
+        configurations: Sequence[tuple[str, str]],
         *,
         lifetime: timedelta = LIFETIME,
         client_ca: str | Path | None = None,
     ) -> None:
         super().__init__(client_ca)
         self._api, self._namespace, self._name = api, namespace, name
-        self._hosts, self._configuration, self._lifetime = normalized(hosts), configuration, lifetime
+        self._hosts, self._configurations, self._lifetime = normalized(hosts), configurations, lifetime
         self._interval = min(2, lifetime.total_seconds() / 60)
         self._settle = min(30, lifetime.total_seconds() / 12)
         self._overlap = min(600, lifetime.total_seconds() / 6)
@@ -107,7 +106,7 @@ class SecretSource(CertificateSource):
     async def _reconcile(self) -> bool:
         """False if another writer came first."""
         # Read before the Secret and patched conditionally, so that a slow replica cannot publish an older bundle.
-        found = [await self._api.get(kind, self._configuration) for kind in CONFIGURATION_KINDS]
+        found = [await self._api.get(kind, name) for kind, name in self._configurations]
         configurations = [configuration for configuration in found if configuration]
         try:
             stored = await self._settle_secret(configurations)
@@ -179,7 +178,7 @@ class SecretSource(CertificateSource):
         version = configuration["metadata"]["resourceVersion"]
         changes.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
         with ignoring(404):
-            await self._api.patch(configuration["kind"], self._configuration, None, changes, type="json")
+            await self._api.patch(configuration["kind"], configuration["metadata"]["name"], None, changes, type="json")
 
 
 def _trusted_by(configurations: list[Object]) -> list[x509.Certificate]:

@@ -12,6 +12,7 @@ from webhook.adapters.table import WATCHED_KINDS
 from webhook.cluster.groups import Group
 from webhook.model.budget import Budget, Pause
 from webhook.model.indexes import put_under
+from webhook.model.kueue import KUEUE_GATE
 from webhook.model.node_constraints import GpuModel
 from webhook.model.pods import STAND_IN_LABEL, Pod
 from webhook.policy.matching import MatchInput
@@ -25,6 +26,7 @@ from webhook.workloads.groups import GroupKey, Groups
 from webhook.workloads.lines import Lines
 from webhook.workloads.objects import QueuedObjects
 from webhook.workloads.sizing import Sizer
+from webhook.workloads.unshared import UnsharedPods
 from webhook.workloads.unused_claims import UnusedClaims
 from webhook.workloads.workload import PAUSED, TOO_COSTLY, PodSet, Workload, identity
 
@@ -70,6 +72,7 @@ class WorkloadIndex(PodIndex):
         """The pods of Reservations' owners that are not bound yet."""
         self.outside: dict[str, Pod] = {}
         """The bound device pods that no enforced share counts."""
+        self.unshared = UnsharedPods(context, self.trees.shares)
         self.stand_ins: dict[str, Pod] = {}
         self.started_by_name: list[PodSet] = []
         """The latest of the queue's pods that came with a `nodeName`. The leader empties it."""
@@ -150,6 +153,7 @@ class WorkloadIndex(PodIndex):
         if old := self.members.pop(key, None):
             self._remove(old)
         self.outside.pop(key, None)
+        self.unshared.remove(key)
         self.stand_ins.pop(key, None)
         if (stored := self.context.cluster.pods.get(key)) is None or stored.finished:
             return
@@ -157,12 +161,15 @@ class WorkloadIndex(PodIndex):
             self.stand_ins[key] = stored
         released = self._in_flight.released.get(identity(stored)) if stored.is_queued else None
         waits = stored.is_queued and released is None
-        if waits and stored.deleting:
+        # A pod joins the queue, or passes it, only once Kueue's gate has come off.
+        if waits and (stored.deleting or self._is_at_kueues_gate(stored)):
             return
         match_input = self.context.match_input_of(stored, budget)
         pod_set = self._size(stored, pod is not None, waits, released, match_input, budget)
         if stored.node and not (pod_set.share.name and pod_set.share.queues):
             self.outside[key] = stored
+        if pod and stored.node and not pod_set.share.name:
+            self.unshared.add(pod, budget)
         # One that has outstayed its grace period costs no quota, but its room is still about to come free.
         is_leaving, is_on_its_way = stored.node and stored.deleting, pod_set.roles and not stored.unschedulable
         if pod_set.share.name or pod_set.placement or pod_set.group or waits or released or is_leaving or is_on_its_way:
@@ -173,6 +180,9 @@ class WorkloadIndex(PodIndex):
         self._created_on_node.discard(key)
         if pod_set.share.name and not (waits or pod_set.model):
             self._charge_other_shares(pod_set, match_input, budget)
+
+    def _is_at_kueues_gate(self, pod: Pod) -> bool:
+        return KUEUE_GATE in pod.spec.gates and self.context.cluster.kueue.manages_pod(pod)
 
     def _size(
         self,

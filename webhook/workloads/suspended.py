@@ -72,6 +72,22 @@ def expected_workload(
     return workload
 
 
+def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> bool:
+    """Return whether an enforced FairShare or Placement matches the pods of one of its templates."""
+    if context.exempts(owner.namespace):
+        return False
+    try:
+        templates = _template_pods(owner, owner, context, now, pause)
+    except FieldError:
+        return False
+    for _, pod in (templates[path] for path in owner.device_paths):
+        budget = Budget(_STEPS_PER_TEMPLATE, pause)
+        pod_set = Sizer(context, now).size(pod, context.match_input_of(pod, budget), budget)
+        if pod_set.share.name or pod_set.placement:
+            return True
+    return False
+
+
 def obstacle_of(owner: WorkloadObject, source: WorkloadObject | None, context: PolicyContext) -> WaitReason | None:
     """Why a suspended object cannot be considered yet, whatever its pods ask for."""
     cluster = context.cluster

@@ -175,6 +175,7 @@ configurations:
     timeoutSeconds: 3
     admissionReviewVersions:
     - v1
+    reinvocationPolicy: IfNeeded
   - name: workloads.gpuwarden.dev
     clientConfig:
       service:
@@ -264,6 +265,7 @@ configurations:
     timeoutSeconds: 3
     admissionReviewVersions:
     - v1
+    reinvocationPolicy: IfNeeded
   - name: deployments.gpuwarden.dev
     clientConfig:
       service:
@@ -353,6 +355,61 @@ configurations:
     timeoutSeconds: 3
     admissionReviewVersions:
     - v1
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: MutatingWebhookConfiguration
+  metadata:
+    name: zzzzzzzz-gpuwarden
+    labels:
+      admissions.enforcer/disabled: 'true'
+    annotations:
+      admissions.enforcer/disabled: 'true'
+  webhooks:
+  - name: added.pods.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: (has(object.spec.resourceClaims) || object.spec.?overhead.orValue({}).exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))) && !(object.metadata.?managedFields.orValue([]).map(m, m.?fieldsV1[?'f:spec'].orValue({})).exists(sent,
+        'f:resourceClaims' in sent || [sent[?'f:containers'].orValue({})].exists(containers, containers.exists(c, containers[c][?'f:resources'][?'f:limits'].orValue({}).exists(f,
+        f.size() > 2 && [string(f).substring(2)].exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu')
+        || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')))))))
+    - name: unmirrored
+      expression: '!(object.metadata.?annotations[?''kubernetes.io/config.mirror''].hasValue() && request.userInfo.?groups.orValue([]).exists(g,
+        g in [''system:nodes'', ''system:masters'']))'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+    reinvocationPolicy: IfNeeded
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingWebhookConfiguration
   metadata:
@@ -493,6 +550,207 @@ configurations:
     failurePolicy: Ignore
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: status.pods.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods/status
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: relabelled
+      expression: object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({}) && (has(object.spec.resourceClaims)
+        || object.spec.?overhead.orValue({}).exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') ||
+        k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/') ||
+        k.startsWith('MORE')) || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')))))
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 3
+    admissionReviewVersions:
+    - v1
+  - name: resize.pods.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods/resize
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: resized
+      expression: (oldObject.spec.?containers.orValue([]) + oldObject.spec.?initContainers.orValue([])).map(c, [dyn(c.?resources.?limits.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k,
+        v, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])),
+        dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))]) != (object.spec.?containers.orValue([]) +
+        object.spec.?initContainers.orValue([])).map(c, [dyn(c.?resources.?limits.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))])
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    admissionReviewVersions:
+    - v1
+  - name: variables.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /validate
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - deployments
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - statefulsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - daemonsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - replicasets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - cronjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: Namespaced
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods/ephemeralcontainers
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: exposing
+      expression: '[object.spec.?jobTemplate.?spec.orValue(object.spec).?template.?spec.orValue(object.spec)].map(s, size((s.?initContainers.orValue([])
+        + s.?containers.orValue([]) + s.?ephemeralContainers.orValue([])).filter(c, c.?env.orValue([]).exists(e, e.name ==
+        ''NVIDIA_VISIBLE_DEVICES'' && (has(e.valueFrom) || !(e.?value.orValue('''') in ['''', ''void'', ''none'']))))))[0]
+        > 0 && (![object.spec.?jobTemplate.?spec.orValue(object.spec).?template.?spec.orValue(object.spec)].exists(s, has(s.resourceClaims)
+        || s.?overhead.orValue({}).exists(k, k.startsWith(''gpu.intel.com/'') || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'')
+        || k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'') || k.startsWith(''MORE''))
+        || (s.?containers.orValue([]) + s.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith(''gpu.intel.com/'') || k.startsWith(''intel.com/gpu'') || k.startsWith(''nvidia.com/'') ||
+        k.startsWith(''amd.com/'') || k.startsWith(''deviceclass.resource.kubernetes.io/'') || k.startsWith(''MORE'')))))
+        || request.?subResource.orValue('''') != '''') && (oldObject == null || [object.spec.?jobTemplate.?spec.orValue(object.spec).?template.?spec.orValue(object.spec)].map(s,
+        size((s.?initContainers.orValue([]) + s.?containers.orValue([]) + s.?ephemeralContainers.orValue([])).filter(c, c.?env.orValue([]).exists(e,
+        e.name == ''NVIDIA_VISIBLE_DEVICES'' && (has(e.valueFrom) || !(e.?value.orValue('''') in ['''', ''void'', ''none'']))))))[0]
+        > [oldObject.spec.?jobTemplate.?spec.orValue(oldObject.spec).?template.?spec.orValue(oldObject.spec)].map(s, size((s.?initContainers.orValue([])
+        + s.?containers.orValue([]) + s.?ephemeralContainers.orValue([])).filter(c, c.?env.orValue([]).exists(e, e.name ==
+        ''NVIDIA_VISIBLE_DEVICES'' && (has(e.valueFrom) || !(e.?value.orValue('''') in ['''', ''void'', ''none'']))))))[0]
+        || (request.kind.kind == ''Pod'' && (object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+        || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({}))))'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 3
     admissionReviewVersions:
     - v1
   - name: resourceclaims.gpuwarden.dev

@@ -45,6 +45,10 @@ rules:
     verbs: [list, watch]
   # The workloads that the queue follows, suspends and resumes.
   {{- .Files.Get "files/workload-rules.yaml" | fromYamlArray | toYaml | nindent 2 }}
+  # Which pods Kueue has admitted.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
   # Whether Cluster Autoscaler runs, for whenNoRoom: Auto.
   - apiGroups: [""]
     resources: [configmaps]
@@ -82,6 +86,10 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [gpuwarden]
+    verbs: [get, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [zzzzzzzz-gpuwarden]
     verbs: [get, patch]
   {{- if .Values.eviction }}
   - apiGroups: [""]

@@ -12,7 +12,7 @@ from webhook.cluster.groups import LARGEST_GROUP, group_of
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
-from webhook.model.pods import QUEUE_GATE, Pod, is_kueues
+from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.text import plural
 from webhook.placement.checker import WhatIfChecker
 from webhook.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupCapacity, first_pods, smallest
@@ -137,7 +137,8 @@ class GivenGroups:
         if obj:
             variables = {**match_input.variables(), "object": obj}
             match_input = match_input._replace(variables=lambda: variables)
-        pod_set = Sizer(context, self._now).size(pod, match_input, budget, waits=pod.is_queued or not is_kueues(pod))
+        waits = pod.is_queued or not context.cluster.kueue.manages_pod(pod)
+        pod_set = Sizer(context, self._now).size(pod, match_input, budget, waits)
         is_auto = pod_set.placement is not None and pod_set.placement.groups == "Auto"
         return replace(pod_set, options=(), group=group_of(pod, context.cluster, is_auto))
 

@@ -38,6 +38,7 @@ def as_json(overview: Overview) -> Json:
             for reservation in overview.reservations
         ],
         "shares": [_share(share) for share in overview.shares],
+        "unshared": overview.unshared,
         "queue": [
             {
                 "kind": pod.kind,

@@ -8,7 +8,7 @@ from webhook.allocator.utilization import Utilization, utilization
 from webhook.conflicts.risks import ReservationReport, reservation_reports
 from webhook.model.claims import PoolId
 from webhook.model.decoding import Json
-from webhook.model.summary_format import ModelUse, WholeNodes
+from webhook.model.summary_format import ModelUse, UnsharedUse, WholeNodes
 from webhook.model.usage_format import in_order, read_record, summed
 from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.record import read_queue_record
@@ -17,6 +17,7 @@ from webhook.queue.report import (
     ShareReport,
     partly_bound_groups,
     share_reports,
+    unshared_use,
 )
 from webhook.queue.waiting import QueueEntry, queue_order
 from webhook.rules.context import PolicyContext
@@ -44,6 +45,7 @@ class Overview(NamedTuple):
     shares: list[ShareReport]
     queue: list[QueueEntry]
     partly_bound: list[PartlyBoundGroup]
+    unshared: Sequence[UnsharedUse] = ()
     card_hours: RecentUse | None = None
     namespace: str = ""
     """The tenant's, in a tenant's view."""
@@ -65,6 +67,7 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
         share_reports(context, now),
         queue_order(context, now),
         partly_bound_groups(index := WorkloadIndex.current(context, now)),
+        unshared_use(context, now),
         can_evict="Pod" not in cluster.forbidden or not any(share.evicts for share in index.trees.shares),
     )
 

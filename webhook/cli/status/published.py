@@ -9,6 +9,7 @@ from typing import Annotated
 
 import msgspec
 
+from webhook.cache.surroundings import serves
 from webhook.cli.printing import warn
 from webhook.cli.sources import Inputs
 from webhook.cli.status.overview import Overview
@@ -21,6 +22,7 @@ from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import Api, ApiError, connect, ignoring
 from webhook.model.decoding import Json, Partial
 from webhook.model.errors import InputError
+from webhook.model.kueue import KUEUE_GROUP
 from webhook.model.pods import WAIT_REASON
 from webhook.model.quantity import Amount
 from webhook.model.summary_format import REPUBLISH_SECONDS, ClusterSummary, WholeNodes, latest_summary, short_uid
@@ -86,6 +88,7 @@ async def _own_objects(api: Api, namespace: str) -> ClusterState:
     try:
         if (own := await api.get("Namespace", namespace)) is not None:
             state.apply(own)
+        state.kueue.is_served = await serves(api, KUEUE_GROUP)
         for kind in NAMESPACED_KINDS:
             with ignoring(*(() if kind == "Pod" else (403, 404, 500))):
                 async for obj in api.list(kind, namespace):
@@ -127,6 +130,7 @@ class _View:
             [self._share(share, index) for share in index.trees.shares],
             queue := _queue(index, summary),
             partly_bound_groups(index),
+            summary.unshared if summary else (),
             can_evict=not any(
                 (one.type, one.status) == ("CanEvict", "False")
                 for own in self._statuses.values()

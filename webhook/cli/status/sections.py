@@ -54,7 +54,7 @@ class Section(NamedTuple):
 
 
 def sections_of(overview: Overview) -> list[Section]:
-    makers = (_models, _pools, _limits, _reservations, _shares, _reasons, _queue, _card_hours)
+    makers = (_models, _pools, _limits, _reservations, _shares, _unshared, _reasons, _queue, _card_hours)
     sections = (make(overview) for make in makers)
     return [_without_empty_columns(section) for section in sections if section.rows or section.when_empty]
 
@@ -161,6 +161,13 @@ def _shares(overview: Overview) -> Section:
     notes = _more(len(overview.shares), "shares")
     notes += [f"Card-hours are of the last {CARD_HOURS_DAYS} days."] if overview.card_hours and rows else []
     return Section("Shares", headers, rows, "There are none.", notes, problems)
+
+
+def _unshared(overview: Overview) -> Section:
+    rows: list[Row] = [(use.namespace, f"{use.pods:,}", _figure(use.cards)) for use in overview.unshared[:MOST_ROWS]]
+    problem = "no share matches these pods, so they hold GPUs that the shares hand out; give their namespaces a share"
+    notes = _more(len(overview.unshared), "namespaces")
+    return Section("Outside the shares", ("Namespace", "Pods", "Cards"), rows, notes=notes, problems=[problem])
 
 
 def _busiest_shares(shares: list[ShareReport]) -> list[ShareReport]:

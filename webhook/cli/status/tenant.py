@@ -38,5 +38,6 @@ def narrowed(overview: Overview, context: PolicyContext, namespace: str) -> Over
         ],
         shares=[share for share in overview.shares if share.name in shares],
         queue=queue,
+        unshared=[use for use in overview.unshared if shares or use.namespace == namespace],
         partly_bound=[group for group in overview.partly_bound if group.namespace == namespace],
     )

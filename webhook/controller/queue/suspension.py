@@ -19,6 +19,9 @@ async def resume(api: Api, owner: WorkloadObject, grant: Grant | None) -> None:
         await api.patch(owner.kind, owner.name, owner.namespace, patch, subresource="status")
     annotations = {marks.QUEUED: None, WAIT_REASON: None, marks.GRANT: str(grant) if grant else None}
     await edit(api, owner, annotations, _set(owner.adapter.suspend_field, False))
+    if owner.has_kueue_label:  # Its manifest says `suspend: true`, and may be applied again.
+        with suppress(ApiError):
+            await disown(api, owner.kind, owner.name, owner.namespace)
 
 
 async def suspend(api: Api, namespace: str, target: ToSuspend, dry_run: bool = False) -> None:

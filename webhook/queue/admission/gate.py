@@ -8,7 +8,7 @@ from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, state
 from webhook.model.budget import Budget
 from webhook.model.claims import SPEC_PATHS, Claim
 from webhook.model.decoding import Json
-from webhook.model.pods import QUEUE_GATE, Pod, is_kueues, read_pod
+from webhook.model.pods import QUEUE_GATE, Pod, read_pod
 from webhook.model.quantity import format_amount
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
@@ -34,17 +34,12 @@ _GATES = ("spec", "schedulingGates")
 def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
     pod = attrs.pod
     assert pod
-    if queued_by(attrs, pod, attrs.match_input, queued=False):
+    if queued_by(attrs, pod, attrs.match_input, queued=True):
         # The API server would refuse a gate beside `nodeName`, with a message that explains less than ours.
         if not pod.node:
             add_gate(draft)
         if RELEASED_WITH in pod.annotations:  # It is a copy of a pod that was released.
             del draft["metadata"]["annotations"][RELEASED_WITH]
-    elif QUEUE_GATE in pod.spec.gates and is_kueues(pod):
-        # Kueue's webhook has run since this one first did.
-        draft["spec"]["schedulingGates"] = [
-            gate for gate in draft["spec"]["schedulingGates"] if gate["name"] != QUEUE_GATE
-        ]
     return iter(())
 
 
@@ -62,7 +57,8 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     policies: list[Policy[Spec]] = [assigned[0].policy] if assigned else []
     policies += [placement] if placement and not pod.node else []
     if policy := max(policies, key=attrgetter("is_enforced"), default=None):
-        yield from _check_queued(pod, policy, attrs)
+        yield from _check_group_size(pod, policy)
+    yield from _check_gate(pod, attrs)
 
 
 def validate_update(attrs: Attributes) -> Iterator[Finding]:
@@ -79,8 +75,13 @@ def validate_update(attrs: Attributes) -> Iterator[Finding]:
 
 
 def waits_in_queue(attrs: Attributes) -> bool:
-    """Whether the pod under review, or those of the template, get the gate."""
+    """Whether the pod under review, or those of the template, will wait in this queue and not in Kueue's."""
     return bool(attrs.pod and not attrs.pod.node and queued_by(attrs, attrs.pod, attrs.match_input, queued=False))
+
+
+def gets_gate(attrs: Attributes) -> bool:
+    """Whether the pod under review, or those of the template, get the gate unless Kueue has admitted them."""
+    return bool(attrs.pod and not attrs.pod.node and queued_by(attrs, attrs.pod, attrs.match_input, queued=True))
 
 
 def queued_by(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) -> Policy[Spec] | None:
@@ -97,13 +98,16 @@ def _assign(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) 
     return attrs.context.index(QuotaTrees, attrs.now).assign(pod, match_input, attrs.budget, queued)
 
 
-def _check_queued(pod: Pod, policy: Policy[Spec], attrs: Attributes) -> Iterator[Finding]:
+def _check_group_size(pod: Pod, policy: Policy[Spec]) -> Iterator[Finding]:
     if pod.labels.get(GROUP_LABEL) and stated_size(pod) is None:
         problem = f'the pod is in group "{pod.labels[GROUP_LABEL]}" and does not say how many pods that has'
         remedy = f"set the annotation {GROUP_SIZE} to a number from 1 to {LARGEST_GROUP}"
         yield Finding(policy, "group-size", problem, remedy, ("metadata", "annotations", GROUP_SIZE))
+
+
+def _check_gate(pod: Pod, attrs: Attributes) -> Iterator[Finding]:
     is_ungated = RELEASED_WITH in pod.annotations or (not pod.node and QUEUE_GATE not in pod.spec.gates)
-    if attrs.is_new_pod and is_ungated and queued_by(attrs, pod, attrs.match_input, queued=False):
+    if attrs.is_new_pod and is_ungated and (policy := queued_by(attrs, pod, attrs.match_input, queued=True)):
         problem = f"the pod did not get the gate {QUEUE_GATE}, probably because gpuwarden was out of reach"
         yield Finding(policy, "queue-gate-missing", problem, "retry in a moment", _GATES)
 

@@ -10,11 +10,9 @@ from operator import attrgetter
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cluster.groups import GROUP_LABEL, group_of
 from webhook.model.budget import Budget, paced
-from webhook.model.decoding import Json, decode
+from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
 from webhook.model.node_constraints import GpuModel
-from webhook.model.pods import KUEUE_QUEUE_LABEL
-from webhook.model.settings import Named
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
@@ -34,7 +32,7 @@ def may_form_group(attrs: Attributes) -> bool:
     pod, policies = attrs.pod, attrs.context.policies
     if pod is None or attrs.trigger != "devices" or not pod.spec.wants_devices:
         return False
-    if attrs.is_managed or not attrs.namespace:
+    if attrs.is_managed or not attrs.namespace or attrs.context.cluster.kueue.manages_pod(pod):
         return False
     is_queued = bool(policies.of(FairShare) or policies.of(Placement))
     if GROUP_LABEL not in pod.labels:
@@ -49,8 +47,6 @@ def validate_groups(
 ) -> Iterator[tuple[Attributes, Finding]]:
     """`templates` are all of the object's that may form a group. Only groups with a `changed` one are judged."""
     first = templates[0]
-    if first.template and KUEUE_QUEUE_LABEL in decode(obj, Named).metadata.labels:
-        return  # Kueue will mark its pods as its own.
     by_path, pause = {attrs.path: attrs for attrs in templates}, first.budget.pause
     found = {attrs.path: _as_queued(attrs) for attrs in paced(templates, pause)}
     queued = {path: own[0] for path, own in found.items() if own}

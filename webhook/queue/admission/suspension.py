@@ -22,8 +22,16 @@ def keep_in_queue(
         return
     new, before = read_workload(kind, draft, pause), read_workload(kind, old, pause) if old else None
     was_suspended = before is not None and before.adapter.is_suspended
-    if before and before.is_queued and new.can_be_suspended:
+    if cluster.kueue.manages_workload(before if before and before.is_queued else new):
+        _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT, WAIT_REASON)))
+    elif before and before.is_queued and new.can_be_suspended:
         _mark(draft, new, before.annotations.get(WAIT_REASON))
+    elif new.awaits_kueue and not was_suspended and _could_be_resumed(new, cluster) and is_queued():
+        if before is None:
+            _mark(draft, new, None)
+        else:  # The manifest of an object that runs is applied again.
+            _set_suspend(draft, new, False)
+            _set_annotations(draft, {marks.GRANT: before.annotations.get(marks.GRANT)})
     elif new.adapter.is_suspended:
         if before and not was_suspended:  # Its author has paused it.
             _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT)))
@@ -40,9 +48,13 @@ def _could_be_resumed(new: WorkloadObject, cluster: ClusterState) -> bool:
 
 
 def _mark(draft: Json, new: WorkloadObject, wait_reason: str | None) -> None:
-    *parents, field = new.adapter.suspend_field
-    section(draft, *parents)[field] = True
+    _set_suspend(draft, new, True)
     _set_annotations(draft, {marks.QUEUED: marks.QUEUED_VERSION, marks.GRANT: None, WAIT_REASON: wait_reason})
+
+
+def _set_suspend(draft: Json, new: WorkloadObject, is_suspended: bool) -> None:
+    *parents, field = new.adapter.suspend_field
+    section(draft, *parents)[field] = is_suspended
 
 
 def _set_annotations(draft: Json, annotations: dict[str, str | None]) -> None:

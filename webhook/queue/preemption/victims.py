@@ -120,7 +120,8 @@ def started_pods(owner: WorkloadObject, index: WorkloadIndex) -> list[Pod]:
 
 
 def may_suspend(owner: WorkloadObject, cluster: ClusterState) -> bool:
-    return owner.can_be_suspended and owner.kind not in cluster.forbidden and not owner.adapter.is_suspended
+    is_ours = owner.kind not in cluster.forbidden and not cluster.kueue.manages_workload(owner)
+    return owner.can_be_suspended and is_ours and not owner.adapter.is_suspended
 
 
 def is_replaced(pod: Pod, cluster: ClusterState) -> bool:

@@ -1,8 +1,8 @@
 """NVIDIA's container runtime hands out any GPU that this variable names, whatever the pod requested."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,7 @@ from webhook.rules.device_scope import DeviceScope
 
 VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 HARMLESS = ("", "void", "none")
+CONTAINER_LISTS = ("initContainers", "containers", "ephemeralContainers")
 
 _VARIABLE_BYTES = VARIABLE.encode()
 
@@ -26,27 +27,58 @@ class _Variable(Partial):
     value_from: Any = None
 
 
+class _SecurityContext(Partial):
+    privileged: bool | None = None
+
+
 class _Container(Partial):
     name: str = ""
     env: tuple[_Variable, ...] = ()
+    security_context: _SecurityContext | None = None
 
 
 class _Spec(Partial):
     init_containers: tuple[_Container, ...] = ()
     containers: tuple[_Container, ...] = ()
+    ephemeral_containers: tuple[_Container, ...] = ()
 
 
-def exposures(pod: Json, pause: Pause = None) -> Iterator[tuple[str, FieldPath]]:
+class Exposure(NamedTuple):
+    container: str
+    path: FieldPath
+    is_privileged: bool
+
+
+def exposures(pod: Json, pause: Pause = None) -> Iterator[Exposure]:
     """Each container that exposes devices this way, and the field that does it."""
     spec = decode(pod["spec"], _Spec, ("spec",))
-    for group, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+    groups = spec.init_containers, spec.containers, spec.ephemeral_containers
+    for group, containers in zip(CONTAINER_LISTS, groups, strict=True):
         for index, container in enumerate(paced(containers, pause)):
             for position, variable in enumerate(paced(container.env, pause)):
                 if variable.name == VARIABLE and (variable.value_from or variable.value not in (None, *HARMLESS)):
-                    yield container.name, ("spec", group, index, "env", position)
+                    is_privileged = bool(container.security_context and container.security_context.privileged)
+                    yield Exposure(container.name, ("spec", group, index, "env", position), is_privileged)
 
 
-def exposed_devices(policy: Policy[DeviceLimit], scope: DeviceScope, attrs: Attributes) -> list[Finding]:
+def validate_ephemeral(attrs: Attributes) -> Iterator[Finding]:
+    """Judge only the containers that are being added."""
+    assert attrs.pod
+    known = {exposure.container for exposure in exposures(attrs.request["oldObject"], attrs.budget.pause)}
+    for policy in attrs.context.policies.of(DeviceLimit):
+        scope = attrs.context.scope(policy.spec.devices)
+        if attrs.matches(policy, on_error=True) and scope.includes(attrs.pod):
+            yield from exposed_devices(policy, scope, attrs, known)
+
+
+def exposed_devices(
+    policy: Policy[DeviceLimit], scope: DeviceScope, attrs: Attributes, known: Container[str] = ()
+) -> list[Finding]:
+    """Return a finding for each container that sets the variable, except the `known` ones.
+
+    NVIDIA's device plugin, exporter and validators set it and ask for no device. To refuse them would take every
+    GPU away, so such a pod is only warned if it is a DaemonSet's or the container is privileged.
+    """
     if not (scope.covers_nvidia(attrs.budget) and policy.spec.has_caps):
         return []
     # Searching the text is several times quicker than reading every variable, and hardly any pod has this one.
@@ -54,5 +86,14 @@ def exposed_devices(policy: Policy[DeviceLimit], scope: DeviceScope, attrs: Attr
         return []
     problem = f"sets {VARIABLE}, which exposes devices that no cap counts"
     remedy = "remove it: the driver sets it for you"
-    found = islice(exposures(attrs.obj, attrs.budget.pause), MOST_OF_ONE_CODE)
-    return [Finding(policy, "visible-devices", f'container "{name}" {problem}', remedy, path) for name, path in found]
+    assert attrs.pod
+    wants_devices, is_daemon = attrs.pod.spec.wants_devices, attrs.kind == "DaemonSet" or attrs.pod.is_daemon
+
+    def refuses(exposure: Exposure) -> bool:
+        return wants_devices or not (is_daemon or exposure.is_privileged)
+
+    found = (exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in known)
+    return [
+        Finding(policy, "visible-devices", f'container "{each.container}" {problem}', remedy, each.path, refuses(each))
+        for each in islice(sorted(found, key=refuses, reverse=True), MOST_OF_ONE_CODE)
+    ]

@@ -8,7 +8,7 @@ from webhook.allocator.fit import Verdict, fit
 from webhook.allocator.requirements import PodRequirements
 from webhook.model.bitsets import union
 from webhook.model.decoding import Json, Metadata, Partial, Reference, decode, section
-from webhook.model.pods import Pod, is_kueues
+from webhook.model.pods import Pod
 from webhook.model.text import listed, spelled, timestamp
 from webhook.policy.reservation import Reservation
 from webhook.rules.attributes import Attributes, Finding
@@ -48,7 +48,7 @@ def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
             labels.pop(label, None)
     # The queue steers the owner's pods, and releases those that wait as soon as the hold ends.
     is_owner = any(roles.get(hold.policy) == "owner" for hold in holds)
-    if not is_kueues(pod) and (is_owner or _can_only_wait(pod, holds, attrs)):
+    if not context.cluster.kueue.manages_pod(pod) and (is_owner or _can_only_wait(pod, holds, attrs)):
         add_gate(draft)
     return iter(())
 

@@ -527,7 +527,7 @@ spec:
                 description: 'The longest that a preempted pod may take to stop. Default: as its parent, and `15m` at a root.'
                 type: string
               kueuePods:
-                description: '`Queue` ignores Kueue''s labels, which tenants can write too. Default: as its parent, and `Skip`
+                description: '`Queue` also queues and counts the pods that Kueue admits. Default: as its parent, and `Skip`
                   at a root.'
                 type: string
                 enum:

@@ -1,0 +1,69 @@
+"""Kueue's labels without Kueue, and then with its CRD and the test in the part of its controller."""
+
+import pytest
+
+from tests.queue.simulation import cohort
+from tests.support.builders import namespace, node, pod, workload
+from tests.support.control_plane import eventually
+from tests.support.kueue import CRD, EVERY_MARK, ITS_GATE, POD_SET, QUEUE_NAME, kueue_workload
+from tests.support.warden import enforce, installed
+from webhook.adapters.marks import QUEUED
+
+
+def job(name, gpus=1, **spec):
+    made = workload("Job", pod(gpus=gpus), name, suspend=True, **spec)
+    return made | {"metadata": made["metadata"] | {"labels": QUEUE_NAME}}
+
+
+def bound(plane):
+    return sorted(each["metadata"]["name"].split("-")[0] for each in plane.list("Pod") if "nodeName" in each["spec"])
+
+
+@pytest.fixture(scope="module")
+def plane(control_plane):
+    for obj in (namespace(), node(gpus=32), job("older")):
+        control_plane.create(obj)
+    with installed(control_plane) as warden:
+        enforce(control_plane, cohort("research", 3))
+        yield control_plane
+        assert "Traceback" not in warden.log.read_text()
+
+
+def test_without_kueue_its_jobs_are_queued_and_a_second_apply_changes_nothing(plane):
+    def apply_all():
+        plane.kubectl("apply", "-f", "-", input=job("client"))
+        plane.kubectl("apply", "--server-side", "-f", "-", input=job("server"))
+
+    def suspended():
+        return {each["metadata"]["name"] for each in plane.list("Job") if each["spec"]["suspend"]}
+
+    apply_all()
+    eventually(lambda: bound(plane) == ["client", "older", "server"])
+    plane.kubectl("apply", "-f", "-", input=job("waits"))
+    apply_all()
+    plane.kubectl("apply", "-f", "-", input=job("waits"))
+    assert suspended() == {"waits"}
+    assert QUEUED in plane.get("Job", "waits", "team-a")["metadata"]["annotations"]
+    by_hand = ("patch", "job", "client", "-n", "team-a", "-p", '{"spec": {"suspend": true}}', "--dry-run=server")
+    assert plane.kubectl(*by_hand, "-o", "jsonpath={.spec.suspend}").stdout == "true"
+
+
+def test_past_a_full_share_run_only_the_pods_that_kueue_has_admitted(plane):
+    plane.create(CRD)
+    eventually(lambda: plane.create(pod(name="probe", gpus=8, schedulingGates=ITS_GATE), dry_run=True))
+    plane.create(pod(name="marked", gpus=1, **EVERY_MARK))
+    for name in ("forged", "single"):
+        plane.create(pod(name=name, gpus=1, schedulingGates=ITS_GATE))
+    plane.create(kueue_workload(plane.get("Pod", "single", "team-a"), name="single"))
+    for name in ("forged", "single"):
+        ungate = [{"op": "remove", "path": "/spec/schedulingGates/0"}]
+        plane.patch(
+            "Pod", name, "team-a", [*ungate, {"op": "add", "path": "/metadata/labels", "value": POD_SET}], "json"
+        )
+
+    created = plane.create(job("batch", gpus=4, parallelism=2))
+    assert QUEUED not in created["metadata"].get("annotations", ())
+    plane.create(kueue_workload(created, pods=2, gpus=4))
+    plane.patch("Job", "batch", "team-a", {"spec": {"suspend": False, "template": {"metadata": {"labels": POD_SET}}}})
+    eventually(lambda: bound(plane) == ["batch", "batch", "client", "older", "server", "single"])
+    assert all(plane.get("Pod", name, "team-a")["spec"]["schedulingGates"] for name in ("marked", "forged"))
