@@ -56,10 +56,8 @@ def test_past_a_full_share_run_only_the_pods_that_kueue_has_admitted(plane):
         plane.create(pod(name=name, gpus=1, schedulingGates=ITS_GATE))
     plane.create(kueue_workload(plane.get("Pod", "single", "team-a"), name="single"))
     for name in ("forged", "single"):
-        ungate = [{"op": "remove", "path": "/spec/schedulingGates/0"}]
-        plane.patch(
-            "Pod", name, "team-a", [*ungate, {"op": "add", "path": "/metadata/labels", "value": POD_SET}], "json"
-        )
+        label = {"op": "add", "path": "/metadata/labels", "value": POD_SET}
+        plane.patch("Pod", name, "team-a", [{"op": "remove", "path": "/spec/schedulingGates/0"}, label], "json")
 
     created = plane.create(job("batch", gpus=4, parallelism=2))
     assert QUEUED not in created["metadata"].get("annotations", ())

@@ -34,9 +34,8 @@ def plane(control_plane, warden):
 
 
 def resize(plane, name, limits):
-    return plane.patch(
-        "Pod", name, "team-a", {"spec": {"containers": [container(limits=limits)]}}, "strategic", "resize"
-    )
+    resized = {"spec": {"containers": [container(limits=limits)]}}
+    return plane.patch("Pod", name, "team-a", resized, "strategic", "resize")
 
 
 def debug(plane, name, **fields):
@@ -99,7 +98,8 @@ def test_an_outage_stops_only_devices_and_loses_no_policy(plane, warden):
     enforce(plane, *others)
     warden.kill()
     plane.create(pod(container(env=ALL), name="exposing"))
-    assert debug(plane, "during", env=ALL) and resize(plane, "member", {"cpu": "2"})
+    assert debug(plane, "during", env=ALL)
+    assert resize(plane, "member", {"cpu": "2"})
     with pytest.raises(RequestFailed, match="failed calling webhook"):
         resize(plane, "plain", {GPU: "1"})
     for each in (CAP, *others):

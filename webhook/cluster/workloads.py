@@ -22,7 +22,7 @@ class WorkloadObjects:
         self._children: dict[tuple[str, str], dict[str, WorkloadObject]] = {}
         self._pods: dict[tuple[str, str], dict[str, Pod]] = {}
         self.suspended: dict[tuple[str, str], WorkloadObject] = {}
-        """Those with devices that are suspended, by kind and key."""
+        """Those that are suspended, and have devices or Kueue's queue label, by kind and key."""
         self.is_synced = True
         """False until every watched kind has been listed or given up on. A pod's owner may be unknown until then."""
         self.unavailable: set[str] = set()
@@ -31,7 +31,8 @@ class WorkloadObjects:
     def put(self, kind: str, key: str, new: WorkloadObject | None) -> WorkloadObject | None:
         """Add, replace or remove a record. Returns the one before."""
         old = put(self.by_name, (kind, key), new)
-        put(self.suspended, (kind, key), new if new and new.device_paths and new.adapter.is_suspended else None)
+        is_listed = new and new.adapter.is_suspended and (new.device_paths or new.has_kueue_label)
+        put(self.suspended, (kind, key), new if is_listed else None)
         for record, entry in ((old, None), (new, new)):
             if record:
                 put(self._by_uid, (record.namespace, record.uid), entry)

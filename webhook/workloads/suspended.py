@@ -74,13 +74,13 @@ def expected_workload(
 
 def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> bool:
     """Return whether an enforced FairShare or Placement matches the pods of one of its templates."""
-    if context.exempts(owner.namespace):
+    if context.exempts(owner.namespace) or (source := described_by(owner, context)) is None:
         return False
     try:
-        templates = _template_pods(owner, owner, context, now, pause)
+        templates = _template_pods(owner, source, context, now, pause)
     except FieldError:
         return False
-    for _, pod in (templates[path] for path in owner.device_paths):
+    for _, pod in (templates[path] for path in source.device_paths):
         budget = Budget(_STEPS_PER_TEMPLATE, pause)
         pod_set = Sizer(context, now).size(pod, context.match_input_of(pod, budget), budget)
         if pod_set.share.name or pod_set.placement:

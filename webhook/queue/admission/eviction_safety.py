@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 
 from webhook.adapters.table import adapter_of
-from webhook.model.decoding import Json, decode
+from webhook.model.decoding import Json
 from webhook.model.errors import FieldError
-from webhook.model.pods import KUEUE_QUEUE_LABEL
-from webhook.model.settings import Named
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.rules.attributes import Attributes, Finding
@@ -22,10 +20,9 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     workload: Json = attrs.request["object"]
     try:
         remedy = adapter_of(attrs.kind, workload).eviction_remedy(attrs.path)
-        is_kueues = leaf.skips_kueue_pods and KUEUE_QUEUE_LABEL in decode(workload, Named).metadata.labels
     except FieldError:
         return
-    if remedy and not is_kueues:
+    if remedy:
         problem = f"the share may evict its pods, which can fail the {workload['kind']}"
         yield Finding(leaf.policy, "eviction-fails-job", problem, remedy, ("spec",), refuses=False)
 

@@ -26,12 +26,11 @@ def keep_in_queue(
         _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT, WAIT_REASON)))
     elif before and before.is_queued and new.can_be_suspended:
         _mark(draft, new, before.annotations.get(WAIT_REASON))
-    elif new.awaits_kueue and not was_suspended and _could_be_resumed(new, cluster) and is_queued():
-        if before is None:
-            _mark(draft, new, None)
-        else:  # The manifest of an object that runs is applied again.
-            _set_suspend(draft, new, False)
-            _set_annotations(draft, {marks.GRANT: before.annotations.get(marks.GRANT)})
+    elif new.awaits_kueue and before is None and _could_be_resumed(new, cluster) and is_queued():
+        _mark(draft, new, None)
+    elif new.awaits_kueue and before and not was_suspended and _has_passed_queue(before, cluster, is_queued):
+        _set_suspend(draft, new, False)  # Its manifest is applied again, which must not stop it.
+        _set_annotations(draft, {marks.GRANT: before.annotations.get(marks.GRANT)})
     elif new.adapter.is_suspended:
         if before and not was_suspended:  # Its author has paused it.
             _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT)))
@@ -39,6 +38,10 @@ def keep_in_queue(
         _mark(draft, new, None)
     elif before and not was_suspended and marks.GRANT in before.annotations:
         _set_annotations(draft, {marks.GRANT: before.annotations[marks.GRANT]})
+
+
+def _has_passed_queue(before: WorkloadObject, cluster: ClusterState, is_queued: Callable[[], bool]) -> bool:
+    return marks.GRANT in before.annotations or (_could_be_resumed(before, cluster) and is_queued())
 
 
 def _could_be_resumed(new: WorkloadObject, cluster: ClusterState) -> bool:
