@@ -133,7 +133,7 @@ def webhooks(bench: Bench, port: int, name: str, namespaces: list[str]) -> list[
     documents = yaml.safe_load_all(subprocess.run(command, capture_output=True, check=True).stdout)
     configurations = [obj for obj in documents if obj["kind"].endswith("WebhookConfiguration")]
     for configuration in configurations:
-        configuration["metadata"]["name"] = name
+        configuration["metadata"]["name"] = configuration["metadata"]["name"].replace("gpuwarden", name)
         for webhook in configuration["webhooks"]:
             webhook["namespaceSelector"] = _only_in(namespaces)
     return configurations

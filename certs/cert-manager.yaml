@@ -1,5 +1,5 @@
 # A serving certificate from cert-manager, for a Service "gpuwarden" in the namespace "gpuwarden".
-# Mount the Secret "gpuwarden-tls" at --cert-dir, and annotate both webhook configurations with
+# Mount the Secret "gpuwarden-tls" at --cert-dir, and annotate all three webhook configurations with
 #   cert-manager.io/inject-ca-from: gpuwarden/gpuwarden
 apiVersion: cert-manager.io/v1
 kind: Issuer

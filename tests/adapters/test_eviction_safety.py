@@ -4,6 +4,7 @@ import pytest
 
 from tests.queue.simulation import cohort, team
 from tests.support.builders import NAMESPACE, container, pod, workload
+from tests.support.kueue import INSTALLED
 from tests.support.offline import NOW, check, context_of
 from tests.support.workloads import asking, controlled_by, custom, examples, ray_spec, runnable
 from webhook.adapters.table import SUSPENDABLE_KINDS
@@ -18,7 +19,7 @@ def shares(own=(), other=RECLAIMS):
 
 
 def warnings_for(manifest, policies=None):
-    decision = check(policies or shares(), manifest).decision
+    decision = check(policies or shares(), manifest, cluster=[INSTALLED]).decision
     assert decision.allowed
     return [finding for finding in (*decision.notices, *decision.audited) if finding.code == "eviction-fails-job"]
 

@@ -11,7 +11,7 @@ from tests.support.offline import NOW, context_of, review
 from webhook.admission.decide import validate
 from webhook.admission.review import review_of, write_answer
 from webhook.cluster.state import MOST_OFFERS, MOST_OFFERS_READ
-from webhook.model.pods import KUEUE_QUEUE_LABEL
+from webhook.model.kueue import KUEUE_QUEUE_LABEL
 
 EXTENDED = {"resource.kubernetes.io/extended-resource-claim": "true"}
 LIMITS = {
@@ -144,7 +144,7 @@ MOVES = {
         {"schedulingGates": GATE},
         ["share-changed"],
     ),
-    "over to Kueue": (TIERS, {"tier": "a"}, {"tier": "a", KUEUE_QUEUE_LABEL: "q"}, {}, ["share-changed"]),
+    "by Kueue's label, which moves nothing": (TIERS, {"tier": "a"}, {"tier": "a", KUEUE_QUEUE_LABEL: "q"}, {}, []),
     "within its share": (TIERS, {"tier": "a"}, {"tier": "a", "role": "leader"}, {}, []),
     "between shares on trial": ([cohort(nominal=8), team("a", match=TIER_A, mode="Warn")], {"tier": "a"}, {}, {}, []),
     "under a total while it waits": (TOTAL, {}, {"tier": "a"}, {"schedulingGates": GATE}, ["total-changed"]),

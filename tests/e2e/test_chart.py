@@ -100,7 +100,7 @@ def binding_entries(plane):
 
 
 def written_by_the_server(plane):
-    entries = [entry for kind in CONFIGURATIONS for entry in plane.get(kind, "gpuwarden")["webhooks"]]
+    entries = [entry for kind in CONFIGURATIONS for each in plane.list(kind) for entry in each["webhooks"]]
     guarded = [(each["rules"], each["matchConditions"]) for each in binding_entries(plane)]
     return {entry["clientConfig"]["caBundle"] for entry in entries}, guarded
 

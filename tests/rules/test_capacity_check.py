@@ -18,6 +18,7 @@ from tests.support.builders import (
     template,
     workload,
 )
+from tests.support.kueue import INSTALLED
 from tests.support.offline import NOW, check, codes, context_of
 from webhook.admission.offline import admit
 
@@ -150,7 +151,7 @@ CASES = {
     ),
     "or is Kueue's": (
         {},
-        OWN_TAINT,
+        [*OWN_TAINT, INSTALLED],
         [workload("Deployment", pod(gpus=8, labels={"kueue.x-k8s.io/queue-name": "a"}))],
         "warn capacity-unknown",
     ),

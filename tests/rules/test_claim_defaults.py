@@ -21,6 +21,7 @@ from tests.support.builders import (
     subrequest,
     template,
 )
+from tests.support.kueue import INSTALLED, ITS_GATE
 from tests.support.offline import check, codes
 
 
@@ -197,11 +198,13 @@ def test_a_pod_that_kueue_charges_gets_nothing_costlier():
         ANY_INTEL,
     ]
 
-    def tried(**labels):
-        owner = pod(templates=["template"], labels=labels)
+    def tried(**spec):
+        owner = pod(templates=["template"], **spec)
         owner["metadata"]["uid"] = "uid"
         generated = offered(claim(request(where=profiles["2g.10gb"])), owner)
-        return order(check([policy("ClaimDefaults", fallback=fallback)], generated, cluster=[*cluster, owner]))
+        return order(
+            check([policy("ClaimDefaults", fallback=fallback)], generated, cluster=[*cluster, INSTALLED, owner])
+        )
 
     assert tried() == ["requested", *(each["name"] for each in fallback)]
-    assert tried(**{"kueue.x-k8s.io/podset": "main"}) == ["requested", "smaller", "tolerant"]
+    assert tried(schedulingGates=ITS_GATE) == ["requested", "smaller", "tolerant"]

@@ -11,7 +11,6 @@ from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 
 TREE = [cohort(nominal=4), team("team-a")]
 OTHER = {"name": "example.com/other"}
-KUEUE = {"name": "kueue.x-k8s.io/admission"}
 HARDWARE = [node(), device_class(), resource_slice("node", gpus(4)), device_class("nic.example.com")]
 
 GATES = {
@@ -21,8 +20,6 @@ GATES = {
     "a pod whose claim does not exist yet": (pod(claims=["later"]), GATE),
     "not a CPU pod": (pod(), None),
     "not another team's": (pod(gpus=1, namespace="team-b"), None),
-    "not Kueue's": (pod(gpus=1, labels={"kueue.x-k8s.io/managed": "true"}), None),
-    "not once Kueue's webhook has run": (pod(gpus=1, schedulingGates=[*GATE, KUEUE]), [KUEUE]),
 }
 
 
@@ -30,11 +27,6 @@ GATES = {
 def test_which_pods_are_gated(manifest, gates):
     result = check(TREE, manifest)
     assert (codes(result), result.obj["spec"].get("schedulingGates")) == ([], gates)
-
-
-def test_kueues_labels_can_be_ignored():
-    posing = pod(gpus=1, labels={"kueue.x-k8s.io/queue-name": "any"})
-    assert check([cohort(nominal=4, kueuePods="Queue"), team("team-a")], posing).obj["spec"]["schedulingGates"] == GATE
 
 
 REFUSALS = {

@@ -24,6 +24,7 @@ from tests.support.builders import (
     template,
     workload,
 )
+from tests.support.kueue import INSTALLED
 from tests.support.offline import NOW, check, codes, context_of, review
 from tests.support.workloads import controlled_by, job_set, kubeflow_job, leader_worker_set, replicated_job
 from webhook.admission.decide import validate
@@ -282,7 +283,7 @@ def test_each_template_counts_at_its_own_size():
 def test_kueues_workloads_are_no_groups():
     manifest = job(5, gpus=8)
     manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "queue"}
-    assert said(check([AUTO, CHECK], manifest, cluster=NODES)) == FINE
+    assert said(check([AUTO, CHECK], manifest, cluster=[*NODES, INSTALLED])) == FINE
 
 
 INCOMPLETE = {

@@ -4,10 +4,23 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.queue.simulation import cohort, team
-from tests.support.builders import allocated, claim, container, device_class, gpus, node, pod, request, resource_slice
+from tests.support.builders import (
+    allocated,
+    claim,
+    container,
+    device_class,
+    gpus,
+    node,
+    pod,
+    request,
+    resource_slice,
+    workload,
+)
 from tests.support.card_hours import at, ran
 from tests.support.gpu_models import GPU, gpu_node, layouts
+from tests.support.kueue import POD_SET, kueue_workload
 from tests.support.offline import context_of
+from tests.support.workloads import controlled_by
 from webhook.model.past_usage import PastUsage
 from webhook.quota.card_hours.meter import Meter
 
@@ -123,7 +136,9 @@ def test_what_holds_no_card_is_free_and_pods_outside_shares_count_for_their_name
     metered.see(0, pod(container(gpus=1, resource="gpu.intel.com/i915_monitoring"), name="monitor"))
     metered.see(0, pod(gpus=8, namespace="gpuwarden", labels={"gpuwarden.dev/guard": "nightly"}))
     metered.see(0, pod(gpus=1, namespace="kube-system"))
-    metered.see(0, pod(gpus=2, labels={"kueue.x-k8s.io/managed": "true"}))
+    job = workload("Job", pod(gpus=2))
+    metered.cluster.apply(kueue_workload(job, gpus=2))
+    metered.see(0, controlled_by(pod(gpus=2), job, POD_SET))
     assert metered.used(0, 10) == ({"kube-system": 10, "team-a": 20}, {})
 
 

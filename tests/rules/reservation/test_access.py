@@ -4,6 +4,7 @@ import pytest
 
 from tests.rules.reservation.nightly import OWNER, at, guard, nightly, nodes, restarting, running
 from tests.support.builders import NAMESPACE, namespace, pod
+from tests.support.kueue import INSTALLED, ITS_GATE
 from tests.support.offline import NOW, check, context_of, review
 from webhook.admission.decide import mutate
 from webhook.admission.review import review_of
@@ -81,13 +82,13 @@ GATED = {
     "the scheduler may preempt for it elsewhere": (pod(gpus=1), [running("b", 8), guard("a")], False),
     "it fits no node": (pod(gpus=9), [], False),
     "it may backfill": (pod(gpus=1, activeDeadlineSeconds=60, **ON_A), [], False),
-    "Kueue queues it": (pod(gpus=1, labels={"kueue.x-k8s.io/queue-name": "q"}, **ON_A), [], False),
+    "Kueue queues it": (pod(gpus=1, schedulingGates=ITS_GATE, **ON_A), [INSTALLED], False),
 }
 
 
 @pytest.mark.parametrize(("obj", "cluster", "expected"), GATED.values(), ids=list(GATED))
 def test_a_non_owner_is_gated_if_it_can_only_wait(obj, cluster, expected):
-    assert ("schedulingGates" in admitted(obj, 0, cluster, whenBlocked="Wait")["spec"]) == expected
+    assert (QUEUE_GATE in str(admitted(obj, 0, cluster, whenBlocked="Wait")["spec"])) == expected
 
 
 BACKFILL = admitted(pod(gpus=1, activeDeadlineSeconds=1800))

@@ -43,13 +43,13 @@ class _Spec(Partial):
     ephemeral_containers: tuple[_Container, ...] = ()
 
 
-class Exposure(NamedTuple):
+class ExposingVariable(NamedTuple):
     container: str
     path: FieldPath
     is_privileged: bool
 
 
-def exposures(pod: Json, pause: Pause = None) -> Iterator[Exposure]:
+def exposures(pod: Json, pause: Pause = None) -> Iterator[ExposingVariable]:
     """Each container that exposes devices this way, and the field that does it."""
     spec = decode(pod["spec"], _Spec, ("spec",))
     groups = spec.init_containers, spec.containers, spec.ephemeral_containers
@@ -58,7 +58,7 @@ def exposures(pod: Json, pause: Pause = None) -> Iterator[Exposure]:
             for position, variable in enumerate(paced(container.env, pause)):
                 if variable.name == VARIABLE and (variable.value_from or variable.value not in (None, *HARMLESS)):
                     is_privileged = bool(container.security_context and container.security_context.privileged)
-                    yield Exposure(container.name, ("spec", group, index, "env", position), is_privileged)
+                    yield ExposingVariable(container.name, ("spec", group, index, "env", position), is_privileged)
 
 
 def validate_ephemeral(attrs: Attributes) -> Iterator[Finding]:
@@ -89,7 +89,7 @@ def exposed_devices(
     assert attrs.pod
     wants_devices, is_daemon = attrs.pod.spec.wants_devices, attrs.kind == "DaemonSet" or attrs.pod.is_daemon
 
-    def refuses(exposure: Exposure) -> bool:
+    def refuses(exposure: ExposingVariable) -> bool:
         return wants_devices or not (is_daemon or exposure.is_privileged)
 
     found = (exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in known)
