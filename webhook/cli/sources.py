@@ -9,13 +9,14 @@ import click
 
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cli.printing import warn
-from webhook.cluster.listings import listing_of
+from webhook.cluster.listings import KINDS_WITH_LISTING, listing_of
 from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState
 from webhook.kinds.reading import is_policy, stored_policies
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.loading import each_object, load_policies, located
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
+from webhook.model.kueue import KUEUE_WORKLOAD
 from webhook.model.storage import STORAGE_READERS
 from webhook.model.text import listed
 from webhook.model.usage_format import CURRENT_NAME, is_usage_record
@@ -78,12 +79,20 @@ def visit_usage(
         asyncio.run(_visit_live_usage(kubeconfig, namespace, names, visit, required))
 
 
+def given_policies(paths: Sequence[str]) -> Policies:
+    """Read the policies of `-p`. Having none is an error, since everything would pass."""
+    policies = load_policies(paths, warn)
+    if not policies:
+        raise InputError(f"-p {', '.join(paths)}: there is no policy to judge by; is the path right?")
+    return policies
+
+
 def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, required: bool = False) -> Policies:
     """Like `visit_cluster`. Returns the policies that were given or, with none, the cluster's own.
 
     If they are `required`, a cluster without any is an error.
     """
-    given = load_policies(inputs.policies, warn) if inputs.policies else None
+    given = given_policies(inputs.policies) if inputs.policies else None
     stored: list[Json] = []
 
     def sort(obj: Json) -> None:
@@ -159,11 +168,12 @@ async def _visit_live(kubeconfig: str | None, kinds: Iterable[str], visit: Visit
                 async for obj in api.list(kind):
                     visit(obj)
                     show_progress("objects read", done := done + 1)
-                if kind in STORAGE_READERS:
+                if kind in KINDS_WITH_LISTING:
                     visit(listing_of(kind, is_complete=True))
             except ApiError as error:
                 # An operator's conversion webhook that is down must not take every command with it.
-                is_broken = kind in WORKLOAD_KINDS and RESOURCES[kind].is_optional and error.status not in (0, 404)
+                is_operators = (kind in WORKLOAD_KINDS and RESOURCES[kind].is_optional) or kind == KUEUE_WORKLOAD
+                is_broken = is_operators and error.status not in (0, 404)
                 if is_broken or (kind in STORAGE_READERS and error.status == 403):
                     unlisted.append(kind)
                 elif not RESOURCES[kind].is_absent(error.status):

@@ -14,6 +14,7 @@ from webhook.controller.audit import Auditor
 from webhook.controller.binding_rules import BindingRules
 from webhook.controller.bypass import BypassReconciler
 from webhook.controller.forecaster import Forecaster
+from webhook.controller.queue.handover import Handover
 from webhook.controller.queue.leader import Surroundings
 from webhook.controller.queue.reconciler import QueueReconciler
 from webhook.controller.reservation.reconciler import ReservationReconciler
@@ -58,6 +59,7 @@ class Leader:
             forecaster,
             status,
             queue,
+            Handover(cache, api),
             rules,
             SummaryPublisher(cache, status, lambda: queue.status.order, forecaster),
             ReservationReconciler(cache, api, status, self._guard_image, rules, queue.leader.stop),

@@ -20,6 +20,7 @@ from webhook.model.summary_format import (
     FIELD,
     MOST_ESTIMATES,
     MOST_MODELS,
+    MOST_UNSHARED,
     REPUBLISH_SECONDS,
     UID_LENGTH,
     VERSION,
@@ -30,6 +31,7 @@ from webhook.model.summary_format import (
     short_uid,
 )
 from webhook.policy.common import Policy, Spec
+from webhook.queue.report import unshared_use
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.free_gpus import free_gpus
 from webhook.rules.reservation.role import FOREVER
@@ -97,7 +99,8 @@ class SummaryPublisher:
             for share, places in by_share.items()
         }
         estimates = _estimates(self._forecaster.latest, {place.uid for places in by_share.values() for place in places})
-        new = ClusterSummary(VERSION, now.replace(microsecond=0), kept, nodes, queues, lacks, estimates)
+        unshared = tuple(unshared_use(context, now, pause)[:MOST_UNSHARED])
+        new = ClusterSummary(VERSION, now.replace(microsecond=0), kept, nodes, queues, lacks, estimates, unshared)
         if old and (now - old.time).total_seconds() < REPUBLISH_SECONDS:
             new = old if msgspec.structs.replace(new, time=old.time) == old else new
         self._summary = new

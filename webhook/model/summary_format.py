@@ -8,10 +8,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from webhook.model.decoding import Json
+from webhook.model.text import plural
 
 FIELD = "summary"
 VERSION = 1
 MOST_MODELS = 100
+MOST_UNSHARED = 100
 MOST_POSITIONS = 15_000
 MOST_ESTIMATES = 1000
 REPUBLISH_SECONDS = 300
@@ -66,6 +68,18 @@ class Estimates(Struct, frozen=True, rename="camel"):
     rough_after: Annotated[datetime, Meta(tz=True)] | None = None
 
 
+class UnsharedUse(Struct, frozen=True):
+    """A namespace's bound pods that no share matches, and that hold GPUs which a tree hands out."""
+
+    namespace: str
+    pods: int
+    cards: float
+
+    def __str__(self) -> str:
+        held = f"{self.cards:g} card{'' if self.cards == 1 else 's'} in {plural(self.pods, 'pod')}"
+        return f'namespace "{self.namespace}" holds {held} that no share matches, so the shares may lack them'
+
+
 class ClusterSummary(Struct, frozen=True):
     version: int
     time: Annotated[datetime, Meta(tz=True)]
@@ -76,6 +90,7 @@ class ClusterSummary(Struct, frozen=True):
     lacks: dict[str, str] = {}
     """By share, a letter for each of those."""
     estimates: Estimates | None = None
+    unshared: tuple[UnsharedUse, ...] = ()
 
     def as_json(self) -> Json:
         return msgspec.json.decode(msgspec.json.encode(self), type=Json)

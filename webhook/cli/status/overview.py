@@ -9,7 +9,7 @@ from webhook.conflicts.risks import ReservationReport, reservation_reports
 from webhook.forecast.forecast import Forecast, forecast
 from webhook.model.claims import PoolId
 from webhook.model.decoding import Json
-from webhook.model.summary_format import ModelUse, WholeNodes
+from webhook.model.summary_format import ModelUse, UnsharedUse, WholeNodes
 from webhook.model.usage_format import in_order, read_record, summed
 from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.record import read_queue_record, stored_history
@@ -18,6 +18,7 @@ from webhook.queue.report import (
     ShareReport,
     partly_bound_groups,
     share_reports,
+    unshared_use,
 )
 from webhook.queue.waiting import QueueEntry, queue_order
 from webhook.rules.context import PolicyContext
@@ -45,6 +46,7 @@ class Overview(NamedTuple):
     shares: list[ShareReport]
     queue: list[QueueEntry]
     partly_bound: list[PartlyBoundGroup]
+    unshared: Sequence[UnsharedUse] = ()
     card_hours: RecentUse | None = None
     forecast: Forecast | None = None
     namespace: str = ""
@@ -67,6 +69,7 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
         share_reports(context, now),
         queue_order(context, now),
         partly_bound_groups(index := WorkloadIndex.current(context, now)),
+        unshared_use(context, now),
         can_evict="Pod" not in cluster.forbidden or not any(share.evicts for share in index.trees.shares),
     )
 

@@ -25,8 +25,15 @@ def keep_in_queue(
         return None
     new, before = read_workload(kind, draft, pause), read_workload(kind, old, pause) if old else None
     was_suspended = before is not None and before.adapter.is_suspended
-    if before and before.is_queued and new.can_be_suspended:
+    if cluster.kueue.manages_workload(before if before and before.is_queued else new):
+        _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT, WAIT_REASON)))
+    elif before and before.is_queued and new.can_be_suspended:
         _mark(draft, new, before.annotations.get(WAIT_REASON))
+    elif new.awaits_kueue and before is None and _could_be_resumed(new, cluster) and is_queued():
+        _mark(draft, new, None)
+    elif new.awaits_kueue and before and not was_suspended and _has_passed_queue(before, cluster, is_queued):
+        _set_suspend(draft, new, False)  # Its manifest is applied again, which must not stop it.
+        _set_annotations(draft, {marks.GRANT: before.annotations.get(marks.GRANT)})
     elif new.adapter.is_suspended:
         if before and not was_suspended:  # Its author has paused it.
             _set_annotations(draft, dict.fromkeys((marks.QUEUED, marks.GRANT)))
@@ -38,6 +45,10 @@ def keep_in_queue(
     return None
 
 
+def _has_passed_queue(before: WorkloadObject, cluster: ClusterState, is_queued: Callable[[], bool]) -> bool:
+    return marks.GRANT in before.annotations or (_could_be_resumed(before, cluster) and is_queued())
+
+
 def _could_be_resumed(new: WorkloadObject, cluster: ClusterState) -> bool:
     """Whether the leader will see it, and may patch it."""
     is_followed = cluster.workloads.is_synced and new.kind not in cluster.workloads.unavailable
@@ -45,9 +56,13 @@ def _could_be_resumed(new: WorkloadObject, cluster: ClusterState) -> bool:
 
 
 def _mark(draft: Json, new: WorkloadObject, wait_reason: str | None) -> None:
-    *parents, field = new.adapter.suspend_field
-    section(draft, *parents)[field] = True
+    _set_suspend(draft, new, True)
     _set_annotations(draft, {marks.QUEUED: marks.QUEUED_VERSION, marks.GRANT: None, WAIT_REASON: wait_reason})
+
+
+def _set_suspend(draft: Json, new: WorkloadObject, is_suspended: bool) -> None:
+    *parents, field = new.adapter.suspend_field
+    section(draft, *parents)[field] = is_suspended
 
 
 def _set_annotations(draft: Json, annotations: dict[str, str | None]) -> None:
