@@ -138,6 +138,7 @@ def webhook_configurations(
     labels_differ = "object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})"
     relabelled_in_status = {"relabelled": f"{labels_differ} && ({gpu_pod['gpu']})"}
     resized = f"{_device_fields('oldObject.spec', is_gpu)} != {_device_fields('object.spec', is_gpu)}"
+    resized += f" || ({_requests('oldObject.spec')} != {_requests('object.spec')} && ({gpu_pod['gpu']}))"
     claim, template = "ResourceClaim", "ResourceClaimTemplate"
 
     def spared_pod(spec: str) -> str:
@@ -321,6 +322,12 @@ def _wants_resources(spec: str, is_gpu: str) -> str:
         f"({spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])).exists(c, "
         f"[c.?resources.?limits.orValue({{}}), c.?resources.?requests.orValue({{}})].exists(m, m.exists(k, {is_gpu})))"
     )
+
+
+def _requests(spec: str) -> str:
+    """Return CEL for what the pod and each of its containers request, which `resource` quotas count."""
+    members = f"[dyn({spec})] + {spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])"
+    return f"({members}).map(c, c.?resources.?requests.orValue({{}}))"
 
 
 def _device_fields(spec: str, is_gpu: str) -> str:

@@ -1,4 +1,7 @@
-"""A pod keeps the devices that it was admitted with. Kubernetes 1.34 lets `pods/resize` give a container some."""
+"""A pod keeps the devices that it was admitted with. Kubernetes 1.34 lets `pods/resize` give a container some.
+
+Nor may its CPU or memory grow where a policy has counted those.
+"""
 
 from collections.abc import Iterator
 
@@ -11,6 +14,7 @@ from webhook.policy.reservation import Reservation
 from webhook.quota.membership import QuotaTrees
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.count import count_pod
+from webhook.rules.device_limit.caps import counted, per_device_caps
 
 
 def validate(attrs: Attributes) -> Iterator[Finding]:
@@ -24,6 +28,22 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
                 problem, remedy = "the resize would change the pod's devices", "create a new pod instead"
                 yield Finding(policy, "devices-resized", problem, remedy, ("spec", "containers"))
                 break
+    yield from _check_growth(*versions, attrs)
+
+
+def _check_growth(old: Pod, new: Pod, attrs: Attributes) -> Iterator[Finding]:
+    """Only the queue hands out quota, and a running pod cannot wait for it."""
+    context = attrs.context
+    if not (grown := [name for name, amount in new.spec.requests.items() if amount > old.spec.requests.get(name, 0)]):
+        return
+    for limit in context.policies.of(DeviceLimit):
+        if not limit.spec.max_per_device.keys().isdisjoint(grown) and attrs.matches(limit, on_error=True):
+            count = count_pod(new, context.scope(limit.spec.devices), attrs.budget)
+            yield from per_device_caps(limit, new, counted(limit.spec, count))
+    assigned = context.index(QuotaTrees, attrs.now).assign(new, attrs.match_input, attrs.budget, new.is_queued)
+    if assigned and (limited := [name for name in grown if name in assigned[0].resources.values()]):
+        problem = f"the resize would raise the pod's {limited[0]}, for which this share has a quota"
+        yield Finding(assigned[0].policy, "quota-resized", problem, "create a new pod instead", ("spec", "containers"))
 
 
 def _devices_limited_by(policy: Policy[Spec], attrs: Attributes) -> list[Devices]:

@@ -113,7 +113,11 @@ def _check_pod(policy: LimitPolicy, pod: Pod, count: Count, pause: Pause) -> Ite
     if (cap := spec.max_per_pod) is not None and (asked := count.devices) > cap:
         problem = f"the pod asks for {plural(asked, 'device')} ({_itemized(count)}), maxPerPod is {cap}"
         yield Finding(policy, "pod-cap", problem, _remedy(cap, count), path_of(count.items[-1], pod))
-    for name, each in spec.max_per_device.items() if count.devices else ():
+    yield from per_device_caps(policy, pod, count)
+
+
+def per_device_caps(policy: LimitPolicy, pod: Pod, count: Count) -> Iterator[Finding]:
+    for name, each in policy.spec.max_per_device.items() if count.devices else ():
         if (requested := in_units(name, pod.spec.requests.get(name, 0))) > each * count.devices:
             asks = f"requests {format_quantity(requested)} {name} with {plural(count.devices, 'device')}"
             remedy = f"request at most {format_quantity(each * count.devices)} {name}, or more devices"
