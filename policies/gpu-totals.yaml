@@ -6,7 +6,5 @@ metadata:
 spec:
   exclude:
   - namespaces: [gpu-operator, monitoring]
-  devices:
-    fractions: Auto    # a MIG partition or a time-sliced replica is a part of a card
-  maxPerNamespace: 24
+  maxPerNamespace: 24    # a MIG partition or a time-sliced replica counts as its part of a card
   adminAccess: Deny

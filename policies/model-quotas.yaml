@@ -4,7 +4,6 @@ kind: FairShare
 metadata:
   name: products
 spec:
-  devices: {fractions: Auto}    # a time-sliced replica counts as the part of a card that it is
   quotas:
   - name: l4
     devices:

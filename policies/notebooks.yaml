@@ -5,7 +5,6 @@ metadata:
   name: notebooks
 spec:
   match: {namespaces: [notebooks]}
-  devices: {fractions: Auto}
   maxPerNamespace: 2
   defaultRuntime: 8h
   maxRuntime: 24h

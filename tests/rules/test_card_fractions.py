@@ -1,4 +1,4 @@
-"""`fractions: Auto`, and amounts that are for each card."""
+"""Shared units as parts of a card, and amounts that are for each card."""
 
 import json
 from fractions import Fraction as F
@@ -15,6 +15,8 @@ from webhook.rules.device_limit.usage import LimitUsageIndex
 
 SHARED, REPLICAS, MEMORY, COUNT = (f"{GPU}.{name}" for name in ("shared", "replicas", "memory", "count"))
 MILLICORES = "gpu.intel.com/millicores"
+GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 MEGABYTES, PERCENT, CORES = "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores"
 
 
@@ -34,7 +36,7 @@ def mig(profile):
 
 
 def counting(*cluster, **devices):
-    return context_of([policy("DeviceLimit", devices={"fractions": "Auto", **devices}, maxTotal=99)], cluster)
+    return context_of([policy("DeviceLimit", devices=devices, maxTotal=99)], cluster)
 
 
 def held(context):
@@ -85,6 +87,11 @@ SIZES = {
         f"Intel by {label}": (offering({I915: 20}, {f"gpu.intel.com/{label}": value}), {I915: 3}, F(3, 10))
         for label, value in {"device.count": "2", "device-id.0380-56c0.count": "2", "cards": "card0.card1"}.items()
     },
+    "GKE's time-sharing": (offering({GPU: 8}, {GKE_CLIENTS: "4"}), {GPU: 1}, F(1, 4)),
+    "GKE's partitions": (offering({GPU: 7}, {GKE_PARTITION: "1g.5gb"}), {GPU: 1}, F(1, 7)),
+    "GKE's shared partitions": (offering({GPU: 14}, {GKE_PARTITION: "1g.5gb", GKE_CLIENTS: "2"}), {GPU: 1}, F(1, 14)),
+    "AMD's passthrough": (offering({"amd.com/gpu_pf": 8}), {"amd.com/gpu_pf": 8}, 8),
+    "AMD's virtual functions": (offering({"amd.com/gpu_vf": 8}), {"amd.com/gpu_vf": 2}, 2),
     "Intel without labels": (offering({I915: 10}), {I915: 1}, 1),
     "Intel by its millicores": (FLEX, {I915: 1}, F(1, 10)),
     "millicores are for all of the cards": (FLEX, {I915: 2, MILLICORES: 500}, F(1, 2)),
@@ -112,7 +119,13 @@ def test_a_unit_is_its_part_of_a_card(on, limits, cards):
     assert held(counting(redacted(on), taking(limits))) == cards
 
 
-def test_without_it_a_unit_is_a_card_and_a_weight_wins():
+def test_a_policy_that_names_resources_counts_their_units():
+    assert held(counting(SLICED, gpu_pod(), resources=[GPU])) == 1
+    assert held(counting(FLEX, pod(gpus=3), resources=["gpu.intel.com/*"])) == 3
+    assert held(counting(SLICED, gpu_pod(), resources=[GPU], fractions="Auto")) == F(1, 4)
+
+
+def test_under_whole_a_unit_is_a_card_and_a_weight_wins():
     assert held(counting(SLICED, gpu_pod(), fractions="Whole")) == 1
     assert held(counting(SLICED, gpu_pod(), weights={"nvidia.com/*": 0.5})) == F(1, 2)
 
@@ -133,6 +146,7 @@ def test_a_pod_without_a_node_counts_its_worst_case():
     [
         (offering({GPU: 8}, {MEMORY: "80000", COUNT: "8"}), {GPU: 1, MEGABYTES: 1}, 1),
         (offering({GPU: 8}), {GPU: 1, PERCENT: 1}, 1),
+        (offering({GPU: 16}), {GPU: 1, PERCENT: 1}, 1),
         (offering({GPU: 32}, {REPLICAS: "4"}), {GPU: 1, PERCENT: 1}, F(1, 4)),
         (offering({I915: 2}), {I915: 1, MILLICORES: 1}, 1),
     ],
@@ -163,7 +177,7 @@ def test_counts_follow_the_nodes_but_not_their_passing_faults():
 
 
 def test_totals_count_cards_and_caps_count_devices():
-    limit = policy("DeviceLimit", devices={"fractions": "Auto"}, maxPerNamespace=1, maxPerPod=2)
+    limit = policy("DeviceLimit", maxPerNamespace=1, maxPerPod=2)
     pods = [gpu_pod(name=f"pod-{index}") for index in range(5)]
     assert codes(check([limit], *pods[:4], cluster=[SLICED])) == []
     assert codes(check([limit], *pods, cluster=[SLICED])) == ["namespace-total"]
@@ -172,7 +186,7 @@ def test_totals_count_cards_and_caps_count_devices():
 
 def test_the_queue_counts_each_model_by_its_own_units():
     quotas = [{"name": name, "nominal": 1, "devices": of_model(name)} for name in ("T4-SHARED", "H100")]
-    share = policy("FairShare", devices={"fractions": "Auto"}, quotas=quotas)
+    share = policy("FairShare", quotas=quotas)
     queue = Simulation([share], [SLICED, gpu_node("whole", "H100")])
     queue.submit("a", times=7, **asking())
     queue.settle()
@@ -186,3 +200,8 @@ def test_the_queue_counts_each_model_by_its_own_units():
 def test_a_limit_on_an_amount_counts_it_for_each_card(field, code):
     limit = policy("DeviceLimit", devices={"resources": [MEGABYTES]}, **{field: 4000})
     assert [codes(check([limit], taking({GPU: cards, MEGABYTES: 3000}))) for cards in (0, 1, 2)] == [[], [], [code]]
+
+
+@pytest.mark.parametrize("resource", ["amd.com/gpu_pf", "amd.com/gpu_vf", "nvidia.com/pgpu"])
+def test_a_cap_counts_cards_that_are_passed_through(resource):
+    assert codes(check([policy("DeviceLimit", maxPerPod=1)], taking({resource: 8}))) == ["pod-cap"]

@@ -79,7 +79,7 @@ class StandingAudit:
         self._spent.clear()
         cluster.advance(now)
         context.recount_for_nodes()
-        reads_nodes = context.counts_by_node or bool(context.policies.of(CapacityCheck))
+        reads_nodes = context.selects_nodes or bool(context.policies.of(CapacityCheck))
         hardware = cluster.catalog_revision, reads_nodes and (cluster.hardware_revision, cluster.known_labels.revision)
         if reads_nodes and hardware != self._hardware:
             self._dirty.keys.update(dict.fromkeys(cluster.unbound_device_pods))

@@ -74,7 +74,8 @@ class StoredJudge:
         return (
             (pod.namespace, pod.controller_kind, pod.pod_group, *pod.labels.items()),
             tuple(pod.annotations.items()),
-            pod.node if context.counts_by_node else bool(pod.node),
+            pod.node if context.selects_nodes else bool(pod.node),
+            tuple((cluster.shared_units.on(pod.node) or {}).items()),
             devices_key(pod, cluster),
             tuple(claim and (claim.spec, claim.allocation) for claim in claims),
             tuple(map(match_input.verdict, self._conditions)),

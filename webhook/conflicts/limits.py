@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from webhook.model.bitsets import members
+from webhook.model.bitsets import NodeSet, members
 from webhook.model.budget import Budget
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.resources import is_extended
@@ -146,10 +146,7 @@ def _weight_under(limited: DeviceScope, spec: Reservation, context: PolicyContex
     nodes = context.cluster.nodes.meeting(spec.node_requirements)
     if limited.nodes and nodes & ~limited.nodes.nodes:
         return None
-    units = [limited.resource_unit(resource, pace) for resource in _plugin_resources(spec, context, pace)]
-    if units and limited.counts_fractions:  # Its pods may ask for any part of a card.
-        return None
-    weights = [unit.cards if unit.devices else None for unit in units]
+    weights = [_least_unit(resource, nodes, limited, pace) for resource in _plugin_resources(spec, context, pace)]
     profiles = [profile for profile, equipped in context.cluster.availability.equipped.items() if equipped & nodes]
     for layout in {pool_view.layout for profile in profiles for pool_view in profile.pool_views}:
         if reserved := context.scope(spec.devices).devices_in(layout, pace):
@@ -157,3 +154,17 @@ def _weight_under(limited: DeviceScope, spec: Reservation, context: PolicyContex
             weights.append(max(layout.cards[position] for position in members(reserved)) if is_counted else None)
     counted = [weight for weight in weights if weight is not None]
     return min(counted) if counted and counted == weights else None
+
+
+def _least_unit(resource: str, nodes: NodeSet, limited: DeviceScope, pace: Budget) -> Amount | None:
+    """Return the least that one unit on these nodes counts. None if it does not count, or a pod can choose its size."""
+    size = limited.resource_unit(resource, pace)
+    if not size.devices:
+        return None
+    if not limited.counts_fractions or limited.is_weighed(resource):
+        return size.cards
+    offered = limited.cluster.shared_units.nodes_with.get(resource, {})
+    units = [unit for unit, offering in offered.items() if offering & nodes]
+    if any(unit.takes_amounts and unit.cards is None for unit in units):
+        return None
+    return min((unit.cards or 1 for unit in units), default=size.cards)

@@ -18,6 +18,8 @@ HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES = "nvidia.com/gpumem", "nvidia.com/gpum
 HAMI_AMOUNTS = (HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES)
 
 _MIG, _SHARED = "nvidia.com/mig-", ".shared"
+_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+_GKE_REPLICAS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 _HAMI_UNITS_PER_CARD = 10
 _MIG_PROFILE = re.compile(r"(?:\dc\.)?([1-7])g\.(\d{1,4})gb")
 _MEMORY_IN_NAME = re.compile(r"-(\d{1,4})GB")
@@ -37,6 +39,11 @@ class Unit(NamedTuple):
     memory: int = 0
     """Of an NVIDIA card, in MiB."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it counts as one card, whatever else a pod asks for."""
+        return self.cards in (None, 1) and not self.takes_amounts
+
 
 class SharedUnits:
     def __init__(self) -> None:
@@ -45,6 +52,10 @@ class SharedUnits:
         self.revision = 0
         self._present: dict[str, tuple[NodeSet, dict[str, Unit]]] = {}
         self._gone: dict[str, dict[str, Unit]] = {}
+
+    @property
+    def are_all_whole(self) -> bool:
+        return all(unit.is_whole for units in self.nodes_with.values() for unit in units)
 
     def on(self, node: str) -> Mapping[str, Unit] | None:
         """As they last were, for a node that is gone."""
@@ -94,6 +105,7 @@ def _nvidia(resource: str, labels: Mapping[str, str], installed: Resources, hami
     """Feature discovery files its labels under a resource's name without `.shared`."""
     name = resource.removesuffix(_SHARED)
     model, is_split, profile = labels.get(f"{NVIDIA_GPU}.product", "").partition("-MIG-")
+    profile = profile or labels.get(_GKE_PARTITION, "")
     # With the MIG strategy `single`, the label has the memory of one partition.
     memory = 0 if is_split else _number(labels, f"{NVIDIA_GPU}.memory")
     in_name = _MEMORY_IN_NAME.search(model)
@@ -101,11 +113,13 @@ def _nvidia(resource: str, labels: Mapping[str, str], installed: Resources, hami
         name.removeprefix(_MIG) if name != NVIDIA_GPU else profile, memory or 1024 * int(in_name[1] if in_name else 0)
     )
     is_beside_shared = resource + _SHARED in installed and not labels.get(f"{name}.product", "").endswith("-SHARED")
-    if not is_beside_shared and (replicas := _number(labels, f"{name}.replicas")) > 1:
+    replicas = max(_number(labels, f"{name}.replicas"), _number(labels, _GKE_REPLICAS))
+    if not is_beside_shared and replicas > 1:
         return Unit(Fraction(cards, replicas))
-    if resource != NVIDIA_GPU or is_split:
+    if resource != NVIDIA_GPU or profile:
         return Unit(cards)
-    has_spare_units = installed.get(resource, 0) > (_number(labels, f"{name}.count") or _HAMI_UNITS_PER_CARD - 1)
+    units, labelled_cards = installed.get(resource, 0), _number(labels, f"{name}.count")
+    has_spare_units = units > labelled_cards if labelled_cards else units > 0 and units % _HAMI_UNITS_PER_CARD == 0
     has_hami = bool(hami_memory) or has_spare_units or any(amount in installed for amount in HAMI_AMOUNTS)
     return Unit(None, has_hami, hami_memory or memory)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field
@@ -32,8 +33,22 @@ class Devices(Model):
     """Only devices on such nodes, as of one GPU model. A pod without a node counts if it could land on one."""
     weights: dict[str, Number] = Field(default_factory=dict)
     """Cards (GPU equivalents) for each device of a resource or class, in totals and FairShare quotas."""
-    fractions: Literal["Whole", "Auto"] = "Whole"
-    """`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card. `weights` wins."""
+    fractions: Literal["Whole", "Auto"] | None = None
+    """`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card, and `Whole` as one card.
+    `weights` wins. Default: `Auto`, but `Whole` if `resources` is given."""
+
+    @property
+    def counts_fractions(self) -> bool:
+        return self.fractions == "Auto" if self.fractions else not self.resources
+
+    @cached_property
+    def with_fractions(self) -> "Devices":
+        """The same devices, with each unit counted as its part of a card."""
+        if self.counts_fractions:
+            return self
+        fields = {name: getattr(self, name) for name in Devices.model_fields}
+        fields["fractions"] = "Auto"
+        return Devices.model_construct(**fields)
 
     @property
     def names_any(self) -> bool:

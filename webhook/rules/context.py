@@ -96,20 +96,20 @@ class PolicyContext:
         return self._node_scopes[requirements]
 
     @property
-    def counts_by_node(self) -> bool:
-        """Whether a pod's node can change what it counts."""
-        return bool(self._node_scopes) or self._counts_fractions
+    def selects_nodes(self) -> bool:
+        """Whether some policy counts only the devices on certain nodes."""
+        return bool(self._node_scopes)
 
     def recount_for_nodes(self) -> None:
         """Have the indexes look again at the pods without devices yet, if other nodes may change what those count."""
-        if not self.counts_by_node:
+        if not (self.selects_nodes or self._counts_fractions):
             return
         cluster, scopes, (revision, before) = self.cluster, self._node_scopes.values(), self._nodes_seen
         offers = [scope.hardware for scope in scopes], self._counts_fractions and self._units_offered()
         self._nodes_seen = cluster.known_labels.revision + cluster.shared_units.revision, offers
         if before != offers:
             cluster.mark_unserved_dirty()
-        elif revision != self._nodes_seen[0]:
+        elif revision != self._nodes_seen[0] and (self.selects_nodes or not cluster.shared_units.are_all_whole):
             unbound = cluster.unbound_device_pods.items()
             cluster.mark_dirty([key for key, pod in unbound if pod.spec.node_constraints.names_nodes])
 

@@ -49,7 +49,7 @@ class DeviceScope:
     ) -> None:
         """`nodes` stands for `devices.nodeSelector`."""
         self.cluster, self.nodes, self.spares = cluster, nodes, spares
-        self.counts_fractions = devices.fractions == "Auto"
+        self.counts_fractions = devices.counts_fractions
         self.is_default = not devices.names_any
         self.resources = GPU_RESOURCES if self.is_default else devices.resources
         self._classes = GPU_CLASSES if self.is_default else devices.device_classes

@@ -16,6 +16,7 @@ GPU_RESOURCES = (
     "nvidia.com/mig-*",
     "nvidia.com/[A-Z]*",  # Named after the product, as for vGPU and passthrough.
     "amd.com/gpu",
+    "amd.com/gpu_[pv]f",  # Passed through to a virtual machine: the whole card, or a virtual function.
     "amd.com/?px_nps*",
 )
 GPU_DRIVERS = ("gpu.intel.com", "gpu.nvidia.com", "gpu.amd.com")

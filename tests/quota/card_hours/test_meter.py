@@ -4,7 +4,18 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.queue.simulation import cohort, team
-from tests.support.builders import allocated, claim, container, device_class, gpus, node, pod, request, resource_slice
+from tests.support.builders import (
+    allocated,
+    claim,
+    container,
+    device_class,
+    gpus,
+    node,
+    pod,
+    policy,
+    request,
+    resource_slice,
+)
 from tests.support.card_hours import at, ran
 from tests.support.gpu_models import GPU, gpu_node, layouts
 from tests.support.offline import context_of
@@ -166,3 +177,11 @@ def test_a_pod_counts_once_for_the_share_of_its_nodes_model():
     metered.see(0, pod(container(gpus=1, resource=GPU), namespace="a", nodeName="L4-1"))
     namespaces, shares = metered.used(0, 10)
     assert (namespaces, [("l4" in name.lower(), used) for name, used in shares.items()]) == ({"a": 10}, [(True, 10)])
+
+
+@pytest.mark.parametrize("devices", [{}, {"fractions": "Whole"}, {"resources": [GPU]}])
+def test_a_slice_is_its_part_of_a_card_whatever_the_quota_counts(devices):
+    metered = Metered([policy("FairShare", "team-a", devices=devices, quotas=[{"name": "gpu", "nominal": 8}])])
+    metered.cluster.apply(node(gpus=8, resource=GPU, labels={f"{GPU}.replicas": "4"}))
+    metered.see(0, pod(container(gpus=1, resource=GPU)))
+    assert metered.used(0, 100) == both(25)

@@ -8,7 +8,7 @@ from webhook.cluster.groups import GROUP_SIZE
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.capacity_check import CapacityCheck
-from webhook.policy.common import Devices, Policy, Spec
+from webhook.policy.common import Policy, Spec
 from webhook.queue.admission.gate import reservations_for
 from webhook.queue.admission.group_capacity import GroupCapacity, GroupRoom
 from webhook.queue.admission.new_groups import NewGroup
@@ -16,7 +16,7 @@ from webhook.queue.autoscalers import has_autoscaler
 from webhook.quota.tree import QuotaNode
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.capacity_check import checks_of
-from webhook.rules.context import STALE_SECONDS
+from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.device_limit.usage import limits_with_totals, pod_usage_key
 from webhook.rules.scheduling import fit_budget
 from webhook.workloads.workload import PodSet
@@ -81,7 +81,8 @@ class GroupUnderReview:
             ]
             if _is_too_much_alone(costs, bounds.max_usable) or _is_too_much_alone(protected, bounds.quota):
                 continue
-            each_other = int(_counts_whole_cards(leaf) and all(cost.own and not cost.shared for cost in costs))
+            is_whole = _counts_whole_cards(leaf, self._attrs.context)
+            each_other = int(is_whole and all(cost.own >= 1 and not cost.shared for cost in costs))
             found = (
                 *self._over_share(name, protected, 0, bounds.quota, " for protected pods"),
                 *self._over_share(name, costs, each_other, bounds.max_usable),
@@ -189,11 +190,13 @@ def _is_too_much_alone(costs: Sequence[_Cost], most: Amount) -> bool:
     return any(cost.own + sum(cost.shared.values()) > most for cost in costs)
 
 
-def _counts_whole_cards(leaf: QuotaNode) -> bool:
+def _counts_whole_cards(leaf: QuotaNode, context: PolicyContext) -> bool:
     """Whether any pod of the share with a device of its own costs a card of one and the same quota."""
     devices, *others = leaf.devices.values()
-    sizing = Devices.model_fields.keys() - {"resources", "device_classes", "selector"}
-    return not others and all(getattr(devices, name) == getattr(Devices(), name) for name in sizing)
+    if others or devices.node_selector or devices.weights:
+        return False
+    clusters = context.cluster, *context.spares
+    return not devices.counts_fractions or all(cluster.shared_units.are_all_whole for cluster in clusters)
 
 
 def _cost_in_share(quota: str, part: PodSet) -> _Cost:

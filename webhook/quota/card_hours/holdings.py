@@ -26,13 +26,16 @@ class Holding(NamedTuple):
 
 
 def holdings_of(pod: Pod, context: PolicyContext, now: datetime, pause: Pause) -> tuple[Holding, ...]:
-    """A device weighs what the share's quotas say, and counts once however many of them count it."""
+    """Return what the pod holds. A shared device is its true part of a card, unless a quota gives it a weight.
+
+    A device counts once, however many of the share's quotas count it.
+    """
     if pod.namespace == context.own_namespace and GUARD_KEY in pod.labels:
         return ()
     budget, in_share = Budget(STEPS_PER_STORED_POD, pause), dict[tuple[str, str], Item]()
 
     def items(devices: Devices) -> dict[tuple[str, str], Item]:
-        count = count_pod(pod, context.scope(devices), budget).without_admin_access()
+        count = count_pod(pod, context.scope(devices.with_fractions), budget).without_admin_access()
         return {(item.claim, item.name): item for item in count.items if item.claim or not is_qualifier(item.name)}
 
     trees, share = context.index(QuotaTrees, now), ""

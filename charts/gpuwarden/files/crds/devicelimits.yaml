@@ -296,8 +296,10 @@ spec:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
                   fractions:
-                    description: '`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card. `weights`
-                      wins.'
+                    description: '`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card, and `Whole`
+                      as one card.
+
+                      `weights` wins. Default: `Auto`, but `Whole` if `resources` is given.'
                     type: string
                     enum:
                     - Whole
