@@ -166,3 +166,32 @@ def test_absent_hardware_is_not_counted_on_in_an_empty_cluster():
 def test_the_reason_names_the_node():
     result, _ = judge(pod(gpus=8), after(at_zero()))
     assert result.reasons(False)[0] == f'node "big" lists {I915} at 0, so its device plugin may be down'
+
+
+OLD_MIG, NEW_MIG = "nvidia.com/mig-3g.20gb", "nvidia.com/mig-1g.5gb"
+RECUT = {
+    "a profile that was cut anew": (OLD_MIG, {NEW_MIG: 7}, {f"{NEW_MIG}.count": "7"}, "never"),
+    "whole cards that were cut up": (GPU, {NEW_MIG: 7}, {f"{GPU}.count": "1", f"{GPU}.replicas": "0"}, "never"),
+    "cards that were made whole": (OLD_MIG, {GPU: 1}, {}, "never"),
+    "renamed for sharing": (GPU, {f"{GPU}.shared": 4}, {f"{GPU}.count": "1", f"{GPU}.replicas": "4"}, "never"),
+    "another kernel driver": (I915, {"gpu.intel.com/xe": 4}, {}, "never"),
+    "its labels still count it": (OLD_MIG, {NEW_MIG: 3}, {f"{OLD_MIG}.count": "2"}, "busy"),
+    "the card is being cut": (OLD_MIG, {NEW_MIG: 3}, {"nvidia.com/mig.config.state": "pending"}, "busy"),
+    "the plugin is down": (OLD_MIG, {NEW_MIG: 0}, {}, "busy"),
+    "only another plugin is up": (GPU, {"nvidia.com/hostdev": 4}, {}, "busy"),
+}
+
+
+@pytest.mark.parametrize(("old", "offered", "labels", "expected"), RECUT.values(), ids=list(RECUT))
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_a_resource_that_its_plugin_has_replaced_is_not_waited_for(was_seen, old, offered, labels, expected):
+    recut = at_zero(old, labels=labels)
+    recut["status"]["allocatable"].update({name: str(amount) for name, amount in offered.items()})
+    cluster = ClusterState.of([node("big", gpus=2, resource=old), recut] if was_seen else [recut])
+    alone, _ = judge(pod(container(gpus=2, resource=old)), cluster)
+    cluster.apply(node("small", gpus=1, resource=old))
+    beside_another, _ = judge(pod(container(gpus=2, resource=old)), cluster)
+    # A resource that no node offers may yet come.
+    assert (alone.verdict, beside_another.verdict) == ("busy" if expected == "busy" else "unknown", expected)
+    for result in (alone, beside_another) if expected == "never" else ():
+        assert f"offered instead: {next(iter(offered))}" in " ".join(result.reasons(False))

@@ -17,6 +17,7 @@ from webhook.allocator.explain import explain, explain_abort
 from webhook.allocator.hints import describe_missing_class
 from webhook.allocator.inconclusive import inconclusive_reason, invalid_pool_reason, no_sound_node
 from webhook.allocator.requirements import PodRequirements
+from webhook.allocator.start_up import start_up_delay
 from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.cel import CompileError
@@ -32,7 +33,7 @@ STEPS_PER_FIT = 400_000
 _MOST_TRIES = 3
 
 Verdict = Literal["fits", "busy", "never", "error", "unknown"]
-Cause = Literal["", "selector", "invalid-selector", "invalid-pool", "volume"]
+Cause = Literal["", "selector", "invalid-selector", "invalid-pool", "volume", "new-node"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,8 @@ class Fit:
     allocations: Mapping[str, Allocation] = field(default_factory=dict)
     """The claims that this placement allocates, by `PodClaim.key`."""
     cause: Cause = ""
-    """`volume` goes with `unknown`: the pod cannot be scheduled until one of its PersistentVolumeClaims is ready."""
+    """`volume` goes with `unknown`: the pod cannot be scheduled until one of its PersistentVolumeClaims is ready.
+    `new-node` goes with `busy` or `unknown`: only a node that is still starting up might take it."""
     caveat: str = ""
     """How Kubernetes 1.34 disagrees with `fits` or `busy`. Nothing may be refused over such a verdict."""
 
@@ -129,7 +131,7 @@ def _judge(now: Attempt) -> Fit:
         invalid = invalid_pool_reason(now) if no_sound_node(now) else ""
         return _because("error", invalid, "invalid-pool") if invalid else Fit("busy", partial(explain, now))
 
-    # 3. Look for a passing fault: hardware that is known to be away, pools in a bad state, silent drivers.
+    # 3. Look for a passing fault: hardware that is known to be away, pools in a bad state, silent drivers, new nodes.
     is_live = ever.availability.inventory is now.cluster.inventory
     if is_live and (absence := known_absence(ever)):
         return _waiting(absence, now)
@@ -139,6 +141,8 @@ def _judge(now: Attempt) -> Fit:
         return _because("unknown", doubt)
     if is_live and (absence := suspected_absence(ever)):
         return _waiting(absence, now)
+    if is_live and (delay := start_up_delay(ever)):
+        return replace(_waiting(delay, now), cause="new-node")
 
     # 4. Nothing that is in sight would help.
     return Fit("never", partial(explain, ever), cause=_selector_cause(ever))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from webhook.allocator.attempt import Attempt
 from webhook.allocator.hints import describe_missing_class, describe_missing_resource
 from webhook.allocator.selection import may_select_driver, select
+from webhook.model.replaced_resources import offered_instead
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
 
 
@@ -40,7 +41,8 @@ def inconclusive_reason(attempt: Attempt) -> str:
             return describe_missing_class(resource.removeprefix(CLASS_RESOURCE_PREFIX), cluster.classes)
         else:
             known = {*availability.nodes.advertising, *(found.extended_resource for found in cluster.classes.values())}
-            return describe_missing_resource(resource, known - attempt.requirements.requests.keys())
+            missing = describe_missing_resource(resource, known - attempt.requirements.requests.keys())
+            return missing + offered_instead(resource, availability.nodes, attempt.among)
     for driver, trouble in dict.fromkeys(_troubled_pools(attempt)):
         if _may_serve(driver, attempt):
             return f"a pool of {driver} {trouble}"

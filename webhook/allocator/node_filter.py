@@ -10,6 +10,7 @@ from webhook.model.bitsets import NodeSet
 from webhook.model.errors import did_you_mean
 from webhook.model.node_constraints import NodeSelector, Requirement, Taint, Term, tolerated_by
 from webhook.model.nodes import CORDON, HOLD_KEY, NodeIndex
+from webhook.model.replaced_resources import offered_instead
 from webhook.model.resources import format_resource, is_extended
 
 TRANSIENT_TAINTS = (
@@ -70,7 +71,7 @@ class NodeFilter:
                 column = self.availability.free.get(resource)
                 equipped = column.at_least(1, self.nodes) if column else 0
                 equipped |= self.availability.nodes.advertising.get(resource, 0)
-                self.keep(equipped, partial("no {}".format, resource), Distance.UNEQUIPPED)
+                self.keep(equipped, partial(self._lacking, resource, self.nodes & ~equipped), Distance.UNEQUIPPED)
 
     def check_taints(self) -> None:
         is_tolerated = tolerated_by(self.requirements.node_constraints.tolerations)
@@ -123,7 +124,12 @@ class NodeFilter:
         if resource == "pods":
             return "no room for another pod"
         has = "offers" if self.availability.as_if_empty else "has free"
-        return f"the pod needs {needed} {resource}, and the most that any {has} is {most}"
+        index = self.availability.nodes
+        instead = offered_instead(resource, index, nodes & ~index.offering(resource))
+        return f"the pod needs {needed} {resource}, and the most that any {has} is {most}{instead}"
+
+    def _lacking(self, resource: str, nodes: NodeSet) -> str:
+        return f"no {resource}{offered_instead(resource, self.availability.nodes, nodes)}"
 
 
 def _tainted(taint: Taint) -> str:

@@ -29,6 +29,7 @@ from webhook.model.inventory import Inventory
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
 from webhook.model.namespaces import NamespaceLabels
+from webhook.model.new_nodes import NewNodes
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
 from webhook.model.past_usage import PastUsage
@@ -95,6 +96,7 @@ class ClusterState:
         self.availability_if_empty = Availability(*parts, as_if_empty=True)
         self.absent = AbsentHardware(self.availability)
         self.known_labels = KnownLabels(self.nodes)
+        self.new_nodes = NewNodes(self.nodes)
         self.shared_units = SharedUnits()
         self.known_pools = KnownPools(self.inventory, self.nodes)
         self.pods: dict[str, Pod] = {}
@@ -159,7 +161,7 @@ class ClusterState:
     @property
     def hardware_revision(self) -> int:
         """Changes with any class, node or published device, but not with their use."""
-        return self.class_revision + self.availability_if_empty.revision
+        return self.class_revision + self.availability_if_empty.revision + self.new_nodes.revision
 
     @property
     def namespace_revision(self) -> int:
@@ -250,6 +252,7 @@ class ClusterState:
 
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""
+        self.new_nodes.advance(now)
         if overdue := self.overdue.advance(now):
             self.mark_dirty(overdue)
         for node in self.known_labels.advance(now, self.pods_on):
@@ -429,6 +432,7 @@ class ClusterState:
     def _put_node(self, name: str, new: Node | None) -> Node | None:
         old = self.nodes.by_name.get(name)
         if new is None:
+            self.new_nodes.observe(old, None, self.nodes.named((name,)))
             self.nodes.remove(name)
             self.availability.remove_node(name)
             self.availability_if_empty.remove_node(name)
@@ -436,6 +440,7 @@ class ClusterState:
             self._mark_users_dirty(self.known_pools.remove_node(name))
         elif new != old:
             self.nodes.put(new)
+            self.new_nodes.observe(old, new, self.nodes.named((name,)))
             self._refresh_nodes((name,))
         is_lost_or_back = bool(old and old.ready) != bool(new and new.ready)
         if self.known_labels.observe(name, old, new) | (new != old and self._measure_units(name)) | is_lost_or_back:

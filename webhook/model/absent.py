@@ -10,6 +10,7 @@ from webhook.model.hardware import NodeDevices
 from webhook.model.node_constraints import NodeSelector
 from webhook.model.nodes import Node
 from webhook.model.pools import Pool
+from webhook.model.replaced_resources import amount_by_labels, is_replaced
 from webhook.model.resources import Resources, is_extended
 
 ANY_AMOUNT = 1 << 40
@@ -39,12 +40,15 @@ class AbsentHardware:
         lost = {pool.id: pool for pool in _lost(self._pools.get(node.name, ()), devices.pools)}
         self._pools[node.name] = (*lost.values(), *(pool for pool in devices.pools if pool.id not in lost))
         before = self._installed.get(node.name, {})
-        at_zero = {name: before.get(name, 0) for name, now in node.installed.items() if not now and is_extended(name)}
+        zeros = (name for name, now in node.installed.items() if not now and is_extended(name))
+        at_zero = {name: before.get(name, 0) for name in zeros if not is_replaced(name, node)}
         self._installed[node.name] = {**node.installed, **at_zero} if at_zero else node.installed
         if lost:
             devices = self._current.inventory.devices_from(self._pools[node.name], node)
         if lost or at_zero:
-            amounts = {name: seen or _amount_by_labels(node, name) for name, seen in at_zero.items()}
+            amounts = {
+                name: seen or amount_by_labels(node.labels, name) or ANY_AMOUNT for name, seen in at_zero.items()
+            }
             self.restored.put_node(replace(node, installed={**node.installed, **amounts}), devices)
         else:
             self.restored.remove_node(node.name)
@@ -92,9 +96,3 @@ def _lost(before: tuple[Pool, ...], now: tuple[Pool, ...]) -> Iterator[Pool]:
                 yield old
         elif not new.complete or new.positions.keys() < old.positions.keys():
             yield old
-
-
-def _amount_by_labels(node: Node, resource: str) -> int:
-    """NVIDIA's feature discovery labels a node with its number of devices, and of time slices for each."""
-    count, replicas = node.labels.get(f"{resource}.count", ""), node.labels.get(f"{resource}.replicas", "1")
-    return (int(count) * int(replicas) if count.isdecimal() and replicas.isdecimal() else 0) or ANY_AMOUNT

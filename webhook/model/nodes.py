@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import accumulate
 from operator import or_
 from sys import intern
@@ -12,7 +13,7 @@ from sys import intern
 import msgspec
 
 from webhook.model.bitsets import NodeSet, members, toggle, union
-from webhook.model.decoding import Json, Metadata, Partial, QuantityText, decode
+from webhook.model.decoding import Json, Metadata, Partial, QuantityText, decode, read_time
 from webhook.model.node_constraints import NodeConstraints, NodeSelector, Requirement, Taint, Term, as_integer
 from webhook.model.resources import Resources, is_extended, read_resources
 
@@ -39,6 +40,7 @@ class Node:
     """Its kubelet is newer than 1.34, and so the control plane is too."""
     hami_memory: int = 0
     """The MiB of its smallest card, as HAMi has registered them."""
+    created: datetime | None = None
 
 
 class _Condition(Partial):
@@ -85,6 +87,7 @@ def read_node(raw: Json) -> Node:
         allocatable | unhealthy if unhealthy else allocatable,
         bool(version and int(version[1]) > 34),
         _hami_memory(node.metadata.annotations.get(HAMI_ANNOTATION, "")),
+        read_time(node.metadata.creation_timestamp, ("metadata", "creationTimestamp")),
     )
 
 

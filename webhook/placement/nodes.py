@@ -69,7 +69,11 @@ def with_likely_tolerations(pod_set: PodSet, snapshot: Snapshot) -> PodSet:
     tainted = snapshot.availability.nodes.tainted
     keys = {taint.key for taint in tainted if taint.key in pod_set.pod.spec.extended}
     likely = tolerating(*(Toleration(key, "Exists", effect="NoSchedule") for key in sorted(keys))) if keys else pod_set
-    if not tainted or checker.could_use(likely, -1):
+    if not tainted:
+        return likely
+    # A new node's taint may be one that stays, and an autoscaler would remove the node before that is known.
+    found = checker.fit(likely, checker.context.cluster.availability_if_empty, checker.open_to(likely))
+    if found.verdict != "never" and found.cause != "new-node":
         return likely
     return tolerating(
         *(Toleration(taint.key, "Exists") for taint in tainted if not taint.key.startswith(TRANSIENT_TAINTS))

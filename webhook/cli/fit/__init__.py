@@ -44,7 +44,9 @@ def fit(cluster: Values, kubeconfig: str | None, default_namespace: str, output:
     """
     documents = load_objects(files, warn)
     context = _context(cluster, kubeconfig, documents)
-    state, groups, answers = context.cluster, GivenGroups(context, datetime.now(UTC)), {}
+    now = datetime.now(UTC)
+    state, groups, answers = context.cluster, GivenGroups(context, now), {}
+    state.advance(now)
     for index, document in in_turn(documents):
         with located(document):
             namespace, name, obj = prepare(document.body, state, default_namespace)

@@ -144,6 +144,11 @@ def _misses_hardware(pod_set: PodSet, checker: WhatIfChecker) -> bool:
     if cluster.absent.nodes and checker.fit(pod_set, cluster.absent.restored, cluster.absent.nodes).node:
         return True
     empty = cluster.availability_if_empty
+    if starting := cluster.new_nodes.nodes:
+        tainted = (nodes & starting for nodes in list(cluster.nodes.tainted.values()))
+        unequipped = (starting & ~cluster.nodes.offering(resource) for resource in pod_set.pod.spec.extended)
+        if any(checker.fit(pod_set, empty, nodes).cause == "new-node" for nodes in {*tainted, *unequipped} if nodes):
+            return True
     return any(checker.fit(pod_set, empty, nodes).verdict == "unknown" for nodes in list(empty.equipped.values()))
 
 
