@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.offline import gpuwarden
+from tests.support.builders import pod, workload
+from tests.support.offline import gpuwarden, write
 
 EXAMPLES = Path(__file__).parents[2] / "policies"
 ODD_VALUES = (
@@ -69,3 +70,23 @@ def test_no_traceback(tmp_path, victim):
             (tmp_path / f"{name}.json").write_text(json.dumps(objects))
         run = gpuwarden(*chance.choice(commands[:4] if victim == "workloads" else commands), "-c", cluster)
         assert run.exit_code in (0, 1) or run.stderr.startswith(f"error: {tmp_path}"), (key, parent[key])
+
+
+@pytest.mark.parametrize("command", ["check", "fit"])
+@pytest.mark.parametrize(
+    ("kind", "field", "value"),
+    [
+        ("Job", "parallelism", "many"),
+        ("Job", "completions", -1),
+        ("Job", "suspend", "maybe"),
+        ("Deployment", "replicas", 1.5),
+    ],
+)
+def test_a_workloads_own_fields_are_read_too(tmp_path, command, kind, field, value):
+    given = ("-p", EXAMPLES / "one-intel-gpu.yaml") if command == "check" else ("-c", EXAMPLES / "demo/cluster.yaml")
+    result = gpuwarden(command, *given, write(tmp_path / "app.yaml", workload(kind, pod(gpus=1), **{field: value})))
+    assert result.exit_code == 2
+    assert "app.yaml:" in result.output
+    assert f"spec.{field}" in result.output
+    unset = write(tmp_path / "app.yaml", workload(kind, pod(gpus=1), **{field: None}))
+    assert gpuwarden(command, *given, unset).exit_code != 2

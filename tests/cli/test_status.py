@@ -232,3 +232,11 @@ def test_a_narrow_terminal_gets_the_figures_without_bars(status, monkeypatch):
 def test_a_column_that_says_nothing_is_left_out(status):
     assert "FAIRSHARE" in status("text")
     assert "FAIRSHARE" not in status("text", GROUPS, PLACEMENT)
+
+
+@pytest.mark.parametrize("caps", [{}, {"maxPerPod": 2}])
+def test_a_tenant_is_shown_its_time_limit(status, caps):
+    limit = [policy("DeviceLimit", defaultRuntime="8h", maxRuntime="24h", **caps)]
+    assert "8h by default, 24h at most" in status("text", CLUSTER, limit, "-n", "team-a")
+    (shown,) = json.loads(status("json", CLUSTER, limit, "-n", "team-a"))["limits"]
+    assert (shown["defaultRuntimeSeconds"], shown["maxRuntimeSeconds"]) == (8 * 3600, 24 * 3600)

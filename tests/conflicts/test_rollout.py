@@ -3,9 +3,10 @@ import re
 import pytest
 
 from tests.queue.simulation import cohort, team
-from tests.support.builders import claim, container, device_class, pod, policy, workload
+from tests.support.builders import claim, container, device_class, node, pod, policy, workload
 from tests.support.gpu_models import GPU, PRODUCT, gpu_node, layouts
 from tests.support.offline import NOW, check, context_of, review
+from tests.support.workloads import replica
 from webhook.admission.decide import mutate, validate
 from webhook.admission.review import read_review
 
@@ -104,3 +105,45 @@ def test_the_quotas_of_gpu_models_add_up(policies):
         return applied(policies, obj, cluster=[gpu_node("H100-1", "H100"), gpu_node("L4-1", "L4")])
 
     assert (warned(4), warned(5), warned(2, nodeSelector={PRODUCT: "H100"})) == ([], [1], [1])
+
+
+CHECK, FOUR = policy("CapacityCheck"), node(gpus=4)
+APART = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "app"}}}
+
+
+def one_to_a_node(**term):
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART | term]}}
+    return workload("Deployment", pod(gpus=1, affinity=affinity))
+
+
+ON_HARDWARE = {
+    "it takes every GPU": ([CHECK], app(2, 2), [FOUR], [1]),
+    "under a larger quota": ([cohort(nominal=8)], app(2, 2), [FOUR], [1]),
+    "under a Placement": ([policy("Placement")], app(2, 2), [FOUR], [1]),
+    "one more fits": ([CHECK], app(3, 1), [FOUR], []),
+    "what is left is scattered": ([CHECK], app(2, 3), [FOUR, node("other", gpus=5)], [1]),
+    "other pods take the rest": ([CHECK], app(2, 1), [FOUR, *running(2)], [1]),
+    "one pod to a node": ([CHECK], one_to_a_node(), [FOUR], [1]),
+    "of each revision": ([CHECK], one_to_a_node(matchLabelKeys=["pod-template-hash"]), [FOUR], []),
+    "as advised": ([CHECK], app(2, 2, maxSurge=0, maxUnavailable=1), [FOUR], []),
+    "an autoscaler": ([CHECK], app(2, 2), [node(gpus=4, labels={"karpenter.sh/nodepool": "gpu"})], []),
+    "a pool at zero": (
+        [policy("CapacityCheck", scaledToZero=[{"node": node("spare", gpus=4)}])],
+        app(2, 2),
+        [FOUR],
+        [],
+    ),
+    "no warnings of waiting": ([policy("CapacityCheck", whenBusy="Allow")], app(2, 2), [FOUR], []),
+    "no nodes are known": ([CHECK], app(2, 2), [], []),
+}
+
+
+@pytest.mark.parametrize(("policies", "obj", "cluster", "expected"), ON_HARDWARE.values(), ids=list(ON_HARDWARE))
+def test_the_hardware_is_a_limit_too(policies, obj, cluster, expected):
+    assert applied(policies, obj, cluster=cluster) == expected
+
+
+@pytest.mark.parametrize(("others", "expected"), [((), []), ((2,), [1])])
+def test_an_update_counts_on_the_nodes_of_its_own_replicas(others, expected):
+    replicas = [replica(name, service="app", nodeName="node") for name in ("first", "second")]
+    assert applied([CHECK], app(2, 1, image="next"), app(2, 1), [FOUR, *replicas, *running(*others)]) == expected

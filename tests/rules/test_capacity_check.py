@@ -9,17 +9,21 @@ from tests.support.builders import (
     claim,
     device,
     device_class,
+    first_available,
     gpus,
     node,
     pod,
     policy,
     request,
     resource_slice,
+    selectors,
+    subrequest,
     template,
     workload,
 )
 from tests.support.offline import NOW, check, codes, context_of
 from webhook.admission.offline import admit
+from webhook.model.errors import dotted
 
 PRODUCT = attribute("productName")
 CLUSTER = [
@@ -137,7 +141,7 @@ CASES = {
     "a taint that admission may tolerate for a workload's pods": (
         {},
         GPU_TAINT,
-        [workload("Deployment", pod(gpus=8))],
+        [workload("StatefulSet", pod(gpus=8))],
         "warn capacity-unknown",
     ),
     "but has not for this pod": ({}, GPU_TAINT, [pod(gpus=8)], "deny never-fits"),
@@ -151,7 +155,7 @@ CASES = {
     "or is Kueue's": (
         {},
         OWN_TAINT,
-        [workload("Deployment", pod(gpus=8, labels={"kueue.x-k8s.io/queue-name": "a"}))],
+        [workload("StatefulSet", pod(gpus=8, labels={"kueue.x-k8s.io/queue-name": "a"}))],
         "warn capacity-unknown",
     ),
     "or the pod is gated": ({}, OWN_TAINT, [pod(gpus=8, schedulingGates=GATES)], "warn capacity-unknown"),
@@ -185,3 +189,35 @@ def test_a_fallback_does_not_hide_a_misspelled_attribute():
 def test_a_class_that_the_view_lacks_is_looked_up_before_a_refusal():
     result = check([policy("CapacityCheck")], claim(request(device_class="just-made")), cluster=CLUSTER)
     assert ("DeviceClass", "", "just-made") in result.decision.missing
+
+
+NVLINK, FINE = attribute("nvlink"), f'{PRODUCT} == "L4"'
+SECOND_FAILS = request("second", selectors=selectors(FINE, NVLINK))
+FIELDS = {
+    "the selector": (
+        [claim(request("first"), SECOND_FAILS)],
+        "spec.devices.requests[1].exactly.selectors[1].cel.expression",
+    ),
+    "in a template": (
+        [template(request(where=NVLINK))],
+        "spec.spec.devices.requests[0].exactly.selectors[0].cel.expression",
+    ),
+    "of an alternative": (
+        [claim(first_available(subrequest("large", count=9), subrequest("linked", where=NVLINK)))],
+        "spec.devices.requests[0].firstAvailable[1].selectors[0].cel.expression",
+    ),
+    "of its class": (
+        [device_class("linked", NVLINK), claim(request(device_class="linked"))],
+        "spec.devices.requests[0].exactly.deviceClassName",
+    ),
+    "a workload's reference": (
+        [template(name="fine"), template(request(where=NVLINK)), workload("Job", pod(templates=["fine", "template"]))],
+        "spec.template.spec.resourceClaims[1]",
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "field"), FIELDS.values(), ids=list(FIELDS))
+def test_a_failing_selector_is_blamed_on_its_field(objects, field):
+    (finding,) = check([policy("CapacityCheck")], *objects, cluster=CLUSTER).decision.violations
+    assert (finding.code, dotted(finding.path)) == ("selector-fails", field)

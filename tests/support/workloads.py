@@ -123,3 +123,12 @@ def controlled_by(obj, owner, labels=None):
     reference = {name: owner[name] for name in ("apiVersion", "kind")} | {"controller": True}
     reference |= {"name": owner["metadata"]["name"], "uid": owner["metadata"].get("uid", "uid")}
     return obj | {"metadata": obj["metadata"] | {"ownerReferences": [reference], "labels": labels or {}}}
+
+
+def replica(name, revision="one", service="llm", kind="ReplicaSet", labels=None, **spec):
+    """A service's pod with one GPU, as its controller makes it."""
+    manifest = pod(name=name, gpus=1, labels={"pod-template-hash": revision, **(labels or {})}, **spec)
+    owner = f"{service}-{revision}" if kind == "ReplicaSet" else service
+    controller = {"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner, "controller": True}
+    manifest["metadata"] |= {"uid": name, "ownerReferences": [controller]}
+    return manifest

@@ -17,6 +17,8 @@ from webhook.policy.fair_share import FairShare
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.device_limit.visible_devices import exposures
 
+_ROLLED_OUT = ("Deployment", "StatefulSet", "DaemonSet")
+
 
 class TemplatePod(NamedTuple):
     template: PodTemplate
@@ -102,6 +104,7 @@ def _pods(
             obj = with_defaults("Pod", sent, namespace, cluster, pause)
             next(exposures(obj, pause), None)  # So that no rule is the first to read the variables.
             pod = read_pod(obj, namespace, pause)
+            pod.service = f"{kind}/{name}" if kind in _ROLLED_OUT else ""
         except FieldError as error:
             skip(kind, template.located(error), skipped)
         else:

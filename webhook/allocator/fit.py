@@ -6,17 +6,19 @@ resort: hardware that may come back makes the verdict `busy`, and anything not k
 All of that follows Kubernetes 1.35 and later. Where 1.34 might disagree, it is asked too, and the milder answer wins.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from webhook.allocator.absence import known_absence, suspected_absence
-from webhook.allocator.attempt import Attempt, NodeAllocation
+from webhook.allocator.attempt import Attempt, NodeAllocation, NodeGroupAttempt
 from webhook.allocator.explain import explain, explain_abort
 from webhook.allocator.hints import describe_missing_class
 from webhook.allocator.inconclusive import inconclusive_reason, invalid_pool_reason, no_sound_node
 from webhook.allocator.requirements import PodRequirements
+from webhook.allocator.search import Pick
+from webhook.allocator.selection import Failure
 from webhook.allocator.start_up import start_up_delay
 from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
 from webhook.allocator.volume_claims import unready_claim_reason
@@ -25,7 +27,7 @@ from webhook.cluster.state import ClusterState
 from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Exhausted, OutOfTime
-from webhook.model.claims import AllocatedDevice, Allocation
+from webhook.model.claims import AllocatedDevice, Allocation, SubRequest
 from webhook.model.node_constraints import NodeSelector
 from webhook.model.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 
@@ -34,6 +36,18 @@ _MOST_TRIES = 3
 
 Verdict = Literal["fits", "busy", "never", "error", "unknown"]
 Cause = Literal["", "selector", "invalid-selector", "invalid-pool", "volume", "new-node"]
+
+
+class FailedSelector(NamedTuple):
+    claim: str
+    """The pod's name for it."""
+    subrequest: SubRequest
+    failure: Failure
+    """Its selector is one of the subrequest's, or else of its class."""
+
+    @property
+    def cause(self) -> Cause:
+        return "invalid-selector" if isinstance(self.failure.error, CompileError) else "selector"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +63,8 @@ class Fit:
     `new-node` goes with `busy` or `unknown`: only a node that is still starting up might take it."""
     caveat: str = ""
     """How Kubernetes 1.34 disagrees with `fits` or `busy`. Nothing may be refused over such a verdict."""
+    selector: FailedSelector | None = None
+    """Goes with the causes `selector` and `invalid-selector`."""
 
 
 def fit(
@@ -145,7 +161,7 @@ def _judge(now: Attempt) -> Fit:
         return replace(_waiting(delay, now), cause="new-node")
 
     # 4. Nothing that is in sight would help.
-    return Fit("never", partial(explain, ever), cause=_selector_cause(ever))
+    return _blaming(Fit("never", partial(explain, ever)), _failed_selectors(ever.failed))
 
 
 def _on_empty_cluster(now: Attempt) -> Attempt:
@@ -168,8 +184,8 @@ def _aborted(attempt: Attempt) -> Fit | None:
         return _because("error", attempt.invalid_pool, "invalid-pool")
     if attempt.aborted:
         group, abort = attempt.aborted
-        cause = _selector_cause(attempt) if abort.cause == "selector" else ""
-        return _because("error", explain_abort(group, abort), cause)
+        failed = _failed_selectors([group], abort.pick) if abort.cause == "selector" else []
+        return _blaming(_because("error", explain_abort(group, abort)), failed)
     return _because("unknown", attempt.stalled) if attempt.stalled and not attempt.availability.as_if_empty else None
 
 
@@ -202,13 +218,22 @@ def _missing_class(name: str, cluster: ClusterState) -> Fit:
     return _because("never" if cluster.classes else "unknown", describe_missing_class(name, cluster.classes))
 
 
-def _selector_cause(attempt: Attempt) -> Cause:
-    groups = [attempt.aborted[0]] if attempt.aborted else attempt.failed
-    results = (result for group in groups for results in group.compiled.selector_results for result in results)
-    errors = [failure.error for result in results for _, failure in result.selection.failures]
-    if any(isinstance(error, CompileError) for error in errors):
-        return "invalid-selector"
-    return "selector" if errors else ""
+def _failed_selectors(groups: Iterable[NodeGroupAttempt], first: Pick | None = None) -> list[FailedSelector]:
+    """Return the selectors that fail on some device. The one that fails on `first` comes first."""
+    failed: list[FailedSelector] = []
+    for group in groups:
+        for index, (claim, subrequests) in enumerate(group.requests()):
+            for choice, result in enumerate(group.compiled.selector_results[index]):
+                for devices, failure in result.selection.failures:
+                    is_first = first is not None and first[:2] == (index, choice) and devices >> first[2] & 1
+                    failed.insert(0 if is_first else len(failed), FailedSelector(claim, subrequests[choice], failure))
+    return failed
+
+
+def _blaming(result: Fit, failed: list[FailedSelector]) -> Fit:
+    """Return the result with the first selector that does not compile as its cause, or else with the first."""
+    selector = min(failed, key=lambda selector: selector.cause != "invalid-selector", default=None)
+    return replace(result, cause=selector.cause, selector=selector) if selector else result
 
 
 def _fits(placement: NodeAllocation) -> Fit:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from webhook.adapters.table import devices_elsewhere
+from webhook.adapters.table import adapter_of, devices_elsewhere
 from webhook.admission.decision import Decision
 from webhook.admission.offline import Checked, admit, turn_of
 from webhook.admission.workloads import template_pods
@@ -71,6 +71,7 @@ def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> 
             results[index] = admit(document.body, context, inputs.now, default_namespace)
             for mistake in results[index].decision.mistakes:
                 raise mistake
+            _read_numbers(document.body)
     # A policy among the documents has its warnings in its own verdict.
     warn_of_gaps(
         [one for one in in_force if (one.kind, one.name, one.spec.cache_key) not in given], context, inputs.now
@@ -95,6 +96,12 @@ def readable_pods(
     pods = template_pods(kind, document.body, namespace, name, cluster, skipped=decision.unread)
     for mistake in decision.mistakes:
         raise mistake
+    _read_numbers(document.body)
     for problem in decision.unread + devices_elsewhere(kind, document.body):
         warn(f"not checked: {document.where(problem.path)}, {problem}")
     return pods
+
+
+def _read_numbers(obj: Json) -> None:
+    """Raise FieldError for a workload's field such as `parallelism: many`, which only an API server would catch."""
+    adapter_of(kind_of(obj), obj)

@@ -37,6 +37,7 @@ from webhook.model.pod_groups import PodGroups, read_pod_group
 from webhook.model.pods import GUARD_KEY, Pod, read_stored_pod
 from webhook.model.resource_quotas import ResourceQuota, read_resource_quota
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
+from webhook.model.services import ServiceReplicas
 from webhook.model.shared_units import SharedUnits, units_of
 from webhook.model.slices import SliceReader
 from webhook.model.storage import STORAGE_READERS, Storage
@@ -106,6 +107,7 @@ class ClusterState:
         """Device pods that no longer count against totals and shares. They still take up their nodes."""
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """Unfinished pods by node."""
+        self.services = ServiceReplicas()
         self.bound_priorities: Counter[int] = Counter()
         """How many unfinished, bound pods have each priority."""
         self.guards: dict[str, dict[str, Pod]] = {}
@@ -253,6 +255,7 @@ class ClusterState:
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""
         self.new_nodes.advance(now)
+        self.services.advance(now)
         if overdue := self.overdue.advance(now):
             self.mark_dirty(overdue)
         for node in self.known_labels.advance(now, self.pods_on):
@@ -382,6 +385,7 @@ class ClusterState:
             self.availability.put_resident(after.namespace, key, resident_of(after, self.storage))
         elif before and before.node:
             self.availability.put_resident(before.namespace, key, None)
+        self.services.observe(before, after)
         self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
         if before:
             self._index_pod(key, before, None)

@@ -1,4 +1,4 @@
-"""Warnings for a Deployment whose rolling update needs room for one more pod than a total or a share has."""
+"""Warnings for a Deployment whose rolling update needs room for one more pod than a limit or the cluster has."""
 
 import math
 import re
@@ -9,22 +9,28 @@ from typing import NamedTuple
 
 from msgspec import field
 
+from webhook.allocator.fit import fit
+from webhook.conflicts.replica_room import room_if_empty, room_now
 from webhook.model.decoding import Json, Partial, decode
 from webhook.model.errors import FieldError
 from webhook.model.pods import Pod
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
+from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Policy, Spec
+from webhook.queue.autoscalers import has_autoscaler
 from webhook.quota.gpu_models import GpuModels, on_model
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
 from webhook.rules.attributes import Attributes, Finding
+from webhook.rules.capacity_check import checks_of
 from webhook.rules.count import count_pod
 from webhook.rules.device_limit.assumed import AssumedUsage
 from webhook.rules.device_limit.caps import counted
 from webhook.rules.device_limit.usage import LimitUsageIndex, limits_with_totals
 from webhook.rules.placement import placement_of
+from webhook.rules.scheduling import fit_budget, tolerant_requirements
 from webhook.workloads.index import WorkloadIndex
 
 
@@ -76,23 +82,58 @@ class _Rollout(NamedTuple):
 def validate(attrs: Attributes) -> Iterator[Finding]:
     if not ((pod := attrs.pod) and (rollout := _rollout_of(attrs))):
         return
+    limits = _under_limits(pod, rollout, attrs)
+    rooms = [*limits, *_on_hardware(pod, rollout, limits, attrs)]
+    if stalled := [(pods, room) for room in rooms if (pods := rollout.stalls_at(room, attrs.offline))]:
+        pods, room = min(stalled, key=itemgetter(0))
+        problem = f"{room.limit} has room for {plural(pods, 'pod')}, so a rolling update of {rollout.replicas} stalls"
+        remedy = f"set maxSurge: 0 and maxUnavailable: {rollout.replicas - pods + 1}"
+        yield Finding(room.policy, "rollout-stalls", problem, remedy, refuses=False)
+
+
+def _under_limits(pod: Pod, rollout: _Rollout, attrs: Attributes) -> list[_Room]:
     by_model = [
         [*_under_totals(one, attrs), *(_under_share(*assigned, rollout, attrs) if assigned else ())]
         for one, assigned in _choices(pod, attrs)
     ]
     if not all(by_model):
-        return
+        return []
     rooms = [room for room in by_model[0] if all(room in others for others in by_model)]
     if len(rooms) < max(map(len, by_model)):
         # Each GPU model takes as many pods as its tightest limit does.
         tightest = [map(min, zip(*(room[2:] for room in own), strict=True)) for own in by_model]
         policy = min(by_model[0], key=attrgetter("most")).policy
         rooms.append(_Room(policy, "the quota of all GPU models", *map(sum, zip(*tightest, strict=True))))
-    if stalled := [(pods, room) for room in rooms if (pods := rollout.stalls_at(room, attrs.offline))]:
-        pods, room = min(stalled, key=itemgetter(0))
-        problem = f"{room.limit} has room for {plural(pods, 'pod')}, so a rolling update of {rollout.replicas} stalls"
-        remedy = f"set maxSurge: 0 and maxUnavailable: {rollout.replicas - pods + 1}"
-        yield Finding(room.policy, "rollout-stalls", problem, remedy, refuses=False)
+    return rooms
+
+
+def _on_hardware(pod: Pod, rollout: _Rollout, limits: list[_Room], attrs: Attributes) -> Iterator[_Room]:
+    """Yield the room on the nodes, unless the cluster can grow. It is counted only as far as the rollout needs."""
+    context, cluster, wanted = attrs.context, attrs.context.cluster, rollout.available + 1
+    checks = list(checks_of(attrs))
+    placement = placement_of(pod, attrs.match_input, context, attrs.now, attrs.budget, queued=False)
+    policies: list[Policy[Spec]] = [check for check in checks if check.spec.when_busy != "Allow"]
+    policies += [] if checks else [*(room.policy for room in limits), *filter(None, [placement])]
+    assigned = context.index(QuotaTrees, attrs.now).assign(pod, attrs.match_input, attrs.budget, queued=False)
+    share = assigned[0] if assigned and assigned[0].queues else None
+    may_grow = has_autoscaler(cluster) or (share and share.spec.when_no_room == "Release")
+    if wanted < 2 or not policies or may_grow or any(_fits_a_spare_node(check, attrs) for check in checks):
+        return
+    # Such a rule keeps only the pods of one revision apart, so a new pod fits beside the old ones.
+    if any("pod-template-hash" in term.match_label_keys for term in pod.spec.peer_rules.hard_terms()):
+        return
+    if (free := room_now(attrs, wanted)) == wanted or (most := room_if_empty(attrs, wanted)) is None:
+        return
+    outranks = pod.spec.may_preempt and pod.spec.priority > cluster.lowest_bound_priority
+    if free is None or outranks or (share and share.reclaims):
+        free = most
+    yield _Room(policies[0], "the cluster", most, free, cluster.services.bound_on(pod).total())
+
+
+def _fits_a_spare_node(check: Policy[CapacityCheck], attrs: Attributes) -> bool:
+    spares = (spare.cluster.availability_if_empty for spare in check.spec.scaled_to_zero)
+    requirements, cluster = tolerant_requirements(attrs), attrs.context.cluster
+    return any(fit(requirements, cluster, fit_budget(attrs), spare).verdict != "never" for spare in spares)
 
 
 def _choices(pod: Pod, attrs: Attributes) -> list[tuple[Pod, tuple[QuotaNode, ShareCharge] | None]]:

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
 
-from webhook.conflicts import rollout
+from webhook.conflicts import held_rollout, rollout
 from webhook.conflicts.at_apply import review_limit, review_placement, review_reservation
 from webhook.conflicts.share_tree import review_share
 from webhook.kinds import columns
@@ -102,7 +102,11 @@ _KINDS = (
         "capacitychecks",
         columns={"When-Never": ".status.columns.whenNever", "When-Busy": ".status.columns.whenBusy"},
         status=columns.of_check,
-        validate={"devices": (capacity_check.validate,), "stored": (capacity_check.validate,)},
+        validate={
+            "devices": (capacity_check.validate, rollout.validate),
+            "template-edit": (rollout.validate,),
+            "stored": (capacity_check.validate,),
+        },
         audit="unless-running",
     ),
     PolicyKind(
@@ -118,7 +122,11 @@ _KINDS = (
         },
         status=columns.of_reservation,
         mutate={"Pod": reservation.mutate},
-        validate={"devices": (reservation.validate,), "binding": (reservation.validate_binding,)},
+        validate={
+            "devices": (reservation.validate, held_rollout.validate),
+            "template-edit": (held_rollout.validate,),
+            "binding": (reservation.validate_binding,),
+        },
         review=review_reservation,
         indexes=(HoldIndex,),
         audit="never",
@@ -156,7 +164,8 @@ _KINDS = (
         status=columns.of_placement,
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, node_name.validate, kueue.validate),
+            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
+            "template-edit": (rollout.validate,),
             "pod-update": (gate.validate_update,),
             "binding": (withdrawn.validate_binding,),
             "stored": (gate.validate,),
@@ -170,6 +179,7 @@ KIND_HOOKS = KindHooks(
     tuple(kind.default_claim for kind in _KINDS if kind.default_claim),
     tuple(kind.permits_claim for kind in _KINDS if kind.permits_claim),
     gate.waits_in_queue,
+    runtime.default_under_review,
 )
 
 

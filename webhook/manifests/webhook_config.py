@@ -54,6 +54,13 @@ _REOFFERED = (
 _NEW_OR_OFFERED = (
     f"oldObject == null || (object.{_POD_CLAIM_NAME} != '' && size(object.{_POD_OWNERS}) > 0 && ({_REOFFERED}))"
 )
+_WARNED_EDITS = {
+    "Deployment": "",
+    "StatefulSet": "",
+    "DaemonSet": "",
+    "CronJob": ".spec.?activeDeadlineSeconds.orValue(0)",
+}
+"""For each kind, the path below its pod template whose edits are looked at."""
 _RELABELLED = " || ".join(
     f"object.metadata.?{field}.orValue({{}}) != oldObject.metadata.?{field}.orValue({{}})"
     for field in ("labels", "annotations")
@@ -105,7 +112,7 @@ def webhook_configurations(
         *(
             entry(_name(kind), "/mutate", [_rule(kind, "UPDATE")], False, **_edit_of(kind, field, is_gpu))
             | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS}
-            for kind, field in (("Deployment", ""), ("CronJob", ".spec.?activeDeadlineSeconds.orValue(0)"))
+            for kind, field in _WARNED_EDITS.items()
         ),
     ]
     # Another webhook may add a GPU, or node affinity, after this one has run.

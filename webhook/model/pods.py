@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from webhook.model.budget import Pause, paced
-from webhook.model.decoding import Json, Metadata, Partial, decode, read_time
+from webhook.model.decoding import Json, Metadata, Owner, Partial, decode, read_time
 from webhook.model.memo import MOST_BYTES, Memo, shared_text
 from webhook.model.node_constraints import GpuModel
 from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec, stored_spec
@@ -35,6 +35,9 @@ _BOOKKEEPING = ("managedFields", "resourceVersion")
 _SMALL_BYTES = 2048
 _FINISHED = ("Succeeded", "Failed")
 _STARTING = ("", "ContainerCreating", "PodInitializing")
+_SERVICE_CONTROLLERS = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController")
+_HASH_LABELS = {"Deployment": "pod-template-hash", "Rollout": "rollouts-pod-template-hash"}
+"""These kinds name each ReplicaSet after themselves and the label's value."""
 _MOST_SHARED_LABELS = 64
 _BYTES_PER_LABEL = 150
 _NONE: Mapping[str, str] = {}
@@ -76,6 +79,8 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     pod_group: str = ""
     controller_group: str = ""
     """The API group of its controller."""
+    service: str = ""
+    """For a device pod, the Deployment, StatefulSet or the like that keeps it running, as `Kind/name`."""
     is_daemon: bool = False
     """Its controller is named as Kubernetes' own DaemonSet. If that is a lie, the garbage collector acts on it."""
     gone_at: float | None = None
@@ -182,12 +187,13 @@ def read_pod(raw: Json, namespace: str = "default", pause: Pause = None) -> Pod:
 
 def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
     meta, status = pod.metadata, pod.status
-    controller_kind = controller_uid = controller_group = ""
+    controller_kind = controller_uid = controller_group = service = ""
     is_daemon = False
     for owner in meta.owner_references:
         if owner.controller:
             controller_kind, controller_uid = owner.kind, owner.uid
             controller_group = owner.api_version.rpartition("/")[0]
+            service = _service_of(owner, meta.labels) if spec.wants_devices else ""
             is_daemon = owner.kind == "DaemonSet" and owner.api_version in ("apps/v1", "")
     scheduled = unschedulable_since = withdrawn = None
     unschedulable = is_repelled = False
@@ -229,10 +235,24 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
         is_repelled=is_repelled,
         pod_group=pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else "",
         controller_group=controller_group,
+        service=service,
         is_daemon=is_daemon,
         gone_at=gone_at,
         overdue_at=None if gone_at is None or grace is None else gone_at + min(max(grace, 0), 1 << 62),
     )
+
+
+def _service_of(controller: Owner, labels: Mapping[str, str]) -> str:
+    """Return a name that the pods of all of a service's revisions share, or an empty string for any other pod."""
+    if controller.kind not in _SERVICE_CONTROLLERS:
+        return ""
+    if configuration := labels.get("serving.knative.dev/configuration"):
+        return f"Configuration/{configuration}"
+    name, _, suffix = controller.name.rpartition("-")
+    for kind, label in _HASH_LABELS.items() if controller.kind == "ReplicaSet" else ():
+        if labels.get(label) == suffix:
+            return f"{kind}/{name}"
+    return f"{controller.kind}/{controller.name}"
 
 
 def _states(status: Json, pause: Pause) -> list[_ContainerState]:
@@ -260,7 +280,7 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
     pod = _record(read, stored_spec(read.spec, awaits_node, pause), "default")
     pod.namespace, pod.node = shared_text(pod.namespace), shared_text(pod.node)
     pod.controller_kind, pod.controller_uid = shared_text(pod.controller_kind), shared_text(pod.controller_uid)
-    pod.controller_group = shared_text(pod.controller_group)
+    pod.controller_group, pod.service = shared_text(pod.controller_group), shared_text(pod.service)
     if len(pod.labels) <= _MOST_SHARED_LABELS:
         pod.labels = _shared_labels(pod.labels)
     annotations = pod.annotations

@@ -98,6 +98,10 @@ class FitChecker:
         for hold in holds_at(self.context, self.now) if owns else ():
             if hold.policy in owns:
                 nodes |= ~hold.nodes if is_undersized(pod_set.pod, hold.policy.spec, self.context) else hold.nodes
+        # A replica that may take its predecessor's held node would have to move again at the start.
+        if pod_set.pod.service and not owns and any(role == "blocked" for _, role in pod_set.roles):
+            held = union(hold.nodes for hold in holds_at(self.context, self.now) if hold.is_enforced)
+            nodes = ~(held | self._leanings.avoided)
         return self._leanings.granted_nodes.get(pod_set.owner_uid) or nodes or ~self._leanings.avoided
 
     def by_own_preferences(self, pod_set: PodSet, availability: Availability, among: NodeSet) -> list[NodeSet]:

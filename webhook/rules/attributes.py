@@ -77,6 +77,8 @@ class KindHooks(NamedTuple):
     defaulters: tuple[ClaimDefaulter, ...]
     guards: tuple[ClaimGuard, ...]
     waits_in_queue: Callable[["Attributes"], bool]
+    default_deadline: Callable[["Attributes"], int | None]
+    """The `activeDeadlineSeconds` that a pod which states none will be given."""
 
 
 class Attributes(Struct):

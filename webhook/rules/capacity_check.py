@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from webhook.allocator.fit import Fit, fit
+from webhook.allocator.fit import FailedSelector, Fit, fit
 from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.allocator.selection import select
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.budget import Exhausted, OutOfTime
 from webhook.model.claims import SPEC_PATHS
+from webhook.model.errors import FieldPath
 from webhook.policy.capacity_check import Action, CapacityCheck
 from webhook.policy.common import Policy
 from webhook.rules.attributes import Attributes, Finding
@@ -121,6 +122,29 @@ def _say(
     reasons = result.reasons(False)
     shown = reasons[: _MOST_REASONS if action == "Deny" else 1]
     problem = f"{text}: {'. '.join(shown)}" if shown else text
-    path = (*SPEC_PATHS[attrs.kind], "devices", "requests") if attrs.claim else ("spec",)
+    path = _path_of(result.selector, attrs)
     remedy = "try again later" if code == "busy" else "change the request; `gpuwarden fit` gives all the reasons"
     return Finding(policy, code, problem, remedy if action == "Deny" else "", path, refuses=action == "Deny")
+
+
+def _path_of(failed: FailedSelector | None, attrs: Attributes) -> FieldPath:
+    """Return the field to blame: a claim's selector, the class that has it, or a pod's reference to that claim."""
+    if attrs.claim is None:
+        names = [ref.name for ref in attrs.pod.spec.claims] if attrs.pod else []
+        return ("spec", "resourceClaims", names.index(failed.claim)) if failed and failed.claim in names else ("spec",)
+    requests: FieldPath = (*SPEC_PATHS[attrs.kind], "devices", "requests")
+    for index, request in enumerate(attrs.claim.spec.requests):
+        if failed is None or request.name != failed.subrequest.name.partition("/")[0]:
+            continue
+        # A template is judged with the defaults that its claims will get, so its own subrequests may be fewer.
+        selector = failed.failure.selector
+        for choice, subrequest in enumerate(request.subrequests):
+            if subrequest.name not in (failed.subrequest.name, request.name):
+                continue
+            way = ("exactly",) if subrequest.name == request.name else ("firstAvailable", choice)
+            if selector in subrequest.selectors:
+                return (*requests, index, *way, "selectors", subrequest.selectors.index(selector), "cel", "expression")
+            if selector not in failed.subrequest.selectors:
+                return (*requests, index, *way, "deviceClassName")
+        return (*requests, index)
+    return requests

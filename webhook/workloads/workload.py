@@ -144,7 +144,9 @@ class PodSet(ChargedPods):
         """Pod sets of one shape cost the same, and fit or fail alike."""
         costs = *self.charge.own.items(), *((charge.policy, charge.cards) for charge in self.limit_charges)
         policies = self.share, self.placement and self.placement.cache_key, self.roles, self.model, self.is_protected
-        return self.pod.namespace, self.count, self.pod.spec, self.requirements.shape, costs, policies, self.is_guess
+        # A hold may let in one service's pod, and not a like pod of another service or revision.
+        origin = self.pod.namespace, self.pod.controller_uid if self.roles and self.pod.service else ""
+        return origin, self.count, self.pod.spec, self.requirements.shape, costs, policies, self.is_guess
 
     def times(self, count: int) -> "PodSet":
         return replace(self, count=count, options=tuple(option.times(count) for option in self.options))

@@ -308,6 +308,94 @@ configurations:
     timeoutSeconds: 3
     admissionReviewVersions:
     - v1
+  - name: statefulsets.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - statefulsets
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([])
+        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))
+    - name: edited
+      expression: object.spec.template != oldObject.spec.template
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions:
+    - v1
+  - name: daemonsets.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - daemonsets
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([])
+        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))
+    - name: edited
+      expression: object.spec.template != oldObject.spec.template
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions:
+    - v1
   - name: cronjobs.gpuwarden.dev
     clientConfig:
       service:

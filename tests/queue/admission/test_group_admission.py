@@ -150,7 +150,8 @@ def test_capacity(queue, manifest, expected):
 def test_the_refusal_has_both_numbers(queue, manifest, reason):
     assert check([queue, CHECK], manifest, cluster=NODES).decision.message == (
         'CapacityCheck "capacity": [never-fits] group "app" can never be scheduled: '
-        f"even on an empty cluster, {reason} (use fewer or smaller pods)"
+        f"even on an empty cluster, {reason} (if its pods can run one by one, annotate the pod template with "
+        'gpuwarden.dev/group-size: "1"; otherwise use fewer or smaller pods)'
     )
 
 
@@ -424,3 +425,17 @@ def test_what_is_refused_cannot_be_packed_and_what_passes_silently_is_released(s
     assert simulation.step() == (not refusals and not warnings)
     assert not (refusals and can_be_packed(pods, sizes))
     assert len(sets) > 1 or not warnings
+
+
+@pytest.mark.parametrize("limit", [cohort(nominal=8), policy("DeviceLimit", maxTotal=8), CHECK])
+def test_a_refused_sweep_is_told_how_to_opt_out(limit):
+    sweep = job(50, gpus=1)
+    assert 'gpuwarden.dev/group-size: "1"' in check([AUTO, limit], sweep, cluster=NODES).decision.message
+    sweep["spec"]["template"]["metadata"]["annotations"] = {"gpuwarden.dev/group-size": "1"}
+    assert said(check([AUTO, limit], sweep, cluster=NODES)) == FINE
+
+
+def test_a_kind_that_cannot_run_in_part_is_not():
+    result = check([AUTO, cohort(nominal=8)], pytorch(member(gpus=1), 9, member(gpus=1)), cluster=NODES)
+    assert codes(result) == ["share-too-small"]
+    assert "group-size" not in result.decision.message

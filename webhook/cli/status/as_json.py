@@ -1,7 +1,7 @@
 """`status -o json`, which is public interface."""
 
 import math
-from datetime import UTC
+from datetime import UTC, timedelta
 
 from webhook.cli.status.overview import Overview
 from webhook.model.decoding import Json
@@ -62,6 +62,8 @@ def _limit(limit: LimitReport) -> Json:
         "name": limit.policy.name,
         "maxPerNamespace": _number(spec.max_per_namespace),
         "maxTotal": _number(spec.max_total),
+        "defaultRuntimeSeconds": _seconds(spec.default_runtime or spec.max_runtime),
+        "maxRuntimeSeconds": _seconds(spec.max_runtime),
         "used": _number(limit.used),
         "namespaces": {name: _number(cards) for name, cards in limit.by_namespace.items()},
     }
@@ -82,3 +84,7 @@ def _share(share: ShareReport) -> Json:
 
 def _number(amount: Amount | None) -> int | float | None:
     return None if amount is None else int(amount) if amount == int(amount) else float(amount)
+
+
+def _seconds(runtime: timedelta | None) -> int | None:
+    return int(runtime.total_seconds()) if runtime else None

@@ -13,7 +13,8 @@ from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview
 from webhook.conflicts.risks import ReservationReport
 from webhook.kinds.columns import devices_text, owner_text
 from webhook.model.quantity import Amount, format_amount
-from webhook.model.text import listed, shortened
+from webhook.model.text import listed, shortened, spelled
+from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.report import CANNOT_EVICT, ShareReport
 from webhook.queue.waiting import QueueEntry
 from webhook.rules.device_limit.report import LimitReport
@@ -106,7 +107,8 @@ def _pools(overview: Overview) -> Section:
 
 
 def _limits(overview: Overview) -> Section:
-    limits = sorted((limit for limit in overview.limits if limit.policy.spec.has_caps), key=_fullest_first)
+    shown = (limit for limit in overview.limits if limit.policy.spec.has_caps or _time_limit(limit.policy.spec))
+    limits = sorted(shown, key=_fullest_first)
     rows: list[Row] = []
     for limit in limits[:MOST_ROWS]:
         spec = limit.policy.spec
@@ -117,13 +119,19 @@ def _limits(overview: Overview) -> Section:
                 limit.policy.name + ("" if limit.policy.is_enforced else f" ({spec.mode})"),
                 devices_text(spec.devices),
                 ", ".join(f"{cap} per {unit}" for unit, cap in caps.items() if cap is not None),
+                _time_limit(spec),
                 _use(used, spec.max_per_namespace, f"in {name}" if name and not overview.namespace else ""),
                 _use(limit.used, spec.max_total),
             )
         )
     one_namespace = "This namespace" if overview.namespace else "Busiest namespace"
-    headers = ("Name", "Counts", "At most", one_namespace, "All namespaces")
+    headers = ("Name", "Counts", "At most", "Time limit", one_namespace, "All namespaces")
     return Section("Limits", headers, rows, notes=_more(len(limits), "limits"))
+
+
+def _time_limit(spec: DeviceLimit) -> str:
+    runtimes = {"by default": spec.default_runtime, "at most": spec.max_runtime}
+    return ", ".join(f"{spelled(runtime)} {when}" for when, runtime in runtimes.items() if runtime)
 
 
 def _fullest_first(limit: LimitReport) -> float:

@@ -59,6 +59,8 @@ class GroupUnderReview:
         if self._attrs.budget.left < 0:  # Then they were counted at their worst.
             costs = [finding._replace(refuses=False) for finding in costs]
         found = [*self._check_workload(), *costs, *self._check_capacity()]
+        if self._group.is_assumed:
+            found = [_with_way_out(finding) if finding.code != "capacity-unknown" else finding for finding in found]
         # Until its maker is enforced there is no group for another policy to refuse.
         return [finding for finding in found if self._maker.is_enforced or finding.policy is self._maker]
 
@@ -172,6 +174,11 @@ class GroupUnderReview:
         if least <= most:
             return f"{_IF_ALIKE}{asks} {amount}"
         return f"{asks} at least {amount}" if self._unknown else f"{asks} {amount}"
+
+
+def _with_way_out(finding: Finding) -> Finding:
+    way_out = f'if its pods can run one by one, annotate the pod template with {GROUP_SIZE}: "1"'
+    return finding._replace(remedy=f"{way_out}; otherwise {finding.remedy}" if finding.remedy else way_out)
 
 
 def _least(costs: Sequence[_Cost], size: int) -> Amount:

@@ -21,6 +21,8 @@ class NewGroup(NamedTuple):
     is_labelled: bool = True
     obstacle: str = ""
     """Why the workload cannot make the group whole by itself."""
+    is_assumed: bool = False
+    """Only `groups: Auto` makes it one. Its pods may be independent, as the trials of a sweep are."""
 
 
 def new_groups(
@@ -60,7 +62,8 @@ def _implied(kind: str, obj: Json, name: str, queued: Mapping[FieldPath, PodSet]
     if automatic := {path for path, pod_set in queued.items() if _follows_its_workload(pod_set, kind)}:
         for group in groups_in(kind, obj, pause):
             if automatic.issuperset(group):
-                yield NewGroup(name, sum(group.values()), group, is_labelled=False)
+                is_assumed = not WORKLOAD_KINDS[kind].adapter.runs_whole
+                yield NewGroup(name, sum(group.values()), group, is_labelled=False, is_assumed=is_assumed)
 
 
 def _follows_its_workload(pod_set: PodSet, kind: str) -> bool:

@@ -58,6 +58,11 @@ def default_deadline(
     return min(map(_seconds, runtimes), default=None)
 
 
+def default_under_review(attrs: Attributes) -> int | None:
+    """The same for the pod or template under review."""
+    return next((seconds for policy, seconds in _defaults(attrs) if policy.is_enforced), None)
+
+
 def _defaults(attrs: Attributes) -> list[tuple[LimitPolicy, int]]:
     """The shortest that is enforced, which meets every cap, and the shorter ones that are not."""
     if (pod := attrs.pod) is None or pod.spec.deadline_seconds is not None:

@@ -8,12 +8,12 @@ from webhook.allocator.fit import Verdict, fit
 from webhook.allocator.requirements import PodRequirements
 from webhook.model.bitsets import union
 from webhook.model.decoding import Json, Metadata, Partial, Reference, decode, section
-from webhook.model.pods import Pod, is_kueues
+from webhook.model.pods import Pod, is_kueues, read_pod
 from webhook.model.text import listed, spelled, timestamp
 from webhook.policy.reservation import Reservation
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.context import STALE_SECONDS
-from webhook.rules.reservation.access import access_until, label_patch
+from webhook.rules.reservation.access import ACCESS_MARGIN, access_until, label_patch
 from webhook.rules.reservation.holds import Hold, HoldIndex, could_run_on, holds_at, waits_only_for
 from webhook.rules.reservation.role import role_of
 from webhook.rules.scheduling import add_gate, fit_budget, fit_under_review, requirements_under_review
@@ -40,6 +40,11 @@ def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
         policy: role_of(pod, policy, context, now, attrs.match_input) for policy in enforced if policy.name in windows
     }
     access = {policy: access_until(pod, role, windows[policy.name]) for policy, role in roles.items()}
+    # The guards steer a replica's successor to other nodes, for as long as those have room.
+    for hold in holds:
+        is_successor = roles.get(hold.policy) == "blocked" and hold.lets_replace(pod, context.cluster, now)
+        if is_successor and _elsewhere(requirements_under_review(attrs), hold.nodes, attrs) != "fits":
+            access[hold.policy] = hold.window.start - ACCESS_MARGIN
     for label, value in label_patch(pod, access, now).items():
         labels = section(draft, "metadata", "labels")
         if value:
@@ -65,10 +70,7 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     if (pod := attrs.pod) is None or not pod.spec.wants_devices:
         return
     hardware = attrs.context.cluster.hardware_revision
-    holds = holds_at(attrs.context, attrs.now, attrs.budget.pause)
-    held = (hold for hold in holds if hold.nodes)
-    against = [hold for hold in held if hold.is_closed_to(pod, attrs.context, attrs.now, attrs.match_input)]
-    if not against:
+    if not (against := holds_against(attrs)):
         return
     if pod.node:
         here = attrs.context.cluster.nodes.named((pod.node,))
@@ -92,8 +94,20 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
         if why and hardware == attrs.context.cluster.hardware_revision:
             yield _blocked(hold, attrs, why, hold.nodes)
         elif elsewhere == "unknown" or why:
-            problem = f"could not tell whether there is room outside the nodes held until {_end_of(hold)}"
+            problem = f"could not tell whether there is room outside the nodes held until {end_of(hold)}"
             yield Finding(hold.policy, "hold-unknown", problem, path=("spec",), refuses=False)
+
+
+def holds_against(attrs: Attributes) -> list[Hold]:
+    """Return the holds that keep the pod under review off some nodes. A template's pods get the default deadline."""
+    pod, context, pause = attrs.pod, attrs.context, attrs.budget.pause
+    holds = [hold for hold in holds_at(context, attrs.now, pause) if hold.nodes]
+    if pod is None or not holds:
+        return []
+    if attrs.template and pod.spec.deadline_seconds is None and (seconds := attrs.hooks.default_deadline(attrs)):
+        defaulted = attrs.obj | {"spec": attrs.obj["spec"] | {"activeDeadlineSeconds": seconds}}
+        pod = msgspec.structs.replace(pod, spec=read_pod(defaulted, attrs.namespace, pause).spec)
+    return [hold for hold in holds if hold.is_closed_to(pod, context, attrs.now, attrs.match_input)]
 
 
 def validate_binding(attrs: Attributes) -> Iterator[Finding]:
@@ -104,7 +118,7 @@ def validate_binding(attrs: Attributes) -> Iterator[Finding]:
     for hold in holds_at(context, attrs.now, attrs.budget.pause):
         if not hold.nodes & target:
             continue
-        held = f'node "{binding.target.name}" is held until {_end_of(hold)}'
+        held = f'node "{binding.target.name}" is held until {end_of(hold)}'
         if pod is None or (pod.uid and binding.metadata.uid not in ("", pod.uid)):
             yield Finding(hold.policy, "hold-unknown", f"{held}, and the pod is not known yet", refuses=False)
         elif hold.is_closed_to(pod, context, attrs.now):
@@ -137,7 +151,7 @@ def _elsewhere(requirements: PodRequirements, closed: int, attrs: Attributes) ->
 def _blocked(hold: Hold, attrs: Attributes, why: str, nodes: int, can_wait: bool = True) -> Finding:
     spec, window = hold.policy.spec, hold.window
     names = listed(sorted(node.name for node in attrs.context.cluster.nodes.nodes_in(nodes)))
-    held = f"{names} {'is' if nodes.bit_count() == 1 else 'are'} held until {_end_of(hold)} at the latest"
+    held = f"{names} {'is' if nodes.bit_count() == 1 else 'are'} held until {end_of(hold)} at the latest"
     problem, path = f"the pod {why}: {held}", ("spec",) if can_wait else ("spec", "nodeName")
     if can_wait and (spec.when_blocked == "Wait" or attrs.hooks.waits_in_queue(attrs)):
         return Finding(hold.policy, "hold-wait", f"{problem}, so it will wait", path=path, refuses=False)
@@ -148,7 +162,7 @@ def _blocked(hold: Hold, attrs: Attributes, why: str, nodes: int, can_wait: bool
     return Finding(hold.policy, "node-held", problem, remedy, path, refuses=attrs.kind == "Pod")
 
 
-def _end_of(hold: Hold) -> str:
+def end_of(hold: Hold) -> str:
     end, spec = hold.window.end, hold.policy.spec
     local = end.astimezone(spec.zone)
     return timestamp(end) + (f" ({local:%H:%M} {spec.time_zone})" if local.utcoffset() else "")

@@ -39,9 +39,22 @@ class Hold(NamedTuple):
         return self.policy.spec.mode == "Enforce"
 
     def is_closed_to(self, pod: Pod, context: PolicyContext, now: datetime, subject: MatchInput | None = None) -> bool:
-        if now < backfills_until(pod, self.window):
+        if now < backfills_until(pod, self.window) or self.lets_replace(pod, context.cluster, now):
             return False
         return role_of(pod, self.policy, context, now, subject) == "blocked"
+
+    def lets_replace(self, pod: Pod, cluster: ClusterState, now: datetime) -> bool:
+        """Whether the pod may use the held nodes until the start, since it takes the place of a replica on them.
+
+        A replica never ends by itself, so its successor costs the hold nothing. But where an owner waits for the nodes
+        and nobody will be evicted, a successor would undo the only draining that there is.
+        """
+        if not pod.service or now >= self.window.start:
+            return False
+        spec, slots = self.policy.spec, cluster.nodes.slots
+        if spec.owner and (spec.at_start != "Evict" or "Pod" in cluster.forbidden):
+            return False
+        return any(node in slots and self.nodes >> slots[node] & 1 for node in cluster.services.replaced_by(pod, now))
 
 
 def nodes_closed_to(pod: Pod, context: PolicyContext, now: datetime) -> int:

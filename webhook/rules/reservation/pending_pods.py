@@ -11,12 +11,15 @@ from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.access import LabelPatch, access_until, label_patch
+from webhook.rules.reservation.access import ACCESS_MARGIN, LabelPatch, access_label, access_until, label_patch
 from webhook.rules.reservation.anti_affinity import RepelledPods
+from webhook.rules.reservation.holds import Hold, holds_at
 from webhook.rules.reservation.role import FOREVER, NEVER, role_of
 
 SETTLING_TIME = timedelta(seconds=1)
 """Most pods without devices find a node within this time, and so need no label."""
+SUCCESSION_LASTS = timedelta(seconds=2)
+"""Whether a pod replaces a replica changes with other pods, so such a pod is looked at again this often."""
 
 
 class ActiveHold(NamedTuple):
@@ -48,7 +51,7 @@ class PendingPods:
         self._changed.keys[key] = None
 
     def refresh(self, now: datetime, pace: Budget) -> None:
-        changed = self._changed.keys
+        changed, held = self._changed.keys, holds_at(self.context, now, pace.pause)
         while self._unread:
             if not (pod := self._unread.pop()).node:
                 changed[pod.key] = None
@@ -56,21 +59,27 @@ class PendingPods:
         while self.next_change <= now:
             changed[heappop(self._timers)[1]] = None
         while changed:
-            self._update(changed.popitem()[0], now)
+            self._update(changed.popitem()[0], held, now)
             pace.spend(30)
 
-    def _update(self, key: str, now: datetime) -> None:
+    def _update(self, key: str, held: list[Hold], now: datetime) -> None:
         self.mislabelled.pop(key, None)
         self.with_claims.pop(key, None)
         due, pod = self._due.pop(key, None), self.context.cluster.pods.get(key)
         if pod is None or pod.node or pod.finished or pod.deleting or self.context.is_exempt(pod):
             return
+        # A replica's successor gets onto the held nodes only once it has found no other.
+        successions = [hold.policy for hold in held if hold.lets_replace(pod, self.context.cluster, now)]
         access = {}
         for policy, window, repelled in self.holds:
             until = access_until(pod, role_of(pod, policy, self.context, now), window)
+            if policy in successions and (pod.unschedulable or access_label(policy.name) in pod.labels):
+                until = max(until, window.start - ACCESS_MARGIN)
             if pod.spec.wants_devices or until != FOREVER or any(pods.includes(pod) for pods in repelled):
                 access[policy] = until
         moments = list(access.values())
+        if successions:
+            moments.append(now + SUCCESSION_LASTS)
         if patch := label_patch(pod, access, now):
             settled = NEVER if pod.spec.wants_devices or pod.unschedulable else (pod.created or NEVER) + SETTLING_TIME
             moments.append(settled)

@@ -1,0 +1,53 @@
+"""How many more pods of a service's template the nodes have room for."""
+
+from dataclasses import replace
+
+from webhook.model.bitsets import NodeSet
+from webhook.model.budget import Budget, Exhausted, OutOfTime
+from webhook.placement.checker import WhatIfChecker
+from webhook.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupCapacity
+from webhook.queue.admission.group_trial import GroupTrial
+from webhook.rules.attributes import Attributes
+from webhook.rules.scheduling import tolerant_requirements
+from webhook.workloads.sizing import Sizer
+from webhook.workloads.workload import PodSet
+
+MOST_PODS_TRIED = 256
+"""A warning is not worth a longer wait."""
+
+
+class _CheckerAmong(WhatIfChecker):
+    among: NodeSet = -1
+
+    def open_to(self, pod_set: PodSet) -> NodeSet:
+        return self.among
+
+
+def room_now(attrs: Attributes, wanted: int, among: NodeSet = -1) -> int | None:
+    """Return how many of `wanted` pods fit on these nodes beside those that run. None if that cannot be told."""
+    if wanted > MOST_PODS_TRIED:
+        return None
+    checker = _CheckerAmong(attrs.context, attrs.now, Budget(STEPS_PER_TRIAL, attrs.budget.pause))
+    checker.among = among
+    try:
+        trial = GroupTrial(checker, attrs.context.cluster.availability)
+        return wanted if trial.run([_replica(attrs).times(wanted)]) else None if trial.doubt else trial.room
+    except (Exhausted, OutOfTime):
+        return None
+
+
+def room_if_empty(attrs: Attributes, wanted: int) -> int | None:
+    """Return how many of `wanted` pods would fit if nothing else ran. None if that cannot be told."""
+    if wanted > MOST_PODS_TRIED:
+        return None
+    room = GroupCapacity(attrs.context, attrs.now, attrs.budget.pause).judge([_replica(attrs).times(wanted)], wanted)
+    return wanted if room.verdict == "fits" else room.pods if room.verdict in ("never", "short") else None
+
+
+def _replica(attrs: Attributes) -> PodSet:
+    assert attrs.pod
+    sizer = Sizer(attrs.context, attrs.now)
+    sized = sizer.size(
+        attrs.pod, attrs.match_input, attrs.budget, waits=False, requirements=tolerant_requirements(attrs)
+    )
+    return replace(sized, placement=None)
