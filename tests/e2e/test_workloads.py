@@ -157,3 +157,6 @@ def test_they_fail_open(plane, warden):
     with pytest.raises(RequestFailed, match="failed calling webhook"):
         create(plane, workload("Job", pod(gpus=1)), dryRun="All")
     create(plane, controlled_by(workload("Job", pod(gpus=1)), job_set()), dryRun="All")
+    create(plane, controlled_by(workload("StatefulSet", pod(gpus=1)), pod()), dryRun="All")
+    revision = pod() | {"apiVersion": "serving.knative.dev/v1", "kind": "Revision"}
+    create(plane, controlled_by(workload("Deployment", pod(gpus=1)), revision), dryRun="All")

@@ -95,6 +95,12 @@ CASES = {
     "whenSelectorFails: Warn": ({"whenSelectorFails": "Warn"}, [], [LINKED], "warn selector-fails"),
     "a claim whose pod may avoid the failing devices": ({}, [node("h100"), H100S], [LINKED], "warn selector-fails"),
     "a pod that does not": ({}, [node("h100"), H100S], [LINKED, pod(claims=["claim"])], "deny selector-fails"),
+    "a template that may yet be kept from them": (
+        {},
+        [node("h100"), H100S],
+        [LINKED, workload("Job", pod(claims=["claim"]), suspend=True)],
+        "warn selector-fails",
+    ),
     "a function that is not known": ({}, [], [claim(request(where="device.driver.future()"))], "warn capacity-unknown"),
     "busy": ({}, FULL, [claim()], "warn busy"),
     "whenBusy: Deny": ({"whenBusy": "Deny"}, FULL, [claim(), pod(claims=["claim"])], "deny busy"),

@@ -30,6 +30,8 @@ WORKLOAD_KINDS: dict[str, WorkloadKind] = {kind: row for module in _MODULES for 
 WATCHED_KINDS = tuple(kind for kind, row in WORKLOAD_KINDS.items() if row.is_watched)
 SUSPENDABLE_KINDS = tuple(kind for kind in WATCHED_KINDS if WORKLOAD_KINDS[kind].adapter.suspend_field)
 OPERATOR_GROUPS = sorted({row.group for row in WORKLOAD_KINDS.values() if row.is_custom})
+_GO_BETWEENS = {"StatefulSet": ("v1",), "Deployment": ("serving.knative.dev",)}
+"""A LeaderWorkerSet's workers belong to their leader Pod, and KServe's Deployments to a Knative Revision."""
 # Operators come first, since their pods may be a Job's too.
 _WATCHED_ROWS = sorted((WORKLOAD_KINDS[kind] for kind in WATCHED_KINDS), key=lambda row: not row.is_custom)
 _MEMBERSHIPS = [*dict.fromkeys(row.adapter.membership for row in _WATCHED_ROWS)]
@@ -109,7 +111,12 @@ def may_gain_tolerations(kind: str, workload: Json) -> bool:
 def is_managed(kind: str, workload: Json) -> bool:
     """Whether it was made from another workload, whose controller could not scale or roll back if it were refused."""
     owners = (owner for owner in decode(workload, Named).metadata.owner_references if owner.controller)
-    return any(kind == "ReplicaSet" or owner.api_version.partition("/")[0] in OPERATOR_GROUPS for owner in owners)
+    return any(kind == "ReplicaSet" or owner.api_version.partition("/")[0] in makers_of(kind) for owner in owners)
+
+
+def makers_of(kind: str) -> list[str]:
+    """Return how the apiVersion of a controller begins that makes objects of this kind from other workloads."""
+    return [*OPERATOR_GROUPS, *_GO_BETWEENS.get(kind, ())]
 
 
 def _read(row: WorkloadKind, workload: Json, pause: Pause) -> Iterator[PodTemplate | FieldError]:

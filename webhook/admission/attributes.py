@@ -13,6 +13,7 @@ from webhook.model.budget import Budget, Pause
 from webhook.model.claims import SPEC_PATHS, Claim, read_claim
 from webhook.model.decoding import Json, Reference
 from webhook.model.errors import FieldError
+from webhook.model.namespaces import has_node_selector
 from webhook.model.pods import MIRROR_ANNOTATION, Pod, read_pod
 from webhook.policy.matching import MatchInput
 from webhook.rules.attributes import Attributes
@@ -66,6 +67,10 @@ def build_attributes(
             attrs = of(obj, pod)
             attrs.path, attrs.template = template.path, template
             attrs.may_gain_tolerations, attrs.is_managed = tolerant, managed
+            attrs.may_gain_selector = tolerant or has_node_selector(
+                context.cluster.namespace_annotations.get(namespace)
+            )
+            attrs.may_gain_labels = kind in WORKLOAD_KINDS and WORKLOAD_KINDS[kind].is_partial
             yield attrs
     elif kind in SPEC_PATHS:
         claim = read_claim(kind, review.obj, namespace, pause)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from webhook.adapters.table import pod_templates, skip
 from webhook.adapters.templates import PodTemplate
 from webhook.admission.review import Review
+from webhook.admission.unfinished import as_warning_if_in_doubt
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Pause
@@ -78,7 +79,7 @@ def for_workload(finding: Finding, attrs: Attributes) -> Finding:
     finding = finding._replace(path=attrs.template.source_of(finding.path))
     if attrs.is_managed or (not attrs.namespace and _depends_on_namespace(finding.policy)):
         return finding._replace(refuses=False)
-    return finding
+    return as_warning_if_in_doubt(finding, attrs)
 
 
 def _depends_on_namespace(policy: Policy[Spec]) -> bool:

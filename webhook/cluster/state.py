@@ -28,7 +28,7 @@ from webhook.model.indexes import put, put_under
 from webhook.model.inventory import Inventory
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
-from webhook.model.namespaces import NamespaceLabels
+from webhook.model.namespaces import NODE_SELECTOR_ANNOTATIONS, NamespaceLabels
 from webhook.model.new_nodes import NewNodes
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
@@ -52,6 +52,7 @@ _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
+_KEPT_ANNOTATIONS = ("gpuwarden.dev/", *NODE_SELECTOR_ANNOTATIONS)
 
 MOST_OFFERS = 2
 """For one claim of a pod or PodGroup. Kubernetes makes one, and another if that is deleted."""
@@ -118,7 +119,7 @@ class ClusterState:
         self.classes: dict[str, DeviceClass] = {}
         self.namespace_labels = self.namespaces.by_name
         self.namespace_annotations: dict[str, Mapping[str, str]] = {}
-        """Only gpuwarden's own."""
+        """Only gpuwarden's own, and those that give pods a nodeSelector."""
         self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}
         self.disruption_budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self.limit_ranges: dict[str, dict[str, tuple[settings.LimitRangeItem, ...]]] = {}
@@ -284,7 +285,7 @@ class ClusterState:
                 return self._slice_reader.read(obj)
             case "Namespace":
                 meta = decode(obj, settings.Named).metadata
-                own = {name: text for name, text in meta.annotations.items() if name.startswith("gpuwarden.dev/")}
+                own = {name: text for name, text in meta.annotations.items() if name.startswith(_KEPT_ANNOTATIONS)}
                 put(self.namespace_annotations, meta.name, own or None)
                 return meta.labels | {"kubernetes.io/metadata.name": meta.name}
         return _READERS[kind](obj)

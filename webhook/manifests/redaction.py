@@ -13,6 +13,7 @@ from webhook.cluster.versions import kind_of, may_hold_pods
 from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, Partial, decode, section
 from webhook.model.errors import FieldError, FieldPath
+from webhook.model.namespaces import NODE_SELECTOR_ANNOTATIONS
 from webhook.model.nodes import HAMI_ANNOTATION
 from webhook.model.pods import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION, WITHDRAWN
 from webhook.model.settings import Named
@@ -25,6 +26,7 @@ _ANNOTATIONS = (
     "gpuwarden.dev/",
     "resource.kubernetes.io/",
     "kueue.x-k8s.io/",
+    *NODE_SELECTOR_ANNOTATIONS,
     HAMI_ANNOTATION,
     MIRROR_ANNOTATION,
     REPLICA_SIZE_ANNOTATION,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from webhook.adapters.adapter import WorkloadKind
 from webhook.adapters.marks import GRANT, QUEUED
-from webhook.adapters.table import OPERATOR_GROUPS, SUSPENDABLE_KINDS, WORKLOAD_KINDS
+from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS, makers_of
 from webhook.admission.attributes import MIRROR_POD_CREATORS
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import FIELD_MANAGER
@@ -239,7 +239,7 @@ def _suspending(is_gpu: str) -> Iterator[tuple[str, list[Json], dict[str, str]]]
 
 def _unmanaged(kind: str) -> str:
     """The opposite of `is_managed`."""
-    operator = "" if kind == "ReplicaSet" else f" && o.apiVersion.split('/')[0] in {OPERATOR_GROUPS}"
+    operator = "" if kind == "ReplicaSet" else f" && o.apiVersion.split('/')[0] in {makers_of(kind)}"
     return f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false){operator})"
 
 

@@ -7,6 +7,13 @@ from webhook.model.peers import PodAffinityTerm
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
+NODE_SELECTOR_ANNOTATIONS = ("scheduler.alpha.kubernetes.io/node-selector", "openshift.io/node-selector")
+"""An admission plugin of the API server adds their value to the nodeSelector of the namespace's pods."""
+
+
+def has_node_selector(annotations: Mapping[str, str] | None) -> bool:
+    return annotations is not None and any(map(annotations.get, NODE_SELECTOR_ANNOTATIONS))
+
 
 class NamespaceLabels:
     def __init__(self) -> None:

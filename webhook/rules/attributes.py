@@ -108,6 +108,10 @@ class Attributes(Struct):
     """Set for workloads."""
     may_gain_tolerations: bool = False
     """An operator or a queue may add some to the template before a pod is created."""
+    may_gain_selector: bool = False
+    """The same for a nodeSelector, which the namespace may add too."""
+    may_gain_labels: bool = False
+    """The template will be merged with another."""
     is_managed: bool = False
     """The workload was made from another, and is only warned."""
     requirements: PodRequirements | None = None

@@ -74,9 +74,9 @@ def _finding(policy: Policy[CapacityCheck], attrs: Attributes) -> Finding | None
         action = spec.when_busy if attrs.kind in ("Pod", "ResourceClaim") and not result.caveat else at_most_warn
         return say(action, "busy", "has to wait for free capacity")
     action = spec.when_selector_fails if result.cause else spec.when_never
-    # A claim does not know its pod, whose node selector may keep it away from the devices that make it fail.
-    would_deny_claim = result.verdict == "error" and attrs.claim and action == "Deny"
-    if would_deny_claim and not _has_hopeless_selector(requirements, attrs):
+    # A node selector that is not known yet, as that of a claim's pod, may avoid the devices that make it fail.
+    may_avoid_them = result.verdict == "error" and (attrs.claim or attrs.may_gain_selector)
+    if may_avoid_them and action == "Deny" and not _has_hopeless_selector(requirements, attrs):
         elsewhere = fit(requirements, cluster, fit_budget(attrs), availability=cluster.availability_if_empty)
         action = "Deny" if elsewhere.verdict == "never" or elsewhere.cause else "Warn"
     if result.cause:

@@ -27,6 +27,8 @@ from webhook.rules.node_scope import nodes_with_slices
 def shared_cards(pod: Pod, resource: str, otherwise: Amount, scope: DeviceScope) -> Amount:
     """On its node, or on the costliest that it could get. `otherwise` is what it counts where DRA serves it."""
     cluster = scope.cluster
+    if _gets_whole_cards(pod, resource, scope):
+        return pod.spec.extended[resource]
     if pod.node:
         return _shared_cards(pod, resource, otherwise, scope)
     revision = cluster.known_labels.revision, cluster.shared_units.revision, cluster.hardware_revision
@@ -35,6 +37,17 @@ def shared_cards(pod: Pod, resource: str, otherwise: Amount, scope: DeviceScope)
     if (key := (resource, otherwise, pod.model)) not in known[1]:
         known[1][key] = _shared_cards(pod, resource, otherwise, scope)
     return known[1][key]
+
+
+def _gets_whole_cards(pod: Pod, resource: str, scope: DeviceScope) -> bool:
+    """A quick test that settles it for most pods. False proves nothing."""
+    units = scope.cluster.shared_units
+    if pod.node:
+        unit = (units.on(pod.node) or {}).get(resource)
+        return unit is not None and unit.is_whole
+    is_by_plugin = resource in units.nodes_with and scope.cluster.class_for_resource(resource) is None
+    is_plain = resource == NVIDIA_GPU and len(pod.spec.extended) == 1
+    return is_by_plugin and is_plain and not scope.spares and units.are_all_whole
 
 
 def _shared_cards(pod: Pod, resource: str, otherwise: Amount, scope: DeviceScope) -> Amount:

@@ -293,7 +293,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''serving.knative.dev''])'
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -337,7 +337,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''v1''])'
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -817,7 +817,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''serving.knative.dev''])'
     - name: unspared
       expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
         && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
@@ -888,7 +888,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''v1''])'
     - name: unspared
       expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
         && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,

@@ -25,7 +25,15 @@ from tests.support.builders import (
     workload,
 )
 from tests.support.offline import NOW, check, codes, context_of, review
-from tests.support.workloads import controlled_by, job_set, kubeflow_job, leader_worker_set, replicated_job
+from tests.support.workloads import (
+    controlled_by,
+    custom,
+    job_set,
+    kubeflow_job,
+    leader_worker_set,
+    ray_spec,
+    replicated_job,
+)
 from webhook.admission.decide import validate
 from webhook.admission.offline import admit
 from webhook.admission.review import read_review
@@ -439,3 +447,20 @@ def test_a_kind_that_cannot_run_in_part_is_not():
     result = check([AUTO, cohort(nominal=8)], pytorch(member(gpus=1), 9, member(gpus=1)), cluster=NODES)
     assert codes(result) == ["share-too-small"]
     assert "group-size" not in result.decision.message
+
+
+WHOLE_NODE = member(gpus=8)
+RAY_WORKERS = {"groupName": "gpu", "replicas": 4, "minReplicas": 1, "template": WHOLE_NODE}
+RUN_WHOLE = {
+    "RayJob": custom("RayJob", {"rayClusterSpec": ray_spec(member(), RAY_WORKERS), "shutdownAfterJobFinishes": True}),
+    "Volcano": custom("VolcanoJob", {"minAvailable": 4, "tasks": [{"replicas": 4, "template": WHOLE_NODE}]}),
+    "JAXJob": kubeflow_job("JAXJob", {"Worker": (4, WHOLE_NODE)}),
+    "XGBoostJob": kubeflow_job("XGBoostJob", {"Master": (1, WHOLE_NODE), "Worker": (3, WHOLE_NODE)}),
+}
+
+
+@pytest.mark.parametrize("manifest", RUN_WHOLE.values(), ids=list(RUN_WHOLE))
+def test_a_share_alone_refuses_a_kind_that_needs_all_its_pods(manifest):
+    result = check([cohort(nominal=16)], manifest, cluster=NODES)
+    assert codes(result) == ["share-too-small"]
+    assert 'the 4 pods of group "app" ask for 32 gpu' in result.decision.message
