@@ -44,13 +44,13 @@ spec:
   resourceClaims:
   - {name: gpus, resourceClaimTemplateName: three-h100s}
 ---
-# Blue and green own two GPUs between them.
+# Blue and green own two GPUs between them, which is eight of these time slices.
 apiVersion: v1
 kind: Pod
 metadata:
-  name: three-gpus
+  name: nine-slices
   namespace: blue
   annotations: {gpuwarden.dev/expect: "denied: share-too-small"}
 spec:
   containers:
-  - {name: main, image: app, resources: {limits: {nvidia.com/gpu.shared: 3}}}
+  - {name: main, image: app, resources: {limits: {nvidia.com/gpu.shared: 9}}}
