@@ -29,3 +29,26 @@ def test_a_resize_may_not_change_devices_that_a_policy_counts(policies, old, new
     resize = read_review(review(new, "UPDATE", old, subResource="resize"))
     decision = validate(resize, context_of(policies, [template(request())]), NOW)
     assert [finding.code for finding in decision.violations] == ["devices-resized"] * is_refused
+
+
+def with_cpu(cpu):
+    return pod(container(gpus=1, limits={"cpu": str(cpu)}))
+
+
+CPU_QUOTA = policy(
+    "FairShare", quotas=[{"name": "gpu", "nominal": 8}, {"name": "cpu", "resource": "cpu", "nominal": 99}]
+)
+GROWTH = {
+    "past maxPerDevice": (policy("DeviceLimit", maxPerDevice={"cpu": 8}), 2, 9, ["per-device-cap"]),
+    "within maxPerDevice": (policy("DeviceLimit", maxPerDevice={"cpu": 8}), 2, 8, []),
+    "down towards maxPerDevice": (policy("DeviceLimit", maxPerDevice={"cpu": 8}), 20, 9, []),
+    "up under a quota": (CPU_QUOTA, 2, 3, ["quota-resized"]),
+    "down under a quota": (CPU_QUOTA, 3, 2, []),
+    "up in a share without such a quota": (cohort(nominal=8), 2, 3, []),
+}
+
+
+@pytest.mark.parametrize(("limit", "old", "new", "codes"), GROWTH.values(), ids=list(GROWTH))
+def test_a_resize_may_not_pass_a_limit_on_cpu(limit, old, new, codes):
+    resize = read_review(review(with_cpu(new), "UPDATE", with_cpu(old), subResource="resize"))
+    assert [finding.code for finding in validate(resize, context_of([limit]), NOW).violations] == codes

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from webhook.allocator.fit import Fit, fit
+from webhook.allocator.fit import FailedSelector, Fit, fit
 from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.allocator.selection import select
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.budget import Exhausted, OutOfTime
 from webhook.model.claims import SPEC_PATHS
+from webhook.model.errors import FieldPath
 from webhook.policy.capacity_check import Action, CapacityCheck
 from webhook.policy.common import Policy
 from webhook.rules.attributes import Attributes, Finding
@@ -73,9 +74,9 @@ def _finding(policy: Policy[CapacityCheck], attrs: Attributes) -> Finding | None
         action = spec.when_busy if attrs.kind in ("Pod", "ResourceClaim") and not result.caveat else at_most_warn
         return say(action, "busy", "has to wait for free capacity")
     action = spec.when_selector_fails if result.cause else spec.when_never
-    # A claim does not know its pod, whose node selector may keep it away from the devices that make it fail.
-    would_deny_claim = result.verdict == "error" and attrs.claim and action == "Deny"
-    if would_deny_claim and not _has_hopeless_selector(requirements, attrs):
+    # A node selector that is not known yet, as that of a claim's pod, may avoid the devices that make it fail.
+    may_avoid_them = result.verdict == "error" and (attrs.claim or attrs.may_gain_selector)
+    if may_avoid_them and action == "Deny" and not _has_hopeless_selector(requirements, attrs):
         elsewhere = fit(requirements, cluster, fit_budget(attrs), availability=cluster.availability_if_empty)
         action = "Deny" if elsewhere.verdict == "never" or elsewhere.cause else "Warn"
     if result.cause:
@@ -121,6 +122,29 @@ def _say(
     reasons = result.reasons(False)
     shown = reasons[: _MOST_REASONS if action == "Deny" else 1]
     problem = f"{text}: {'. '.join(shown)}" if shown else text
-    path = (*SPEC_PATHS[attrs.kind], "devices", "requests") if attrs.claim else ("spec",)
+    path = _path_of(result.selector, attrs)
     remedy = "try again later" if code == "busy" else "change the request; `gpuwarden fit` gives all the reasons"
     return Finding(policy, code, problem, remedy if action == "Deny" else "", path, refuses=action == "Deny")
+
+
+def _path_of(failed: FailedSelector | None, attrs: Attributes) -> FieldPath:
+    """Return the field to blame: a claim's selector, the class that has it, or a pod's reference to that claim."""
+    if attrs.claim is None:
+        names = [ref.name for ref in attrs.pod.spec.claims] if attrs.pod else []
+        return ("spec", "resourceClaims", names.index(failed.claim)) if failed and failed.claim in names else ("spec",)
+    requests: FieldPath = (*SPEC_PATHS[attrs.kind], "devices", "requests")
+    for index, request in enumerate(attrs.claim.spec.requests):
+        if failed is None or request.name != failed.subrequest.name.partition("/")[0]:
+            continue
+        # A template is judged with the defaults that its claims will get, so its own subrequests may be fewer.
+        selector = failed.failure.selector
+        for choice, subrequest in enumerate(request.subrequests):
+            if subrequest.name not in (failed.subrequest.name, request.name):
+                continue
+            way = ("exactly",) if subrequest.name == request.name else ("firstAvailable", choice)
+            if selector in subrequest.selectors:
+                return (*requests, index, *way, "selectors", subrequest.selectors.index(selector), "cel", "expression")
+            if selector not in failed.subrequest.selectors:
+                return (*requests, index, *way, "deviceClassName")
+        return (*requests, index)
+    return requests

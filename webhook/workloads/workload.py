@@ -165,8 +165,18 @@ class PodSet(ChargedPods):
         companions = (tuple(cards.items()) for cards in self.charge.shared.values() if self.share.resources)
         costs = *self.charge.own.items(), *companions, *((charge.policy, charge.cards) for charge in self.limit_charges)
         policies = self.share, self.placement and self.placement.cache_key, self.roles, self.model, self.is_protected
-        pods = self.pod.namespace, self.count, self.pod.spec, self.requirements.shape, self.time_limit
-        return pods, costs, policies, self.is_guess
+        # A hold may let in one service's pod, and not a like pod of another service or revision.
+        origin = self.pod.namespace, self.pod.controller_uid if self.roles and self.pod.service else ""
+        return (
+            origin,
+            self.count,
+            self.pod.spec,
+            self.requirements.shape,
+            self.time_limit,
+            costs,
+            policies,
+            self.is_guess,
+        )
 
     def times(self, count: int) -> "PodSet":
         return replace(self, count=count, options=tuple(option.times(count) for option in self.options))

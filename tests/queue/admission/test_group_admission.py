@@ -26,7 +26,15 @@ from tests.support.builders import (
 )
 from tests.support.kueue import INSTALLED
 from tests.support.offline import NOW, check, codes, context_of, review
-from tests.support.workloads import controlled_by, job_set, kubeflow_job, leader_worker_set, replicated_job
+from tests.support.workloads import (
+    controlled_by,
+    custom,
+    job_set,
+    kubeflow_job,
+    leader_worker_set,
+    ray_spec,
+    replicated_job,
+)
 from webhook.admission.decide import validate
 from webhook.admission.offline import admit
 from webhook.admission.review import read_review
@@ -151,7 +159,8 @@ def test_capacity(queue, manifest, expected):
 def test_the_refusal_has_both_numbers(queue, manifest, reason):
     assert check([queue, CHECK], manifest, cluster=NODES).decision.message == (
         'CapacityCheck "capacity": [never-fits] group "app" can never be scheduled: '
-        f"even on an empty cluster, {reason} (use fewer or smaller pods)"
+        f"even on an empty cluster, {reason} (if its pods can run one by one, annotate the pod template with "
+        'gpuwarden.dev/group-size: "1"; otherwise use fewer or smaller pods)'
     )
 
 
@@ -425,3 +434,34 @@ def test_what_is_refused_cannot_be_packed_and_what_passes_silently_is_released(s
     assert simulation.step() == (not refusals and not warnings)
     assert not (refusals and can_be_packed(pods, sizes))
     assert len(sets) > 1 or not warnings
+
+
+@pytest.mark.parametrize("limit", [cohort(nominal=8), policy("DeviceLimit", maxTotal=8), CHECK])
+def test_a_refused_sweep_is_told_how_to_opt_out(limit):
+    sweep = job(50, gpus=1)
+    assert 'gpuwarden.dev/group-size: "1"' in check([AUTO, limit], sweep, cluster=NODES).decision.message
+    sweep["spec"]["template"]["metadata"]["annotations"] = {"gpuwarden.dev/group-size": "1"}
+    assert said(check([AUTO, limit], sweep, cluster=NODES)) == FINE
+
+
+def test_a_kind_that_cannot_run_in_part_is_not():
+    result = check([AUTO, cohort(nominal=8)], pytorch(member(gpus=1), 9, member(gpus=1)), cluster=NODES)
+    assert codes(result) == ["share-too-small"]
+    assert "group-size" not in result.decision.message
+
+
+WHOLE_NODE = member(gpus=8)
+RAY_WORKERS = {"groupName": "gpu", "replicas": 4, "minReplicas": 1, "template": WHOLE_NODE}
+RUN_WHOLE = {
+    "RayJob": custom("RayJob", {"rayClusterSpec": ray_spec(member(), RAY_WORKERS), "shutdownAfterJobFinishes": True}),
+    "Volcano": custom("VolcanoJob", {"minAvailable": 4, "tasks": [{"replicas": 4, "template": WHOLE_NODE}]}),
+    "JAXJob": kubeflow_job("JAXJob", {"Worker": (4, WHOLE_NODE)}),
+    "XGBoostJob": kubeflow_job("XGBoostJob", {"Master": (1, WHOLE_NODE), "Worker": (3, WHOLE_NODE)}),
+}
+
+
+@pytest.mark.parametrize("manifest", RUN_WHOLE.values(), ids=list(RUN_WHOLE))
+def test_a_share_alone_refuses_a_kind_that_needs_all_its_pods(manifest):
+    result = check([cohort(nominal=16)], manifest, cluster=NODES)
+    assert codes(result) == ["share-too-small"]
+    assert 'the 4 pods of group "app" ask for 32 gpu' in result.decision.message

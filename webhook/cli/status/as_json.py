@@ -1,7 +1,7 @@
 """`status -o json`, which is public interface."""
 
 import math
-from datetime import UTC
+from datetime import UTC, timedelta
 
 from webhook.cli.status.overview import Overview
 from webhook.model.decoding import Json
@@ -68,6 +68,8 @@ def _limit(limit: LimitReport) -> Json:
         "maxPerNamespace": _number(spec.max_per_namespace),
         "maxTotal": _number(spec.max_total),
         "maxPerDevice": {name: _number(amount) for name, amount in spec.max_per_device.items()},
+        "defaultRuntimeSeconds": _seconds(spec.default_runtime or spec.max_runtime),
+        "maxRuntimeSeconds": _seconds(spec.max_runtime),
         "used": _number(limit.used),
         "namespaces": {name: _number(cards) for name, cards in limit.by_namespace.items()},
     }
@@ -90,3 +92,7 @@ def _share(share: ShareReport) -> Json:
 
 def _number(amount: Amount | None) -> int | float | None:
     return None if amount is None else int(amount) if amount == int(amount) else float(amount)
+
+
+def _seconds(runtime: timedelta | None) -> int | None:
+    return int(runtime.total_seconds()) if runtime else None
