@@ -21,7 +21,8 @@ class Punctual(AllKinds):
 
     def limit_time(self, work):
         work.spec.pop("activeDeadlineSeconds", None)
-        work.kind, work.completions = ("Job", work.pods) if work.kind == "ReplicaSet" else (work.kind, work.completions)
+        # A sweep's next pod races with the cycle that its last one's end sets off, so either order is right.
+        work.kind, work.completions = "Pod" if work.kind == "Pod" else "Job", work.pods
         seconds = self.rng.randint(TURN.seconds, 12 * TURN.seconds)
         work.template["spec"] |= {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0}
 
@@ -34,11 +35,15 @@ class Punctual(AllKinds):
         return {pod.key: pod.started + timedelta(seconds=pod.spec.deadline_seconds) for pod in running}
 
     def run_for(self, length):
-        """Stops at each end of a pod, and every few minutes for the queue's own timers."""
+        """Stops before and at each end of a pod, and at each full minute for the queue's own timers."""
         until = self.now + length
         while self.now < until:
             ends = self.ends()
-            self.record_usage(min(*ends.values(), self.now + TURN / 5, until) - self.now)
+            soon = (end - timedelta(seconds=9) for end in ends.values())
+            minute = self.now.replace(second=0) + timedelta(minutes=1)
+            self.record_usage(
+                min(moment for moment in (*ends.values(), *soon, minute, until) if moment > self.now) - self.now
+            )
             for key in (key for key, end in ends.items() if end <= self.now):
                 self.kubernetes.succeed(self.kubernetes.work_of[key], key)
             settle(self)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import islice
 
 from webhook.forecast.rehearsal import Rehearsal
 from webhook.model.past_usage import UsagePeriod
 from webhook.model.quantity import Amount
 from webhook.policy.reservation import Reservation
 from webhook.queue.preemption.victims import TIMESTAMP_PRECISION
+from webhook.queue.state import ENDS_TOGETHER
 from webhook.rules.reservation.holds import HoldIndex
 from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
@@ -46,6 +48,9 @@ def _timers(rehearsal: Rehearsal) -> Iterator[datetime]:
         yield history.observed.broken_since.get(run.trouble, now) + run.members[0].group_timeout
     if any(reason.code == "group" for reason in rehearsal.plan.outcomes.values()):
         yield from (workload.not_before or now for workload in index.lines.workloads.values())
+    if rehearsal.plan.kept_for:  # Once it is promised its room, others may start beside it.
+        ends = index.known_ends.between(now + ENDS_TOGETHER, FOREVER)
+        yield from (end - ENDS_TOGETHER + TIMESTAMP_PRECISION for end, _, _ in islice(ends, 1))
     if rehearsal.context.policies.of(Reservation):
         yield rehearsal.context.index(HoldIndex, now).next_change
     for share in index.trees.shares if index.lines.workloads else ():

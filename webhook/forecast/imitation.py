@@ -13,6 +13,7 @@ from webhook.allocator.fit import Fit
 from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, Group
 from webhook.cluster.state import ClusterState
+from webhook.model.claims import Claim
 from webhook.model.decoding import Json, section
 from webhook.model.pods import QUEUE_GATE, Pod
 from webhook.model.text import timestamp
@@ -51,6 +52,22 @@ class Imitation:
         """Of the real pod that this one is, or replaces."""
         return self._names.get(pod.uid, pod.name)
 
+    def manifest_of(self, pod: Pod) -> Json:
+        claims = [{"name": name, "resourceClaimName": claim} for name, claim in pod.generated_claims.items()]
+        return pod.as_object() | {"status": {"resourceClaimStatuses": claims}}
+
+    def create(self, like: Pod, now: datetime, owner: WorkloadObject | None = None, group: Group | None = None) -> Json:
+        """`new_pod`, with its generated claims stored. The pod itself is not stored yet."""
+        manifest, generated = self.new_pod(like, now, owner, group), []
+        name = manifest["metadata"]["name"]
+        for ref in (ref for ref in like.spec.claims if ref.resource_claim_template_name and not like.pod_group):
+            if claim := resolve_claim(like, ref, self._cluster):
+                own = replace(claim, kind="ResourceClaim", name=f"{name}-{ref.name}", allocation=None)
+                own.owner_pod, own.owner_uid, own.pod_claim_name = name, name, ref.name
+                self._cluster.put("ResourceClaim", own.key, own)
+                generated.append({"name": ref.name, "resourceClaimName": own.name})
+        return manifest | {"status": {"resourceClaimStatuses": generated}}
+
     def put(self, manifest: Json) -> Pod:
         self._cluster.apply(manifest)
         return self._cluster.pods["{namespace}/{name}".format_map(manifest["metadata"])]
@@ -65,25 +82,24 @@ class Imitation:
 
     def bind(self, manifest: Json, pod_set: PodSet, found: Fit, now: datetime) -> Pod:
         """`found` is where the queue has counted `pod_set`, which the manifest is, or is one of."""
-        cluster, pod, name = self._cluster, pod_set.pod, manifest["metadata"]["name"]
-        refs, allocations, generated = {ref.name: ref for ref in pod.spec.claims}, dict(found.allocations), []
+        cluster, allocations = self._cluster, dict(found.allocations)
+        namespace, name = pod_set.pod.namespace, manifest["metadata"]["name"]
+        generated = {entry["name"]: entry["resourceClaimName"] for entry in manifest["status"]["resourceClaimStatuses"]}
         for wanted in pod_set.requirements.claims:
-            if (claim := resolve_claim(pod, refs[wanted.name], cluster)) is None:
+            key = f"{namespace}/{generated[wanted.name]}" if wanted.name in generated else wanted.key
+            if (allocation := allocations.pop(wanted.key, None)) is None:
                 continue
-            if claim.kind != "ResourceClaim":
-                own_name = f"{name}#{wanted.name}" if wanted.is_generated else wanted.key.partition("/")[2]
-                claim = cluster.claims.get(f"{pod.namespace}/{own_name}") or replace(
-                    claim, kind="ResourceClaim", name=own_name
-                )
-            cluster.put(
-                "ResourceClaim", claim.key, replace(claim, allocation=allocations.pop(wanted.key, claim.allocation))
+            claim = cluster.claims.get(key) or Claim(
+                "ResourceClaim", namespace, key.partition("/")[2], "", {}, wanted.spec
             )
-            generated.append({"name": wanted.name, "resourceClaimName": claim.name})
+            cluster.put("ResourceClaim", key, replace(claim, allocation=allocation))
+            generated[wanted.name] = claim.name
+        claims = [{"name": ref, "resourceClaimName": claim} for ref, claim in generated.items()]
         manifest["spec"]["nodeName"] = found.node
-        manifest["status"] = {"phase": "Running", "startTime": now.isoformat(), "resourceClaimStatuses": generated}
+        manifest["status"] = {"phase": "Running", "startTime": now.isoformat(), "resourceClaimStatuses": claims}
         for allocation in allocations.values():  # Of extended resources that a DRA driver serves.
-            manifest["status"]["extendedResourceClaimStatus"] = {"resourceClaimName": f"{name}#extended"}
-            cluster.availability.allocate(f"{pod.namespace}/{name}#extended", allocation)
+            manifest["status"]["extendedResourceClaimStatus"] = {"resourceClaimName": f"{name}-extended"}
+            cluster.availability.allocate(f"{namespace}/{name}-extended", allocation)
         return self.put(manifest)
 
     def edit(self, pod: Pod, **fields: object) -> None:

@@ -101,8 +101,8 @@ class Rehearsal:
                 self.imitation.edit(stored, nominated=node)
         for owner in plan.unsized:
             self.started.append(Started(self.now, self.imitation.set_suspended(owner, False, self.now), None))
-        has_new_pods = self._finish_releases(index) | any(list(map(self._start, plan.starts)))
-        return has_new_pods or bool(plan.nominations or plan.withdrawals) or len(self.stopped) > stopped
+        has_news = self._finish_releases(index) | any(list(map(self._start, plan.starts)))
+        return has_news or bool(plan.nominations or plan.withdrawals) or len(self.stopped) > stopped
 
     def depart(self, until: datetime) -> None:
         """Take out the pods that will have left by then. The clock stays."""
@@ -123,20 +123,20 @@ class Rehearsal:
             return self._resume(workload.owner, workload, start)
         pass_on_standing(self.history, start, [pod_set.id for pod_set in workload.pod_sets])
         for pod_set in workload.pod_sets:
-            self._run(self.imitation.release(pod_set.pod.as_object(), workload.group_size), pod_set)
+            self._run(self.imitation.release(self.imitation.manifest_of(pod_set.pod), workload.group_size), pod_set)
         return False
 
     def _resume(self, owner: WorkloadObject, workload: Workload, start: Start) -> bool:
         imitation, last = self.imitation, workload.pod_sets[-1]
         owner, ids = imitation.set_suspended(owner, False, self.now), []
         for pod_set in workload.pods:
-            manifest = imitation.new_pod(pod_set.pod, self.now, owner, pod_set.group)
+            manifest = imitation.create(pod_set.pod, self.now, owner, pod_set.group)
             ids.append(self._run(imitation.release(manifest, workload.group_size), pod_set).uid)
         pass_on_standing(self.history, start, ids)
         at_once = sum(max(role.pods - role.finished, 0) for role in owner.device_roles if not role.comes_later)
         for _ in range(min(at_once - workload.pod_count, MOST_GATED_PODS)):
             self._pace.spend(_STEPS_PER_POD)
-            imitation.put(imitation.new_pod(last.pod, self.now, owner, last.group))
+            imitation.put(imitation.create(last.pod, self.now, owner, last.group))
         self._created[owner.uid] = min(workload.pod_count + MOST_GATED_PODS - at_once, 0)
         return at_once > workload.pod_count
 
@@ -150,17 +150,21 @@ class Rehearsal:
         return pod
 
     def _finish_releases(self, index: WorkloadIndex) -> bool:
-        """Bind what the real leader has released or resumed. Whether that has brought more pods to the gate."""
+        """Bind what the real leader has released or resumed. Whether there was any."""
+        changes = self._cluster.changes
         for pod_set in list(index.unbound.values()):
             stored = self._stored(pod_set.pod.key, pod_set.id)
-            if stored and pod_set.pod.key in self.plan.placed and not (stored.deleting or stored.withdrawn):
-                self._run(stored.as_object(), pod_set)
-        has_new_pods = False
+            if (
+                stored
+                and stored.key in self.plan.placed
+                and not (stored.deleting or stored.withdrawn or stored.spec.gates)
+            ):
+                self._run(self.imitation.manifest_of(stored), pod_set)
         for workload in (resumed.expected for resumed in list(index.objects.resumed.values())):
             if workload.owner and all(pod_set.pod.key in self.plan.placed for pod_set in workload.pods):
                 self._remove_gated_pods_of(workload.owner)
-                has_new_pods |= self._resume(workload.owner, workload, Start(workload))
-        return has_new_pods
+                self._resume(workload.owner, workload, Start(workload))
+        return self._cluster.changes > changes
 
     def _stop(self, stop: Stop, is_news: bool = True) -> None:
         cluster, imitation = self._cluster, self.imitation
@@ -178,7 +182,7 @@ class Rehearsal:
             imitation.delete(pod, self.now + grace)
             self._expect(pod, self.now + grace)
             if not owner and pod.packed and is_replaced(pod, cluster):
-                imitation.put(imitation.new_pod(pod, self.now))
+                imitation.put(imitation.create(pod, self.now))
 
     def _continue_after(self, pod: Pod) -> None:
         """A Job creates its next pod, unless its own deadline has come."""
@@ -190,7 +194,7 @@ class Rehearsal:
             self._remove_gated_pods_of(job)
         elif self._created[job.uid] < job.adapter.pods_to_come:
             self._created[job.uid] += 1
-            self.imitation.put(self.imitation.new_pod(pod, self.now))
+            self.imitation.put(self.imitation.create(pod, self.now))
 
     def _follow_reservations(self) -> None:
         context, now, pause = self.context, self.now, self._pace.pause

@@ -36,6 +36,8 @@ class Leanings(NamedTuple):
     """The nodes that a workload object was resumed for, by its uid."""
     avoided: NodeSet = 0
     """Nodes that are given last, since they were set aside."""
+    own_nodes: Mapping[str, NodeSet] = {}
+    """Those that were set aside for a gated pod, by its key, or for a suspended object, by its uid."""
     replicas: Mapping[str, Mapping[str, PodSet]] = {}
     """The pods of each ReplicaSet and StatefulSet, by its uid."""
 
@@ -102,7 +104,9 @@ class FitChecker:
         if pod_set.pod.service and not owns and any(role == "blocked" for _, role in pod_set.roles):
             held = union(hold.nodes for hold in holds_at(self.context, self.now) if hold.is_enforced)
             nodes = ~(held | self._leanings.avoided)
-        return self._leanings.granted_nodes.get(pod_set.owner_uid) or nodes or ~self._leanings.avoided
+        leanings = self._leanings
+        own = leanings.own_nodes.get(pod_set.owner_uid if pod_set.is_guess else pod_set.pod.key)
+        return leanings.granted_nodes.get(pod_set.owner_uid) or nodes or own or ~leanings.avoided
 
     def by_own_preferences(self, pod_set: PodSet, availability: Availability, among: NodeSet) -> list[NodeSet]:
         """The nodes in tiers, best first, by the pod's preferred affinity and spread."""

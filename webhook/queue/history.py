@@ -94,6 +94,8 @@ class Observations:
     ahead_of_quota: dict[str, str] = field(default_factory=dict)
     """The pods and workload objects that went first on their Reservation, with its name."""
     set_aside_nodes: tuple[str, ...] = ()
+    set_aside_for: list[tuple[list[str], list[str]]] = field(default_factory=list)
+    """For each workload, the keys of its pods or the uid of its object, and its part of those nodes."""
     set_aside_trees: tuple[str, ...] = ()
     """The roots under which quota is set aside."""
 

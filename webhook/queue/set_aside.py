@@ -39,6 +39,7 @@ class SetAside:
         self._room_lent_until: list[tuple[NodeSet, datetime]] = []
         """For each workload that has its quota. It also keeps what it needs of the totals."""
         self.kept_for: list[Workload] = []
+        self.nodes_for: dict[Workload, NodeSet] = {}
         self.backfills: dict[str, datetime] = {}
         """By id, when each workload that was lent something must have left."""
         self._to_create: Booked = Counter()
@@ -103,6 +104,7 @@ class SetAside:
         if assignment.fits:
             self.is_anyone_leaving = True
             self.promised_nodes |= assignment.nodes
+            self.nodes_for[workload] = assignment.nodes
             self._note(workload)
         return assignment.fits
 
@@ -130,6 +132,7 @@ class SetAside:
             self._kept_reason = self._kept_reason if self._kept_reason.text else reason
             nodes = 0 if self.present.quotas.totals.shortage(workload.pod_sets) else nodes
             self.kept_nodes |= nodes
+            self.nodes_for[workload] = nodes
             self._room_lent_until.append((nodes, lent_until))
             for pod_set in workload.pod_sets:
                 quotas.totals.add(pod_set)

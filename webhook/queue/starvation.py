@@ -95,8 +95,11 @@ class Starvation:
             if cards := sum(self._cards[starts] - in_turn.get(starts, 0) for starts in rivals):
                 overtaken[_line_of(workload)] = overtaken.get(_line_of(workload), 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))
-        nodes = self._checker.context.cluster.nodes.nodes_in(self._set_aside.nodes)
-        observed.set_aside_nodes = tuple(node.name for node in nodes)
+        nodes_in = self._checker.context.cluster.nodes.nodes_in
+        observed.set_aside_nodes = tuple(node.name for node in nodes_in(self._set_aside.nodes))
+        for workload, nodes in self._set_aside.nodes_for.items():
+            keys = [workload.id] if workload.owner else [pod_set.pod.key for pod_set in workload.pod_sets]
+            observed.set_aside_for.append((keys, [node.name for node in nodes_in(nodes)]))
         observed.timers = {
             line: timer for line, timer in self._before.timers.items() if line in overtaken
         } | self._timers

@@ -31,9 +31,9 @@ class CycleState:
         self.cluster = cluster = index.context.cluster
         self.pace, named = Budget.unlimited(pause), cluster.nodes.named
         self.granted_nodes = {one.grant.uid: named(one.grant.nodes) for one in index.objects.resumed.values()}
-        leanings = Leanings(
-            history.observed.nodes, self.granted_nodes, named(history.observed.set_aside_nodes), index.replicas
-        )
+        before = history.observed
+        own_nodes = {key: nodes for keys, names in before.set_aside_for for nodes in [named(names)] for key in keys}
+        leanings = Leanings(before.nodes, self.granted_nodes, named(before.set_aside_nodes), own_nodes, index.replicas)
         self.checker = FitChecker(index.context, now, self.pace, leanings)
         self.checker.allowance.advance(now)
         self.present = Snapshot(self.checker, cluster.availability, index.quotas(now, pause))
