@@ -37,5 +37,6 @@ class CardHours:
 
     def apply(self, obj: Json) -> None:
         """While the stored totals are garbled or gone, the last good ones stand."""
-        cluster = self._cache.cluster
-        cluster.past_usage = read_totals(obj, time.time()) or cluster.past_usage
+        cluster, record = self._cache.cluster, read_totals(obj, time.time())
+        cluster.past_usage = record.totals or cluster.past_usage
+        cluster.model_totals = record.model_totals or cluster.model_totals

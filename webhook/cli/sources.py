@@ -62,8 +62,8 @@ def visit_usage(
     names: Sequence[str],
     visit: Visit,
     required: bool = True,
-) -> None:
-    """Show `visit` these of gpuwarden's ConfigMaps. Unless `required`, a role that may not read them is no error."""
+) -> bool:
+    """Show `visit` these of gpuwarden's ConfigMaps. Return whether the role may read them, as it must if `required`."""
 
     def pick(obj: Json) -> None:
         if is_usage_record(obj, names) and obj["metadata"].get("namespace", namespace) == namespace:
@@ -71,10 +71,10 @@ def visit_usage(
 
     if snapshots:
         visit_cluster(snapshots, kubeconfig, (), pick)
-    else:
-        import asyncio
+        return True
+    import asyncio
 
-        asyncio.run(_visit_live_usage(kubeconfig, namespace, names, visit, required))
+    return asyncio.run(_visit_live_usage(kubeconfig, namespace, names, visit, required))
 
 
 def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, required: bool = False) -> Policies:
@@ -118,7 +118,7 @@ def show_progress(text: str, done: int) -> None:
 
 async def _visit_live_usage(
     kubeconfig: str | None, namespace: str, names: Sequence[str], visit: Visit, required: bool
-) -> None:
+) -> bool:
     from webhook.kube.client import ApiError, connect
 
     async with connect(kubeconfig) as api:
@@ -130,6 +130,8 @@ async def _visit_live_usage(
             if required or error.status != 403:
                 raise InputError(f"cannot read card-hours: {error}") from None
             warn(f"past use and the queue's history are left out: {error}")
+            return False
+    return True
 
 
 async def _visit_live(kubeconfig: str | None, kinds: Iterable[str], visit: Visit) -> None:

@@ -1,9 +1,13 @@
 """`gpuwarden usage`."""
 
 import csv
+import math
 import re
 import sys
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import partial
+from typing import cast, get_args
 
 import click
 
@@ -11,16 +15,32 @@ from webhook.cli import options
 from webhook.cli.printing import print_json
 from webhook.cli.sources import visit_usage
 from webhook.model.decoding import Json
-from webhook.model.past_usage import UsagePeriod
+from webhook.model.itemized_usage import HOUR, ItemizedPeriod, UsageKey, in_order, periods_between, summed, summed_by
 from webhook.model.text import listed, printable, timestamp
-from webhook.model.usage_format import CURRENT_NAME, MONTH_NAMES, in_order, read_record, summed
+from webhook.model.usage_format import CURRENT_NAME, MONTH_NAMES, read_record
 from webhook.policy.fields import parse_duration, parse_moment
+
+
+def _keys(text: str) -> tuple[UsageKey, ...]:
+    keys = tuple(key.strip() for key in text.split(","))
+    for key in keys:
+        if key not in get_args(UsageKey):
+            raise ValueError(f"{key!r} is not namespace, share or model")
+        if keys.count(key) > 1:
+            raise ValueError(f"{key} is given twice")
+    return cast(tuple[UsageKey, ...], keys)
 
 
 @click.command()
 @click.option("--since", required=True, metavar="TIME", help="A time in RFC 3339, or an age such as 30d.")
 @click.option("--until", metavar="TIME", help="Likewise. Default: all that is recorded.")
-@click.option("--by", type=click.Choice(("namespace", "share")), default="namespace", help="What to sum by.")
+@click.option(
+    "--by",
+    type=_keys,
+    default="namespace",
+    metavar="KEYS",
+    help="What to sum by: any of namespace, share and model, with commas between them.",
+)
 @options.cluster
 @options.kubeconfig
 @options.now
@@ -29,27 +49,28 @@ from webhook.policy.fields import parse_duration, parse_moment
 def usage(
     since: str,
     until: str | None,
-    by: str,
+    by: tuple[UsageKey, ...],
     cluster: options.Values,
     kubeconfig: str | None,
     now: datetime,
     namespace: str,
     output: str,
 ) -> None:
-    """Print the card-hours that namespaces or shares have used, largest first."""
-    start, end = _moment("--since", since, now), _moment("--until", until, now) if until else float("inf")
+    """Print the card-hours by namespace, share or GPU model, largest first."""
+    start, end = _moment("--since", since, now), _moment("--until", until, now) if until else math.inf
     if end <= start:
         raise click.BadParameter("must be after --since", param_hint="--until")
-    recorded = _recorded(cluster, kubeconfig, namespace)
-    # Both bounds round down to the start of a period, so that consecutive reports share none.
-    periods = [period for period in recorded if start < period.end <= end]
-    used = summed(period.shares if by == "share" else period.namespaces for period in periods)
-    rows = [(name, round(used[name] / 3600, 6)) for name in sorted(used, key=lambda name: (-used[name], name))]
+    in_range = partial(periods_between, since=start, until=end, now=now.timestamp())
+    recorded = _recorded(cluster, kubeconfig, namespace, in_range)
+    periods = in_range(recorded)
+    used = summed_by(summed(period.used for period in periods), by)
+    rows = [(names, round(used[names] / HOUR, 6)) for names in sorted(used, key=lambda names: (-used[names], names))]
+    fields = ("name", *by[1:], "cardHours")
     if output == "json":
-        print_json([{"name": name, "cardHours": hours} for name, hours in rows])
+        print_json([dict(zip(fields, (*names, hours), strict=True)) for names, hours in rows])
     elif output == "csv":
-        cells = [(_as_text_cell(name), f"{hours:f}") for name, hours in rows]
-        csv.writer(sys.stdout, lineterminator="\n").writerows([("name", "cardHours"), *cells])
+        cells = [(*map(_as_text_cell, names), f"{hours:f}") for names, hours in rows]
+        csv.writer(sys.stdout, lineterminator="\n").writerows([fields, *cells])
     else:
         _print_table(by, rows, periods)
     if not recorded:
@@ -68,12 +89,18 @@ def _moment(flag: str, text: str, now: datetime) -> float:
         raise click.BadParameter(printable(str(error)), param_hint=flag) from None
 
 
-def _recorded(snapshots: options.Values, kubeconfig: str | None, namespace: str) -> tuple[UsagePeriod, ...]:
-    periods: list[UsagePeriod] = []
+def _recorded(
+    snapshots: options.Values,
+    kubeconfig: str | None,
+    namespace: str,
+    in_range: Callable[[Iterable[ItemizedPeriod]], list[ItemizedPeriod]],
+) -> tuple[ItemizedPeriod, ...]:
+    """Return all periods. Those outside the range are emptied, to save memory."""
+    periods: list[ItemizedPeriod] = []
 
     def read(config_map: Json) -> None:
         record = read_record(config_map)
-        periods.extend(record.periods)
+        periods.extend(period if in_range((period,)) else period._replace(used={}) for period in record.periods)
         for keys, why in ((record.garbled, "garbled"), (record.other_versions, "from a later release")):
             if keys:
                 name = config_map["metadata"]["name"]
@@ -84,11 +111,15 @@ def _recorded(snapshots: options.Values, kubeconfig: str | None, namespace: str)
     return in_order(periods)
 
 
-def _print_table(by: str, rows: list[tuple[str, float]], periods: list[UsagePeriod]) -> None:
-    lines = [(by.upper(), "CARD-HOURS"), *((printable(name), f"{hours:,.2f}") for name, hours in rows)]
-    width = max(len(name) for name, _ in lines)
-    for name, hours in lines:
-        click.echo(f"{name:<{width}}  {hours:>12}")
+def _print_table(
+    by: tuple[UsageKey, ...], rows: list[tuple[tuple[str, ...], float]], periods: list[ItemizedPeriod]
+) -> None:
+    lines = [([key.upper() for key in by], "CARD-HOURS")]
+    lines += (([printable(name) or "(none)" for name in names], f"{hours:,.2f}") for names, hours in rows)
+    widths = [max(len(names[column]) for names, _ in lines) for column in range(len(by))]
+    for names, hours in lines:
+        click.echo("  ".join((*map(str.ljust, names, widths), hours.rjust(12))))
     if periods:
-        first, last = (timestamp(datetime.fromtimestamp(at, UTC)) for at in (periods[0].start, periods[-1].end))
+        covered = min(period.start for period in periods), periods[-1].end
+        first, last = (timestamp(datetime.fromtimestamp(at, UTC)) for at in covered)
         click.echo(f"\nfrom {first} to {last}")

@@ -27,6 +27,7 @@ from webhook.model.disruption_budgets import DisruptionBudget, read_disruption_b
 from webhook.model.errors import FieldError
 from webhook.model.indexes import put, put_under
 from webhook.model.inventory import Inventory
+from webhook.model.itemized_usage import ModelTotals
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
 from webhook.model.namespaces import NamespaceLabels
@@ -123,6 +124,7 @@ class ClusterState:
         self.priority_classes: dict[str, settings.PriorityClass] = {}
         self.workloads = WorkloadObjects()
         self.past_usage = PastUsage()
+        self.model_totals = ModelTotals()
         self.queue_record = ""
         """What the leader has stored of the queue's history."""
         self.releases_are_booked = True
@@ -216,7 +218,7 @@ class ClusterState:
         """Add or replace an object. Kinds that play no part are ignored. It pauses only before anything changes."""
         kind = kind_of(obj)
         if is_usage_record(obj, (CURRENT_NAME,)):
-            self.past_usage = read_totals(obj) or self.past_usage
+            self.past_usage = read_totals(obj).totals or self.past_usage
         elif obj["kind"] == "ConfigMap" and (obj.get("metadata") or {}).get("name") == QUEUE_RECORD:
             self.queue_record = str((obj.get("data") or {}).get(QUEUE_RECORD_KEY, ""))
         elif kind == LISTING_KIND:

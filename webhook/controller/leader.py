@@ -13,6 +13,7 @@ from webhook.cache.runner import run_all
 from webhook.controller.audit import Auditor
 from webhook.controller.binding_rules import BindingRules
 from webhook.controller.bypass import BypassReconciler
+from webhook.controller.hours_publisher import HoursPublisher
 from webhook.controller.queue.leader import Surroundings
 from webhook.controller.queue.reconciler import QueueReconciler
 from webhook.controller.reservation.reconciler import ReservationReconciler
@@ -65,6 +66,7 @@ class Leader:
             Auditor(cache, status),
             BypassReconciler(cache, api),
             UsageRecorder(cache, api, self._card_hours, self._lease_seconds),
+            HoursPublisher(cache, api),
         )
         await run_all(*(controller.run() for controller in controllers))
 

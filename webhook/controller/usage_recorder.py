@@ -12,19 +12,19 @@ from webhook.cache.runner import Requeue, run_loop
 from webhook.kube.client import Api
 from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json
-from webhook.model.past_usage import PastUsage, UsagePeriod
+from webhook.model.itemized_usage import HOUR, ItemizedPeriod, ModelTotals, in_order
+from webhook.model.past_usage import PastUsage
 from webhook.model.text import listed
+from webhook.model.usage_encoding import NodeModels
 from webhook.model.usage_format import (
     CURRENT_NAME,
-    HOUR,
     MONTH_NAMES,
     UsageRecord,
     as_data,
-    coarsened,
-    in_order,
     month_name,
     month_of,
     read_record,
+    with_period,
 )
 from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
@@ -55,49 +55,59 @@ class UsageRecorder:
     async def _reconcile(self) -> Requeue:
         until = int(time.time() - self._cache.age() - self._settling)
         stored, record = await self._read(CURRENT_NAME)
-        totals = record.totals or await self._recover(record)
-        since = max(totals.through, until - CATCH_UP_SECONDS, *(period.end for period in record.periods))
+        mended = record if record.totals else await self._recover(record)
+        through = mended.totals.through if mended.totals else 0
+        since = max(through, until - CATCH_UP_SECONDS, *(period.end for period in record.periods))
         async with self._card_hours.lock:
             await self._cache.evaluate(self._card_hours.meter.refresh)
             started = time.process_time()
-            period = await self._cache.evaluate(partial(self._measure, since, until))
+            period, node_models = await self._cache.evaluate(partial(self._measure, since, until, record.node_models))
             cost = time.process_time() - started
         if period:
-            totals = await self._cache.evaluate(partial(_added, totals, (period,)))
-        if period or record.garbled or (totals.through and not record.totals):
+            mended = await self._cache.evaluate(partial(_added, mended._replace(node_models=node_models), (period,)))
+        if period or record.garbled or (mended.totals and not record.totals):
             # An hour is filed only once a later one is stored, so that every leader would file the same.
             for closed in record.periods[:-1]:
-                await self._file(closed, until)
-            unfiled = coarsened((*record.periods[-1:], *filter(None, (period,))), until)
-            mended = record._replace(periods=unfiled, totals=totals if totals.through else None)
-            await self._write(CURRENT_NAME, stored, mended)
+                await self._file(closed)
+            unfiled = record.periods[-1:]
+            unfiled = await asyncio.to_thread(with_period, unfiled, period) if period else unfiled
+            await self._write(CURRENT_NAME, stored, mended._replace(periods=unfiled))
         # Each hour to catch up on looks at every pod, which must not take the processor from admission.
         rest = min(CATCH_UP_REST_SECONDS + REST_PER_CPU_SECOND * cost, self._interval)
         return Requeue(rest if period and period.end < until else self._interval)
 
     def _measure(
-        self, since: int, until: int, context: PolicyContext, now: datetime, pause: Pause
-    ) -> UsagePeriod | None:
-        """The next use, up to the end of its hour."""
+        self, since: int, until: int, stored_models: NodeModels, context: PolicyContext, now: datetime, pause: Pause
+    ) -> tuple[ItemizedPeriod | None, NodeModels]:
+        """Return the next use, up to the end of its hour, and the models of the nodes in use."""
         meter = self._card_hours.meter
         meter.refresh(context, now, pause)
         if (first := meter.first_use(since, pause)) >= until:
-            return None
-        return meter.measure(start := int(first), min(until, start - start % HOUR + HOUR), pause)
+            return None, stored_models
+        start, node_models = int(first), meter.node_models(stored_models, pause)
+        return meter.measure(start, min(until, start - start % HOUR + HOUR), node_models, pause), node_models
 
-    async def _recover(self, current: UsageRecord) -> PastUsage:
-        """Totals that are garbled or gone, from the periods."""
-        names = MONTH_NAMES if self._has_months else ()
-        months = [period for name in names for period in (await self._read(name))[1].periods]
-        self._has_months = bool(months)
-        return await self._cache.evaluate(partial(_added, PastUsage(), in_order((*months, *current.periods))))
+    async def _recover(self, current: UsageRecord) -> UsageRecord:
+        """Return the record with totals that are rebuilt from the periods, if there are any."""
+        starts: dict[str, int] = {}
+        for name in MONTH_NAMES if self._has_months else ():
+            if periods := (await self._read(name))[1].periods:
+                starts[name] = periods[0].start
+        self._has_months = bool(starts)
+        # Each month is read again in its turn, since all together may be too large to hold.
+        recovered, ends = current._replace(model_totals=None), dict[int, int]()
+        for name in (*sorted(starts, key=starts.__getitem__), CURRENT_NAME):
+            record = current if name == CURRENT_NAME else (await self._read(name))[1]
+            periods = tuple(period for period in record.periods if period.start >= ends.get(period.version, 0))
+            recovered = await self._cache.evaluate(partial(_added, recovered, periods))
+            ends |= {period.version: period.end for period in periods}
+        return recovered
 
-    async def _file(self, period: UsagePeriod, now: int) -> None:
+    async def _file(self, period: ItemizedPeriod) -> None:
         self._has_months = True
         stored, record = await self._read(name := month_name(period.start))
         same_month = [kept for kept in record.periods if month_of(kept.start) == month_of(period.start)]
-        periods = await asyncio.to_thread(coarsened, in_order((*same_month, period)), now)
-        await self._write(name, stored, record._replace(periods=periods))
+        await self._write(name, stored, record._replace(periods=in_order((*same_month, period))))
 
     async def _read(self, name: str) -> tuple[Json | None, UsageRecord]:
         stored = await self._api.get("ConfigMap", name, self._cache.namespace)
@@ -115,10 +125,13 @@ class UsageRecorder:
 
 
 def _added(
-    totals: PastUsage, periods: tuple[UsagePeriod, ...], context: PolicyContext, now: datetime, pause: Pause
-) -> PastUsage:
+    record: UsageRecord, periods: tuple[ItemizedPeriod, ...], context: PolicyContext, now: datetime, pause: Pause
+) -> UsageRecord:
+    """Return the record with these periods added to its totals."""
     shares = context.index(QuotaTrees, now).shares
     ancestors = {share.name: tuple(above.name for above in share.path[1:]) for share in shares}
     for period in paced(periods, pause):
-        totals = totals.after(period, ancestors, pause)
-    return totals
+        totals = (record.totals or PastUsage()).after(period.without_models(pause), ancestors, pause)
+        model_totals = (record.model_totals or ModelTotals()).after(period, pause)
+        record = record._replace(totals=totals, model_totals=model_totals)
+    return record

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from webhook.model.budget import Budget, Pause
+from webhook.model.budget import Budget, Pause, paced
 
 HALF_LIVES = tuple(60 * 2 ** (step / 2) for step in range(40))
 """In seconds, from a minute to 17 months. A sum is kept for all, so a policy may change its half-life at any time."""
@@ -16,13 +16,14 @@ _NOTHING = (0.0,) * len(HALF_LIVES)
 IDLE_SECONDS = 35 * 86400
 """After this, a running total is dropped."""
 
+K = TypeVar("K")
 UnixTime = Annotated[int, Meta(ge=0, le=200_000_000_000)]
 CardSeconds = Annotated[float, Meta(ge=0, le=1e30)]
 _FadedSums = Annotated[tuple[CardSeconds, ...], Meta(min_length=len(HALF_LIVES), max_length=len(HALF_LIVES))]
 
 
 class UsagePeriod(Struct, frozen=True):
-    """Card-seconds between two times."""
+    """Card-seconds between two times, without models. Version 1 stored its periods so."""
 
     start: UnixTime
     end: UnixTime
@@ -70,12 +71,15 @@ class PastUsage(Struct, frozen=True):
             pace.spend(10)
             before, added = self.faded.get(share, _NOTHING), used.get(share, 0)
             faded[share] = tuple([old * keep + added * new for old, keep, new in zip(before, kept, fresh, strict=True)])
-        namespaces = _totals_after(self.namespaces, period.namespaces, period.end)
-        return PastUsage(period.end, namespaces, _totals_after(self.shares, period.shares, period.end), faded)
+        namespaces = totals_after(self.namespaces, period.namespaces, period.end)
+        return PastUsage(period.end, namespaces, totals_after(self.shares, period.shares, period.end), faded)
 
 
-def _totals_after(totals: Mapping[str, RunningTotal], used: Mapping[str, float], end: int) -> dict[str, RunningTotal]:
-    after = {name: total for name, total in totals.items() if end - total.last_used < IDLE_SECONDS}
-    for name, card_seconds in used.items():
+def totals_after(
+    totals: Mapping[K, RunningTotal], used: Mapping[K, float], end: int, pause: Pause = None
+) -> dict[K, RunningTotal]:
+    """Return the totals with `used` added, and without those that have long been idle."""
+    after = {name: total for name, total in paced(totals.items(), pause) if end - total.last_used < IDLE_SECONDS}
+    for name, card_seconds in paced(used.items(), pause):
         after[name] = RunningTotal(card_seconds + (after[name].card_seconds if name in after else 0), end)
     return after

@@ -2,30 +2,37 @@
 
 import math
 import re
-from collections.abc import Container, Iterable, Mapping
+import zlib
+from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import accumulate, islice
+from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from webhook.model.decoding import Json
-from webhook.model.past_usage import HALF_LIVES, PastUsage, RunningTotal, UsagePeriod
+from webhook.model.itemized_usage import DAY, HOUR, ItemizedPeriod, ModelTotals, in_order, merged
+from webhook.model.past_usage import PastUsage
+from webhook.model.usage_encoding import (
+    NodeModels,
+    decode_model_totals,
+    decode_node_models,
+    decode_period,
+    encode_model_totals,
+    encode_node_models,
+    encode_period,
+    encode_totals,
+)
 
 CURRENT_NAME = "gpuwarden-usage"
 MONTH_NAMES = tuple(f"{CURRENT_NAME}-{slot:02}" for slot in range(15))
 """Reused in turn, so the last 14 whole months are always there."""
-OTHER = "(other)"
-"""Stands for the smallest users of a period that has too many to name."""
-HOUR, DAY = 3600, 86400
-HOURLY_SECONDS = 2 * DAY
 
-_TOTALS_KEY = "v1.totals"
-_OTHER_VERSION = re.compile(r"v(?!1\.)\d+\.")
+_TOTALS_KEY, _MODEL_TOTALS_KEY, _NODE_MODELS_KEY = "v1.totals", "v2.models", "v2.nodes"
+_OTHER_VERSION = re.compile(r"v(?![12]\.)\d+\.")
 _RECORD_BYTES = 1_000_000
-_PERIOD_NAMESPACE_BYTES, _PERIOD_SHARE_BYTES = 170_000, 25_000
-_TOTAL_NAMESPACE_BYTES, _TOTAL_SHARE_BYTES, _FADED_BYTES = 230_000, 35_000, 340_000
-"""The current record has room for two periods and the totals."""
+_VERSION_1_BYTES = 200_000
+"""What version 2 leaves free in a month, so that the previous release can record after a rollback."""
 
 V = TypeVar("V")
 
@@ -33,9 +40,11 @@ V = TypeVar("V")
 class UsageRecord(NamedTuple):
     """One ConfigMap. Each period is under a key of its own, so a garbled one costs no other."""
 
-    periods: tuple[UsagePeriod, ...] = ()
+    periods: tuple[ItemizedPeriod, ...] = ()
     totals: PastUsage | None = None
-    """Only in the current one."""
+    """Only in the current one, like the next two."""
+    model_totals: ModelTotals | None = None
+    node_models: NodeModels = MappingProxyType({})
     garbled: tuple[str, ...] = ()
     other_versions: Mapping[str, str] = {}
     """What a later release has written. It is kept for that release."""
@@ -58,115 +67,87 @@ def is_usage_record(obj: Json, names: Container[str]) -> bool:
 def read_record(config_map: Json | None, now: float = math.inf) -> UsageRecord:
     """Never fails. A time more than a day after `now` is garbled too: it would hold up the count until then."""
     data = (config_map or {}).get("data")
-    periods, totals, garbled, other_versions = [], None, [], {}
+    record, periods, garbled, other_versions = UsageRecord(), [], [], {}
     for key, text in data.items() if isinstance(data, dict) else ():
         try:
             if _OTHER_VERSION.match(key):
                 other_versions[key] = text
             elif key == _TOTALS_KEY:
-                stored = msgspec.json.decode(text, type=PastUsage)
-                totals = _if(stored, 0 < stored.through <= now + DAY)
+                totals = msgspec.json.decode(text, type=PastUsage)
+                record = record._replace(totals=_if(totals, 0 < totals.through <= now + DAY))
+            elif key == _MODEL_TOTALS_KEY:
+                record = record._replace(model_totals=decode_model_totals(text))
+            elif key == _NODE_MODELS_KEY:
+                record = record._replace(node_models=decode_node_models(text))
             else:
-                period = msgspec.json.decode(text, type=UsagePeriod)
+                period = decode_period(text, 1 if key.startswith("v1.") else 2)
                 periods.append(_if(period, key == _key_of(period) and period.start < period.end <= now + DAY))
-        except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
+        except (msgspec.DecodeError, zlib.error, ValueError, TypeError, KeyError, RecursionError):
             garbled.append(str(key))
-    return UsageRecord(in_order(periods), totals, tuple(garbled), other_versions)
+    return record._replace(periods=in_order(periods), garbled=tuple(garbled), other_versions=other_versions)
 
 
-def read_totals(config_map: Json, now: float = math.inf) -> PastUsage | None:
+def read_totals(config_map: Json, now: float = math.inf) -> UsageRecord:
+    """Return a record with only the totals, which is much quicker to read."""
     data = config_map.get("data")
-    return read_record({"data": {_TOTALS_KEY: data.get(_TOTALS_KEY)}}, now).totals if isinstance(data, dict) else None
+    keys = (_TOTALS_KEY, _MODEL_TOTALS_KEY) if isinstance(data, dict) else ()
+    return read_record({"data": {key: config_map["data"].get(key) for key in keys}}, now)
 
 
 def as_data(record: UsageRecord) -> dict[str, str]:
-    """The `data` of a ConfigMap. What is too large loses detail in time first, and names only after that."""
+    """Return the `data` of a ConfigMap. A month that is too large loses detail in time first, and names only later."""
     data = dict(record.other_versions)
     if record.totals:
-        data[_TOTALS_KEY] = msgspec.json.encode(_trimmed_totals(record.totals)).decode()
-    periods = [_trimmed(period) for period in record.periods]
-    texts = [msgspec.json.encode(period).decode() for period in periods]
-    room = _RECORD_BYTES - sum(map(len, data.values()))
-    while len(periods) > 1 and sum(map(len, texts)) > room:
-        at = min(range(len(periods) - 1), key=lambda first: periods[first + 1].end - periods[first].start)
-        periods[at : at + 2] = [_trimmed(merged(periods[at], periods[at + 1]))]
-        texts[at : at + 2] = [msgspec.json.encode(periods[at]).decode()]
-    return data | dict(zip(map(_key_of, periods), texts, strict=True))
+        data[_TOTALS_KEY] = encode_totals(record.totals)
+    if record.model_totals:
+        data[_MODEL_TOTALS_KEY] = encode_model_totals(record.model_totals)
+    if record.node_models:
+        data[_NODE_MODELS_KEY] = encode_node_models(record.node_models)
+    room = _RECORD_BYTES - _size(data.values())
+    if record.totals:
+        # The current record has the open hour, and for a moment the one before. They may be of different months.
+        room //= max(len(record.periods), 2)
+        return data | {_key_of(period): encode_period(period, room) for period in record.periods}
+    old, new = ([period for period in record.periods if period.version == version] for version in (1, 2))
+    left_for_old = min(max(_size(encode_period(period, room) for period in old), _VERSION_1_BYTES), room // 2)
+    texts = _merged_to_fit(new, room - left_for_old)
+    return data | texts | _merged_to_fit(old, room - _size(texts.values()))
 
 
-def in_order(periods: Iterable[UsagePeriod]) -> tuple[UsagePeriod, ...]:
-    """Without those that an earlier or longer one covers, as when an hour has been filed and not yet struck out."""
-    kept: list[UsagePeriod] = []
-    for period in sorted(periods, key=lambda period: (period.start, -period.end)):
-        if not kept or period.start >= kept[-1].end:
-            kept.append(period)
-    return tuple(kept)
+def with_period(periods: Sequence[ItemizedPeriod], new: ItemizedPeriod) -> tuple[ItemizedPeriod, ...]:
+    """Return the periods and a later one, which joins the last if that is of the same hour and version."""
+    if periods and (periods[-1].version, periods[-1].start // HOUR) == (new.version, new.start // HOUR):
+        return (*periods[:-1], merged(periods[-1], new))
+    return (*periods, new)
 
 
-def coarsened(periods: Iterable[UsagePeriod], now: int) -> tuple[UsagePeriod, ...]:
-    """One period for each UTC hour, or for each UTC day once they are old."""
-    kept: list[UsagePeriod] = []
-    for period in periods:
-        step = DAY if now - period.end > HOURLY_SECONDS else HOUR
-        if kept and kept[-1].start // step == (period.end - 1) // step:
-            period = merged(kept.pop(), period)
-        kept.append(period)
-    return tuple(kept)
+def _merged_to_fit(periods: list[ItemizedPeriod], room: int) -> dict[str, str]:
+    """Return the entries for a month's periods of one version, with neighbours merged until they fit in `room`."""
+    texts = [encode_period(period, room) for period in periods]
+    while len(periods) > 1 and _size(texts) > room:
+        at = min(range(len(periods) - 1), key=lambda at: _loss(periods[at], periods[at + 1], periods[-1].end))
+        periods[at : at + 2] = [merged(periods[at], periods[at + 1])]
+        texts[at : at + 2] = [encode_period(periods[at], room)]
+    return dict(zip(map(_key_of, periods), texts, strict=True))
 
 
-def merged(first: UsagePeriod, second: UsagePeriod) -> UsagePeriod:
-    namespaces, shares = summed((first.namespaces, second.namespaces)), summed((first.shares, second.shares))
-    return UsagePeriod(first.start, second.end, namespaces, shares)
+def _loss(first: ItemizedPeriod, second: ItemizedPeriod, latest: int) -> tuple[int, int]:
+    """Rank a merge. Hours become days first, last of all those in which a month starts or ends in some time zone."""
+    if first.start // DAY != (second.end - 1) // DAY:
+        return 2, second.end - first.start
+    is_at_edge = month_of(max(first.start - DAY, 0)) != month_of(first.start) or latest - second.end < DAY
+    return is_at_edge, first.start
 
 
-def summed(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    total: dict[str, float] = {}
-    for part in parts:
-        for name, card_seconds in part.items():
-            total[name] = total.get(name, 0) + card_seconds
-    return total
+def _size(texts: Iterable[str]) -> int:
+    return sum(map(len, texts))
 
 
-def _key_of(period: UsagePeriod) -> str:
-    return f"v1.{datetime.fromtimestamp(period.start, UTC):%Y%m%dT%H%M%SZ}"
+def _key_of(period: ItemizedPeriod) -> str:
+    return f"v{period.version}.{datetime.fromtimestamp(period.start, UTC):%Y%m%dT%H%M%SZ}"
 
 
 def _if(value: V, is_sound: bool) -> V:
     if not is_sound:
         raise ValueError
     return value
-
-
-def _trimmed(period: UsagePeriod) -> UsagePeriod:
-    def trim(used: Mapping[str, float], room: int) -> dict[str, float]:
-        ranked = sorted(used, key=used.__getitem__, reverse=True)
-        named = _fitting({name: round(used[name], 3) for name in ranked}, room)
-        if rest := sum(used[name] for name in ranked[len(named) :]):
-            named[OTHER] = round(named.get(OTHER, 0) + rest, 3)
-        return named
-
-    namespaces, shares = trim(period.namespaces, _PERIOD_NAMESPACE_BYTES), trim(period.shares, _PERIOD_SHARE_BYTES)
-    return UsagePeriod(period.start, period.end, namespaces, shares)
-
-
-def _trimmed_totals(totals: PastUsage) -> PastUsage:
-    def latest(named: Mapping[str, RunningTotal], room: int) -> dict[str, RunningTotal]:
-        ranked = sorted(named.items(), key=lambda item: (item[1].last_used, item[1].card_seconds), reverse=True)
-        return _fitting({name: RunningTotal(round(was.card_seconds, 3), was.last_used) for name, was in ranked}, room)
-
-    def shortened(sums: Iterable[float]) -> tuple[float, ...]:
-        return tuple([float(f"{value:.10g}") for value in sums])
-
-    # By the middle half-life, of some hours, so that a share that is new displaces one that has long been idle.
-    ranked = sorted(totals.faded.items(), key=lambda item: item[1][len(HALF_LIVES) // 2], reverse=True)
-    faded = _fitting({share: shortened(sums) for share, sums in ranked}, _FADED_BYTES)
-    namespaces, shares = latest(totals.namespaces, _TOTAL_NAMESPACE_BYTES), latest(totals.shares, _TOTAL_SHARE_BYTES)
-    return PastUsage(totals.through, namespaces, shares, faded)
-
-
-def _fitting(entries: dict[str, V], room: int) -> dict[str, V]:
-    """The first entries that fit in `room` bytes of JSON."""
-    if len(msgspec.json.encode(entries)) <= room:
-        return entries
-    sizes = accumulate(len(msgspec.json.encode(entry)) - 1 for entry in entries.items())
-    return dict(islice(entries.items(), sum(size <= room for size in sizes)))

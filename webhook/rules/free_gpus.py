@@ -8,7 +8,6 @@ from typing import NamedTuple
 from webhook.allocator.utilization import cards_taken
 from webhook.model.bitsets import members
 from webhook.model.budget import Budget, Pause
-from webhook.model.devices import DeviceProperties
 from webhook.model.nodes import CORDON
 from webhook.model.pools import Layout
 from webhook.model.quantity import Amount
@@ -17,9 +16,7 @@ from webhook.policy.common import Devices
 from webhook.rules.context import PolicyContext
 from webhook.rules.coverage import all_devices
 from webhook.rules.reservation.holds import holds_at
-from webhook.rules.vendors import MODEL_ATTRIBUTES, is_monitoring, is_qualifier, model_by_labels
-
-_LONGEST_NAME = 100
+from webhook.rules.vendors import LONGEST_MODEL, is_monitoring, is_qualifier, model_by_attributes, model_by_labels
 
 
 class FreeGpus(NamedTuple):
@@ -58,7 +55,7 @@ def free_gpus(context: PolicyContext, now: datetime, pause: Pause = None) -> Fre
     offers = _Offers(context, pace)
     for offer in (*offers.of_plugins(), *offers.of_pools()):
         pace.spend(5)
-        key, node = (offer.source, offer.model[:_LONGEST_NAME]), index.by_name.get(offer.node)
+        key, node = (offer.source, offer.model[:LONGEST_MODEL]), index.by_name.get(offer.node)
         is_open = not offer.node or (node is not None and node.ready and CORDON not in node.taints)
         free = offer.free if is_open else 0
         for at, amount in enumerate((offer.total, offer.used, free, free if offer.node in held else 0)):
@@ -130,17 +127,12 @@ class _Offers:
             for scope in self._scopes:
                 for position in members(scope.devices_in(layout, self._pace)):
                     self._pace.spend(3)
-                    by_model[_model_by_attributes(layout.devices[position].properties)].add(position)
+                    by_model[model_by_attributes(layout.devices[position].properties)].add(position)
             is_gpu = bool(self._gpus.devices_in(layout, self._pace))
             self._parts[layout] = [
                 _Part(model, frozenset(own), _cards_among(layout, own), is_gpu) for model, own in by_model.items()
             ]
         return self._parts[layout]
-
-
-def _model_by_attributes(device: DeviceProperties) -> str:
-    names = (name for bare in MODEL_ATTRIBUTES for name in (bare, device.qualify(bare)))
-    return next((str(device.attributes[name].value) for name in names if name in device.attributes), "")
 
 
 def _cards_among(layout: Layout, positions: set[int]) -> int:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
+from webhook.model.devices import DeviceProperties
 from webhook.model.resources import Resources
 from webhook.model.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 
@@ -22,6 +23,7 @@ GPU_DRIVERS = ("gpu.intel.com", "gpu.nvidia.com", "gpu.amd.com")
 GPU_CLASSES = (*GPU_DRIVERS, "mig.nvidia.com")
 NEVER_COUNTED = ("gpu.intel.com/millicores", "gpu.intel.com/memory.max", "gpu.intel.com/tiles")
 MODEL_ATTRIBUTES = ("productName", "model")
+LONGEST_MODEL = 100
 _MODEL_LABELS = {
     "nvidia.com": ("nvidia.com/gpu.product",),
     "amd.com": ("amd.com/gpu.product-name",),
@@ -46,6 +48,12 @@ def vendor_of(name: str) -> str:
     """For a resource or a node label; empty if it is none of the three's."""
     domain = name.partition("/")[0]
     return next((vendor for vendor in _VENDORS if domain == vendor or domain.endswith(f".{vendor}")), "")
+
+
+def model_by_attributes(device: DeviceProperties) -> str:
+    """Return what a DRA device calls its model; empty if nothing."""
+    names = (name for bare in MODEL_ATTRIBUTES for name in (bare, device.qualify(bare)))
+    return next((str(device.attributes[name].value) for name in names if name in device.attributes), "")
 
 
 def model_by_labels(labels: Mapping[str, str], source: str) -> str:

@@ -16,3 +16,10 @@ def usage_metrics(context: PolicyContext, now: datetime, pause: Pause) -> Iterat
         for name, total in paced(totals.items(), pause):
             family.add_metric((name,), total.card_seconds / 3600)
         yield family
+    by_model = context.cluster.model_totals
+    for label, model_totals in (("namespace", by_model.namespaces), ("share", by_model.shares)):
+        meaning = "Cards of one GPU model held, times hours."
+        family = CounterMetricFamily(f"gpuwarden_{label}_model_card_hours", meaning, labels=(label, "model"))
+        for names, total in paced(model_totals.items(), pause):
+            family.add_metric(names, total.card_seconds / 3600)
+        yield family

@@ -50,6 +50,11 @@ rules:
     resources: [configmaps]
     resourceNames: [cluster-autoscaler-status]
     verbs: [get]
+  # Each namespace's card-hours, for its tenants. It is created by an apply, which RBAC can limit to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuwarden-card-hours]
+    verbs: [list, create, patch, delete]
   # Policies, and what it reports about them.
   {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
   {{- $plural := base $path | trimSuffix ".yaml" }}

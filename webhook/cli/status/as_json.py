@@ -14,6 +14,7 @@ INFINITE_SHARE = 2**63 - 1
 
 
 def as_json(overview: Overview) -> Json:
+    hours = overview.tenant_hours
     return {
         "models": overview.models,
         "pools": [
@@ -55,6 +56,7 @@ def as_json(overview: Overview) -> Json:
         ],
         "nodes": overview.nodes,
         "partlyBound": [group._asdict() for group in overview.partly_bound],
+        **({"cardHours": hours.rows if hours else None} if overview.namespace else {}),
     }
 
 

@@ -1,5 +1,6 @@
 """What `status` shows, before it is given a form."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -8,8 +9,10 @@ from webhook.allocator.utilization import Utilization, utilization
 from webhook.conflicts.risks import ReservationReport, reservation_reports
 from webhook.model.claims import PoolId
 from webhook.model.decoding import Json
+from webhook.model.itemized_usage import Account, in_order, periods_between, summed
 from webhook.model.summary_format import ModelUse, WholeNodes
-from webhook.model.usage_format import in_order, read_record, summed
+from webhook.model.tenant_hours import CARD_HOURS_DAYS, HoursReport
+from webhook.model.usage_format import read_record
 from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.record import read_queue_record
 from webhook.queue.report import (
@@ -24,15 +27,6 @@ from webhook.rules.device_limit.report import LimitReport, limit_report
 from webhook.rules.free_gpus import free_gpus
 from webhook.workloads.index import WorkloadIndex
 
-CARD_HOURS_DAYS = 7
-
-
-class RecentUse(NamedTuple):
-    """Card-hours of the last CARD_HOURS_DAYS."""
-
-    namespaces: Mapping[str, float]
-    shares: Mapping[str, float]
-
 
 class Overview(NamedTuple):
     now: datetime
@@ -44,7 +38,10 @@ class Overview(NamedTuple):
     shares: list[ShareReport]
     queue: list[QueueEntry]
     partly_bound: list[PartlyBoundGroup]
-    card_hours: RecentUse | None = None
+    recent_use: Mapping[Account, float] = {}
+    """Card-seconds of the last CARD_HOURS_DAYS. A tenant's view has `tenant_hours` instead."""
+    tenant_hours: HoursReport | None = None
+    """None if they cannot be read."""
     namespace: str = ""
     """The tenant's, in a tenant's view."""
     can_evict: bool = True
@@ -69,10 +66,8 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
     )
 
 
-def card_hours_in(config_maps: Iterable[Json], now: datetime) -> RecentUse | None:
-    """As `usage --since 7d` counts them. None if nothing is recorded for that time."""
-    start = (now - timedelta(days=CARD_HOURS_DAYS)).timestamp()
+def recent_use_in(config_maps: Iterable[Json], now: datetime) -> dict[Account, float]:
+    """Return the card-seconds that `usage --since 7d` counts."""
+    start, end = (now - timedelta(days=CARD_HOURS_DAYS)).timestamp(), now.timestamp()
     recorded = in_order([period for config_map in config_maps for period in read_record(config_map).periods])
-    periods = [period for period in recorded if period.end > start and period.start < now.timestamp()]
-    sums = summed(period.namespaces for period in periods), summed(period.shares for period in periods)
-    return RecentUse(*({name: seconds / 3600 for name, seconds in own.items()} for own in sums)) if periods else None
+    return summed(period.used for period in periods_between(recorded, start, math.inf, end) if period.start < end)

@@ -24,6 +24,7 @@ from webhook.model.errors import InputError
 from webhook.model.pods import WAIT_REASON
 from webhook.model.quantity import Amount
 from webhook.model.summary_format import REPUBLISH_SECONDS, ClusterSummary, WholeNodes, latest_summary, short_uid
+from webhook.model.tenant_hours import REPORT_NAME, HoursReport, read_report
 from webhook.model.text import timestamp
 from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit
@@ -75,9 +76,10 @@ async def _read(inputs: Inputs, namespace: str) -> Overview:
             if view.is_current or monotonic() > deadline:
                 break
             await asyncio.sleep(POLL_SECONDS)
+        hours = await _hours(api, namespace, inputs.now)
     for warning in view.warnings:
         warn(warning)
-    return narrowed(view.overview, view.context, namespace)
+    return narrowed(view.overview._replace(tenant_hours=hours), view.context, namespace)
 
 
 async def _own_objects(api: Api, namespace: str) -> ClusterState:
@@ -94,6 +96,19 @@ async def _own_objects(api: Api, namespace: str) -> ClusterState:
         need = "; it takes the role `view` there" if error.status == 403 else ""
         raise InputError(f"cannot read namespace {namespace}: {error}{need}") from None
     return state
+
+
+async def _hours(api: Api, namespace: str, now: datetime) -> HoursReport | None:
+    """Return the card-hours that the leader has published, or None, with a warning, if they cannot be read."""
+    try:
+        stored = await api.get("ConfigMap", REPORT_NAME, namespace)
+    except ApiError as error:
+        warn(f"card-hours are left out: {error}")
+        return None
+    report = read_report(stored) if stored else HoursReport(now, [])
+    if report is None:
+        warn(f"card-hours are left out: ConfigMap {REPORT_NAME} is garbled, or of another version")
+    return report
 
 
 async def _policies(api: Api) -> list[Json]:

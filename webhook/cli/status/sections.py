@@ -9,11 +9,13 @@ from itertools import compress, groupby
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview
+from webhook.cli.status.overview import Overview
 from webhook.conflicts.risks import ReservationReport
 from webhook.kinds.columns import devices_text, owner_text
+from webhook.model.itemized_usage import HOUR, UNKNOWN, summed_by
 from webhook.model.quantity import Amount, format_amount
-from webhook.model.text import listed, shortened
+from webhook.model.tenant_hours import CARD_HOURS_DAYS
+from webhook.model.text import listed, shortened, timestamp
 from webhook.queue.report import CANNOT_EVICT, ShareReport
 from webhook.queue.waiting import QueueEntry
 from webhook.rules.device_limit.report import LimitReport
@@ -24,6 +26,7 @@ MOST_CONSUMERS = 8
 MOST_REASONS = 6
 MOST_WARNINGS = 10
 _LONGEST_REASON = 400
+_CARD_HOURS_TITLE = f"Card-hours in the last {CARD_HOURS_DAYS} days"
 
 
 class Bar(NamedTuple):
@@ -54,7 +57,7 @@ class Section(NamedTuple):
 
 
 def sections_of(overview: Overview) -> list[Section]:
-    makers = (_models, _pools, _limits, _reservations, _shares, _reasons, _queue, _card_hours)
+    makers = (_models, _pools, _limits, _reservations, _shares, _reasons, _queue, _card_hours, _tenant_hours)
     sections = (make(overview) for make in makers)
     return [_without_empty_columns(section) for section in sections if section.rows or section.when_empty]
 
@@ -155,7 +158,7 @@ def _shares(overview: Overview) -> Section:
         ]
         name: Cell = Nested(share.name + (f" ({', '.join(marks)})" if marks else ""), share.depth)
         figures = [format_amount(share.weight), weighted, f"{share.waiting:,}"]
-        figures += [f"{hours[share.name]:,.0f}"] if overview.card_hours else []
+        figures += [f"{hours[share.name]:,.0f}"] if overview.recent_use else []
         for label, quota in share.quotas.items():
             bar = _use(quota.usage if overview.is_complete else None, quota.max_usable, label, quota.quota)
             rows.append((name, bar, _figure(quota.nominal), *figures))
@@ -163,11 +166,11 @@ def _shares(overview: Overview) -> Section:
         if not share.quotas:
             rows.append((name, "", "", *figures))
     headers = ["Name", "Used of maximum", "Nominal", "Weight", "Weighted share", "Waiting"]
-    headers += ["Card-hours"] if overview.card_hours else []
+    headers += ["Card-hours"] if overview.recent_use else []
     problems = _warnings(f"{share.name}: {share.problem.message}" for share in overview.shares if share.problem)
     problems += () if overview.can_evict else _warnings([CANNOT_EVICT])
     notes = _more(len(overview.shares), "shares")
-    notes += [f"Card-hours are of the last {CARD_HOURS_DAYS} days."] if overview.card_hours and rows else []
+    notes += [f"Card-hours are of the last {CARD_HOURS_DAYS} days."] if overview.recent_use and rows else []
     return Section("Shares", headers, rows, "There are none.", notes, problems)
 
 
@@ -178,8 +181,8 @@ def _busiest_shares(shares: list[ShareReport]) -> list[ShareReport]:
 
 
 def _hours_by_share(overview: Overview) -> dict[str, float]:
-    own = overview.card_hours.shares if overview.card_hours else {}
-    hours = {share.name: own.get(share.name, 0.0) for share in overview.shares}
+    used = summed_by(overview.recent_use, ("share",))
+    hours = {share.name: used.get((share.name,), 0.0) / HOUR for share in overview.shares}
     for share in reversed(overview.shares):
         if share.depth and share.parent:
             hours[share.parent] += hours[share.name]
@@ -236,10 +239,29 @@ def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
 
 
 def _card_hours(overview: Overview) -> Section:
-    used = sorted(overview.card_hours.namespaces.items() if overview.card_hours else (), key=lambda pair: -pair[1])
-    rows: list[Row] = [(name, Bar(_ratio(hours, used[0][1]), f"{hours:,.1f}")) for name, hours in used[:MOST_CONSUMERS]]
+    used = sorted(summed_by(overview.recent_use, ("namespace",)).items(), key=lambda pair: -pair[1])
+    models: dict[str, list[str]] = {}
+    by_model = summed_by(overview.recent_use, ("namespace", "model"))
+    for (name, model), seconds in sorted(by_model.items(), key=lambda pair: -pair[1]):
+        models.setdefault(name, []).extend([f"{model} {seconds / HOUR:,.1f}"] if model != UNKNOWN else [])
+    rows: list[Row] = [
+        (name, listed(models[name], 3), Bar(_ratio(seconds, used[0][1]), f"{seconds / HOUR:,.1f}"))
+        for (name,), seconds in used[:MOST_CONSUMERS]
+    ]
     notes = [f"and {left:,} more: see gpuwarden usage"] if (left := len(used) - len(rows)) else []
-    return Section(f"Card-hours in the last {CARD_HOURS_DAYS} days", ("Namespace", "Card-hours"), rows, notes=notes)
+    return Section(_CARD_HOURS_TITLE, ("Namespace", "Models", "Card-hours"), rows, notes=notes)
+
+
+def _tenant_hours(overview: Overview) -> Section:
+    if (report := overview.tenant_hours) is None:
+        return Section(_CARD_HOURS_TITLE, (), [], "Unknown." if overview.namespace else "")
+    total = sum(row.card_hours for row in report.rows)
+    rows: list[Row] = [
+        (row.model, row.share, Bar(_ratio(row.card_hours, total), f"{row.card_hours:,.2f}"))
+        for row in report.rows[:MOST_ROWS]
+    ]
+    notes = [*_more(len(report.rows), "rows"), f"{total:,.2f} in all, as of {timestamp(report.time)}"] if rows else []
+    return Section(_CARD_HOURS_TITLE, ("Model", "FairShare", "Card-hours"), rows, "None are recorded.", notes)
 
 
 def _use(

@@ -1,12 +1,13 @@
-"""The cards that one bound pod holds, for its namespace and for its share."""
+"""The cards that one bound pod holds, and whom they are charged to."""
 
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from webhook.model.budget import Budget, Pause
 from webhook.model.memo import shared
 from webhook.model.pods import GUARD_KEY, Pod
 from webhook.policy.common import Devices
+from webhook.quota.card_hours.device_models import DeviceModels, ItemsByModel, ModelSource
 from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.count import Item, count_pod
@@ -18,8 +19,10 @@ _MOST_CARDS = 10**6
 
 
 class Holding(NamedTuple):
-    by: Literal["namespace", "share"]
-    name: str
+    namespace: str
+    share: str
+    """Empty for devices that no share counts."""
+    source: ModelSource
     claim: str
     """The key of a claim that other pods may hold too, or empty."""
     cards: float
@@ -29,25 +32,25 @@ def holdings_of(pod: Pod, context: PolicyContext, now: datetime, pause: Pause) -
     """A device weighs what the share's quotas say, and counts once however many of them count it."""
     if pod.namespace == context.own_namespace and GUARD_KEY in pod.labels:
         return ()
-    budget, in_share = Budget(STEPS_PER_STORED_POD, pause), dict[tuple[str, str], Item]()
+    budget, in_share = Budget(STEPS_PER_STORED_POD, pause), ItemsByModel()
 
     def items(devices: Devices) -> dict[tuple[str, str], Item]:
         count = count_pod(pod, context.scope(devices), budget).without_admin_access()
         return {(item.claim, item.name): item for item in count.items if item.claim or not is_qualifier(item.name)}
 
-    trees, share = context.index(QuotaTrees, now), ""
+    trees, share, models = context.index(QuotaTrees, now), "", DeviceModels(pod, context, now, pause)
     if not context.is_exempt(pod) and (found := trees.assign(pod, context.match_input_of(pod, budget), budget, False)):
         share = found[0].name
         for devices in list(found[0].counted_devices):
-            for key, item in items(devices).items():
+            for key, item in models.split(items(devices), devices).items():
                 if key not in in_share or item.cards > in_share[key].cards:
                     in_share[key] = item
-    in_namespace = items(_ALL_GPUS) | in_share
-    return shared((*_by_claim("namespace", pod.namespace, in_namespace), *_by_claim("share", share, in_share)))
+    outside = {key: item for key, item in models.split(items(_ALL_GPUS), _ALL_GPUS).items() if key not in in_share}
+    return shared((*_by_claim(pod.namespace, share, in_share), *_by_claim(pod.namespace, "", outside)))
 
 
-def _by_claim(by: Literal["namespace", "share"], name: str, items: dict[tuple[str, str], Item]) -> list[Holding]:
-    cards: dict[str, float] = {}
-    for item in items.values():
-        cards[item.shared_as] = cards.get(item.shared_as, 0) + float(min(item.cards, _MOST_CARDS))
-    return [Holding(by, name, claim, amount) for claim, amount in cards.items() if amount]
+def _by_claim(namespace: str, share: str, items: ItemsByModel) -> list[Holding]:
+    cards: dict[tuple[ModelSource, str], float] = {}
+    for (*_, source), item in items.items():
+        cards[source, item.shared_as] = cards.get((source, item.shared_as), 0) + float(min(item.cards, _MOST_CARDS))
+    return [Holding(namespace, share, source, claim, amount) for (source, claim), amount in cards.items() if amount]

@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.model.budget import Budget, Pause, paced
-from webhook.model.past_usage import UsagePeriod
+from webhook.model.itemized_usage import UNKNOWN, Account, ItemizedPeriod, summed
 from webhook.model.pods import Pod
+from webhook.model.usage_encoding import NodeModels
 from webhook.quota.card_hours.holdings import Holding, holdings_of
 from webhook.rules.context import PolicyContext
 
@@ -21,6 +22,7 @@ _MOST_ENDED = 100_000
 class _Run(Struct, gc=False):
     """A time in which one pod's holdings stay the same."""
 
+    node: str
     start: float
     end: float
     holdings: tuple[Holding, ...] = ()
@@ -71,34 +73,59 @@ class Meter:
         starts = ((max(run.start, since), run) for run in paced([*self._running.values(), *self._ended], pause))
         return min((start for start, run in starts if run.holdings and run.end > start), default=math.inf)
 
-    def measure(self, start: int, end: int, pause: Pause = None) -> UsagePeriod:
-        period = UsagePeriod(start, end, {}, {})
-        shared: dict[tuple[str, str, str], list[tuple[float, float, float]]] = {}
+    def node_models(self, stored: NodeModels, pause: Pause = None) -> NodeModels:
+        """Return the model that pods get on each node in use. `stored` speaks for the nodes that are gone."""
+        seen, recalled = dict[tuple[str, str], str](), dict[tuple[str, str], str]()
+        for run in paced([*self._running.values(), *self._ended], pause):
+            for holding in run.holdings:
+                place, model = (run.node, holding.source.asked), holding.source.model
+                if not holding.source.is_guess:
+                    seen[place] = model if seen.get(place, model) == model else UNKNOWN
+                elif place in stored:
+                    recalled[place] = stored[place]
+        return {place: model for place, model in (recalled | seen).items() if model != UNKNOWN}
 
-        def add(by: str, name: str, card_seconds: float) -> None:
-            used = period.shares if by == "share" else period.namespaces
-            used[name] = used.get(name, 0) + card_seconds
+    def measure(self, start: int, end: int, node_models: NodeModels, pause: Pause = None) -> ItemizedPeriod:
+        """Return the use between two times. A claim that pods share counts once, and once for each of their shares."""
+        used: dict[Account, float] = {}
+        claims: dict[str, list[tuple[float, float, _Run]]] = {}
+
+        def add(namespace: str, holding: Holding, run: _Run, seconds: float) -> None:
+            model, asked, is_guess = holding.source
+            account = Account(
+                namespace, holding.share, node_models.get((run.node, asked), model) if is_guess else model
+            )
+            if seconds > 0:
+                used[account] = used.get(account, 0) + holding.cards * seconds
 
         for run in paced([*self._running.values(), *self._ended], pause):
             first, last = max(run.start, start), min(run.end, end)
-            for by, name, claim, cards in run.holdings if first < last else ():
-                if claim:
-                    shared.setdefault((by, name, claim), []).append((first, last, cards))
-                else:
-                    add(by, name, cards * (last - first))
-        for user, spans in paced(shared.items(), pause):
-            counted: float = start
-            for first, last, cards in sorted(spans):
-                add(*user[:2], cards * max(last - max(first, counted), 0))
+            for holding in run.holdings:
+                if not holding.claim:
+                    add(holding.namespace, holding, run, last - first)
+            for claim in {holding.claim for holding in run.holdings if holding.claim} if first < last else ():
+                claims.setdefault(claim, []).append((first, last, run))
+        for claim, spans in paced(claims.items(), pause):
+            counted, counted_for_share = float(start), dict[str, float]()
+            for first, last, run in paced(sorted(spans, key=lambda span: span[:2]), pause):
+                holdings = [holding for holding in run.holdings if holding.claim == claim]
+                for holding in holdings:
+                    add(holding.namespace, holding, run, last - max(first, counted))
+                    if holding.share:
+                        add("", holding, run, min(last, counted) - max(first, counted_for_share.get(holding.share, 0)))
                 counted = max(counted, last)
-        return period
+                for holding in holdings:
+                    counted_for_share[holding.share] = max(counted_for_share.get(holding.share, 0), last)
+        return ItemizedPeriod(start, end, used)
 
     def _change(self, key: str, run: _Run, holdings: tuple[Holding, ...]) -> None:
-        if not run.holdings:
-            run.holdings = holdings
+        """Start a new run, unless all that has changed is how well the models are known."""
+        gain = _certainty(holdings) - _certainty(run.holdings) if _cards(holdings) == _cards(run.holdings) else 0
+        if gain or not run.holdings:
+            run.holdings = run.holdings if gain < 0 else holdings
             return
         moment = max(self._clock(), run.start)
-        self._running[key] = _Run(moment, run.end, holdings, is_first=False)
+        self._running[key] = _Run(run.node, moment, run.end, holdings, is_first=False)
         run.end = min(run.end, moment)
         self._ended.append(run)
 
@@ -113,10 +140,10 @@ class Meter:
         since = new.started or new.scheduled or new.created
         start, end = since.timestamp() if since else self._clock(), new.overdue_at or math.inf
         if not new.finished:
-            run = self._running.setdefault(key, _Run(start, end))
+            run = self._running.setdefault(key, _Run(new.node, start, end))
             run.start, run.end = start if run.is_first else run.start, end
         elif new.ended and not (is_same and old and old.node):
-            self._end(new, _Run(start, end), new.ended)
+            self._end(new, _Run(new.node, start, end), new.ended)
 
     def _end(self, pod: Pod, run: _Run, ended: datetime | None) -> None:
         """Without a time of its own, a pod ends when it was last known to run."""
@@ -126,3 +153,15 @@ class Meter:
             self._ended.append(run)
             if not run.holdings:
                 self._uncounted.append((pod, run))
+
+
+def _cards(holdings: tuple[Holding, ...]) -> dict[tuple[str, str], float]:
+    """Return the cards by share and claim, whatever their models."""
+    sums = summed({(holding.share, holding.claim): holding.cards} for holding in holdings)
+    return {key: round(cards, 9) for key, cards in sums.items()}
+
+
+def _certainty(holdings: tuple[Holding, ...]) -> float:
+    """Return the cards whose model is known. A guess counts half."""
+    known = (holding for holding in holdings if holding.source.model != UNKNOWN)
+    return round(sum(holding.cards / (2 if holding.source.is_guess else 1) for holding in known), 9)
