@@ -127,8 +127,6 @@ class ClusterState:
         self.model_totals = ModelTotals()
         self.queue_record = ""
         """What the leader has stored of the queue's history."""
-        self.releases_are_booked = True
-        """False while the leader is of the first release, which removes gates without a look at the totals."""
         self.has_kueue: bool | None = None
         """Whether the API server serves Kueue's group. Only a running server knows."""
         self.has_cluster_autoscaler = self.has_karpenter = False
@@ -245,11 +243,6 @@ class ClusterState:
             self.mark_dirty(self.unbound_device_pods)
             self.changes += 1
         return changed
-
-    def set_releases_booked(self, booked: bool) -> None:
-        if booked != self.releases_are_booked:
-            self.releases_are_booked = booked
-            self.mark_dirty(self.unbound_device_pods)
 
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""
@@ -504,4 +497,5 @@ def _seen_by_pods(record: WorkloadObject | None) -> object:
         return None
     roles = [role._replace(finished=0) for role in record.roles], record.companion_requests
     wishes = record.priority_class, [record.annotations.get(key) for key in (PAUSED, PRIORITY, BUMPED)]
-    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes
+    deadline = record.adapter.deadline_seconds and (record.adapter.deadline_seconds, record.adapter.started)
+    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes, deadline
