@@ -204,3 +204,8 @@ def test_the_manual_names_every_value_and_alert():
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     alerts = re.findall(r"alert: (\w+)", (CHART / "files/alerts.yaml").read_text())
     assert [name for name in (*values, *alerts) if f"`{name}" not in manual] == []
+
+
+def test_outside_its_namespace_it_may_touch_only_config_maps_of_two_names():
+    rules = [rule for rule in the("ClusterRole", render())["rules"] if "configmaps" in rule["resources"]]
+    assert [rule["resourceNames"] for rule in rules] == [["cluster-autoscaler-status"], ["gpuwarden-card-hours"]]

@@ -17,9 +17,8 @@ from tests.support.builders import (
     request,
     resource_slice,
 )
-from tests.support.card_hours import stored
+from tests.support.card_hours import period, stored
 from tests.support.offline import gpuwarden, write
-from webhook.model.past_usage import UsagePeriod
 from webhook.model.usage_format import CURRENT_NAME
 
 NOW = "2027-01-15T01:00:00Z"
@@ -197,15 +196,26 @@ def test_a_misspelled_namespace_is_said(tmp_path):
     assert "there is no namespace taem-a" in result.stderr
 
 
+def recorded(hours):
+    """Yesterday's use, and as much again from too long ago."""
+    starts = (int(datetime.fromisoformat(NOW).timestamp()) - days * 86400 for days in (9, 1))
+    return [*CLUSTER, stored(CURRENT_NAME, *(period(start, start + 3600, hours) for start in starts))]
+
+
 @pytest.mark.parametrize("output", ["text", "html"])
 def test_card_hours_of_the_last_week(status, output):
-    end = int(datetime.fromisoformat(NOW).timestamp())
-    old, recent = (
-        UsagePeriod(end - days * 86400, end - days * 86400 + 3600, {"team-a": hours * 3600}, {"team": hours * 3600})
-        for days, hours in ((9, 5000), (1, 1234))
-    )
-    shown = status(output, [*CLUSTER, stored(CURRENT_NAME, old, recent)])
+    shown = status(output, recorded({("team-a", "team", "H100"): 1000, ("team-a", "team", "L4"): 234}))
     assert shown.count("1,234") == 3, "the namespace, its share, and the share above"
+    assert "H100 1,000.0, L4 234.0" in shown
+
+
+@pytest.mark.parametrize("output", ["text", "html", "json"])
+def test_a_tenant_sees_its_card_hours_and_no_others_of_its_share(status, output):
+    cluster = recorded({("team-a", "team", "A30"): 321.25, ("secret", "team", "B200"): 555})
+    shown = status(output, cluster, POLICIES, "-n", "team-a")
+    assert [text in shown for text in ("A30", "321.25", "secret", "B200", "555", "876")] == [True] * 2 + [False] * 4
+    if output == "json":
+        assert json.loads(shown)["cardHours"] == [{"share": "team", "model": "A30", "cardHours": 321.25}]
 
 
 def test_a_long_queue_is_summed_by_reason_and_hides_no_share(status):

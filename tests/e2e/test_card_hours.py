@@ -9,15 +9,16 @@ import pytest
 
 from tests.queue.simulation import cohort, team
 from tests.support.builders import namespace, node, pod
-from tests.support.card_hours import ran, stored
+from tests.support.card_hours import period, ran, stored
 from tests.support.control_plane import eventually
 from tests.support.helm import NAMESPACE
 from tests.support.offline import gpuwarden, write
 from tests.support.warden import replica
 from webhook.cli import status
 from webhook.cli.status.overview import overview_of
+from webhook.model.itemized_usage import DAY, ItemizedPeriod
 from webhook.model.past_usage import UsagePeriod
-from webhook.model.usage_format import CURRENT_NAME, DAY, month_name, read_record
+from webhook.model.usage_format import CURRENT_NAME, month_name, read_record
 
 TEAMS = ("old", "steady", "ends-unled", "deleted-unled", "forced-unled", "all-unled", "ends-unseen")
 
@@ -111,12 +112,12 @@ def test_garbled_totals_are_rebuilt_and_a_month_is_used_again(plane, start_repli
         plane.request("DELETE", f"/api/v1/namespaces/{name}/pods", {"gracePeriodSeconds": 0})
     now = int(time.time())
     year, week, hour = (
-        UsagePeriod(now - days * DAY, now - days * DAY + 1, {"old": 3600}, {"old": 3600}) for days in (396, 7, 6)
+        period(now - days * DAY, now - days * DAY + 1, {("old", "old", "L4"): 1}) for days in (396, 7, 6)
     )
-    outdated = UsagePeriod(now - 900 * DAY, now - 899 * DAY, {"outdated": 1})
+    outdated = ItemizedPeriod.of_version_1(UsagePeriod(now - 900 * DAY, now - 899 * DAY, {"outdated": 1}))
     plane.apply(stored(month_name(year.start), year))
     plane.apply(stored(month_name(week.start), outdated, **{"v1.x": "{"}))
-    plane.apply(stored(CURRENT_NAME, week, hour, **{"v1.totals": "{", "v2.totals": "later"}))
+    plane.apply(stored(CURRENT_NAME, week, hour, **{"v1.totals": "{", "v3.totals": "later"}))
     warden = start_replica()
     eventually(lambda: counters(warden) == {"old": 2 * 3600})  # A counter starts anew after 35 idle days.
     warden.kill()
@@ -127,7 +128,7 @@ def test_garbled_totals_are_rebuilt_and_a_month_is_used_again(plane, start_repli
     faded = seen[0].cluster.past_usage.decayed("root", timedelta(days=7), datetime.now(UTC))
     assert faded == pytest.approx(2**-1 + 2 ** (-6 / 7), rel=0.01)
     assert usage(plane, since="1000d") == {"old": 3 * 3600}
-    assert plane.get("ConfigMap", CURRENT_NAME, NAMESPACE)["data"]["v2.totals"] == "later"
+    assert plane.get("ConfigMap", CURRENT_NAME, NAMESPACE)["data"]["v3.totals"] == "later"
 
     (backup := tmp_path / "backup.yaml").write_text(plane.kubectl("get", "cm", "-n", NAMESPACE, "-o", "yaml").stdout)
     for each in plane.list("ConfigMap", NAMESPACE):

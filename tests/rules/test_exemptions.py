@@ -81,9 +81,10 @@ def test_guards_follow_the_label():
 
 def test_card_hours_go_to_the_namespace_and_to_no_share():
     context = context_of([cohort(), team("team-a", 2)], [], BY_LABEL)
-    for state, charged in ((ORDINARY, ["namespace", "share"]), (EXEMPT, ["namespace"])):
+    for state, charged in ((ORDINARY, "team-a"), (EXEMPT, "")):
         context.cluster.apply(state)
-        assert [each.by for each in holdings_of(read_pod(pod(gpus=1, nodeName="node")), context, NOW, None)] == charged
+        (holding,) = holdings_of(read_pod(pod(gpus=1, nodeName="node")), context, NOW, None)
+        assert (holding.namespace, holding.share) == ("team-a", charged)
 
 
 @pytest.mark.parametrize(("flags", "status", "used"), [((), 1, 2), (("--exempt-label", "tier=platform"), 0, 0)])

@@ -4,8 +4,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.queue.simulation import GATE, in_group
 from tests.support.builders import pod, policy
+from tests.support.card_hours import period
 from tests.support.control_plane import running, until
 from tests.support.offline import review, write
+from webhook.model.itemized_usage import ModelTotals
 from webhook.model.past_usage import PastUsage, UsagePeriod
 
 
@@ -58,6 +60,18 @@ async def test_card_hours_of_many_namespaces_are_one_family(serving):
     assert (await (await client.get("/metrics")).text()).count("# TYPE gpuwarden_namespace_card_hours_total") == 1
     hours = [(*sample.labels.items(), sample.value) for sample in await scrape(client) if "card_hours" in sample.name]
     assert hours == [*((("namespace", f"team-{index}"), index) for index in range(250)), (("share", "research"), 0.5)]
+
+
+async def test_card_hours_by_model(serving):
+    client = await serving([policy("DeviceLimit", maxPerPod=1)])
+    used = period(0, 10, {("a", "research", "H100"): 1, ("b", "research", "H100"): 2, ("b", "", "L4"): 4})
+    client.cache.cluster.model_totals = ModelTotals().after(used)
+    assert [(sample.labels, sample.value) for sample in await scrape(client) if "model_card_hours" in sample.name] == [
+        ({"namespace": "a", "model": "H100"}, 1),
+        ({"namespace": "b", "model": "H100"}, 2),
+        ({"namespace": "b", "model": "L4"}, 4),
+        ({"share": "research", "model": "H100"}, 3),
+    ]
 
 
 async def test_pods_that_wait_under_a_placement_alone_are_counted(serving):

@@ -1,10 +1,14 @@
 """Pods' times as a kubelet reports them, and stored card-hours."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 
 from tests.support.api import config_map
+from webhook.model.itemized_usage import ItemizedPeriod, UsageAccount
 from webhook.model.text import timestamp
 from webhook.model.usage_format import UsageRecord, as_data
+
+VERSION_1 = Path(__file__).parents[1] / "data" / "card-hours-1.json"
 
 
 def at(seconds):
@@ -16,6 +20,11 @@ def ran(start, end=None):
     state = {"terminated": {"exitCode": 0, "finishedAt": at(end)}} if end else {"running": {}}
     main = {"name": "main", "image": "app", "state": state}
     return {"phase": "Succeeded" if end else "Running", "startTime": at(start), "containerStatuses": [main]}
+
+
+def period(start, end, hours):
+    """`hours` has card-hours by namespace, share and model."""
+    return ItemizedPeriod(start, end, {UsageAccount(*names): 3600 * amount for names, amount in hours.items()})
 
 
 def stored(name, *periods, totals=None, namespace="gpuwarden", **data):

@@ -14,7 +14,7 @@ from webhook.kube.client import Api, ApiError
 from webhook.kube.error_log import ErrorLog
 from webhook.manifests.webhook_config import CONFIGURATION_NAME
 from webhook.model.decoding import Json
-from webhook.model.itemized_usage import DAY, HOUR, Account, ItemizedPeriod, periods_between, summed
+from webhook.model.itemized_usage import DAY, HOUR, ItemizedPeriod, UsageAccount, periods_between, summed
 from webhook.model.tenant_hours import (
     CARD_HOURS_DAYS,
     REPORT_KEY,
@@ -47,7 +47,7 @@ class HoursPublisher:
         self._refused: dict[str, float] = {}
         """When a namespace last refused its report."""
         self._filed_for: object = None
-        self._filed_use: Mapping[Account, float] = {}
+        self._filed_use: Mapping[UsageAccount, float] = {}
         self._filed_through: dict[int, int] = {}
         """By version."""
 
@@ -81,7 +81,7 @@ class HoursPublisher:
         outdated = [name for name in names if wanted.get(name, []) != self._published.get(name)]
         return sorted(outdated, key=lambda name: (self._tried.get(name, 0), name in self._published))
 
-    async def _recent_use(self, now: float) -> list[Mapping[Account, float]]:
+    async def _recent_use(self, now: float) -> list[Mapping[UsageAccount, float]]:
         """Return the parts of the recent use. The months are read again only when an hour has passed or been filed."""
         since = now - CARD_HOURS_DAYS * DAY
         # The current one first: an hour that is filed meanwhile is then seen twice, and not missed.

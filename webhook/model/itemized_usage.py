@@ -19,7 +19,7 @@ K = TypeVar("K")
 UsageKey = Literal["namespace", "share", "model"]
 
 
-class Account(Struct, frozen=True, order=True, gc=False):
+class UsageAccount(Struct, frozen=True, order=True, gc=False):
     """Whom an amount of use is charged to."""
 
     namespace: str
@@ -34,15 +34,15 @@ class ItemizedPeriod(NamedTuple):
 
     start: int
     end: int
-    used: Mapping[Account, float]
+    used: Mapping[UsageAccount, float]
     version: int = 2
     """Of the stored format. Periods of different versions may overlap in time, but never have the same use."""
 
     @classmethod
     def of_version_1(cls, period: UsagePeriod) -> "ItemizedPeriod":
         """Return a period that has sums by namespace and by share, with all else unknown."""
-        used = {Account(name, UNKNOWN, UNKNOWN): amount for name, amount in period.namespaces.items()}
-        used |= {Account("", name, UNKNOWN): amount for name, amount in period.shares.items()}
+        used = {UsageAccount(name, UNKNOWN, UNKNOWN): amount for name, amount in period.namespaces.items()}
+        used |= {UsageAccount("", name, UNKNOWN): amount for name, amount in period.shares.items()}
         return cls(period.start, period.end, used, version=1)
 
     def without_models(self, pause: Pause = None) -> UsagePeriod:
@@ -75,7 +75,7 @@ def summed(parts: Iterable[Mapping[K, float]]) -> dict[K, float]:
 
 
 def summed_by(
-    used: Mapping[Account, float], keys: Sequence[UsageKey], pause: Pause = None
+    used: Mapping[UsageAccount, float], keys: Sequence[UsageKey], pause: Pause = None
 ) -> dict[tuple[str, ...], float]:
     """Return the use for each combination of the keys' values.
 
@@ -86,7 +86,7 @@ def summed_by(
     getters, sums = [attrgetter(key) for key in keys], dict[tuple[str, ...], float]()
     for account, card_seconds in paced(used.items(), pause):
         if account.share not in ("", UNKNOWN) if is_of_shares else account.namespace:
-            named = account if account.namespace else Account(UNKNOWN, account.share, account.model)
+            named = account if account.namespace else UsageAccount(UNKNOWN, account.share, account.model)
             names = tuple([get(named) for get in getters])
             sums[names] = sums.get(names, 0) + card_seconds
     return sums

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from webhook.model.decoding import Json
-from webhook.model.itemized_usage import HOUR, Account
+from webhook.model.itemized_usage import HOUR, UsageAccount
 
 REPORT_NAME, REPORT_KEY = "gpuwarden-card-hours", "v1"
 CARD_HOURS_DAYS = 7
@@ -27,7 +27,7 @@ class HoursReport(Struct, frozen=True):
     rows: list[HoursRow]
 
 
-def rows_by_namespace(used: Mapping[Account, float]) -> dict[str, list[HoursRow]]:
+def rows_by_namespace(used: Mapping[UsageAccount, float]) -> dict[str, list[HoursRow]]:
     """Return each namespace's card-hours, largest first."""
     rows: dict[str, list[HoursRow]] = {}
     for account, card_seconds in used.items():

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from webhook.model.itemized_usage import OTHER, UNKNOWN, Account, ItemizedPeriod, ModelTotals
+from webhook.model.itemized_usage import OTHER, UNKNOWN, ItemizedPeriod, ModelTotals, UsageAccount
 from webhook.model.past_usage import HALF_LIVES, CardSeconds, PastUsage, RunningTotal, UnixTime, UsagePeriod
 
 _LONGEST_PLAIN, _LONGEST_UNPACKED = 4096, 32 << 20
@@ -32,7 +32,7 @@ def encode_period(period: ItemizedPeriod, room: int) -> str:
     text, kept = _period_text(period), len(period.used)
     ranked = sorted(period.used, key=period.used.__getitem__, reverse=True) if len(text) > room else []
     while len(text) > room and kept:
-        kept, used = min(kept * 3 // 4, kept * room // len(text)), dict[Account, float]()
+        kept, used = min(kept * 3 // 4, kept * room // len(text)), dict[UsageAccount, float]()
         for rank, account in enumerate(ranked):
             vaguer = account if rank < kept else _vaguer(account, rank, kept)
             used[vaguer] = used.get(vaguer, 0) + period.used[account]
@@ -45,7 +45,7 @@ def decode_period(text: str, version: int) -> ItemizedPeriod:
         return ItemizedPeriod.of_version_1(msgspec.json.decode(text, type=UsagePeriod))
     stored = _unpacked(text, _StoredPeriod)
     used = {
-        Account(namespace, share, model): card_seconds
+        UsageAccount(namespace, share, model): card_seconds
         for share, namespaces in stored.used.items()
         for namespace, models in namespaces.items()
         for model, card_seconds in models.items()
@@ -97,12 +97,12 @@ def _period_text(period: ItemizedPeriod) -> str:
     return _packed(_StoredPeriod(period.start, period.end, used))
 
 
-def _vaguer(account: Account, rank: int, kept: int) -> Account:
+def _vaguer(account: UsageAccount, rank: int, kept: int) -> UsageAccount:
     """Return what an account that is not among the `kept` largest is summed under. It counts in the same reports."""
     if rank < 4 * kept:
-        return Account(account.namespace, account.share, OTHER)
+        return UsageAccount(account.namespace, account.share, OTHER)
     share = account.share if rank < 16 * kept or account.share in ("", UNKNOWN) else OTHER
-    return Account(account.namespace and OTHER, share, OTHER)
+    return UsageAccount(account.namespace and OTHER, share, OTHER)
 
 
 def _packed(value: object) -> str:

@@ -39,9 +39,12 @@ class Metered:
         self.meter.refresh(self.context, datetime.fromtimestamp(T + self.now, UTC))
 
     def used(self, start=0, end=1000):
-        self.refresh()
-        period = self.meter.measure(T + start, T + end)
+        period = self.measure(start, end).without_models()
         return period.namespaces, period.shares
+
+    def measure(self, start=0, end=1000, stored_models=None):
+        self.refresh()
+        return self.meter.measure(T + start, T + end, self.meter.node_models(stored_models or {}))
 
 
 def both(card_seconds):

@@ -9,7 +9,7 @@ from webhook.allocator.utilization import Utilization, utilization
 from webhook.conflicts.risks import ReservationReport, reservation_reports
 from webhook.model.claims import PoolId
 from webhook.model.decoding import Json
-from webhook.model.itemized_usage import Account, in_order, periods_between, summed
+from webhook.model.itemized_usage import UsageAccount, in_order, periods_between, summed
 from webhook.model.summary_format import ModelUse, WholeNodes
 from webhook.model.tenant_hours import CARD_HOURS_DAYS, HoursReport
 from webhook.model.usage_format import read_record
@@ -38,7 +38,7 @@ class Overview(NamedTuple):
     shares: list[ShareReport]
     queue: list[QueueEntry]
     partly_bound: list[PartlyBoundGroup]
-    recent_use: Mapping[Account, float] = {}
+    recent_use: Mapping[UsageAccount, float] = {}
     """Card-seconds of the last CARD_HOURS_DAYS. A tenant's view has `tenant_hours` instead."""
     tenant_hours: HoursReport | None = None
     """None if they cannot be read."""
@@ -66,7 +66,7 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
     )
 
 
-def recent_use_in(config_maps: Iterable[Json], now: datetime) -> dict[Account, float]:
+def recent_use_in(config_maps: Iterable[Json], now: datetime) -> dict[UsageAccount, float]:
     """Return the card-seconds that `usage --since 7d` counts."""
     start, end = (now - timedelta(days=CARD_HOURS_DAYS)).timestamp(), now.timestamp()
     recorded = in_order([period for config_map in config_maps for period in read_record(config_map).periods])

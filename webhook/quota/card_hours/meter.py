@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.model.budget import Budget, Pause, paced
-from webhook.model.itemized_usage import UNKNOWN, Account, ItemizedPeriod, summed
+from webhook.model.itemized_usage import UNKNOWN, ItemizedPeriod, UsageAccount, summed
 from webhook.model.pods import Pod
 from webhook.model.usage_encoding import NodeModels
 from webhook.quota.card_hours.holdings import Holding, holdings_of
@@ -87,12 +87,12 @@ class Meter:
 
     def measure(self, start: int, end: int, node_models: NodeModels, pause: Pause = None) -> ItemizedPeriod:
         """Return the use between two times. A claim that pods share counts once, and once for each of their shares."""
-        used: dict[Account, float] = {}
+        used: dict[UsageAccount, float] = {}
         claims: dict[str, list[tuple[float, float, _Run]]] = {}
 
         def add(namespace: str, holding: Holding, run: _Run, seconds: float) -> None:
             model, asked, is_guess = holding.source
-            account = Account(
+            account = UsageAccount(
                 namespace, holding.share, node_models.get((run.node, asked), model) if is_guess else model
             )
             if seconds > 0:
