@@ -13,13 +13,14 @@ from webhook.adapters.marks import BUMPED, PAUSED, PRIORITY
 from webhook.adapters.stored import WorkloadObject, read_workload
 from webhook.adapters.table import WATCHED_KINDS, membership_of
 from webhook.cluster.bound_pods import follow_storage, resident_of
+from webhook.cluster.kueue import Kueue
 from webhook.cluster.listings import LISTING_KIND, ListedKinds, read_listing
 from webhook.cluster.versions import as_v1, kind_of
 from webhook.cluster.workloads import WorkloadObjects
 from webhook.model import settings
 from webhook.model.absent import AbsentHardware
 from webhook.model.availability import Availability
-from webhook.model.budget import Pause
+from webhook.model.budget import Budget, Pause
 from webhook.model.claims import Claim, read_claim
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.devices import DeviceClass, read_device_class, read_taint_rule
@@ -30,6 +31,7 @@ from webhook.model.inventory import Inventory
 from webhook.model.itemized_usage import ModelTotals
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
+from webhook.model.kueue import KUEUE_WORKLOAD, read_kueue_workload
 from webhook.model.namespaces import NamespaceLabels
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
@@ -46,11 +48,12 @@ from webhook.model.usage_format import CURRENT_NAME, is_usage_record, read_total
 NAMESPACED_KINDS = (
     *("CSIStorageCapacity", "PersistentVolumeClaim"),
     *("ResourceQuota", "LimitRange", "ResourceClaimTemplate", "ResourceClaim", "PodGroup", "Pod"),
-    *("PodDisruptionBudget", *WATCHED_KINDS),
+    *("PodDisruptionBudget", KUEUE_WORKLOAD, *WATCHED_KINDS),
 )
 _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
+_KEPT_WHOLE = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
 
 MOST_OFFERS = 2
@@ -89,6 +92,8 @@ class ClusterState:
         self.nodes = NodeIndex()
         self.inventory = Inventory(self.nodes)
         self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
+        self._records: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
+        """Of the kinds that no map below keeps whole."""
         self.listed_kinds = ListedKinds(self._versions)
         self.storage = Storage(self.listed_kinds.includes)
         self.namespaces = NamespaceLabels()
@@ -123,12 +128,11 @@ class ClusterState:
         self.runtime_classes: dict[str, settings.RuntimeClass] = {}
         self.priority_classes: dict[str, settings.PriorityClass] = {}
         self.workloads = WorkloadObjects()
+        self.kueue = Kueue(self.workloads, self.listed_kinds, self.mark_dirty)
         self.past_usage = PastUsage()
         self.model_totals = ModelTotals()
         self.queue_record = ""
         """What the leader has stored of the queue's history."""
-        self.has_kueue: bool | None = None
-        """Whether the API server serves Kueue's group. Only a running server knows."""
         self.has_cluster_autoscaler = self.has_karpenter = False
         self.forbidden: frozenset[str] = frozenset()
         """What the server's role lacks: `Pod` if it may not evict, and the workload kinds that it may not suspend."""
@@ -232,6 +236,30 @@ class ClusterState:
         self._versions[kind][key] = str(meta.get("resourceVersion", ""))
         self._store(kind, key, record)
 
+    def put(self, kind: str, key: str, record: Any) -> None:
+        """Add or replace an object that has been read already."""
+        self._versions[kind].setdefault(key, "")
+        self._store(kind, key, record)
+
+    def copied(self, pause: Pause = None) -> "ClusterState":
+        """The cluster as it is now, to be changed freely. The records are shared, since nothing changes those."""
+        twin, pace = ClusterState(), Budget.unlimited(pause)
+        twin.namespace_annotations = self.namespace_annotations.copy()
+        twin.listed_kinds.is_complete = self.listed_kinds.is_complete.copy()
+        twin.workloads.unavailable, twin.forbidden = self.workloads.unavailable, self.forbidden
+        twin.past_usage, twin.queue_record = self.past_usage, self.queue_record
+        twin.kueue.is_served = self.kueue.is_served
+        twin.has_cluster_autoscaler, twin.has_karpenter = self.has_cluster_autoscaler, self.has_karpenter
+        by_kind = {kind: records.copy() for kind, records in self._records.items()}
+        for (kind, key), workload in self.workloads.by_name.items():
+            by_kind[kind][key] = workload
+        by_kind |= {"ResourceClaim": self.claims.copy(), "Pod": self.pods.copy()}
+        for kind, records in by_kind.items():
+            for key, record in records.items():
+                pace.spend(30)
+                twin.put(kind, key, record)
+        return twin
+
     def remove(self, kind: str, key: str) -> None:
         if self._versions[kind].pop(key, None) is not None:
             self._store(kind, key, None)
@@ -246,6 +274,7 @@ class ClusterState:
 
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""
+        self.kueue.now = now
         if overdue := self.overdue.advance(now):
             self.mark_dirty(overdue)
         for node in self.known_labels.advance(now, self.pods_on):
@@ -270,6 +299,8 @@ class ClusterState:
                 return read_resource_quota(obj, pause)
             case _ if kind in WATCHED_KINDS:
                 return read_workload(kind, obj, pause, self.workloads.by_name.get((kind, key)))
+            case "KueueWorkload":
+                return read_kueue_workload(obj, pause)
             case "ResourceSlice":
                 return self._slice_reader.read(obj)
             case "Namespace":
@@ -282,6 +313,8 @@ class ClusterState:
     def _store(self, kind: str, key: str, new: Any) -> None:
         catalog = self.catalog_revision
         old: Any = None
+        if kind not in _KEPT_WHOLE:
+            put(self._records[kind], key, new)
         match kind:
             case "Pod":
                 old = self._put_pod(key, new)
@@ -305,6 +338,11 @@ class ClusterState:
                     return
                 if _seen_by_pods(old) != _seen_by_pods(new):
                     self._mark_members_dirty(old, new)
+                if new and new.parent_uid != (old.parent_uid if old else ""):
+                    self.kueue.retrace_pods(new)
+            case "KueueWorkload":
+                if (old := self.kueue.put_workload(key, new)) == new:
+                    return
             case _ if kind in STORAGE_READERS:
                 if (old := self.storage.put(kind, key, new)) == new:
                     return
@@ -347,6 +385,7 @@ class ClusterState:
         if put(self.listed_kinds.is_complete, kind, is_complete) != is_complete:
             self.storage.revision += 1
             self.changes += 1
+            self.mark_dirty(self.unbound_device_pods if kind == KUEUE_WORKLOAD else ())
             for listener in self.listeners:
                 listener(LISTING_KIND, kind, None, is_complete)
 
@@ -364,6 +403,7 @@ class ClusterState:
             return old
         old = put(self.pods, key, new)
         self.workloads.put_pod(key, old, new)
+        self.kueue.put_pod(key, new)
         if (old and GUARD_KEY in old.labels) or (new and GUARD_KEY in new.labels):
             put_under(self.guards, key.partition("/")[0], key, new if new and GUARD_KEY in new.labels else None)
         before, after = (pod if pod and not pod.finished else None for pod in (old, new))

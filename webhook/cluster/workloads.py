@@ -21,6 +21,8 @@ class WorkloadObjects:
         """By namespace and uid, as are the next two. An owner reference never leaves its namespace."""
         self._children: dict[tuple[str, str], dict[str, WorkloadObject]] = {}
         self._pods: dict[tuple[str, str], dict[str, Pod]] = {}
+        self.suspended: dict[tuple[str, str], WorkloadObject] = {}
+        """Those that are suspended, and have devices or Kueue's queue label, by kind and key."""
         self.is_synced = True
         """False until every watched kind has been listed or given up on. A pod's owner may be unknown until then."""
         self.unavailable: set[str] = set()
@@ -29,6 +31,8 @@ class WorkloadObjects:
     def put(self, kind: str, key: str, new: WorkloadObject | None) -> WorkloadObject | None:
         """Add, replace or remove a record. Returns the one before."""
         old = put(self.by_name, (kind, key), new)
+        is_listed = new and new.adapter.is_suspended and (new.device_paths or new.has_kueue_label)
+        put(self.suspended, (kind, key), new if is_listed else None)
         for record, entry in ((old, None), (new, new)):
             if record:
                 put(self._by_uid, (record.namespace, record.uid), entry)
@@ -58,6 +62,13 @@ class WorkloadObjects:
                 break
             record = parent
         return record
+
+    def parent_uids(self, record: WorkloadObject | None) -> Iterator[str]:
+        """Yield the uid of its controller, of that one's controller and so on, as far as they are known."""
+        for _ in range(_DEEPEST):
+            if record and record.parent_uid:
+                yield record.parent_uid
+                record = self.with_uid(record.namespace, record.parent_uid)
 
     def owner_of(self, pod: Pod) -> WorkloadObject | None:
         """The topmost workload that a pod comes from."""

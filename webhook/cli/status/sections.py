@@ -57,7 +57,7 @@ class Section(NamedTuple):
 
 
 def sections_of(overview: Overview) -> list[Section]:
-    makers = (_models, _pools, _limits, _reservations, _shares, _reasons, _queue, _card_hours, _tenant_hours)
+    makers = (_models, _pools, _limits, _reservations, _shares, _unshared, _reasons, _queue, _card_hours, _tenant_hours)
     sections = (make(overview) for make in makers)
     return [_without_empty_columns(section) for section in sections if section.rows or section.when_empty]
 
@@ -174,6 +174,13 @@ def _shares(overview: Overview) -> Section:
     return Section("Shares", headers, rows, "There are none.", notes, problems)
 
 
+def _unshared(overview: Overview) -> Section:
+    rows: list[Row] = [(use.namespace, f"{use.pods:,}", _figure(use.cards)) for use in overview.unshared[:MOST_ROWS]]
+    problem = "no share matches these pods, so they hold GPUs that the shares hand out; give their namespaces a share"
+    notes = _more(len(overview.unshared), "namespaces")
+    return Section("Outside the shares", ("Namespace", "Pods", "Cards"), rows, notes=notes, problems=[problem])
+
+
 def _busiest_shares(shares: list[ShareReport]) -> list[ShareReport]:
     """In tree order. None has more waiting than its parent, so the parent is kept too."""
     kept = {share.name for share in sorted(shares, key=lambda share: (-share.waiting, share.depth))[:MOST_ROWS]}
@@ -216,16 +223,16 @@ def _queue(overview: Overview) -> Section:
         f"{group.namespace}/{group.name}: only {group.bound} of the group's {group.size} pods are bound"
         for group in overview.partly_bound
     )
-    headers = ("Position", "Workload", "Pods", "FairShare", "Why it waits")
+    headers = ("Position", "Workload", "Pods", "FairShare", "Starts by", "Why it waits")
     notes = [f"and {left:,} more: see -o json"] if left else []
     return Section("Queue", headers, rows, "Nobody is waiting.", notes, problems)
 
 
 def _units(queue: list[QueueEntry]) -> list[list[QueueEntry]]:
-    """A group is one row, where its first pod stands."""
+    """A group is one row, where its first pod stands, and so are the gated pods of one Job."""
     units: dict[object, list[QueueEntry]] = {}
     for pod in queue:
-        units.setdefault(pod.group or pod, []).append(pod)
+        units.setdefault(pod.group or (pod.share, pod.job_id or pod), []).append(pod)
     return list(units.values())
 
 
@@ -235,7 +242,15 @@ def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
     name, waiting = own if tenant else f"{first.namespace}/{own}", sum(entry.pods for entry in pods)
     count = f"{waiting:,}" + (f" of {group.size:,}" if group and waiting < group.size else "")
     position = f"{first.position:,}" if first.position else "?"
-    return position, name + ", bumped" * first.is_bumped, count, first.share, shortened(first.reason, _LONGEST_REASON)
+    start = f"{first.estimated_start:%a %H:%M} UTC" if first.estimated_start else ""
+    return (
+        position,
+        name + ", bumped" * first.is_bumped,
+        count,
+        first.share,
+        start,
+        shortened(first.reason, _LONGEST_REASON),
+    )
 
 
 def _card_hours(overview: Overview) -> Section:
