@@ -9,18 +9,22 @@ from tests.support.builders import (
     claim,
     device,
     device_class,
+    first_available,
     gpus,
     node,
     pod,
     policy,
     request,
     resource_slice,
+    selectors,
+    subrequest,
     template,
     workload,
 )
 from tests.support.kueue import INSTALLED
 from tests.support.offline import NOW, check, codes, context_of
 from webhook.admission.offline import admit
+from webhook.model.errors import dotted
 
 PRODUCT = attribute("productName")
 CLUSTER = [
@@ -92,6 +96,12 @@ CASES = {
     "whenSelectorFails: Warn": ({"whenSelectorFails": "Warn"}, [], [LINKED], "warn selector-fails"),
     "a claim whose pod may avoid the failing devices": ({}, [node("h100"), H100S], [LINKED], "warn selector-fails"),
     "a pod that does not": ({}, [node("h100"), H100S], [LINKED, pod(claims=["claim"])], "deny selector-fails"),
+    "a template that may yet be kept from them": (
+        {},
+        [node("h100"), H100S],
+        [LINKED, workload("Job", pod(claims=["claim"]), suspend=True)],
+        "warn selector-fails",
+    ),
     "a function that is not known": ({}, [], [claim(request(where="device.driver.future()"))], "warn capacity-unknown"),
     "busy": ({}, FULL, [claim()], "warn busy"),
     "whenBusy: Deny": ({"whenBusy": "Deny"}, FULL, [claim(), pod(claims=["claim"])], "deny busy"),
@@ -138,7 +148,7 @@ CASES = {
     "a taint that admission may tolerate for a workload's pods": (
         {},
         GPU_TAINT,
-        [workload("Deployment", pod(gpus=8))],
+        [workload("StatefulSet", pod(gpus=8))],
         "warn capacity-unknown",
     ),
     "but has not for this pod": ({}, GPU_TAINT, [pod(gpus=8)], "deny never-fits"),
@@ -152,7 +162,7 @@ CASES = {
     "or is Kueue's": (
         {},
         [*OWN_TAINT, INSTALLED],
-        [workload("Deployment", pod(gpus=8, labels={"kueue.x-k8s.io/queue-name": "a"}))],
+        [workload("StatefulSet", pod(gpus=8, labels={"kueue.x-k8s.io/queue-name": "a"}))],
         "warn capacity-unknown",
     ),
     "or the pod is gated": ({}, OWN_TAINT, [pod(gpus=8, schedulingGates=GATES)], "warn capacity-unknown"),
@@ -186,3 +196,35 @@ def test_a_fallback_does_not_hide_a_misspelled_attribute():
 def test_a_class_that_the_view_lacks_is_looked_up_before_a_refusal():
     result = check([policy("CapacityCheck")], claim(request(device_class="just-made")), cluster=CLUSTER)
     assert ("DeviceClass", "", "just-made") in result.decision.missing
+
+
+NVLINK, FINE = attribute("nvlink"), f'{PRODUCT} == "L4"'
+SECOND_FAILS = request("second", selectors=selectors(FINE, NVLINK))
+FIELDS = {
+    "the selector": (
+        [claim(request("first"), SECOND_FAILS)],
+        "spec.devices.requests[1].exactly.selectors[1].cel.expression",
+    ),
+    "in a template": (
+        [template(request(where=NVLINK))],
+        "spec.spec.devices.requests[0].exactly.selectors[0].cel.expression",
+    ),
+    "of an alternative": (
+        [claim(first_available(subrequest("large", count=9), subrequest("linked", where=NVLINK)))],
+        "spec.devices.requests[0].firstAvailable[1].selectors[0].cel.expression",
+    ),
+    "of its class": (
+        [device_class("linked", NVLINK), claim(request(device_class="linked"))],
+        "spec.devices.requests[0].exactly.deviceClassName",
+    ),
+    "a workload's reference": (
+        [template(name="fine"), template(request(where=NVLINK)), workload("Job", pod(templates=["fine", "template"]))],
+        "spec.template.spec.resourceClaims[1]",
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "field"), FIELDS.values(), ids=list(FIELDS))
+def test_a_failing_selector_is_blamed_on_its_field(objects, field):
+    (finding,) = check([policy("CapacityCheck")], *objects, cluster=CLUSTER).decision.violations
+    assert (finding.code, dotted(finding.path)) == ("selector-fails", field)

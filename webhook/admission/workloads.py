@@ -6,6 +6,7 @@ from typing import NamedTuple
 from webhook.adapters.table import pod_templates, skip
 from webhook.adapters.templates import PodTemplate
 from webhook.admission.review import Review
+from webhook.admission.unfinished import as_warning_if_in_doubt
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Pause
@@ -16,6 +17,8 @@ from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.device_limit.visible_devices import exposures
+
+_ROLLED_OUT = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 class TemplatePod(NamedTuple):
@@ -76,7 +79,7 @@ def for_workload(finding: Finding, attrs: Attributes) -> Finding:
     finding = finding._replace(path=attrs.template.source_of(finding.path))
     if attrs.is_managed or (not attrs.namespace and _depends_on_namespace(finding.policy)):
         return finding._replace(refuses=False)
-    return finding
+    return as_warning_if_in_doubt(finding, attrs)
 
 
 def _depends_on_namespace(policy: Policy[Spec]) -> bool:
@@ -102,6 +105,7 @@ def _pods(
             obj = with_defaults("Pod", sent, namespace, cluster, pause)
             next(exposures(obj, pause), None)  # So that no rule is the first to read the variables.
             pod = read_pod(obj, namespace, pause)
+            pod.service = f"{kind}/{name}" if kind in _ROLLED_OUT else ""
         except FieldError as error:
             skip(kind, template.located(error), skipped)
         else:

@@ -32,7 +32,8 @@ from webhook.model.itemized_usage import ModelTotals
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
 from webhook.model.kueue import KUEUE_WORKLOAD, read_kueue_workload
-from webhook.model.namespaces import NamespaceLabels
+from webhook.model.namespaces import NODE_SELECTOR_ANNOTATIONS, NamespaceLabels
+from webhook.model.new_nodes import NewNodes
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
 from webhook.model.past_usage import PastUsage
@@ -40,6 +41,7 @@ from webhook.model.pod_groups import PodGroups, read_pod_group
 from webhook.model.pods import GUARD_KEY, Pod, read_stored_pod
 from webhook.model.resource_quotas import ResourceQuota, read_resource_quota
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
+from webhook.model.services import ServiceReplicas
 from webhook.model.shared_units import SharedUnits, units_of
 from webhook.model.slices import SliceReader
 from webhook.model.storage import STORAGE_READERS, Storage
@@ -55,6 +57,7 @@ _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACE
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
 _KEPT_WHOLE = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
+_KEPT_ANNOTATIONS = ("gpuwarden.dev/", *NODE_SELECTOR_ANNOTATIONS)
 
 MOST_OFFERS = 2
 """For one claim of a pod or PodGroup. Kubernetes makes one, and another if that is deleted."""
@@ -102,6 +105,7 @@ class ClusterState:
         self.availability_if_empty = Availability(*parts, as_if_empty=True)
         self.absent = AbsentHardware(self.availability)
         self.known_labels = KnownLabels(self.nodes)
+        self.new_nodes = NewNodes(self.nodes)
         self.shared_units = SharedUnits()
         self.known_pools = KnownPools(self.inventory, self.nodes)
         self.pods: dict[str, Pod] = {}
@@ -111,6 +115,7 @@ class ClusterState:
         """Device pods that no longer count against totals and shares. They still take up their nodes."""
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """Unfinished pods by node."""
+        self.services = ServiceReplicas()
         self.bound_priorities: Counter[int] = Counter()
         """How many unfinished, bound pods have each priority."""
         self.guards: dict[str, dict[str, Pod]] = {}
@@ -121,7 +126,7 @@ class ClusterState:
         self.classes: dict[str, DeviceClass] = {}
         self.namespace_labels = self.namespaces.by_name
         self.namespace_annotations: dict[str, Mapping[str, str]] = {}
-        """Only gpuwarden's own."""
+        """Only gpuwarden's own, and those that give pods a nodeSelector."""
         self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}
         self.disruption_budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self.limit_ranges: dict[str, dict[str, tuple[settings.LimitRangeItem, ...]]] = {}
@@ -164,7 +169,7 @@ class ClusterState:
     @property
     def hardware_revision(self) -> int:
         """Changes with any class, node or published device, but not with their use."""
-        return self.class_revision + self.availability_if_empty.revision
+        return self.class_revision + self.availability_if_empty.revision + self.new_nodes.revision
 
     @property
     def namespace_revision(self) -> int:
@@ -275,6 +280,8 @@ class ClusterState:
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""
         self.kueue.now = now
+        self.new_nodes.advance(now)
+        self.services.advance(now)
         if overdue := self.overdue.advance(now):
             self.mark_dirty(overdue)
         for node in self.known_labels.advance(now, self.pods_on):
@@ -305,7 +312,7 @@ class ClusterState:
                 return self._slice_reader.read(obj)
             case "Namespace":
                 meta = decode(obj, settings.Named).metadata
-                own = {name: text for name, text in meta.annotations.items() if name.startswith("gpuwarden.dev/")}
+                own = {name: text for name, text in meta.annotations.items() if name.startswith(_KEPT_ANNOTATIONS)}
                 put(self.namespace_annotations, meta.name, own or None)
                 return meta.labels | {"kubernetes.io/metadata.name": meta.name}
         return _READERS[kind](obj)
@@ -415,6 +422,7 @@ class ClusterState:
             self.availability.put_resident(after.namespace, key, resident_of(after, self.storage))
         elif before and before.node:
             self.availability.put_resident(before.namespace, key, None)
+        self.services.observe(before, after)
         self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
         if before:
             self._index_pod(key, before, None)
@@ -465,6 +473,7 @@ class ClusterState:
     def _put_node(self, name: str, new: Node | None) -> Node | None:
         old = self.nodes.by_name.get(name)
         if new is None:
+            self.new_nodes.observe(old, None, self.nodes.named((name,)))
             self.nodes.remove(name)
             self.availability.remove_node(name)
             self.availability_if_empty.remove_node(name)
@@ -472,6 +481,7 @@ class ClusterState:
             self._mark_users_dirty(self.known_pools.remove_node(name))
         elif new != old:
             self.nodes.put(new)
+            self.new_nodes.observe(old, new, self.nodes.named((name,)))
             self._refresh_nodes((name,))
         is_lost_or_back = bool(old and old.ready) != bool(new and new.ready)
         if self.known_labels.observe(name, old, new) | (new != old and self._measure_units(name)) | is_lost_or_back:

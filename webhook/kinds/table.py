@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
 
-from webhook.conflicts import rollout
+from webhook.conflicts import held_rollout, rollout
 from webhook.conflicts.at_apply import review_limit, review_placement, review_reservation
 from webhook.conflicts.share_tree import review_share
 from webhook.kinds import columns
@@ -105,7 +105,11 @@ _KINDS = (
         "capacitychecks",
         columns={"When-Never": ".status.columns.whenNever", "When-Busy": ".status.columns.whenBusy"},
         status=columns.of_check,
-        validate={"devices": (capacity_check.validate,), "stored": (capacity_check.validate,)},
+        validate={
+            "devices": (capacity_check.validate, rollout.validate),
+            "template-edit": (rollout.validate,),
+            "stored": (capacity_check.validate,),
+        },
         audit="unless-running",
     ),
     PolicyKind(
@@ -122,8 +126,9 @@ _KINDS = (
         status=columns.of_reservation,
         mutate={"Pod": reservation.mutate},
         validate={
-            "devices": (reservation.validate,),
             "resize": (resize.validate,),
+            "devices": (reservation.validate, held_rollout.validate),
+            "template-edit": (held_rollout.validate,),
             "binding": (reservation.validate_binding,),
         },
         review=review_reservation,
@@ -165,7 +170,8 @@ _KINDS = (
         status=columns.of_placement,
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, node_name.validate, kueue.validate),
+            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
+            "template-edit": (rollout.validate,),
             "pod-update": (gate.validate_update,),
             "resize": (resize.validate,),
             "binding": (withdrawn.validate_binding,),
@@ -181,6 +187,7 @@ KIND_HOOKS = KindHooks(
     tuple(kind.permits_claim for kind in _KINDS if kind.permits_claim),
     gate.waits_in_queue,
     gate.tolerations_to_come,
+    runtime.default_under_review,
 )
 
 

@@ -15,6 +15,7 @@ from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, Partial, decode, section
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.kueue import KUEUE_WORKLOAD
+from webhook.model.namespaces import NODE_SELECTOR_ANNOTATIONS
 from webhook.model.nodes import HAMI_ANNOTATION
 from webhook.model.pods import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION, WITHDRAWN
 from webhook.model.settings import Named
@@ -27,6 +28,7 @@ _ANNOTATIONS = (
     "gpuwarden.dev/",
     "resource.kubernetes.io/",
     "kueue.x-k8s.io/",
+    *NODE_SELECTOR_ANNOTATIONS,
     HAMI_ANNOTATION,
     MIRROR_ANNOTATION,
     REPLICA_SIZE_ANNOTATION,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from webhook.adapters.adapter import WorkloadKind
 from webhook.adapters.marks import GRANT, QUEUED
-from webhook.adapters.table import OPERATOR_GROUPS, SUSPENDABLE_KINDS, WORKLOAD_KINDS
+from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS, makers_of
 from webhook.admission.attributes import MIRROR_POD_CREATORS
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import FIELD_MANAGER
@@ -65,6 +65,13 @@ _REOFFERED = (
 _NEW_OR_OFFERED = (
     f"oldObject == null || (object.{_POD_CLAIM_NAME} != '' && size(object.{_POD_OWNERS}) > 0 && ({_REOFFERED}))"
 )
+_WARNED_EDITS = {
+    "Deployment": "",
+    "StatefulSet": "",
+    "DaemonSet": "",
+    "CronJob": ".spec.?activeDeadlineSeconds.orValue(0)",
+}
+"""For each kind, the path below its pod template whose edits are looked at."""
 _RELABELLED = " || ".join(
     f"object.metadata.?{field}.orValue({{}}) != oldObject.metadata.?{field}.orValue({{}})"
     for field in ("labels", "annotations")
@@ -124,7 +131,7 @@ def webhook_configurations(
         *(
             entry(_name(kind), "/mutate", [_rule(kind, "UPDATE")], False, **_edit_of(kind, field, is_gpu))
             | {"timeoutSeconds": SHORT_TIMEOUT_SECONDS}
-            for kind, field in (("Deployment", ""), ("CronJob", ".spec.?activeDeadlineSeconds.orValue(0)"))
+            for kind, field in _WARNED_EDITS.items()
         ),
     ]
     # The API server calls an entry again after another webhook's edit, but only if its conditions held the first time.
@@ -138,6 +145,7 @@ def webhook_configurations(
     labels_differ = "object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})"
     relabelled_in_status = {"relabelled": f"{labels_differ} && ({gpu_pod['gpu']})"}
     resized = f"{_device_fields('oldObject.spec', is_gpu)} != {_device_fields('object.spec', is_gpu)}"
+    resized += f" || ({_requests('oldObject.spec')} != {_requests('object.spec')} && ({gpu_pod['gpu']}))"
     claim, template = "ResourceClaim", "ResourceClaimTemplate"
 
     def spared_pod(spec: str) -> str:
@@ -300,7 +308,7 @@ def _suspending(is_gpu: str) -> Iterator[tuple[str, list[Json], dict[str, str]]]
 
 def _unmanaged(kind: str) -> str:
     """The opposite of `is_managed`."""
-    operator = "" if kind == "ReplicaSet" else f" && o.apiVersion.split('/')[0] in {OPERATOR_GROUPS}"
+    operator = "" if kind == "ReplicaSet" else f" && o.apiVersion.split('/')[0] in {makers_of(kind)}"
     return f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false){operator})"
 
 
@@ -321,6 +329,12 @@ def _wants_resources(spec: str, is_gpu: str) -> str:
         f"({spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])).exists(c, "
         f"[c.?resources.?limits.orValue({{}}), c.?resources.?requests.orValue({{}})].exists(m, m.exists(k, {is_gpu})))"
     )
+
+
+def _requests(spec: str) -> str:
+    """Return CEL for what the pod and each of its containers request, which `resource` quotas count."""
+    members = f"[dyn({spec})] + {spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])"
+    return f"({members}).map(c, c.?resources.?requests.orValue({{}}))"
 
 
 def _device_fields(spec: str, is_gpu: str) -> str:

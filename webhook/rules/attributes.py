@@ -82,6 +82,8 @@ class KindHooks(NamedTuple):
     guards: tuple[ClaimGuard, ...]
     waits_in_queue: Callable[["Attributes"], bool]
     tolerations_to_come: Callable[["Attributes"], tuple[Toleration, ...]]
+    default_deadline: Callable[["Attributes"], int | None]
+    """The `activeDeadlineSeconds` that a pod which states none will be given."""
 
 
 class Attributes(Struct):
@@ -111,6 +113,10 @@ class Attributes(Struct):
     """Set for workloads."""
     may_gain_tolerations: bool = False
     """An operator or a queue may add some to the template before a pod is created."""
+    may_gain_selector: bool = False
+    """The same for a nodeSelector, which the namespace may add too."""
+    may_gain_labels: bool = False
+    """The template will be merged with another."""
     is_managed: bool = False
     """The workload was made from another, and is only warned."""
     requirements: PodRequirements | None = None

@@ -41,7 +41,7 @@ queueMarks:
         - UPDATE
     matchConditions:
     - name: applies
-      expression: '["gpuwarden.dev/bumped","gpuwarden.dev/grant","gpuwarden.dev/paused","gpuwarden.dev/priority","gpuwarden.dev/released-with"].exists(key,
+      expression: '["gpuwarden.dev/bumped","gpuwarden.dev/expected-runtime","gpuwarden.dev/grant","gpuwarden.dev/paused","gpuwarden.dev/priority","gpuwarden.dev/released-with"].exists(key,
         object.metadata.?annotations[?key].hasValue())'
     validations:
     - expression: '!((oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/grant''].orValue('''') != '''' &&
@@ -69,6 +69,11 @@ queueMarks:
         object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/paused''].orValue(''''))
         || object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''').matches(''^([Tt]rue|TRUE|[Ff]alse|FALSE)$'')'
       message: gpuwarden.dev/paused must be "true" or "false"
+      reason: Forbidden
+    - expression: '!(oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue('''')
+        != '''' && object.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue(''''))
+        || object.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue('''').matches(''^(([0-9]{1,6}([.][0-9]{1,3})?[dhms]){1,4})$'')'
+      message: gpuwarden.dev/expected-runtime must be a duration, such as "6h" or "1h30m"
       reason: Forbidden
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding

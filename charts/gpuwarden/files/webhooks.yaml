@@ -296,6 +296,94 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''serving.knative.dev''])'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions:
+    - v1
+  - name: statefulsets.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - statefulsets
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([])
+        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))
+    - name: edited
+      expression: object.spec.template != oldObject.spec.template
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''v1''])'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-node-lease
+        - kube-public
+        - kube-system
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    admissionReviewVersions:
+    - v1
+  - name: daemonsets.gpuwarden.dev
+    clientConfig:
+      service:
+        name: gpuwarden
+        port: 443
+        path: /mutate
+    rules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - daemonsets
+      operations:
+      - UPDATE
+      scope: Namespaced
+    matchConditions:
+    - name: gpu
+      expression: has(object.spec.template.spec.resourceClaims) || object.spec.template.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.template.spec.?containers.orValue([])
+        + object.spec.template.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))
+    - name: edited
+      expression: object.spec.template != oldObject.spec.template
+    - name: unmanaged
+      expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
         ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
     namespaceSelector:
       matchExpressions:
@@ -621,6 +709,14 @@ configurations:
         || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
         || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
         || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))])
+        || (([dyn(oldObject.spec)] + oldObject.spec.?containers.orValue([]) + oldObject.spec.?initContainers.orValue([])).map(c,
+        c.?resources.?requests.orValue({})) != ([dyn(object.spec)] + object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).map(c,
+        c.?resources.?requests.orValue({})) && (has(object.spec.resourceClaims) || object.spec.?overhead.orValue({}).exists(k,
+        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.?containers.orValue([])
+        + object.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
+        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))))
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -988,7 +1084,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''serving.knative.dev''])'
     - name: unspared
       expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
         && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
@@ -1059,7 +1155,7 @@ configurations:
     - name: unmanaged
       expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
         in [''argoproj.io'', ''batch.volcano.sh'', ''jobset.x-k8s.io'', ''kubeflow.org'', ''leaderworkerset.x-k8s.io'', ''ray.io'',
-        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org''])'
+        ''serving.kserve.io'', ''sparkoperator.k8s.io'', ''trainer.kubeflow.org'', ''v1''])'
     - name: unspared
       expression: '!(has(object.spec.template.spec.resourceClaims) && object.spec.template.spec.resourceClaims.all(c, c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue('''')).startsWith(''gpuwarden-bypass-''))
         && !has(object.spec.template.spec.schedulingGroup) && !(object.spec.template.spec.?overhead.orValue({}).exists(k,
