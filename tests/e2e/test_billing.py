@@ -111,7 +111,7 @@ def test_a_tenant_sees_its_hours_and_no_others(plane):
         for output in ("text", "html"):
             shown = status(tenant, output).stdout.partition("Card-hours in the last 7 days")[2]
             assert ("H100" in shown, "L4" in shown) == (True, False)
-        assert "cardHours" not in plane.kubectl("get", "gpuwarden", "-o", "json").stdout
+        assert "cardHours" not in json.dumps(plane.list("FairShare"))
         assert "L4" not in json.dumps(plane.get("ConfigMap", REPORT_NAME, "team-a")["data"])
         assert 'gpuwarden_namespace_model_card_hours_total{model="L4",namespace="secret"}' in warden.get("/metrics")
         eventually(lambda: plane.get("ConfigMap", REPORT_NAME, "secret"))
