@@ -10,12 +10,13 @@ from webhook.cli import options
 from webhook.cli.printing import print_json
 from webhook.cli.sources import Inputs, ListForbidden, load_context
 from webhook.cli.status.as_json import as_json
-from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview, card_hours_in, overview_of, with_forecast
+from webhook.cli.status.overview import Overview, overview_of, recent_use_in, with_forecast
 from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
 from webhook.cli.status.tenant import narrowed
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
+from webhook.model.tenant_hours import CARD_HOURS_DAYS, HoursReport, rows_by_namespace
 from webhook.model.usage_format import CURRENT_NAME, is_usage_record, month_name
 
 
@@ -41,7 +42,7 @@ def status(tenant: str | None, output: str, **flags: Any) -> None:
     inputs = Inputs(**flags)
     try:
         overview = _worked_out(
-            inputs, tenant, with_card_hours=output != "json" and not tenant, with_timeline=output == "html"
+            inputs, tenant, with_card_hours=output != "json" or bool(tenant), with_timeline=output == "html"
         )
     except ListForbidden as error:
         if tenant is None:
@@ -62,7 +63,7 @@ def status(tenant: str | None, output: str, **flags: Any) -> None:
 def _worked_out(inputs: Inputs, tenant: str | None, with_card_hours: bool, with_timeline: bool) -> Overview:
     """From the whole cluster, as the leader does it."""
     records = list[Json]()
-    moments = (inputs.now - timedelta(days=CARD_HOURS_DAYS), inputs.now)
+    moments = (inputs.now - timedelta(days=CARD_HOURS_DAYS, hours=1), inputs.now)
     months = sorted({month_name(int(moment.timestamp())) for moment in moments}) if with_card_hours else ()
     names = (CURRENT_NAME, *months)
 
@@ -72,9 +73,17 @@ def _worked_out(inputs: Inputs, tenant: str | None, with_card_hours: bool, with_
 
     context = load_context(inputs, months, keep_record)
     overview = overview_of(context, inputs.now)
-    overview = (
-        narrowed(overview, context, tenant)
-        if tenant
-        else overview._replace(card_hours=card_hours_in(records, inputs.now))
-    )
+    if tenant:
+        overview = narrowed(overview._replace(tenant_hours=_hours_of(tenant, records, inputs)), context, tenant)
+    elif with_card_hours:
+        overview = overview._replace(recent_use=recent_use_in(records, inputs.now))
     return with_forecast(overview, context, even_if_none_wait=with_timeline)
+
+
+def _hours_of(tenant: str, records: list[Json], inputs: Inputs) -> HoursReport | None:
+    """Return a namespace's hours from the record or, for a role that may not read that, as they are published."""
+    if records or inputs.cluster:
+        return HoursReport(inputs.now, rows_by_namespace(recent_use_in(records, inputs.now)).get(tenant, []))
+    from webhook.cli.status.published import published_hours
+
+    return published_hours(inputs, tenant)
