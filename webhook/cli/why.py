@@ -9,7 +9,7 @@ from webhook.cli import options
 from webhook.cli.printing import print_json
 from webhook.cli.sources import Inputs, ListForbidden, load_context
 from webhook.cli.workload_names import workload_argument
-from webhook.forecast.answer import Answer, answer_from_cluster
+from webhook.forecast.answer import Explanation, answer_from_cluster
 from webhook.model.quantity import format_amount
 from webhook.model.text import plural, printable, spelled, timestamp
 from webhook.workloads.names import WorkloadName
@@ -38,7 +38,7 @@ def why(workload: WorkloadName, output: str, **flags: Any) -> None:
         click.echo("\n".join(map(printable, _lines(workload, answer, inputs.now))))
 
 
-def _as_json(answer: Answer) -> dict[str, Any]:
+def _as_json(answer: Explanation) -> dict[str, Any]:
     blockers = [
         {
             "kind": blocker.kind,
@@ -62,7 +62,7 @@ def _as_json(answer: Answer) -> dict[str, Any]:
     }
 
 
-def _lines(workload: WorkloadName, answer: Answer, now: datetime) -> list[str]:
+def _lines(workload: WorkloadName, answer: Explanation, now: datetime) -> list[str]:
     share = f' in share "{answer.share}"' if answer.share else ""
     position = f", at position {answer.position:,}" if answer.position else ""
     fields = [("Why" if answer.state != "Running" else "Pods", answer.reason)]

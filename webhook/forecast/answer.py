@@ -22,7 +22,7 @@ NOT_BY_TIME = "no other workload's end would start it"
 ROUGH = "the forecast is rough so far ahead"
 
 
-class Answer(NamedTuple):
+class Explanation(NamedTuple):
     state: Literal["Waiting", "Running", "NotQueued"]
     reason: str
     share: str = ""
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
     """Why there is no estimate, or what to make of it."""
 
 
-def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetime) -> Answer:
+def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetime) -> Explanation:
     """It changes the context's cluster."""
     answer, entry = answer_without_estimate(name, queue_order(context, now), WorkloadIndex.current(context, now), now)
     if entry is None:
@@ -49,7 +49,7 @@ def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetim
 
 def answer_without_estimate(
     name: WorkloadName, queue: Sequence[QueueEntry], index: WorkloadIndex, now: datetime
-) -> tuple[Answer, QueueEntry | None]:
+) -> tuple[Explanation, QueueEntry | None]:
     """Also returns its first entry in the queue, if it waits."""
     owner, pods = find_named(name, index.context.cluster)
     names = {("Pod", pod.name) for pod in pods} | ({(owner.kind, owner.name)} if owner else set())
@@ -59,25 +59,27 @@ def answer_without_estimate(
         workload = index.lines.workloads.get(entry.id)
         blockers = blockers_of(workload, entry.lack, index, now) if workload else []
         other_cards = sum(blocker.cards for blocker in blockers[MOST_BLOCKERS:])
-        return Answer(
+        return Explanation(
             "Waiting", entry.reason, entry.share, entry.position, blockers[:MOST_BLOCKERS], other_cards
         ), entry
     if running := [member for member in running if member.share.name or member.placement]:
         bound = sum(bool(member.pod.node) for member in running)
         unbound = f", and {len(running) - bound:,} at the scheduler" if bound < len(running) else ""
-        return Answer("Running", f"{bound:,} on nodes{unbound}", running[0].share.name), None
+        return Explanation("Running", f"{bound:,} on nodes{unbound}", running[0].share.name), None
     if owner and owner.grant and not pods:
-        return Answer("Running", "it has been resumed, and its pods are being created", owner.grant.share), None
+        return Explanation("Running", "it has been resumed, and its pods are being created", owner.grant.share), None
     if (owner and owner.is_finished) or not (owner or pods):
-        return Answer("NotQueued", "it has finished"), None
+        return Explanation("NotQueued", "it has finished"), None
     if owner and owner.adapter.is_suspended:
-        return Answer("NotQueued", "it is suspended, and not by gpuwarden"), None
+        return Explanation("NotQueued", "it is suspended, and not by gpuwarden"), None
     with_devices = [pod for pod in pods if pod.spec.wants_devices]
     reason = f"no FairShare or Placement queues its {plural(len(with_devices), 'pod')}"
-    return Answer("NotQueued", reason if with_devices else "it has no pod that asks for a device"), None
+    return Explanation("NotQueued", reason if with_devices else "it has no pod that asks for a device"), None
 
 
-def with_estimate(answer: Answer, entry: QueueEntry, start: datetime | None, is_cut: bool, is_rough: bool) -> Answer:
+def with_estimate(
+    answer: Explanation, entry: QueueEntry, start: datetime | None, is_cut: bool, is_rough: bool
+) -> Explanation:
     """`is_cut` says that the forecast has ended before the known ends did."""
     if start:
         return answer._replace(estimated_start=start, estimate_note=ROUGH if is_rough else "")

@@ -10,8 +10,8 @@ from webhook.model.quantity import Amount
 from webhook.policy.reservation import Reservation
 from webhook.queue.preemption.victims import TIMESTAMP_PRECISION
 from webhook.queue.state import ENDS_TOGETHER
-from webhook.rules.reservation.holds import HoldIndex
-from webhook.rules.reservation.role import FOREVER
+from webhook.rules.reservation.holds import HoldIndex, holds_at
+from webhook.rules.reservation.role import FOREVER, backfills_until
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.time_limits import start_of
 
@@ -53,6 +53,9 @@ def _timers(rehearsal: Rehearsal) -> Iterator[datetime]:
         yield from (end - ENDS_TOGETHER + TIMESTAMP_PRECISION for end, _, _ in islice(ends, 1))
     if rehearsal.context.policies.of(Reservation):
         yield rehearsal.context.index(HoldIndex, now).next_change
+        for hold in (hold for hold in holds_at(rehearsal.context, now) if now < hold.window.start):
+            heads = (line[0] for lines in index.lines.by_share.values() for line in lines.values())
+            yield from (backfills_until(workload.first.pod, hold.window) for workload in heads)
     for share in index.trees.shares if index.lines.workloads else ():
         if min_runtime := share.spec.min_runtime:
             running = index.running[share].values()

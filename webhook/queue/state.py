@@ -30,7 +30,7 @@ class CycleState:
         self.index, self.history, self.now, self.plan = index, history, now, Plan()
         self.cluster = cluster = index.context.cluster
         self.pace, named = Budget.unlimited(pause), cluster.nodes.named
-        self.granted_nodes = {one.grant.uid: named(one.grant.nodes) for one in index.objects.resumed.values()}
+        self.granted_nodes = {grant.uid: named(grant.nodes) for grant, _, _ in index.objects.resumed.values()}
         before = history.observed
         own_nodes = {key: nodes for keys, names in before.set_aside_for for nodes in [named(names)] for key in keys}
         leanings = Leanings(before.nodes, self.granted_nodes, named(before.set_aside_nodes), own_nodes, index.replicas)

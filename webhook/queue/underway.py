@@ -56,8 +56,8 @@ def count_released_pods(state: CycleState) -> list[Unbound]:
     return overdue
 
 
-def underway_workloads(state: CycleState) -> Iterator[Workload]:
-    """The rest of each group that has begun, and then the pods of each resumed object, for `groupTimeout`."""
+def rest_of_groups(state: CycleState) -> Iterator[Workload]:
+    """What each group that has begun still lacks, for `groupTimeout`."""
     for run in list(state.index.groups.troubled.values()):
         since = state.history.observed.broken_since.get(run.trouble, state.now)
         is_ending = any(member.id in state.stopping or member in state.ending for member in run.members)
@@ -68,9 +68,17 @@ def underway_workloads(state: CycleState) -> Iterator[Workload]:
                 if run.missing and run.core
                 else ()
             )
+
+
+def pods_of_resumed(state: CycleState, had_room: bool) -> Iterator[Workload]:
+    """The pods of each resumed object, for `groupTimeout`.
+
+    One that was resumed without room has yet to preempt. It must not take what others have preempted for.
+    """
     for resumed in sorted(state.index.objects.resumed.values(), key=lambda resumed: resumed.grant.time):
         state.pace.spend(10)
-        if not is_expired(resumed, state) and (workload := _pods_of(state, resumed)):
+        is_due = bool(resumed.grant.nodes) == had_room and not is_expired(resumed, state)
+        if is_due and (workload := _pods_of(state, resumed)):
             yield workload
 
 

@@ -16,7 +16,7 @@ from webhook.cli.status.overview import Overview
 from webhook.cli.status.tenant import narrowed
 from webhook.cluster.state import NAMESPACED_KINDS, ClusterState
 from webhook.conflicts.risks import REASONS, ReservationReport, Risk, upcoming_windows
-from webhook.forecast.answer import Answer, answer_without_estimate, with_estimate
+from webhook.forecast.answer import Explanation, answer_without_estimate, with_estimate
 from webhook.kinds.columns import MOST_NAMESPACES
 from webhook.kinds.reading import stored_policies
 from webhook.kinds.table import POLICY_KINDS
@@ -93,7 +93,7 @@ def published_hours(inputs: Inputs, namespace: str) -> HoursReport | None:
     return report
 
 
-def published_answer(inputs: Inputs, name: WorkloadName) -> Answer:
+def published_answer(inputs: Inputs, name: WorkloadName) -> Explanation:
     """What other namespaces hold is given as one figure."""
     view = asyncio.run(_read(inputs, name.namespace))
     index = WorkloadIndex.current(view.context, inputs.now)
