@@ -27,8 +27,13 @@ class Punctual(AllKinds):
         work.template["spec"] |= {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0}
 
     def round(self):
-        super().round()
-        self.now -= timedelta(seconds=1)
+        """As in a real cluster, a pod takes longer to stop than the controllers and the leader take to act."""
+        before = self.truth.cluster.changes
+        self.kubernetes.run_controllers()
+        self.lead()
+        self.kubernetes.run_scheduler()
+        if before == self.truth.cluster.changes:
+            self.kubernetes.run_kubelets()
 
     def ends(self):
         running = (pod for pod in self.truth.cluster.device_pods.values() if pod.node and not pod.deleting)

@@ -127,13 +127,13 @@ class AllKinds(Simulation):
             kubernetes.run_controllers,
             lambda: kubernetes.run_scheduler(1 if is_calm else 0.7),
             lambda: kubernetes.run_kubelets(1 if is_calm else 0.5),
-            self._lead,
+            self.lead,
         ]
         for part in rng.sample(parts, len(parts)):
             part()
         self.now += timedelta(seconds=1)
 
-    def _lead(self):
+    def lead(self):
         self.api.catch_up(self.rng if self.trouble else None)
         plan = self.cycle(ticks=self.rng.randint(0, 12) if self.trouble else None)
         self.stopped += [stop for preemption in plan.preemptions for stop in preemption.stops]

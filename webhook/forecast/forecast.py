@@ -95,7 +95,8 @@ def known_end(cluster: ClusterState, pod: Pod, now: datetime) -> datetime:
 
 def _note(rehearsal: Rehearsal, result: Forecast) -> None:
     for moment, subject, workload in rehearsal.started:
-        result.starts.setdefault(workload.id if workload else subject.uid or subject.key, moment)
+        ids = (workload.id, workload.job_id) if workload else (subject.uid or subject.key,)
+        result.starts.update((id, moment) for id in ids if id not in result.starts)
     rehearsal.started.clear()
     for share, cards in cards_by_share(rehearsal.index).items():
         series = result.cards.setdefault(share, [])

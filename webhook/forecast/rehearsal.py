@@ -118,9 +118,9 @@ class Rehearsal:
     def _start(self, start: Start) -> bool:
         """Whether that has brought more pods to the gate."""
         workload = start.workload
-        self.started += (Started(self.now, subject, workload) for subject in workload.subjects)
         if workload.owner:
             return self._resume(workload.owner, workload, start)
+        self.started += (Started(self.now, subject, workload) for subject in workload.subjects)
         pass_on_standing(self.history, start, [pod_set.id for pod_set in workload.pod_sets])
         for pod_set in workload.pod_sets:
             self._run(self.imitation.release(self.imitation.manifest_of(pod_set.pod), workload.group_size), pod_set)
@@ -129,16 +129,22 @@ class Rehearsal:
     def _resume(self, owner: WorkloadObject, workload: Workload, start: Start) -> bool:
         imitation, last = self.imitation, workload.pod_sets[-1]
         owner, ids = imitation.set_suspended(owner, False, self.now), []
+        has_room = workload.pods[0].pod.key in self.plan.placed
         for pod_set in workload.pods:
             manifest = imitation.create(pod_set.pod, self.now, owner, pod_set.group)
-            ids.append(self._run(imitation.release(manifest, workload.group_size), pod_set).uid)
-        pass_on_standing(self.history, start, ids)
+            if has_room:
+                ids.append(self._run(imitation.release(manifest, workload.group_size), pod_set).uid)
+            else:  # Its pods have yet to preempt, or to wait at the scheduler.
+                imitation.put(manifest)
+        if has_room:
+            self.started += [Started(self.now, owner, workload)] * bool(start.grant)
+            pass_on_standing(self.history, start, ids)
         at_once = sum(max(role.pods - role.finished, 0) for role in owner.device_roles if not role.comes_later)
         for _ in range(min(at_once - workload.pod_count, MOST_GATED_PODS)):
             self._pace.spend(_STEPS_PER_POD)
             imitation.put(imitation.create(last.pod, self.now, owner, last.group))
         self._created[owner.uid] = min(workload.pod_count + MOST_GATED_PODS - at_once, 0)
-        return at_once > workload.pod_count
+        return at_once > workload.pod_count or not has_room
 
     def _run(self, manifest: Json, pod_set: PodSet) -> Pod:
         """Bind it where the cycle has counted it. Without room, it stays pending."""
