@@ -7,7 +7,7 @@ from webhook.adapters.table import OPERATOR_GROUPS
 from webhook.kube.resources import RESOURCES
 from webhook.kube.transport import ApiError
 
-CUSTOM_GROUPS = ("gpuwarden.dev", *OPERATOR_GROUPS)
+CUSTOM_GROUPS = ("gpuwarden.dev", "kueue.x-k8s.io", *OPERATOR_GROUPS)
 
 
 async def test_every_built_in_kind_can_be_listed(api):

@@ -4,6 +4,7 @@ import gc
 import io
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
@@ -11,7 +12,20 @@ import click
 from webhook import __version__
 from webhook.model.errors import InputError
 
-COMMANDS = ("serve", "check", "test", "fit", "status", "bump", "usage", "audit", "snapshot", "manifests", "cleanup")
+COMMANDS = (
+    "serve",
+    "check",
+    "test",
+    "fit",
+    "status",
+    "bump",
+    "usage",
+    "audit",
+    "snapshot",
+    "manifests",
+    "import",
+    "cleanup",
+)
 BAD_INPUT = 2
 
 
@@ -20,7 +34,8 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"webhook.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+        name = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
+        return getattr(import_module(f"webhook.cli.{name}"), name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         # Imports and snapshots make many objects and little garbage. `serve` chooses its own thresholds.

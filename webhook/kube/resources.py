@@ -6,6 +6,7 @@ from urllib.parse import quote
 from webhook.adapters.adapter import WorkloadKind
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.kinds.table import POLICY_KINDS
+from webhook.model.pods import KUEUE_GROUP
 from webhook.policy.common import API_VERSION
 
 
@@ -48,6 +49,21 @@ _EXTENSIONS = ("apiextensions.k8s.io/v1",)
 _POD_GROUPS = tuple(f"scheduling.k8s.io/{version}" for version in ("v1", "v1beta1", "v1alpha3", "v1alpha2"))
 _STORAGE = ("storage.k8s.io/v1",)
 _ADMISSION = ("admissionregistration.k8s.io/v1",)
+_KUEUE = tuple(f"{KUEUE_GROUP}/{version}" for version in ("v1beta2", "v1beta1", "v1alpha1"))
+
+KUEUE_KINDS = {
+    "ClusterQueue": "clusterqueues",
+    "Cohort": "cohorts",
+    "LocalQueue": "localqueues",
+    "ResourceFlavor": "resourceflavors",
+    "Topology": "topologies",
+    "WorkloadPriorityClass": "workloadpriorityclasses",
+    "AdmissionCheck": "admissionchecks",
+    "ProvisioningRequestConfig": "provisioningrequestconfigs",
+    "MultiKueueCluster": "multikueueclusters",
+    "MultiKueueConfig": "multikueueconfigs",
+}
+"""With their plurals. Only `gpuwarden import` reads them."""
 
 RESOURCES = {
     resource.kind: resource
@@ -80,6 +96,7 @@ RESOURCES = {
         Resource("MutatingWebhookConfiguration", _ADMISSION, "mutatingwebhookconfigurations", namespaced=False),
         Resource("ValidatingWebhookConfiguration", _ADMISSION, "validatingwebhookconfigurations", namespaced=False),
         Resource("CustomResourceDefinition", _EXTENSIONS, "customresourcedefinitions", namespaced=False),
+        *(Resource(kind, _KUEUE, plural, namespaced=kind == "LocalQueue") for kind, plural in KUEUE_KINDS.items()),
         *(_workload(kind, row) for kind, row in WORKLOAD_KINDS.items()),
         *(Resource(kind, (API_VERSION,), row.plural, namespaced=False) for kind, row in POLICY_KINDS.items()),
     )

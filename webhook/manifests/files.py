@@ -46,13 +46,13 @@ def read_documents(paths: Iterable[str]) -> list[Document]:
 def documents_in(path: str) -> Iterator[Document]:
     """A fault may be raised after some documents, so act on none of them before the end."""
     if path == STDIN:
-        yield from _documents(STDIN_SOURCE, sys.stdin.buffer.read())
+        yield from documents_of(STDIN_SOURCE, sys.stdin.buffer.read())
     for file in expand([path]):
         try:
             data = file.read_bytes()
         except OSError as error:
             raise InputError(f"{file}: {error.strerror}") from None
-        yield from _documents(str(file), data)
+        yield from documents_of(str(file), data)
 
 
 def expand(paths: Iterable[str]) -> list[Path]:
@@ -80,7 +80,8 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield entry
 
 
-def _documents(source: str, data: bytes) -> Iterator[Document]:
+def documents_of(source: str, data: bytes) -> Iterator[Document]:
+    """Yield the objects in YAML or JSON text. `source` names it in errors."""
     done = 0
     try:
         listing = JsonList(data)

@@ -38,7 +38,7 @@ def each_object(paths: Iterable[str], warn: Warn) -> Iterator[Document]:
         for document in documents_in(path):
             yield document
         if document is None:
-            warn(f"no objects in {_name_of(path)}")
+            warn(f"no objects in {name_of(path)}")
 
 
 def load_policies(paths: Iterable[str], warn: Warn = log.warning) -> Policies:
@@ -50,7 +50,7 @@ def load_policies(paths: Iterable[str], warn: Warn = log.warning) -> Policies:
         raise InputError(f"{documents[0].where()}: no policy here, only objects such as {documents[0].body['kind']}")
     for path, found in by_path:
         if not any(is_policy(document.body) for document in found):
-            warn(f"no policies in {_name_of(path)}")
+            warn(f"no policies in {name_of(path)}")
     return policies
 
 
@@ -85,5 +85,5 @@ def cluster_of(documents: Iterable[Document]) -> ClusterState:
     return cluster
 
 
-def _name_of(path: str) -> str:
+def name_of(path: str) -> str:
     return STDIN_SOURCE if path == STDIN else path
