@@ -166,6 +166,10 @@ def _tree(root: QuotaNode, problem: TreeProblem | None) -> list[QuotaNode]:
             else:
                 share.devices[name] = _meaning(name, share.path) or elsewhere or _nearest_devices(share)
                 share.tolerations[name] = _tolerations(name, share.path)
+    for share in shares:
+        # The order of GPU models is that of its own quotas, and then of its ancestors'.
+        preferred = (quota.name for above in share.path for quota in above.policy.spec.quotas)
+        share.devices = {name: share.devices[name] for name in (*preferred, *names) if name in share.devices}
     return shares
 
 
