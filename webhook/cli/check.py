@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from webhook.adapters.table import devices_elsewhere
+from webhook.adapters.table import adapter_of, devices_elsewhere
 from webhook.admission.decision import Decision
 from webhook.admission.offline import Checked, admit, turn_of
 from webhook.admission.workloads import template_pods
@@ -15,12 +15,12 @@ from webhook.cli.cases import case_of
 from webhook.cli.junit import as_junit
 from webhook.cli.printing import print_json, warn
 from webhook.cli.sarif import as_sarif
-from webhook.cli.sources import Inputs, visit_with_policies
+from webhook.cli.sources import Inputs, given_policies, visit_with_policies
 from webhook.cli.verdicts import as_json, print_summary, print_verdict, warn_of_gaps
 from webhook.cluster.state import KINDS, ClusterState
 from webhook.cluster.versions import kind_of
 from webhook.manifests.files import Document
-from webhook.manifests.loading import load_objects, load_policies, located, policies_in
+from webhook.manifests.loading import load_objects, located, policies_in
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
 from webhook.model.pods import Pod
@@ -59,7 +59,7 @@ def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> 
     if inputs.cluster or inputs.kubeconfig:
         in_force = visit_with_policies(inputs, KINDS, state.apply, required=True)
     elif inputs.policies:
-        in_force = load_policies(inputs.policies, warn)
+        in_force = given_policies(inputs.policies)
     else:
         raise click.UsageError("give -p / --policies, or --kubeconfig or --cluster for a cluster's own policies")
     given = {(policy.kind, policy.name, policy.spec.cache_key) for policy in policies_in(documents, warn)}
@@ -71,6 +71,7 @@ def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> 
             results[index] = admit(document.body, context, inputs.now, default_namespace)
             for mistake in results[index].decision.mistakes:
                 raise mistake
+            _read_numbers(document.body)
     # A policy among the documents has its warnings in its own verdict.
     warn_of_gaps(
         [one for one in in_force if (one.kind, one.name, one.spec.cache_key) not in given], context, inputs.now
@@ -95,6 +96,12 @@ def readable_pods(
     pods = template_pods(kind, document.body, namespace, name, cluster, skipped=decision.unread)
     for mistake in decision.mistakes:
         raise mistake
+    _read_numbers(document.body)
     for problem in decision.unread + devices_elsewhere(kind, document.body):
         warn(f"not checked: {document.where(problem.path)}, {problem}")
     return pods
+
+
+def _read_numbers(obj: Json) -> None:
+    """Raise FieldError for a workload's field such as `parallelism: many`, which only an API server would catch."""
+    adapter_of(kind_of(obj), obj)

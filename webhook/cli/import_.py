@@ -34,7 +34,9 @@ def import_(
     if (paths := (*files, *cluster)) and kubeconfig:
         raise click.UsageError("give either files or --kubeconfig, not both")
     if paths:
-        sources = [KueueObject(document.body, document.where) for document in each_object(paths, warn)]
+        # A snapshot's Workloads are what runs, which a live cluster is not asked for either.
+        stored = (document for document in each_object(cluster, warn) if document.body.get("kind") != "Workload")
+        sources = [KueueObject(document.body, document.where) for document in (*each_object(files, warn), *stored)]
     else:
         import asyncio
 

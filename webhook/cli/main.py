@@ -18,6 +18,8 @@ COMMANDS = (
     "test",
     "fit",
     "status",
+    "why",
+    "plan",
     "bump",
     "usage",
     "audit",

@@ -9,17 +9,19 @@ import click
 
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cli.printing import warn
-from webhook.cluster.listings import listing_of
-from webhook.cluster.state import KINDS, ClusterState
+from webhook.cluster.listings import KINDS_WITH_LISTING, listing_of
+from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState
 from webhook.kinds.reading import is_policy, stored_policies
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.loading import each_object, load_policies, located
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
+from webhook.model.kueue import KUEUE_WORKLOAD
 from webhook.model.storage import STORAGE_READERS
 from webhook.model.text import listed
-from webhook.model.usage_format import is_usage_record
+from webhook.model.usage_format import CURRENT_NAME, is_usage_record
 from webhook.policy.policies import Policies
+from webhook.rules.context import PolicyContext
 from webhook.rules.exemptions import Exemptions
 
 _PROGRESS_EVERY = 1000
@@ -77,12 +79,20 @@ def visit_usage(
         asyncio.run(_visit_live_usage(kubeconfig, namespace, names, visit, required))
 
 
+def given_policies(paths: Sequence[str]) -> Policies:
+    """Read the policies of `-p`. Having none is an error, since everything would pass."""
+    policies = load_policies(paths, warn)
+    if not policies:
+        raise InputError(f"-p {', '.join(paths)}: there is no policy to judge by; is the path right?")
+    return policies
+
+
 def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, required: bool = False) -> Policies:
     """Like `visit_cluster`. Returns the policies that were given or, with none, the cluster's own.
 
     If they are `required`, a cluster without any is an error.
     """
-    given = load_policies(inputs.policies, warn) if inputs.policies else None
+    given = given_policies(inputs.policies) if inputs.policies else None
     stored: list[Json] = []
 
     def sort(obj: Json) -> None:
@@ -100,6 +110,21 @@ def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, requ
             raise InputError(f"{problem}; give some with --policies")
         warn(problem)
     return own
+
+
+def load_context(inputs: Inputs, usage_records: Sequence[str] = (), also: Visit = lambda obj: None) -> PolicyContext:
+    """The whole cluster with the queue's history, as the leader sees it. `also` is shown every object."""
+    cluster = ClusterState()
+
+    def visit(obj: Json) -> None:
+        cluster.apply(obj)
+        also(obj)
+
+    policies = visit_with_policies(inputs, KINDS, visit)
+    if not inputs.cluster and (usage_records or any(policy.kind in ("FairShare", "Placement") for policy in policies)):
+        names = dict.fromkeys((CURRENT_NAME, *usage_records, QUEUE_RECORD))
+        visit_usage((), inputs.kubeconfig, inputs.namespace, list(names), visit, required=False)
+    return PolicyContext(policies, cluster, inputs.namespace, inputs.exempt)
 
 
 def load_cluster(snapshots: Sequence[str], kubeconfig: str | None) -> ClusterState:
@@ -143,11 +168,12 @@ async def _visit_live(kubeconfig: str | None, kinds: Iterable[str], visit: Visit
                 async for obj in api.list(kind):
                     visit(obj)
                     show_progress("objects read", done := done + 1)
-                if kind in STORAGE_READERS:
+                if kind in KINDS_WITH_LISTING:
                     visit(listing_of(kind, is_complete=True))
             except ApiError as error:
                 # An operator's conversion webhook that is down must not take every command with it.
-                is_broken = kind in WORKLOAD_KINDS and RESOURCES[kind].is_optional and error.status not in (0, 404)
+                is_operators = (kind in WORKLOAD_KINDS and RESOURCES[kind].is_optional) or kind == KUEUE_WORKLOAD
+                is_broken = is_operators and error.status not in (0, 404)
                 if is_broken or (kind in STORAGE_READERS and error.status == 403):
                     unlisted.append(kind)
                 elif not RESOURCES[kind].is_absent(error.status):

@@ -13,13 +13,14 @@ from webhook.adapters.marks import BUMPED, PAUSED, PRIORITY
 from webhook.adapters.stored import WorkloadObject, read_workload
 from webhook.adapters.table import WATCHED_KINDS, membership_of
 from webhook.cluster.bound_pods import follow_storage, resident_of
+from webhook.cluster.kueue import Kueue
 from webhook.cluster.listings import LISTING_KIND, ListedKinds, read_listing
 from webhook.cluster.versions import as_v1, kind_of
 from webhook.cluster.workloads import WorkloadObjects
 from webhook.model import settings
 from webhook.model.absent import AbsentHardware
 from webhook.model.availability import Availability
-from webhook.model.budget import Pause
+from webhook.model.budget import Budget, Pause
 from webhook.model.claims import Claim, read_claim
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.devices import DeviceClass, read_device_class, read_taint_rule
@@ -29,7 +30,9 @@ from webhook.model.indexes import put, put_under
 from webhook.model.inventory import Inventory
 from webhook.model.known_labels import KnownLabels
 from webhook.model.known_pools import KnownPools
-from webhook.model.namespaces import NamespaceLabels
+from webhook.model.kueue import KUEUE_WORKLOAD, read_kueue_workload
+from webhook.model.namespaces import NODE_SELECTOR_ANNOTATIONS, NamespaceLabels
+from webhook.model.new_nodes import NewNodes
 from webhook.model.nodes import Node, NodeIndex, read_node
 from webhook.model.overdue import OverduePods
 from webhook.model.past_usage import PastUsage
@@ -37,6 +40,7 @@ from webhook.model.pod_groups import PodGroups, read_pod_group
 from webhook.model.pods import GUARD_KEY, Pod, read_stored_pod
 from webhook.model.resource_quotas import ResourceQuota, read_resource_quota
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
+from webhook.model.services import ServiceReplicas
 from webhook.model.shared_units import SharedUnits, units_of
 from webhook.model.slices import SliceReader
 from webhook.model.storage import STORAGE_READERS, Storage
@@ -45,12 +49,14 @@ from webhook.model.usage_format import CURRENT_NAME, is_usage_record, read_total
 NAMESPACED_KINDS = (
     *("CSIStorageCapacity", "PersistentVolumeClaim"),
     *("ResourceQuota", "LimitRange", "ResourceClaimTemplate", "ResourceClaim", "PodGroup", "Pod"),
-    *("PodDisruptionBudget", *WATCHED_KINDS),
+    *("PodDisruptionBudget", KUEUE_WORKLOAD, *WATCHED_KINDS),
 )
 _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
+_KEPT_WHOLE = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
+_KEPT_ANNOTATIONS = ("gpuwarden.dev/", *NODE_SELECTOR_ANNOTATIONS)
 
 MOST_OFFERS = 2
 """For one claim of a pod or PodGroup. Kubernetes makes one, and another if that is deleted."""
@@ -88,6 +94,8 @@ class ClusterState:
         self.nodes = NodeIndex()
         self.inventory = Inventory(self.nodes)
         self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
+        self._records: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
+        """Of the kinds that no map below keeps whole."""
         self.listed_kinds = ListedKinds(self._versions)
         self.storage = Storage(self.listed_kinds.includes)
         self.namespaces = NamespaceLabels()
@@ -96,6 +104,7 @@ class ClusterState:
         self.availability_if_empty = Availability(*parts, as_if_empty=True)
         self.absent = AbsentHardware(self.availability)
         self.known_labels = KnownLabels(self.nodes)
+        self.new_nodes = NewNodes(self.nodes)
         self.shared_units = SharedUnits()
         self.known_pools = KnownPools(self.inventory, self.nodes)
         self.pods: dict[str, Pod] = {}
@@ -105,6 +114,7 @@ class ClusterState:
         """Device pods that no longer count against totals and shares. They still take up their nodes."""
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """Unfinished pods by node."""
+        self.services = ServiceReplicas()
         self.bound_priorities: Counter[int] = Counter()
         """How many unfinished, bound pods have each priority."""
         self.guards: dict[str, dict[str, Pod]] = {}
@@ -115,20 +125,17 @@ class ClusterState:
         self.classes: dict[str, DeviceClass] = {}
         self.namespace_labels = self.namespaces.by_name
         self.namespace_annotations: dict[str, Mapping[str, str]] = {}
-        """Only gpuwarden's own."""
+        """Only gpuwarden's own, and those that give pods a nodeSelector."""
         self.resource_quotas: dict[str, dict[str, ResourceQuota]] = {}
         self.disruption_budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self.limit_ranges: dict[str, dict[str, tuple[settings.LimitRangeItem, ...]]] = {}
         self.runtime_classes: dict[str, settings.RuntimeClass] = {}
         self.priority_classes: dict[str, settings.PriorityClass] = {}
         self.workloads = WorkloadObjects()
+        self.kueue = Kueue(self.workloads, self.listed_kinds, self.mark_dirty)
         self.past_usage = PastUsage()
         self.queue_record = ""
         """What the leader has stored of the queue's history."""
-        self.releases_are_booked = True
-        """False while the leader is of the first release, which removes gates without a look at the totals."""
-        self.has_kueue: bool | None = None
-        """Whether the API server serves Kueue's group. Only a running server knows."""
         self.has_cluster_autoscaler = self.has_karpenter = False
         self.forbidden: frozenset[str] = frozenset()
         """What the server's role lacks: `Pod` if it may not evict, and the workload kinds that it may not suspend."""
@@ -160,7 +167,7 @@ class ClusterState:
     @property
     def hardware_revision(self) -> int:
         """Changes with any class, node or published device, but not with their use."""
-        return self.class_revision + self.availability_if_empty.revision
+        return self.class_revision + self.availability_if_empty.revision + self.new_nodes.revision
 
     @property
     def namespace_revision(self) -> int:
@@ -232,6 +239,30 @@ class ClusterState:
         self._versions[kind][key] = str(meta.get("resourceVersion", ""))
         self._store(kind, key, record)
 
+    def put(self, kind: str, key: str, record: Any) -> None:
+        """Add or replace an object that has been read already."""
+        self._versions[kind].setdefault(key, "")
+        self._store(kind, key, record)
+
+    def copied(self, pause: Pause = None) -> "ClusterState":
+        """The cluster as it is now, to be changed freely. The records are shared, since nothing changes those."""
+        twin, pace = ClusterState(), Budget.unlimited(pause)
+        twin.namespace_annotations = self.namespace_annotations.copy()
+        twin.listed_kinds.is_complete = self.listed_kinds.is_complete.copy()
+        twin.workloads.unavailable, twin.forbidden = self.workloads.unavailable, self.forbidden
+        twin.past_usage, twin.queue_record = self.past_usage, self.queue_record
+        twin.kueue.is_served = self.kueue.is_served
+        twin.has_cluster_autoscaler, twin.has_karpenter = self.has_cluster_autoscaler, self.has_karpenter
+        by_kind = {kind: records.copy() for kind, records in self._records.items()}
+        for (kind, key), workload in self.workloads.by_name.items():
+            by_kind[kind][key] = workload
+        by_kind |= {"ResourceClaim": self.claims.copy(), "Pod": self.pods.copy()}
+        for kind, records in by_kind.items():
+            for key, record in records.items():
+                pace.spend(30)
+                twin.put(kind, key, record)
+        return twin
+
     def remove(self, kind: str, key: str) -> None:
         if self._versions[kind].pop(key, None) is not None:
             self._store(kind, key, None)
@@ -244,13 +275,11 @@ class ClusterState:
             self.changes += 1
         return changed
 
-    def set_releases_booked(self, booked: bool) -> None:
-        if booked != self.releases_are_booked:
-            self.releases_are_booked = booked
-            self.mark_dirty(self.unbound_device_pods)
-
     def advance(self, now: datetime) -> None:
         """Take in that time has passed."""
+        self.kueue.now = now
+        self.new_nodes.advance(now)
+        self.services.advance(now)
         if overdue := self.overdue.advance(now):
             self.mark_dirty(overdue)
         for node in self.known_labels.advance(now, self.pods_on):
@@ -275,11 +304,13 @@ class ClusterState:
                 return read_resource_quota(obj, pause)
             case _ if kind in WATCHED_KINDS:
                 return read_workload(kind, obj, pause, self.workloads.by_name.get((kind, key)))
+            case "KueueWorkload":
+                return read_kueue_workload(obj, pause)
             case "ResourceSlice":
                 return self._slice_reader.read(obj)
             case "Namespace":
                 meta = decode(obj, settings.Named).metadata
-                own = {name: text for name, text in meta.annotations.items() if name.startswith("gpuwarden.dev/")}
+                own = {name: text for name, text in meta.annotations.items() if name.startswith(_KEPT_ANNOTATIONS)}
                 put(self.namespace_annotations, meta.name, own or None)
                 return meta.labels | {"kubernetes.io/metadata.name": meta.name}
         return _READERS[kind](obj)
@@ -287,6 +318,8 @@ class ClusterState:
     def _store(self, kind: str, key: str, new: Any) -> None:
         catalog = self.catalog_revision
         old: Any = None
+        if kind not in _KEPT_WHOLE:
+            put(self._records[kind], key, new)
         match kind:
             case "Pod":
                 old = self._put_pod(key, new)
@@ -310,6 +343,11 @@ class ClusterState:
                     return
                 if _seen_by_pods(old) != _seen_by_pods(new):
                     self._mark_members_dirty(old, new)
+                if new and new.parent_uid != (old.parent_uid if old else ""):
+                    self.kueue.retrace_pods(new)
+            case "KueueWorkload":
+                if (old := self.kueue.put_workload(key, new)) == new:
+                    return
             case _ if kind in STORAGE_READERS:
                 if (old := self.storage.put(kind, key, new)) == new:
                     return
@@ -352,6 +390,7 @@ class ClusterState:
         if put(self.listed_kinds.is_complete, kind, is_complete) != is_complete:
             self.storage.revision += 1
             self.changes += 1
+            self.mark_dirty(self.unbound_device_pods if kind == KUEUE_WORKLOAD else ())
             for listener in self.listeners:
                 listener(LISTING_KIND, kind, None, is_complete)
 
@@ -369,6 +408,7 @@ class ClusterState:
             return old
         old = put(self.pods, key, new)
         self.workloads.put_pod(key, old, new)
+        self.kueue.put_pod(key, new)
         if (old and GUARD_KEY in old.labels) or (new and GUARD_KEY in new.labels):
             put_under(self.guards, key.partition("/")[0], key, new if new and GUARD_KEY in new.labels else None)
         before, after = (pod if pod and not pod.finished else None for pod in (old, new))
@@ -380,6 +420,7 @@ class ClusterState:
             self.availability.put_resident(after.namespace, key, resident_of(after, self.storage))
         elif before and before.node:
             self.availability.put_resident(before.namespace, key, None)
+        self.services.observe(before, after)
         self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
         if before:
             self._index_pod(key, before, None)
@@ -430,6 +471,7 @@ class ClusterState:
     def _put_node(self, name: str, new: Node | None) -> Node | None:
         old = self.nodes.by_name.get(name)
         if new is None:
+            self.new_nodes.observe(old, None, self.nodes.named((name,)))
             self.nodes.remove(name)
             self.availability.remove_node(name)
             self.availability_if_empty.remove_node(name)
@@ -437,6 +479,7 @@ class ClusterState:
             self._mark_users_dirty(self.known_pools.remove_node(name))
         elif new != old:
             self.nodes.put(new)
+            self.new_nodes.observe(old, new, self.nodes.named((name,)))
             self._refresh_nodes((name,))
         is_lost_or_back = bool(old and old.ready) != bool(new and new.ready)
         if self.known_labels.observe(name, old, new) | (new != old and self._measure_units(name)) | is_lost_or_back:
@@ -502,4 +545,5 @@ def _seen_by_pods(record: WorkloadObject | None) -> object:
         return None
     roles = [role._replace(finished=0) for role in record.roles], record.companion_requests
     wishes = record.priority_class, [record.annotations.get(key) for key in (PAUSED, PRIORITY, BUMPED)]
-    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes
+    deadline = record.adapter.deadline_seconds and (record.adapter.deadline_seconds, record.adapter.started)
+    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes, deadline

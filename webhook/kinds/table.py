@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
 
-from webhook.conflicts import rollout
+from webhook.conflicts import held_rollout, rollout
 from webhook.conflicts.at_apply import review_limit, review_placement, review_reservation
 from webhook.conflicts.share_tree import review_share
 from webhook.kinds import columns
@@ -22,10 +22,11 @@ from webhook.policy.policies import Policies
 from webhook.policy.reservation import Reservation
 from webhook.queue.admission import eviction_safety, gate, kueue, node_name, protected, withdrawn
 from webhook.quota import edits as share_edits
+from webhook.quota import resize
 from webhook.rules import capacity_check, claim_defaults
 from webhook.rules.attributes import Attributes, ClaimDefaulter, ClaimGuard, Finding, KindHooks, LeftToKueue, Trigger
 from webhook.rules.context import Index, PolicyContext
-from webhook.rules.device_limit import caps, runtime, totals
+from webhook.rules.device_limit import caps, runtime, totals, visible_devices
 from webhook.rules.device_limit import edits as limit_edits
 from webhook.rules.device_limit.totals import Booking
 from webhook.rules.device_limit.usage import LimitUsageIndex
@@ -81,6 +82,8 @@ _KINDS = (
         validate={
             "devices": (caps.validate, runtime.validate, totals.validate, rollout.validate),
             "pod-update": (caps.validate, runtime.validate, totals.validate, limit_edits.validate),
+            "resize": (resize.validate,),
+            "ephemeral": (visible_devices.validate_ephemeral,),
             "template-edit": (runtime.validate, rollout.validate),
             "stored": (caps.validate, runtime.validate, totals.validate_stored),
         },
@@ -102,7 +105,11 @@ _KINDS = (
         "capacitychecks",
         columns={"When-Never": ".status.columns.whenNever", "When-Busy": ".status.columns.whenBusy"},
         status=columns.of_check,
-        validate={"devices": (capacity_check.validate,), "stored": (capacity_check.validate,)},
+        validate={
+            "devices": (capacity_check.validate, rollout.validate),
+            "template-edit": (rollout.validate,),
+            "stored": (capacity_check.validate,),
+        },
         audit="unless-running",
     ),
     PolicyKind(
@@ -118,7 +125,12 @@ _KINDS = (
         },
         status=columns.of_reservation,
         mutate={"Pod": reservation.mutate},
-        validate={"devices": (reservation.validate,), "binding": (reservation.validate_binding,)},
+        validate={
+            "resize": (resize.validate,),
+            "devices": (reservation.validate, held_rollout.validate),
+            "template-edit": (held_rollout.validate,),
+            "binding": (reservation.validate_binding,),
+        },
         review=review_reservation,
         indexes=(HoldIndex,),
         audit="never",
@@ -138,6 +150,7 @@ _KINDS = (
         validate={
             "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate, eviction_safety.validate),
             "pod-update": (gate.validate_update, share_edits.validate, protected.validate_update),
+            "resize": (resize.validate,),
             "template-edit": (rollout.validate,),
             "binding": (withdrawn.validate_binding,),
             "stored": (gate.validate,),
@@ -157,8 +170,10 @@ _KINDS = (
         status=columns.of_placement,
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, node_name.validate, kueue.validate),
+            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
+            "template-edit": (rollout.validate,),
             "pod-update": (gate.validate_update,),
+            "resize": (resize.validate,),
             "binding": (withdrawn.validate_binding,),
             "stored": (gate.validate,),
         },
@@ -172,6 +187,7 @@ KIND_HOOKS = KindHooks(
     tuple(kind.permits_claim for kind in _KINDS if kind.permits_claim),
     gate.waits_in_queue,
     gate.tolerations_to_come,
+    runtime.default_under_review,
 )
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from webhook.adapters.adapter import WorkloadKind
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.kinds.table import POLICY_KINDS
-from webhook.model.pods import KUEUE_GROUP
+from webhook.model.kueue import KUEUE_GROUP, KUEUE_VERSIONS, KUEUE_WORKLOAD
 from webhook.policy.common import API_VERSION
 
 
@@ -49,7 +49,7 @@ _EXTENSIONS = ("apiextensions.k8s.io/v1",)
 _POD_GROUPS = tuple(f"scheduling.k8s.io/{version}" for version in ("v1", "v1beta1", "v1alpha3", "v1alpha2"))
 _STORAGE = ("storage.k8s.io/v1",)
 _ADMISSION = ("admissionregistration.k8s.io/v1",)
-_KUEUE = tuple(f"{KUEUE_GROUP}/{version}" for version in ("v1beta2", "v1beta1", "v1alpha1"))
+_KUEUE = (*KUEUE_VERSIONS, f"{KUEUE_GROUP}/v1alpha1")
 
 KUEUE_KINDS = {
     "ClusterQueue": "clusterqueues",
@@ -87,6 +87,7 @@ RESOURCES = {
         Resource("CSINode", _STORAGE, "csinodes", namespaced=False, is_optional=True),
         Resource("CSIStorageCapacity", _STORAGE, "csistoragecapacities", namespaced=True, is_optional=True),
         Resource("VolumeAttachment", _STORAGE, "volumeattachments", namespaced=False, is_optional=True),
+        Resource(KUEUE_WORKLOAD, KUEUE_VERSIONS, "workloads", namespaced=True, is_optional=True),
         Resource("Lease", ("coordination.k8s.io/v1",), "leases", namespaced=True),
         Resource("DeviceClass", _DRA, "deviceclasses", namespaced=False),
         Resource("ResourceSlice", _DRA, "resourceslices", namespaced=False),

@@ -10,7 +10,7 @@ from webhook.kueue.fields import OBJECT_NAME, KueueObject, Section
 from webhook.kueue.objects import Flavor, KueueQueue, LocalQueue, Topology, WorkloadPriority
 from webhook.manifests.files import documents_of
 from webhook.model.errors import InputError, did_you_mean, nearest
-from webhook.model.pods import KUEUE_GROUP
+from webhook.model.kueue import KUEUE_GROUP
 from webhook.model.text import printable
 
 _CONFIGURATION_KEY = "controller_manager_config.yaml"

@@ -71,6 +71,8 @@ def run_cycle(
     # 5. The next cycle is told who was overtaken, and what is set aside.
     turns.starvation.report(state.plan.observed)
     state.plan.observed.ahead_of_quota = owners.ahead_of_quota
+    state.plan.kept_for, state.plan.placed = state.set_aside.kept_for, state.present.placed
+    state.plan.steps = state.pace.spent
     return state.plan
 
 
@@ -119,7 +121,7 @@ def _serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_
     lines = {share: own.values() for share, own in state.index.lines.by_share.items()}
     past_use = PastUse(state.cluster.past_usage, state.now)
     order = Tournament(lines, state.set_aside.usage, state.pace, past_use, turns.starvation.is_starving)
-    passed, strict_order = set[Hashable](), StrictOrder(plan)
+    passed, strict_order = set[Hashable](), StrictOrder(state)
     skip_line = False
     while workload := order.next(skip_line):
         if most is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most:

@@ -12,6 +12,7 @@ from webhook.adapters.table import WATCHED_KINDS
 from webhook.cluster.groups import Group, described_workload
 from webhook.model.budget import Budget, Pause
 from webhook.model.indexes import put_under
+from webhook.model.kueue import KUEUE_GATE
 from webhook.model.node_constraints import GpuModel
 from webhook.model.pods import STAND_IN_LABEL, Pod
 from webhook.policy.matching import MatchInput
@@ -22,9 +23,12 @@ from webhook.quota.usage import ShareCharge, ShareUsage
 from webhook.rules.context import STEPS_PER_STORED_POD, PodIndex, PolicyContext
 from webhook.rules.device_limit.usage import LimitCharge
 from webhook.workloads.groups import GroupKey, Groups
+from webhook.workloads.known_ends import KnownEnds
 from webhook.workloads.lines import Lines
 from webhook.workloads.objects import QueuedObjects
 from webhook.workloads.sizing import Sizer, note_rank
+from webhook.workloads.time_limits import NO_LIMIT, start_of, time_limit_of
+from webhook.workloads.unshared import UnsharedPods
 from webhook.workloads.unused_claims import UnusedClaims
 from webhook.workloads.workload import PAUSED, TOO_COSTLY, PodSet, Workload, identity
 
@@ -63,6 +67,7 @@ class WorkloadIndex(PodIndex):
         """All that are past the queue, bound or not."""
         self.unbound: dict[str, PodSet] = {}
         self.terminating: dict[str, PodSet] = {}
+        self.known_ends = KnownEnds()
         self.nominated: dict[str, PodSet] = {}
         """The waiting pods that have a nominated node."""
         self.withdrawn: dict[str, PodSet] = {}
@@ -70,6 +75,7 @@ class WorkloadIndex(PodIndex):
         """The pods of Reservations' owners that are not bound yet."""
         self.outside: dict[str, Pod] = {}
         """The bound device pods that no enforced share counts."""
+        self.unshared = UnsharedPods(context, self.trees.shares)
         self.stand_ins: dict[str, Pod] = {}
         self.started_by_name: list[PodSet] = []
         """The latest of the queue's pods that came with a `nodeName`. The leader empties it."""
@@ -153,6 +159,7 @@ class WorkloadIndex(PodIndex):
         if old := self.members.pop(key, None):
             self._remove(old)
         self.outside.pop(key, None)
+        self.unshared.remove(key)
         self.stand_ins.pop(key, None)
         if (stored := self.context.cluster.pods.get(key)) is None or stored.finished:
             return
@@ -160,12 +167,15 @@ class WorkloadIndex(PodIndex):
             self.stand_ins[key] = stored
         released = self._in_flight.released.get(identity(stored)) if stored.is_queued else None
         waits = stored.is_queued and released is None
-        if waits and stored.deleting:
+        # A pod joins the queue, or passes it, only once Kueue's gate has come off.
+        if waits and (stored.deleting or self._is_at_kueues_gate(stored)):
             return
         match_input = self.context.match_input_of(stored, budget)
         pod_set = self._size(stored, pod is not None, waits, released, match_input, budget)
         if stored.node and not (pod_set.share.name and pod_set.share.queues):
             self.outside[key] = stored
+        if pod and stored.node and not pod_set.share.name:
+            self.unshared.add(pod, budget)
         # One that has outstayed its grace period costs no quota, but its room is still about to come free.
         is_leaving, is_on_its_way = stored.node and stored.deleting, pod_set.roles and not stored.unschedulable
         if pod_set.share.name or pod_set.placement or pod_set.group or waits or released or is_leaving or is_on_its_way:
@@ -176,6 +186,9 @@ class WorkloadIndex(PodIndex):
         self._created_on_node.discard(key)
         if pod_set.share.name and not (waits or pod_set.model):
             self._charge_other_shares(pod_set, match_input, budget)
+
+    def _is_at_kueues_gate(self, pod: Pod) -> bool:
+        return KUEUE_GATE in pod.spec.gates and self.context.cluster.kueue.manages_pod(pod)
 
     def _size(
         self,
@@ -196,7 +209,9 @@ class WorkloadIndex(PodIndex):
         is_paused = marks.is_paused(pod.annotations) or (annotated is not None and annotated.is_paused)
         note_rank(pod_set, annotated)
         is_active = owner is not None and not (owner.is_finished or owner.adapter.is_suspended)
+        time_limit = time_limit_of(pod, (owner, self.context.cluster.workloads.controller_of(pod)))
         for each in (pod_set, *pod_set.options):
+            each.time_limit = time_limit
             each.owner_uid = owner.uid if owner else ""
             each.submitted = owner.created if owner and is_active and owner.adapter.suspend_field else None
             if self.is_estimate(pod, budget):
@@ -235,6 +250,8 @@ class WorkloadIndex(PodIndex):
                 self.terminating[key] = pod_set
             elif not pod.node:
                 self.unbound[key] = pod_set
+            elif pod_set.time_limit is not NO_LIMIT:
+                self.known_ends.add(pod_set.time_limit.end(start_of(pod, self.now)), pod_set)
             return
         self.waiting[pod_set.share][key] = pod_set
         if pod_set.owner_uid:
@@ -258,6 +275,7 @@ class WorkloadIndex(PodIndex):
             self.lines.remove(self.lines.of_pod[key])
         if not pod_set.waits:
             self._book(pod_set, -1)
+            self.known_ends.remove(pod_set)
         elif pod_set.owner_uid:
             put_under(self.waiting_of, pod_set.owner_uid, key, None)
         by_state = self.unbound, self.terminating, self.nominated, self.withdrawn, self.owners

@@ -13,7 +13,8 @@ from webhook.cli.status.overview import CARD_HOURS_DAYS, Overview
 from webhook.conflicts.risks import ReservationReport
 from webhook.kinds.columns import devices_text, owner_text
 from webhook.model.quantity import Amount, format_amount
-from webhook.model.text import listed, shortened
+from webhook.model.text import listed, shortened, spelled
+from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.report import CANNOT_EVICT, ShareReport
 from webhook.queue.waiting import QueueEntry
 from webhook.rules.device_limit.report import LimitReport
@@ -54,7 +55,7 @@ class Section(NamedTuple):
 
 
 def sections_of(overview: Overview) -> list[Section]:
-    makers = (_models, _pools, _limits, _reservations, _shares, _reasons, _queue, _card_hours)
+    makers = (_models, _pools, _limits, _reservations, _shares, _unshared, _reasons, _queue, _card_hours)
     sections = (make(overview) for make in makers)
     return [_without_empty_columns(section) for section in sections if section.rows or section.when_empty]
 
@@ -106,10 +107,9 @@ def _pools(overview: Overview) -> Section:
 
 
 def _limits(overview: Overview) -> Section:
-    limits = sorted(
-        (limit for limit in overview.limits if limit.policy.spec.has_caps or limit.policy.spec.max_per_device),
-        key=_fullest_first,
-    )
+    specs = ((limit, limit.policy.spec) for limit in overview.limits)
+    shown = (limit for limit, spec in specs if spec.has_caps or spec.max_per_device or _time_limit(spec))
+    limits = sorted(shown, key=_fullest_first)
     rows: list[Row] = []
     for limit in limits[:MOST_ROWS]:
         spec = limit.policy.spec
@@ -122,13 +122,19 @@ def _limits(overview: Overview) -> Section:
                 limit.policy.name + ("" if limit.policy.is_enforced else f" ({spec.mode})"),
                 devices_text(spec.devices),
                 ", ".join(most),
+                _time_limit(spec),
                 _use(used, spec.max_per_namespace, f"in {name}" if name and not overview.namespace else ""),
                 _use(limit.used, spec.max_total),
             )
         )
     one_namespace = "This namespace" if overview.namespace else "Busiest namespace"
-    headers = ("Name", "Counts", "At most", one_namespace, "All namespaces")
+    headers = ("Name", "Counts", "At most", "Time limit", one_namespace, "All namespaces")
     return Section("Limits", headers, rows, notes=_more(len(limits), "limits"))
+
+
+def _time_limit(spec: DeviceLimit) -> str:
+    runtimes = {"by default": spec.default_runtime, "at most": spec.max_runtime}
+    return ", ".join(f"{spelled(runtime)} {when}" for when, runtime in runtimes.items() if runtime)
 
 
 def _fullest_first(limit: LimitReport) -> float:
@@ -169,6 +175,13 @@ def _shares(overview: Overview) -> Section:
     notes = _more(len(overview.shares), "shares")
     notes += [f"Card-hours are of the last {CARD_HOURS_DAYS} days."] if overview.card_hours and rows else []
     return Section("Shares", headers, rows, "There are none.", notes, problems)
+
+
+def _unshared(overview: Overview) -> Section:
+    rows: list[Row] = [(use.namespace, f"{use.pods:,}", _figure(use.cards)) for use in overview.unshared[:MOST_ROWS]]
+    problem = "no share matches these pods, so they hold GPUs that the shares hand out; give their namespaces a share"
+    notes = _more(len(overview.unshared), "namespaces")
+    return Section("Outside the shares", ("Namespace", "Pods", "Cards"), rows, notes=notes, problems=[problem])
 
 
 def _busiest_shares(shares: list[ShareReport]) -> list[ShareReport]:
@@ -213,16 +226,16 @@ def _queue(overview: Overview) -> Section:
         f"{group.namespace}/{group.name}: only {group.bound} of the group's {group.size} pods are bound"
         for group in overview.partly_bound
     )
-    headers = ("Position", "Workload", "Pods", "FairShare", "Why it waits")
+    headers = ("Position", "Workload", "Pods", "FairShare", "Starts by", "Why it waits")
     notes = [f"and {left:,} more: see -o json"] if left else []
     return Section("Queue", headers, rows, "Nobody is waiting.", notes, problems)
 
 
 def _units(queue: list[QueueEntry]) -> list[list[QueueEntry]]:
-    """A group is one row, where its first pod stands."""
+    """A group is one row, where its first pod stands, and so are the gated pods of one Job."""
     units: dict[object, list[QueueEntry]] = {}
     for pod in queue:
-        units.setdefault(pod.group or pod, []).append(pod)
+        units.setdefault(pod.group or (pod.share, pod.job_id or pod), []).append(pod)
     return list(units.values())
 
 
@@ -232,7 +245,15 @@ def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
     name, waiting = own if tenant else f"{first.namespace}/{own}", sum(entry.pods for entry in pods)
     count = f"{waiting:,}" + (f" of {group.size:,}" if group and waiting < group.size else "")
     position = f"{first.position:,}" if first.position else "?"
-    return position, name + ", bumped" * first.is_bumped, count, first.share, shortened(first.reason, _LONGEST_REASON)
+    start = f"{first.estimated_start:%a %H:%M} UTC" if first.estimated_start else ""
+    return (
+        position,
+        name + ", bumped" * first.is_bumped,
+        count,
+        first.share,
+        start,
+        shortened(first.reason, _LONGEST_REASON),
+    )
 
 
 def _card_hours(overview: Overview) -> Section:

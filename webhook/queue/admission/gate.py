@@ -7,15 +7,16 @@ from webhook.adapters.marks import RELEASED_WITH
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, stated_size
 from webhook.model.budget import Budget
 from webhook.model.claims import SPEC_PATHS, Claim
-from webhook.model.decoding import Json
+from webhook.model.decoding import Json, section
 from webhook.model.node_constraints import Toleration
-from webhook.model.pods import QUEUE_GATE, Pod, is_kueues, read_pod
+from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod, read_pod
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
 from webhook.queue.admission import protected
 from webhook.queue.admission.annotations import bad_annotations
+from webhook.queue.admission.first_reason import reason_for_pod
 from webhook.quota.gpu_models import GpuModels
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
@@ -36,17 +37,16 @@ _GATES = ("spec", "schedulingGates")
 def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
     pod = attrs.pod
     assert pod
-    if queued_by(attrs, pod, attrs.match_input, queued=False):
+    if queued_by(attrs, pod, attrs.match_input, queued=True):
         # The API server would refuse a gate beside `nodeName`, with a message that explains less than ours.
         if not pod.node:
             add_gate(draft)
+        if not (pod.node or pod.is_queued or attrs.offline):
+            assigned = _assign(attrs, pod, attrs.match_input, queued=False)
+            if reason := reason_for_pod(pod, assigned, attrs.context, attrs.now, attrs.budget.pause):
+                section(draft, "metadata", "annotations")[WAIT_REASON] = reason
         if RELEASED_WITH in pod.annotations:  # It is a copy of a pod that was released.
             del draft["metadata"]["annotations"][RELEASED_WITH]
-    elif QUEUE_GATE in pod.spec.gates and is_kueues(pod):
-        # Kueue's webhook has run since this one first did.
-        draft["spec"]["schedulingGates"] = [
-            gate for gate in draft["spec"]["schedulingGates"] if gate["name"] != QUEUE_GATE
-        ]
     return iter(())
 
 
@@ -73,7 +73,9 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     policies: list[Policy[Spec]] = [assigned[0].policy] if assigned else []
     policies += [placement] if placement and not pod.node else []
     if policy := max(policies, key=attrgetter("is_enforced"), default=None):
-        yield from _check_queued(pod, policy, attrs)
+        yield from _check_group_size(pod, policy)
+        yield from bad_annotations(pod.annotations, policy) if attrs.trigger == "devices" else ()
+    yield from _check_gate(pod, attrs)
 
 
 def validate_update(attrs: Attributes) -> Iterator[Finding]:
@@ -90,7 +92,7 @@ def validate_update(attrs: Attributes) -> Iterator[Finding]:
 
 
 def waits_in_queue(attrs: Attributes) -> bool:
-    """Whether the pod under review, or those of the template, get the gate."""
+    """Whether the pod under review, or those of the template, will wait in this queue and not in Kueue's."""
     return bool(attrs.pod and not attrs.pod.node and queued_by(attrs, attrs.pod, attrs.match_input, queued=False))
 
 
@@ -101,6 +103,11 @@ def tolerations_to_come(attrs: Attributes) -> tuple[Toleration, ...]:
         return ()
     pod_set = Sizer(context, attrs.now).size(pod, attrs.match_input, attrs.budget, waits=waits_in_queue(attrs))
     return tuple({toleration: None for each in (pod_set, *pod_set.options) for toleration in each.tolerations})
+
+
+def gets_gate(attrs: Attributes) -> bool:
+    """Whether the pod under review, or those of the template, get the gate unless Kueue has admitted them."""
+    return bool(attrs.pod and not attrs.pod.node and queued_by(attrs, attrs.pod, attrs.match_input, queued=True))
 
 
 def queued_by(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) -> Policy[Spec] | None:
@@ -117,14 +124,16 @@ def _assign(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) 
     return attrs.context.index(QuotaTrees, attrs.now).assign(pod, match_input, attrs.budget, queued)
 
 
-def _check_queued(pod: Pod, policy: Policy[Spec], attrs: Attributes) -> Iterator[Finding]:
-    yield from bad_annotations(pod.annotations, policy) if attrs.trigger == "devices" else ()
+def _check_group_size(pod: Pod, policy: Policy[Spec]) -> Iterator[Finding]:
     if pod.labels.get(GROUP_LABEL) and stated_size(pod) is None:
         problem = f'the pod is in group "{pod.labels[GROUP_LABEL]}" and does not say how many pods that has'
         remedy = f"set the annotation {GROUP_SIZE} to a number from 1 to {LARGEST_GROUP}"
         yield Finding(policy, "group-size", problem, remedy, ("metadata", "annotations", GROUP_SIZE))
+
+
+def _check_gate(pod: Pod, attrs: Attributes) -> Iterator[Finding]:
     is_ungated = RELEASED_WITH in pod.annotations or (not pod.node and QUEUE_GATE not in pod.spec.gates)
-    if attrs.is_new_pod and is_ungated and queued_by(attrs, pod, attrs.match_input, queued=False):
+    if attrs.is_new_pod and is_ungated and (policy := queued_by(attrs, pod, attrs.match_input, queued=True)):
         problem = f"the pod did not get the gate {QUEUE_GATE}, probably because gpuwarden was out of reach"
         yield Finding(policy, "queue-gate-missing", problem, "retry in a moment", _GATES)
 

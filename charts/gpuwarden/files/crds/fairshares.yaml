@@ -296,8 +296,10 @@ spec:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
                   fractions:
-                    description: '`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card. `weights`
-                      wins.'
+                    description: '`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card, and `Whole`
+                      as one card.
+
+                      `weights` wins. Default: `Auto`, but `Whole` if `resources` is given.'
                     type: string
                     enum:
                     - Whole
@@ -403,8 +405,10 @@ spec:
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
                         fractions:
-                          description: '`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card. `weights`
-                            wins.'
+                          description: '`Auto` counts a MIG, time-sliced, MPS, Intel or HAMi unit as its part of a card, and
+                            `Whole` as one card.
+
+                            `weights` wins. Default: `Auto`, but `Whole` if `resources` is given.'
                           type: string
                           enum:
                           - Whole
@@ -582,7 +586,7 @@ spec:
                 description: 'The longest that a preempted pod may take to stop. Default: as its parent, and `15m` at a root.'
                 type: string
               kueuePods:
-                description: '`Queue` ignores Kueue''s labels, which tenants can write too. Default: as its parent, and `Skip`
+                description: '`Queue` also queues and counts the pods that Kueue admits. Default: as its parent, and `Skip`
                   at a root.'
                 type: string
                 enum:
