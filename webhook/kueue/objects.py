@@ -142,7 +142,7 @@ def read_priority(top: Section) -> WorkloadPriority:
 
 
 def _priority(value: object) -> int:
-    if not re.fullmatch(r"[-+]?[0-9]{1,10}", text := str(value)) or not -(1 << 31) <= int(text) < 1 << 31:
+    if not re.fullmatch(r"[-+]?[0-9]{1,10}", text := str(value).removesuffix(".0")) or not -(1 << 31) <= int(text) < 1 << 31:
         raise ValueError("must be a whole number of 32 bits")
     return int(text)
 

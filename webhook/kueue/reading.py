@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from unicodedata import normalize
 
 from webhook.kueue import objects
 from webhook.kueue.configuration import KueueSettings, read_configuration
 from webhook.kueue.fields import OBJECT_NAME, KueueObject, Section
 from webhook.kueue.objects import Flavor, KueueQueue, LocalQueue, Topology, WorkloadPriority
 from webhook.manifests.files import documents_of
-from webhook.model.errors import InputError, did_you_mean, nearest
+from webhook.model.errors import InputError
 from webhook.model.kueue import KUEUE_GROUP
 from webhook.model.text import printable
 
@@ -128,8 +129,8 @@ def _check_type(top: Section, kind: str, group: str, version: str) -> None:
         expected = _CONFIGURATION_GROUP if kind == "Configuration" else KUEUE_GROUP
         if group != expected or version not in _VERSIONS[kind]:
             raise top.error("apiVersion", f"must be {expected}/v1beta2 or {expected}/v1beta1 for a {kind}")
-    elif (meant := nearest(kind, _VERSIONS)) and meant.lower() == kind.lower().strip(" ."):
-        raise top.error("kind", f'Kueue has no "{kind}"{did_you_mean(kind, _VERSIONS)}')
+    elif meant := {known.lower(): known for known in _VERSIONS}.get(normalize("NFKC", kind).lower().strip(" .")):
+        raise top.error("kind", f'Kueue has no "{kind}"; did you mean "{meant}"?')
 
 
 def _read_metadata(setup: KueueSetup, metadata: Section) -> None:

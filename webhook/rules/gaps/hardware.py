@@ -11,7 +11,7 @@ from webhook.model.errors import FieldPath
 from webhook.model.node_constraints import Requirement, spelled
 from webhook.policy.claim_defaults import ClaimDefaults
 from webhook.policy.common import Devices, Spec
-from webhook.policy.fair_share import FairShare
+from webhook.policy.fair_share import FairShare, Quota
 from webhook.policy.matching import LabelSelector
 from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
@@ -27,7 +27,8 @@ def hardware_gaps(spec: Spec, known: KnownNames, pace: Budget) -> Iterator[Gap]:
     yield from _in_devices(spec.devices, ("devices",), known, pace)
     if isinstance(spec, FairShare):
         for position, quota in enumerate(spec.quotas):
-            yield from _in_devices(quota.devices, ("quotas", position, "devices"), known, pace) if quota.devices else ()
+            if quota.devices and not _closes_other_nodes(quota):
+                yield from _in_devices(quota.devices, ("quotas", position, "devices"), known, pace)
     elif isinstance(spec, Reservation):
         yield from _in_node_selector(spec.node_selector, ("nodeSelector",), known, pace)
     elif isinstance(spec, ClaimDefaults):
@@ -37,6 +38,12 @@ def hardware_gaps(spec: Spec, known: KnownNames, pace: Budget) -> Iterator[Gap]:
             if not known.has_node((Requirement(level.key, "Exists"),)):
                 problem = f"no node has the label {level.key}{hint(level.key, known.node_label_keys(), pace)}"
                 yield Gap("unknown-node-label", ("keepTogether", position, "key"), problem, is_hardware=True)
+
+
+def _closes_other_nodes(quota: Quota) -> bool:
+    """Return whether it is a quota of zero for "all nodes but these". That is meant to hold while there are none."""
+    requirements = quota.devices.node_requirements if quota.devices else ()
+    return not quota.nominal and any(requirement.operator == "NotIn" for requirement in requirements)
 
 
 def _in_devices(devices: Devices, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:
