@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from webhook.adapters.table import WORKLOAD_KINDS
-from webhook.kueue.fields import OBJECT_NAME, QUALIFIED, Section
+from webhook.kueue.fields import OBJECT_NAME, QUALIFIED, FieldReader
 from webhook.kueue.selectors import read_selector
 from webhook.model.node_constraints import LabelRequirements
 from webhook.model.quantity import Amount
@@ -38,7 +38,7 @@ _KNOWN_FRAMEWORKS = {"pod", *(kind.lower() for kind in WORKLOAD_KINDS)}
 class KueueSettings:
     """The defaults are those of an input without a Configuration."""
 
-    section: Section | None = None
+    section: FieldReader | None = None
     has_fair_sharing: bool = False
     group_timeout: timedelta | None = None
     managed_namespaces: LabelRequirements = ()
@@ -55,7 +55,7 @@ class KueueSettings:
     """The fields that only concern Kueue's own process."""
 
 
-def read_configuration(top: Section, version: str) -> KueueSettings:
+def read_configuration(top: FieldReader, version: str) -> KueueSettings:
     settings = KueueSettings(top, program_settings=[key for key in _ABOUT_THE_PROGRAM if top.skip(key)])
     settings.managed_namespaces = read_selector(top, "managedJobsNamespaceSelector") or ()
     if top.flag("manageJobsWithoutQueueName"):
@@ -76,7 +76,7 @@ def read_configuration(top: Section, version: str) -> KueueSettings:
     return settings
 
 
-def _enabled(top: Section, key: str, version: str) -> Section | None:
+def _enabled(top: FieldReader, key: str, version: str) -> FieldReader | None:
     """Return the settings of a feature, or None if it is off. v1beta1 has a switch for it."""
     section = top.section(key)
     if section.flag("enable") if version == "v1beta1" else top.has(key):
@@ -85,7 +85,7 @@ def _enabled(top: Section, key: str, version: str) -> Section | None:
     return None
 
 
-def _read_timeout(pods_ready: Section, version: str) -> timedelta:
+def _read_timeout(pods_ready: FieldReader, version: str) -> timedelta:
     default = timedelta(minutes=5 if version == "v1beta1" else 30)
     timeout = pods_ready.parsed("timeout", parse_duration) or default
     if pods_ready.parsed("recoveryTimeout", parse_duration) not in (None, timeout):
@@ -98,7 +98,7 @@ def _read_timeout(pods_ready: Section, version: str) -> timedelta:
     return timeout
 
 
-def _read_integrations(integrations: Section) -> None:
+def _read_integrations(integrations: FieldReader) -> None:
     by_pod = "its pods, or the Jobs that it creates, are queued one by one"
     for position, name in enumerate(integrations.texts("frameworks")):
         if name.rpartition("/")[2] not in _KNOWN_FRAMEWORKS:
@@ -109,7 +109,7 @@ def _read_integrations(integrations: Section) -> None:
     integrations.report_if_set("podOptions", "a FairShare queues all pods that it matches; use its `exclude`")
 
 
-def _read_resources(resources: Section, settings: KueueSettings) -> None:
+def _read_resources(resources: FieldReader, settings: KueueSettings) -> None:
     strategy = resources.choice("quotaCheckStrategy", ("BlockUndeclared", "IgnoreUndeclared"))
     settings.ignores_undeclared = strategy == "IgnoreUndeclared"
     settings.ignored_prefixes = tuple(resources.texts("excludeResourcePrefixes"))

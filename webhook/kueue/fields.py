@@ -62,7 +62,7 @@ class KueueObject:
                 )
 
 
-class Section:
+class FieldReader:
     """A mapping within a KueueObject. Reading a field marks it as used. A bad value raises InputError."""
 
     def __init__(self, source: KueueObject, path: FieldPath = (), values: Json | None = None) -> None:
@@ -93,14 +93,14 @@ class Section:
         self.source.used.add((*self.path, key))
         return self._values.get(key)
 
-    def section(self, key: str) -> "Section":
+    def section(self, key: str) -> "FieldReader":
         """Return a nested mapping, which is empty if it is absent."""
         self.source.opened.add(path := (*self.path, key))
         if self.has(key) and not isinstance(self._values[key], dict):
             raise self.error(key, "must be an object")
-        return Section(self.source, path, self._values.get(key))
+        return FieldReader(self.source, path, self._values.get(key))
 
-    def sections(self, key: str) -> list["Section"]:
+    def sections(self, key: str) -> list["FieldReader"]:
         """Return the mappings in a list."""
         self.source.opened.add(path := (*self.path, key))
         found = []
@@ -108,7 +108,7 @@ class Section:
             if not isinstance(item, dict):
                 raise self.error((key, position), "must be an object")
             self.source.opened.add((*path, position))
-            found.append(Section(self.source, (*path, position), item))
+            found.append(FieldReader(self.source, (*path, position), item))
         return found
 
     def text(self, key: str, form: TextForm = ANY_TEXT) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from webhook.kueue.fields import LABEL, OBJECT_NAME, QUALIFIED, Section
+from webhook.kueue.fields import LABEL, OBJECT_NAME, QUALIFIED, FieldReader
 from webhook.kueue.selectors import read_selector
 from webhook.model.decoding import Json
 from webhook.model.node_constraints import LabelRequirements, Taint, Toleration
@@ -23,8 +23,8 @@ class FlavorQuota(NamedTuple):
     nominal: Amount
     borrowing_limit: Amount | None
     lending_limit: Amount | None
-    section: Section
-    flavor_section: Section
+    section: FieldReader
+    flavor_section: FieldReader
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class KueueQueue:
 
     kind: str
     name: str
-    spec: Section | None = None
+    spec: FieldReader | None = None
     """None for a cohort that is only named."""
     parent_name: str = ""
     weight: Amount = 1
@@ -62,34 +62,34 @@ class LocalQueue(NamedTuple):
     name: str
     cluster_queue: str
     stop_policy: str
-    spec: Section
+    spec: FieldReader
 
 
 class Flavor(NamedTuple):
     labels: dict[str, str]
     tolerations: list[Toleration]
     topology: str
-    spec: Section | None
+    spec: FieldReader | None
 
 
-class Topology(NamedTuple):
+class KueueTopology(NamedTuple):
     keys: list[str]
     """Node labels, the tightest first."""
-    spec: Section
+    spec: FieldReader
 
 
 class WorkloadPriority(NamedTuple):
     value: int
     description: str
-    top: Section
+    top: FieldReader
 
 
-def read_cohort(name: str, spec: Section, version: str) -> KueueQueue:
+def read_cohort(name: str, spec: FieldReader, version: str) -> KueueQueue:
     parent = spec.text("parent" if version == "v1alpha1" else "parentName", OBJECT_NAME)
     return KueueQueue("Cohort", name, spec, parent, _read_weight(spec), _read_quotas(spec))
 
 
-def read_cluster_queue(name: str, spec: Section, version: str) -> KueueQueue:
+def read_cluster_queue(name: str, spec: FieldReader, version: str) -> KueueQueue:
     parent = spec.text("cohort" if version == "v1beta1" else "cohortName", OBJECT_NAME)
     queue = KueueQueue("ClusterQueue", name, spec, parent, _read_weight(spec), _read_quotas(spec))
     queue.namespaces = read_selector(spec, "namespaceSelector")
@@ -108,7 +108,7 @@ def read_cluster_queue(name: str, spec: Section, version: str) -> KueueQueue:
     return queue
 
 
-def read_local_queue(namespace: str, name: str, spec: Section) -> LocalQueue:
+def read_local_queue(namespace: str, name: str, spec: FieldReader) -> LocalQueue:
     if _read_weight(spec) != 1:
         spec.report(
             ("fairSharing", "weight"), "the LocalQueues of one ClusterQueue become one FairShare, with one line"
@@ -117,7 +117,7 @@ def read_local_queue(namespace: str, name: str, spec: Section) -> LocalQueue:
     return LocalQueue(namespace, name, cluster_queue, spec.choice("stopPolicy", STOP_POLICIES), spec)
 
 
-def read_flavor(spec: Section) -> Flavor:
+def read_flavor(spec: FieldReader) -> Flavor:
     tolerations = [_read_toleration(given) for given in spec.sections("tolerations")]
     for given in spec.sections("nodeTaints"):
         key, value = given.required_text("key", QUALIFIED), given.text("value", LABEL)
@@ -128,33 +128,36 @@ def read_flavor(spec: Section) -> Flavor:
     return Flavor(spec.labels("nodeLabels"), tolerations, spec.text("topologyName", OBJECT_NAME), spec)
 
 
-def read_topology(spec: Section) -> Topology:
+def read_topology(spec: FieldReader) -> KueueTopology:
     levels = {level.required_text("nodeLabel", QUALIFIED): level for level in reversed(spec.sections("levels"))}
     for level in list(levels.values())[_MOST_LEVELS:]:
         level.report("nodeLabel", f"is left out, since `keepTogether` has at most {_MOST_LEVELS} levels")
-    return Topology(list(levels)[:_MOST_LEVELS], spec)
+    return KueueTopology(list(levels)[:_MOST_LEVELS], spec)
 
 
-def read_priority(top: Section) -> WorkloadPriority:
+def read_priority(top: FieldReader) -> WorkloadPriority:
     if (value := top.parsed("value", _priority)) is None:
         raise top.missing("value")
     return WorkloadPriority(value, top.text("description"), top)
 
 
 def _priority(value: object) -> int:
-    if not re.fullmatch(r"[-+]?[0-9]{1,10}", text := str(value).removesuffix(".0")) or not -(1 << 31) <= int(text) < 1 << 31:
+    if (
+        not re.fullmatch(r"[-+]?[0-9]{1,10}", text := str(value).removesuffix(".0"))
+        or not -(1 << 31) <= int(text) < 1 << 31
+    ):
         raise ValueError("must be a whole number of 32 bits")
     return int(text)
 
 
-def _read_weight(spec: Section) -> Amount:
+def _read_weight(spec: FieldReader) -> Amount:
     fair_sharing = spec.section("fairSharing")
     if (weight := fair_sharing.amount("weight")) and weight * 10**9 <= 1:
         raise fair_sharing.error("weight", "must be 0, or more than 0.000000001")
     return 1 if weight is None else weight
 
 
-def _read_quotas(spec: Section) -> list[FlavorQuota]:
+def _read_quotas(spec: FieldReader) -> list[FlavorQuota]:
     quotas: dict[tuple[str, str], FlavorQuota] = {}
     for group in spec.sections("resourceGroups"):
         covered, given = group.texts("coveredResources", QUALIFIED), set()
@@ -175,7 +178,7 @@ def _read_quotas(spec: Section) -> list[FlavorQuota]:
     return list(quotas.values())
 
 
-def _read_preemption(preemption: Section) -> Json:
+def _read_preemption(preemption: FieldReader) -> Json:
     """Return `reclaim` and `preempt`. Where nothing is equivalent, they evict less than Kueue does."""
     reclaim = preemption.choice("reclaimWithinCohort", ("Never", "LowerPriority", "Any"))
     if reclaim == "LowerPriority":
@@ -198,7 +201,7 @@ def _read_preemption(preemption: Section) -> Json:
     return {key: value for key, value in evictions.items() if value}
 
 
-def _read_fungibility(fungibility: Section) -> bool:
+def _read_fungibility(fungibility: FieldReader) -> bool:
     """Return whether Kueue borrows a flavor before it tries the next."""
     always = "gpuwarden tries every flavor, and borrows, before it preempts"
     if fungibility.choice("whenCanPreempt", ("TryNextFlavor", "MayStopSearch", "Preempt")) != "TryNextFlavor":
@@ -208,7 +211,7 @@ def _read_fungibility(fungibility: Section) -> bool:
     return fungibility.choice("whenCanBorrow", ("MayStopSearch", "Borrow", "TryNextFlavor")) != "TryNextFlavor"
 
 
-def _read_toleration(given: Section) -> Toleration:
+def _read_toleration(given: FieldReader) -> Toleration:
     key, value = given.text("key", QUALIFIED), given.text("value", LABEL)
     operator = given.choice("operator", ("Equal", "Exists"))
     if operator == "Exists" and value:

@@ -7,8 +7,8 @@ from unicodedata import normalize
 
 from webhook.kueue import objects
 from webhook.kueue.configuration import KueueSettings, read_configuration
-from webhook.kueue.fields import OBJECT_NAME, KueueObject, Section
-from webhook.kueue.objects import Flavor, KueueQueue, LocalQueue, Topology, WorkloadPriority
+from webhook.kueue.fields import OBJECT_NAME, FieldReader, KueueObject
+from webhook.kueue.objects import Flavor, KueueQueue, KueueTopology, LocalQueue, WorkloadPriority
 from webhook.manifests.files import documents_of
 from webhook.model.errors import InputError
 from webhook.model.kueue import KUEUE_GROUP
@@ -60,7 +60,7 @@ class KueueSetup:
     cohorts: dict[str, KueueQueue] = field(default_factory=dict)
     local_queues: list[LocalQueue] = field(default_factory=list)
     flavors: dict[str, Flavor] = field(default_factory=dict)
-    topologies: dict[str, Topology] = field(default_factory=dict)
+    topologies: dict[str, KueueTopology] = field(default_factory=dict)
     priorities: dict[str, WorkloadPriority] = field(default_factory=dict)
     namespace_labels: dict[str, dict[str, str]] = field(default_factory=dict)
     uncopied_metadata: set[str] = field(default_factory=set)
@@ -77,7 +77,7 @@ def read_setup(sources: Iterable[KueueObject], default_namespace: str) -> KueueS
     for source in sources:
         try:
             for unpacked in _unpacked(source):
-                _add(setup, Section(unpacked), default_namespace)
+                _add(setup, FieldReader(unpacked), default_namespace)
         except InputError as error:
             errors.append(str(error))
     if errors:
@@ -89,13 +89,13 @@ def _unpacked(source: KueueObject) -> Iterator[KueueObject]:
     """Yield the object itself or, for Kueue's ConfigMap, the Configuration in it."""
     if source.body.get("kind") != "ConfigMap":
         yield source
-    elif text := Section(source).section("data").text(_CONFIGURATION_KEY):
+    elif text := FieldReader(source).section("data").text(_CONFIGURATION_KEY):
         place = source.locate(("data", _CONFIGURATION_KEY))
         for document in documents_of(f"{place}: {_CONFIGURATION_KEY}".removeprefix(": "), text.encode()):
             yield KueueObject(document.body, document.where)
 
 
-def _add(setup: KueueSetup, top: Section, default_namespace: str) -> None:
+def _add(setup: KueueSetup, top: FieldReader, default_namespace: str) -> None:
     kind, api_version = top.text("kind"), top.text("apiVersion")
     group, _, version = api_version.rpartition("/")
     if (kind, api_version) == ("Namespace", "v1"):
@@ -122,7 +122,7 @@ def _add(setup: KueueSetup, top: Section, default_namespace: str) -> None:
         _read_kind(setup, top, kind, version, namespace, name)
 
 
-def _check_type(top: Section, kind: str, group: str, version: str) -> None:
+def _check_type(top: FieldReader, kind: str, group: str, version: str) -> None:
     if not kind:
         raise top.missing("kind")
     if kind in _VERSIONS:
@@ -133,7 +133,7 @@ def _check_type(top: Section, kind: str, group: str, version: str) -> None:
         raise top.error("kind", f'Kueue has no "{kind}"; did you mean "{meant}"?')
 
 
-def _read_metadata(setup: KueueSetup, metadata: Section) -> None:
+def _read_metadata(setup: KueueSetup, metadata: FieldReader) -> None:
     """Labels and annotations are not copied: they would make Helm or Argo CD take a policy for their own."""
     for key in _SET_BY_THE_SERVER:
         metadata.skip(key)
@@ -146,7 +146,7 @@ def _read_metadata(setup: KueueSetup, metadata: Section) -> None:
                 setup.uncopied_metadata.add(printable(key))
 
 
-def _read_kind(setup: KueueSetup, top: Section, kind: str, version: str, namespace: str, name: str) -> None:
+def _read_kind(setup: KueueSetup, top: FieldReader, kind: str, version: str, namespace: str, name: str) -> None:
     if kind == "Configuration":
         setup.settings = read_configuration(top, version)
     elif kind == "WorkloadPriorityClass":

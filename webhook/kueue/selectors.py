@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from webhook.kueue.fields import LABEL, QUALIFIED, Section
+from webhook.kueue.fields import LABEL, QUALIFIED, FieldReader
 from webhook.model.decoding import Json
 from webhook.model.node_constraints import LabelRequirements, Requirement
 
@@ -11,7 +11,7 @@ NAME_LABEL = "kubernetes.io/metadata.name"
 NodeLabels = Mapping[str, str]
 
 
-def read_selector(parent: Section, key: str) -> LabelRequirements | None:
+def read_selector(parent: FieldReader, key: str) -> LabelRequirements | None:
     """Return the requirements of a label selector, or None if it is absent."""
     selector = parent.section(key)
     requirements = list(having(selector.labels("matchLabels")))
