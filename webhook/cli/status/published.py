@@ -16,7 +16,7 @@ from webhook.cli.status.overview import Overview
 from webhook.cli.status.tenant import narrowed
 from webhook.cluster.state import NAMESPACED_KINDS, ClusterState
 from webhook.conflicts.risks import REASONS, ReservationReport, Risk, upcoming_windows
-from webhook.forecast.answer import Answer, answer_without_estimate, with_estimate
+from webhook.forecast.answer import Explanation, answer_without_estimate, with_estimate
 from webhook.kinds.columns import MOST_NAMESPACES
 from webhook.kinds.reading import stored_policies
 from webhook.kinds.table import POLICY_KINDS
@@ -27,6 +27,7 @@ from webhook.model.kueue import KUEUE_GROUP
 from webhook.model.pods import WAIT_REASON
 from webhook.model.quantity import Amount
 from webhook.model.summary_format import REPUBLISH_SECONDS, ClusterSummary, WholeNodes, latest_summary, short_uid
+from webhook.model.tenant_hours import REPORT_NAME, HoursReport, read_report
 from webhook.model.text import timestamp
 from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit
@@ -71,10 +72,28 @@ class _Status(Partial):
 
 def published_overview(inputs: Inputs, namespace: str) -> Overview:
     view = asyncio.run(_read(inputs, namespace))
-    return narrowed(view.overview, view.context, namespace)
+    return narrowed(view.overview._replace(tenant_hours=published_hours(inputs, namespace)), view.context, namespace)
 
 
-def published_answer(inputs: Inputs, name: WorkloadName) -> Answer:
+def published_hours(inputs: Inputs, namespace: str) -> HoursReport | None:
+    """Return the card-hours that the leader has published, or None, with a warning, if they cannot be read."""
+
+    async def get_report() -> Json | None:
+        async with connect(inputs.kubeconfig) as api:
+            return await api.get("ConfigMap", REPORT_NAME, namespace)
+
+    try:
+        stored = asyncio.run(get_report())
+    except ApiError as error:
+        warn(f"card-hours are left out: {error}")
+        return None
+    report = read_report(stored) if stored else HoursReport(inputs.now, [])
+    if report is None:
+        warn(f"card-hours are left out: ConfigMap {REPORT_NAME} is garbled, or of another version")
+    return report
+
+
+def published_answer(inputs: Inputs, name: WorkloadName) -> Explanation:
     """What other namespaces hold is given as one figure."""
     view = asyncio.run(_read(inputs, name.namespace))
     index = WorkloadIndex.current(view.context, inputs.now)
