@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import cap, check, group, job, live, placement, scale, snapshot
+from benchmarks import cap, check, forecast, group, job, live, placement, scale, snapshot, week
 from benchmarks.bench import FULL, QUICK, Bench, Result, py_spy
 from benchmarks.demand import TRACE_NODES, TRACE_PODS
 from benchmarks.replayer import EVENTS_PER_SECOND
@@ -28,6 +28,8 @@ TOPICS = {
     "job": tuple(job.ROWS),
     "group": ("group",),
     "placement": tuple(placement.ROWS),
+    "week": ("week",),
+    "forecast": forecast.ROWS,
     "check": ("check",),
     "snapshot": snapshot.ROWS,
 }
@@ -40,6 +42,8 @@ RUNS = (
     (job.measure, ("job",)),
     (group.measure, ("group",)),
     (placement.measure, ("placement",)),
+    (week.measure, ("week",)),
+    (forecast.measure, ("forecast",)),
     (check.measure, ("check",)),
     (snapshot.measure, ("snapshot",)),
 )
@@ -62,6 +66,8 @@ ROWS (default: all):
   job        CPU for a large Job, beside the API server's; or one of {", ".join(job.ROWS)}
   group      placing a large group, beside admitting its pods
   placement  GPUs placed, beside the stock scheduler; or one of {", ".join(placement.ROWS)}
+  week       idle cards and waits in a week of jobs, with backfill and without
+  forecast   the commands on a long queue; or one of {", ".join(forecast.ROWS)}
   check      the start of `gpuwarden check`
   snapshot   the commands on a large snapshot; or one of {", ".join(snapshot.ROWS)}"""
 
@@ -82,7 +88,9 @@ ROWS (default: all):
     metavar="DIR",
     help="Place the pods of Alibaba's cluster-trace-gpu-v2023, from its CSV files, in place of generated ones.",
 )
-@click.option("--samples", type=click.IntRange(1), default=1, help="Slices of nodes and orders of pods for placement.")
+@click.option(
+    "--samples", type=click.IntRange(1), default=1, help="How many seeds to use for placement and for the week."
+)
 @click.option("--node-step", type=click.IntRange(1, 1000), metavar="N", help="Placement uses every Nth node.")
 def main(
     rows: tuple[str, ...],

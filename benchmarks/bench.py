@@ -42,13 +42,26 @@ class Sizes(NamedTuple):
     """Of pods leaving and arriving."""
     job: int
     """Pods of the large Job."""
+    days: float
+    """Of the replayed jobs."""
     samples: int = 1
 
 
 FULL = Sizes(
-    nodes=5000, seconds=12, rate=50, reviews=12_000, creates=400, waiting=10_000, node_step=8, rounds=10, job=800
+    nodes=5000,
+    seconds=12,
+    rate=50,
+    reviews=12_000,
+    creates=400,
+    waiting=10_000,
+    node_step=8,
+    rounds=10,
+    job=800,
+    days=7,
 )
-QUICK = Sizes(nodes=500, seconds=2, rate=25, reviews=1500, creates=60, waiting=600, node_step=40, rounds=2, job=80)
+QUICK = Sizes(
+    nodes=500, seconds=2, rate=25, reviews=1500, creates=60, waiting=600, node_step=40, rounds=2, job=80, days=0.5
+)
 
 
 class Result(NamedTuple):

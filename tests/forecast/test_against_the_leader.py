@@ -23,6 +23,8 @@ class Punctual(AllKinds):
         work.spec.pop("activeDeadlineSeconds", None)
         # A sweep's next pod races with the cycle that its last one's end sets off, so either order is right.
         work.kind, work.completions = "Pod" if work.kind == "Pod" else "Job", work.pods
+        if work.kind == "Job":  # Its pods are as its template says.
+            work.template["metadata"].pop("annotations", None)
         seconds = self.rng.randint(TURN.seconds, 12 * TURN.seconds)
         work.template["spec"] |= {"activeDeadlineSeconds": seconds, "terminationGracePeriodSeconds": 0}
 

@@ -176,3 +176,28 @@ def test_a_bump_in_a_template_counts_for_nothing():
     queue.api.put(queue.jobs[newer])
     queue.step()
     assert queue.resumed == [older]
+
+
+def test_a_job_whose_pods_get_a_lower_priority_does_not_preempt_its_preemptor():
+    queue = pool(preempt="LowerPriority")
+    job = queue.submit_job("a", 4, pods=2, template={"priority": 100})
+    queue.settle()
+    for _ in range(2):
+        queue.submit("a", 4, controller=queue.jobs[job]["metadata"]["uid"], priority=0)
+    queue.settle()
+    lowered, urgent = list(queue.released), queue.submit("a", 8, priority=50)
+    queue.step()
+    for key in lowered:
+        queue.delete(key)
+    queue.settle()
+    assert (queue.released, queue.is_suspended(job), queue.resumed) == ([*lowered, urgent], True, [job])
+
+
+def test_a_workload_is_overtaken_only_by_those_who_take_what_it_lacks():
+    queue = pool(16, a={"nominal": 1, "borrowingLimit": 0})
+    queue.start("a")
+    queue.submit("a")
+    for _ in range(3):
+        queue.submit("b")
+        queue.settle()
+    assert not queue.history.observed.overtaken

@@ -86,6 +86,7 @@ class Rehearsal:
         self._follow_reservations()
         index, history, stopped = self.index, self.history, len(self.stopped)
         history.forget_expired(self.now)
+        index.started_by_name = []  # Pods are created on their nodes here, and have been counted as starts already.
         plan = self.plan = run_cycle(index, history, self.now, self._pace.pause)
         self._pace.spend(plan.steps)
         history.observed = plan.observed

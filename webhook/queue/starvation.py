@@ -1,26 +1,20 @@
-"""Others may pass a blocked workload until they have taken as many cards as it asks for. Then room is set aside."""
+"""Others may pass a blocked workload until they have taken as much as it asks for. Then room is set aside."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 
-from webhook.model.bitsets import NodeSet
-from webhook.model.quantity import Amount
 from webhook.placement.clearing import clear_room
 from webhook.queue.finishing import Finishing
 from webhook.queue.history import Observations, StarvationTimer
+from webhook.queue.overtaking import Overtaking
 from webhook.queue.set_aside import SetAside
 from webhook.quota.charged import WaitReason
-from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
 from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload
 
 RECONSIDER_AFTER = timedelta(minutes=1)
-
-_Starts = tuple[QuotaNode, str, Amount]
-"""Workloads of one tree, namespace and size."""
 
 
 class Starvation:
@@ -33,19 +27,11 @@ class Starvation:
         self._index, self._before, self._set_aside, self._stuck = index, before, set_aside, stuck
         self._checker = set_aside.present.checker
         self._timers: dict[str, StarvationTimer] = {}
-        self._cards: Counter[_Starts] = Counter()
-        self._nodes: dict[_Starts, NodeSet] = {}
-        self._blocked: list[tuple[Workload, WaitReason, dict[_Starts, Amount]]] = []
+        self.overtaking = Overtaking(set_aside.present)
 
     def is_starving(self, workload: Workload) -> bool:
         overtaken = self._before.overtaken
         return workload.is_bumped or (bool(overtaken) and overtaken.get(_line_of(workload), -1) >= workload.cards)
-
-    def note_start(self, share: QuotaNode, namespace: str, cards: Amount, nodes: NodeSet) -> None:
-        """`nodes` is empty where the scheduler chooses."""
-        starts = share.root, namespace, cards
-        self._cards[starts] += cards  # type: ignore[assignment]
-        self._nodes[starts] = self._nodes.get(starts, 0) | (nodes or -1)
 
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
         if self.is_starving(workload):
@@ -53,11 +39,7 @@ class Starvation:
             why = "an administrator has bumped" if workload.is_bumped else "others have overtaken"
             self.set_aside_for(workload, f"room is kept for a workload{whose} that {why}")
         else:
-            # One that is no smaller, and had its turn first, has not overtaken it.
-            in_turn: dict[_Starts, Amount] = {
-                key: cards for key, cards in self._cards.items() if key[2] >= workload.cards
-            }
-            self._blocked.append((workload, reason, in_turn))
+            self.overtaking.note_blocked(workload, reason)
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
         """It keeps nothing for a workload that would not fit even if all the pods that may yet finish did."""
@@ -87,13 +69,13 @@ class Starvation:
         """Add what this cycle has counted to what is remembered of the workloads that still wait."""
         waiting, named = self._index.lines.workloads, self._checker.context.cluster.nodes.named
         for pod_set in self._index.started_by_name:
-            self.note_start(pod_set.share, pod_set.pod.namespace, pod_set.cards, named((pod_set.pod.node,)))
+            pod = pod_set.pod
+            self.overtaking.note_start(
+                pod_set.share, pod.namespace, pod_set.cards, pod_set.charge.cards, named((pod.node,))
+            )
         overtaken = {line: cards for line, cards in self._before.overtaken.items() if line.partition(" ")[0] in waiting}
-        for workload, reason, in_turn in self._blocked if self._cards else ():
-            self._checker.pace.spend(len(self._cards))
-            rivals = (starts for starts in self._cards if self._competes(starts, workload, reason))
-            if cards := sum(self._cards[starts] - in_turn.get(starts, 0) for starts in rivals):
-                overtaken[_line_of(workload)] = overtaken.get(_line_of(workload), 0) + cards
+        for workload, cards in self.overtaking.overtaken():
+            overtaken[_line_of(workload)] = overtaken.get(_line_of(workload), 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))
         nodes_in = self._checker.context.cluster.nodes.nodes_in
         observed.set_aside_nodes = tuple(node.name for node in nodes_in(self._set_aside.nodes))
@@ -103,15 +85,6 @@ class Starvation:
         observed.timers = {
             line: timer for line, timer in self._before.timers.items() if line in overtaken
         } | self._timers
-
-    def _competes(self, starts: _Starts, workload: Workload, reason: WaitReason) -> bool:
-        """Trees share no quota, but they do share nodes and totals."""
-        root, namespace, _ = starts
-        if reason.code in ("resource-quota", "namespace-total"):
-            return namespace == workload.namespace
-        if reason.code == "cluster-total" or (root.name and root is workload.share.root):
-            return True
-        return reason.code != "quota" and bool(self._nodes[starts] & self._checker.allowed_nodes(workload.first))
 
     def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: Finishing) -> bool:
         leaf, lasting = workload.share, ShareUsage()

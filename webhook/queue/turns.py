@@ -14,6 +14,7 @@ from webhook.queue.state import CycleState
 from webhook.queue.steering import Admitted
 from webhook.queue.without_room import is_only_passing_through
 from webhook.quota.charged import WaitReason
+from webhook.quota.usage import total
 from webhook.workloads.workload import Workload
 
 GATHERING = WaitReason("group", "more of its group may be about to arrive")
@@ -134,7 +135,8 @@ class Turns:
         self.admitted.append(Admitted(workload, overtook))
         is_granted = workload.stage == "gated" and workload.first.owner_uid in state.granted_nodes
         if not (is_granted or state.nomination_of(workload.first)):  # Or it would be counted twice.
-            self.starvation.note_start(workload.share, workload.namespace, workload.cards, nodes)
+            cost = total(charge.cards for charge in workload.charges)
+            self.starvation.overtaking.note_start(workload.share, workload.namespace, workload.cards, cost, nodes)
 
     def _note_promise(self, workload: Workload, reason: WaitReason) -> None:
         self._plan.outcomes[workload.id] = reason

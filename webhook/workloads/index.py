@@ -27,6 +27,7 @@ from webhook.workloads.known_ends import KnownEnds
 from webhook.workloads.lines import Lines
 from webhook.workloads.objects import QueuedObjects
 from webhook.workloads.sizing import Sizer, note_rank
+from webhook.workloads.suspended import Rank
 from webhook.workloads.time_limits import NO_LIMIT, start_of, time_limit_of
 from webhook.workloads.unshared import UnsharedPods
 from webhook.workloads.unused_claims import UnusedClaims
@@ -209,6 +210,8 @@ class WorkloadIndex(PodIndex):
         is_paused = marks.is_paused(pod.annotations) or (annotated is not None and annotated.is_paused)
         note_rank(pod_set, annotated)
         is_active = owner is not None and not (owner.is_finished or owner.adapter.is_suspended)
+        if owner and is_active:
+            self.objects.latest_ranks[owner.uid] = Rank(pod.spec.priority, pod.annotations.get(marks.PRIORITY))
         time_limit = time_limit_of(pod, (owner, self.context.cluster.workloads.controller_of(pod)))
         for each in (pod_set, *pod_set.options):
             each.time_limit = time_limit

@@ -13,7 +13,7 @@ from webhook.quota.charged import WaitReason
 from webhook.rules.context import PolicyContext
 from webhook.workloads.lines import Lines
 from webhook.workloads.sizing import note_rank
-from webhook.workloads.suspended import comes_later, described_by, expected_workload, obstacle_of
+from webhook.workloads.suspended import Rank, comes_later, described_by, expected_workload, obstacle_of
 from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import Workload
 
@@ -48,12 +48,16 @@ class QueuedObjects:
         self._sized: dict[_ObjectKey, tuple[object, Workload | None]] = {}
         """Sizing is the costly part, so it is kept until something that it read changes."""
         self._seen_pods: dict[_ObjectKey, tuple[object, Workload]] = {}
+        self.latest_ranks: dict[str, Rank] = {}
+        """Of each object's latest pod, by its uid."""
         self._started: dict[_ObjectKey, Grant] = {}
 
     def observe(self, kind: str, key: str, old: Any, new: Any) -> None:
         workloads = self._context.cluster.workloads
         if kind in WATCHED_KINDS:
             self._dirty[kind, key] = None
+            if old and (new is None or new.is_finished):
+                self.latest_ranks.pop(old.uid, None)
             self.touch(workloads.topmost(new or old))
         elif kind == "Pod" and self._sized:
             for pod in filter(None, (old, new)):
@@ -125,11 +129,12 @@ class QueuedObjects:
 
     def _size(self, key: _ObjectKey, owner: WorkloadObject, source: WorkloadObject, pace: Budget) -> Workload | None:
         rank = owner.annotations.get(PRIORITY), owner.annotations.get(BUMPED), owner.priority_class
+        seen_rank = self.latest_ranks.get(owner.uid)
         roles = self._context.cluster.workloads.roles_of(source)
-        facts = owner.uid, source.packed_templates, roles, rank, owner.adapter.deadline_seconds
+        facts = owner.uid, source.packed_templates, roles, rank, owner.adapter.deadline_seconds, seen_rank
         if key not in self._sized or self._sized[key][0] != facts:
             pace.spend(300)
-            self._sized[key] = facts, expected_workload(owner, source, self._context, self._now, pace.pause)
+            self._sized[key] = facts, expected_workload(owner, source, self._context, self._now, pace.pause, seen_rank)
         sized, (seen_of, seen) = self._sized[key][1], self._seen_pods.get(key, (None, None))
         if sized and seen and seen_of == (owner.uid, owner.packed_templates, owner.roles):
             pod_sets = tuple(pod_set.times(pod_set.count) for pod_set in seen.pod_sets)

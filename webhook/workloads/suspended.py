@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
 from webhook.adapters.adapter import Role
+from webhook.adapters.marks import PRIORITY
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.groups import GROUP_LABEL, LARGEST_GROUP, Group, stated_size
 from webhook.model.budget import Budget, Pause
-from webhook.model.decoding import Json
+from webhook.model.decoding import Json, section
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.pods import Pod, read_stored_pod
 from webhook.quota.charged import WaitReason
@@ -24,6 +26,13 @@ from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import PAUSED, PodSet, Workload
 
 _STEPS_PER_TEMPLATE = 40 * STEPS_PER_STORED_POD
+
+
+class Rank(NamedTuple):
+    """What a pod says of its priority."""
+
+    priority: int
+    annotation: str | None
 
 
 def described_by(owner: WorkloadObject, context: PolicyContext) -> WorkloadObject | None:
@@ -41,12 +50,17 @@ def comes_later(source: WorkloadObject) -> bool:
 
 
 def expected_workload(
-    owner: WorkloadObject, source: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause
+    owner: WorkloadObject,
+    source: WorkloadObject,
+    context: PolicyContext,
+    now: datetime,
+    pause: Pause,
+    seen: Rank | None = None,
 ) -> Workload | None:
     """None if its templates do not tell what it needs. It is then resumed at once, and its pods wait at the gate."""
     roles = [role for role in context.cluster.workloads.roles_of(source) if role.finished < role.pods]
     try:
-        templates = _template_pods(owner, source, context, now, pause)
+        templates = _template_pods(owner, source, context, now, pause, seen)
     except FieldError:
         return None
     roles = [role for role in roles if role.path in templates]
@@ -80,7 +94,7 @@ def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime
     if context.exempts(owner.namespace) or (source := described_by(owner, context)) is None:
         return False
     try:
-        templates = _template_pods(owner, source, context, now, pause)
+        templates = _template_pods(owner, source, context, now, pause, None)
     except FieldError:
         return False
     for _, pod in (templates[path] for path in source.device_paths):
@@ -139,13 +153,20 @@ def _as_member(pod_set: PodSet, owner: WorkloadObject, group: Group | None) -> P
 
 
 def _template_pods(
-    owner: WorkloadObject, source: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause
+    owner: WorkloadObject,
+    source: WorkloadObject,
+    context: PolicyContext,
+    now: datetime,
+    pause: Pause,
+    seen: Rank | None,
 ) -> dict[FieldPath, tuple[Json, Pod]]:
     """Each template as the API server and gpuwarden's own defaults will make it."""
     pods = {}
     for number, (path, template) in enumerate(source.templates().items()):
         metadata = (template["metadata"] or {}) | {"name": owner.name}
         manifest = with_defaults("Pod", template | {"metadata": metadata}, owner.namespace, context.cluster, pause)
+        if seen:
+            _rank_no_higher(manifest, seen)
         pod, budget = read_stored_pod(manifest, pause), Budget(_STEPS_PER_TEMPLATE, pause)
         if pod.spec.deadline_seconds is None and (
             seconds := default_deadline(pod, context.match_input_of(pod, budget), context, now, budget)
@@ -155,3 +176,12 @@ def _template_pods(
         name = f"{owner.name}#{owner.kind}-{number}"
         pods[path] = manifest, msgspec.structs.replace(pod, name=name, uid="", node="", created=owner.created)
     return pods
+
+
+def _rank_no_higher(manifest: Json, seen: Rank) -> None:
+    """Another webhook may lower its pods' priority. It would then preempt, and be preempted by its victim, for ever."""
+    manifest["spec"]["priority"] = min(manifest["spec"].get("priority") or 0, seen.priority)
+    if seen.annotation:
+        section(manifest, "metadata", "annotations")[PRIORITY] = seen.annotation
+    else:
+        section(manifest, "metadata", "annotations").pop(PRIORITY, None)

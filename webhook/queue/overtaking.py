@@ -1,0 +1,85 @@
+"""Counts how far the workloads that start in one cycle overtake those that must wait."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+from webhook.model.bitsets import NodeSet
+from webhook.model.quantity import Amount
+from webhook.placement.snapshot import Snapshot
+from webhook.quota.charged import WaitReason
+from webhook.quota.tree import Cards, QuotaNode
+from webhook.workloads.workload import Workload
+
+_CLUSTER = ()
+
+
+class _Blocked(NamedTuple):
+    workload: Workload
+    scopes: dict[Hashable, Amount] | None
+    """Where it competes, each with what it asks for there. None if it lacks room, for which every tree competes."""
+    in_turn: dict[Hashable, Amount]
+    """What workloads that are no smaller had taken before its turn. They have not overtaken it."""
+
+
+class Overtaking:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._taken = defaultdict[Hashable, Counter[Amount]](Counter)
+        """By scope, and then by the size of the workloads in cards.
+
+        A scope is the cluster, a namespace, the root of a tree, or a share with one of its quota names.
+        """
+        self._nodes: dict[QuotaNode, NodeSet] = {}
+        """By the root of each tree."""
+        self._blocked: list[_Blocked] = []
+
+    def note_start(self, leaf: QuotaNode, namespace: str, cards: Amount, cost: Cards, nodes: NodeSet) -> None:
+        """`nodes` is empty where the scheduler chooses."""
+        amounts: dict[Hashable, Amount] = dict.fromkeys((_CLUSTER, namespace, leaf.root), cards)
+        amounts |= {(share, name): amount for share in leaf.path for name, amount in cost.items()}
+        for scope, amount in amounts.items():
+            self._taken[scope][cards] += amount  # type: ignore[assignment]
+        self._nodes[leaf.root] = self._nodes.get(leaf.root, 0) | (nodes or -1)
+
+    def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
+        scopes = self._scopes_of(workload, reason)
+        known = (scope for scope in (self._nodes if scopes is None else scopes) if scope in self._taken)
+        in_turn = {
+            scope: sum(amount for size, amount in self._taken[scope].items() if size >= workload.cards)
+            for scope in known
+        }
+        self._blocked.append(_Blocked(workload, scopes, in_turn))  # type: ignore[arg-type]
+
+    def overtaken(self) -> Iterator[tuple[Workload, Amount]]:
+        """Each with how far, in its own cards: one that lacks CPU is overtaken by the CPU that others take."""
+        checker = self._snapshot.checker
+        for workload, scopes, in_turn in self._blocked if self._taken else ():
+            checker.pace.spend(3)
+
+            def passed_in(scope: Hashable) -> Amount:
+                return sum(self._taken.get(scope, {}).values()) - in_turn.get(scope, 0)  # noqa: B023
+
+            if scopes is None:
+                own, allowed = workload.share.root, checker.allowed_nodes(workload.first)
+                roots = (root for root, nodes in self._nodes.items() if (root is own and own.name) or nodes & allowed)
+                cards = sum(map(passed_in, roots))
+            else:
+                parts = (
+                    Fraction(passed, asked) for scope, asked in scopes.items() if asked and (passed := passed_in(scope))
+                )
+                cards = workload.cards * max(parts, default=0)
+            if cards:
+                yield workload, cards
+
+    def _scopes_of(self, workload: Workload, reason: WaitReason) -> dict[Hashable, Amount] | None:
+        if reason.code in ("resource-quota", "namespace-total"):
+            return {workload.namespace: workload.cards}
+        if reason.code == "cluster-total":
+            return {_CLUSTER: workload.cards}
+        if reason.code != "quota":
+            return None
+        usage = self._snapshot.quotas.usage
+        cost = usage.cost(workload.share, workload.charges)
+        return {(share, name): cost[name] for share, name in usage.shortages(workload.share, cost)}
