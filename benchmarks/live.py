@@ -21,7 +21,7 @@ from benchmarks.pods import TEAMS, new_pod
 from tests.support.builders import I915, namespace, node, policy
 from tests.support.control_plane import ControlPlane, RequestFailed, eventually
 from webhook.model.decoding import Json
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 
 PHASE_SECONDS = 15
 SILENCE_SECONDS = 30

@@ -17,7 +17,7 @@ from webhook.forecast.clock import advance, cards_by_share, next_moment
 from webhook.forecast.rehearsal import Rehearsal
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.queue.history import History
 from webhook.queue.set_aside import SetAside
 from webhook.rules.reservation.role import FOREVER

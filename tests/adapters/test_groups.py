@@ -22,7 +22,7 @@ from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.cluster.versions import kind_of
 from webhook.manifests.redaction import redacted
 from webhook.model.errors import FieldError, dotted
-from webhook.model.pods import read_pod, read_stored_pod
+from webhook.model.pods.pod import read_pod, read_stored_pod
 
 GPU, CPU = asking(1), asking(0)
 A_JOB = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "child", "uid": "child"}}

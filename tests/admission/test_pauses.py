@@ -19,9 +19,9 @@ from webhook.admission.review import review_of
 from webhook.cluster.state import ClusterState
 from webhook.conflicts.risks import reservation_reports
 from webhook.model import budget
-from webhook.model.absent import AbsentHardware
 from webhook.model.budget import OutOfTime
 from webhook.model.memo import Memo
+from webhook.model.nodes.absent_hardware import AbsentHardware
 from webhook.queue.cycle import run_cycle
 from webhook.queue.history import History
 from webhook.queue.report import share_reports

@@ -5,7 +5,7 @@ from webhook.allocator.attempt import EXTENDED_RESOURCES
 from webhook.allocator.fit import fit
 from webhook.allocator.requirements import requirements_of
 from webhook.cluster.state import ClusterState
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 
 
 def judge(pod, cluster, **options):

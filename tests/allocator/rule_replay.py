@@ -10,8 +10,8 @@ from webhook.allocator.requirements import requirements_of
 from webhook.allocator.whatif import place, vacate
 from webhook.cluster.listings import listing_of
 from webhook.cluster.state import ClusterState
-from webhook.model.pods import read_pod
-from webhook.model.storage import STORAGE_READERS
+from webhook.model.pods.pod import read_pod
+from webhook.model.storage.index import STORAGE_READERS
 
 RECORDS = Path(__file__).parents[1] / "data/oracle/rules.json.xz"
 

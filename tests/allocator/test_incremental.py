@@ -15,8 +15,8 @@ from webhook.allocator.requirements import requirements_of
 from webhook.allocator.utilization import utilization
 from webhook.allocator.whatif import place, vacate
 from webhook.cluster.state import ClusterState
-from webhook.model.absent import AbsentHardware
-from webhook.model.pods import read_pod
+from webhook.model.nodes.absent_hardware import AbsentHardware
+from webhook.model.pods.pod import read_pod
 
 SEEDS = range(int(os.environ.get("SEEDS", "25")))
 MILDER = {"never": ("busy", "unknown"), "unknown": ("busy",), "error": ("busy",)}

@@ -15,7 +15,7 @@ from webhook.allocator.requirements import requirements_of
 from webhook.allocator.whatif import place, reinstate, unplace, vacate
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget
-from webhook.model.pods import GUARD_KEY, read_pod
+from webhook.model.pods.pod import GUARD_KEY, read_pod
 
 NODES = [node(name, gpus=2, labels={ZONE: name[0]}) for name in ("a1", "a2", "b1")]
 WEB = {"app": "web"}

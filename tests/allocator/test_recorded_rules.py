@@ -20,8 +20,8 @@ from webhook.allocator.requirements import requirements_of
 from webhook.allocator.whatif import place, reinstate, unplace, vacate
 from webhook.cluster.listings import listing_of
 from webhook.cluster.state import ClusterState
-from webhook.model.pods import read_pod
-from webhook.model.storage import STORAGE_READERS
+from webhook.model.pods.pod import read_pod
+from webhook.model.storage.index import STORAGE_READERS
 
 RULES = (
     *("does not exist", "is being deleted", "is not bound", "has lost", "was not made for", "is in another zone"),

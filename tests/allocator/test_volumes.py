@@ -33,8 +33,8 @@ from webhook.allocator.whatif import place, reinstate, unplace, vacate
 from webhook.cluster.listings import listing_of
 from webhook.cluster.state import ClusterState
 from webhook.model.errors import FieldError
-from webhook.model.pods import read_pod
-from webhook.model.storage import STORAGE_READERS
+from webhook.model.pods.pod import read_pod
+from webhook.model.storage.index import STORAGE_READERS
 
 NODES = [node(name, gpus=1, labels={ZONE: name[0]}) for name in ("a1", "a2", "b1")]
 LISTED = [listing_of(kind, True) for kind in STORAGE_READERS]

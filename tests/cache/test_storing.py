@@ -6,7 +6,7 @@ from tests.queue.simulation import releases
 from tests.support.builders import I915, allocated, claim, container, namespace, node, pod, policy, request, template
 from tests.support.offline import NOW, context_of
 from webhook.cache.storing import store
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.model.quantity import LARGEST_AMOUNT
 from webhook.policy.policies import Policies
 from webhook.queue.cycle import run_cycle

@@ -19,7 +19,7 @@ from tests.support.builders import (
 )
 from tests.support.card_hours import period, stored
 from tests.support.offline import gpuwarden, write
-from webhook.model.usage_format import CURRENT_NAME
+from webhook.model.card_hours.stored_format import CURRENT_NAME
 
 NOW = "2027-01-15T01:00:00Z"
 ODD = "<b>[red]\x1b[2J"

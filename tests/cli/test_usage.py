@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.card_hours import VERSION_1, at, period, stored
 from tests.support.offline import gpuwarden, write
-from webhook.model.itemized_usage import DAY, HOUR
-from webhook.model.usage_format import CURRENT_NAME, month_name
+from webhook.model.card_hours.itemized_usage import DAY, HOUR
+from webhook.model.card_hours.stored_format import CURRENT_NAME, month_name
 
 NOW = 1_800_000_000 // DAY * DAY
 

@@ -4,7 +4,7 @@ from tests.support.builders import namespace, pod
 from webhook.controller.queue.gates import is_gone
 from webhook.kube.client import connect
 from webhook.kube.transport import ApiError
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 
 
 @pytest.mark.parametrize("is_replaced", [False, True], ids=["deleted", "replaced"])

@@ -6,7 +6,7 @@ from tests.support.api import config_map
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.kubelet import GPU
 from tests.support.live_cluster import AUTO_GROUPS, A, B, gang, on_both_routes, root, share
-from webhook.model.pods import STAND_IN_LABEL
+from webhook.model.pods.pod import STAND_IN_LABEL
 
 KARPENTER = {"karpenter.sh/nodepool": "gpu"}
 ASKED = "an autoscaler has been asked"

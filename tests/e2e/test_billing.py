@@ -15,8 +15,8 @@ from tests.support.helm import NAMESPACE, render
 from tests.support.history import SECOND_RELEASE
 from tests.support.offline import gpuwarden, write
 from tests.support.warden import COMMAND, enforce, installed, replica
-from webhook.model.tenant_hours import REPORT_NAME
-from webhook.model.usage_format import CURRENT_NAME, read_record
+from webhook.model.card_hours.stored_format import CURRENT_NAME, read_record
+from webhook.model.card_hours.tenant_hours import REPORT_NAME
 
 TEAMS = ("team-a", "secret", "full")
 SHARES = (cohort(nominal=64), team("shared", match={"namespaces": list(TEAMS)}))

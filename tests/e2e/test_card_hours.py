@@ -16,9 +16,9 @@ from tests.support.offline import gpuwarden, write
 from tests.support.warden import replica
 from webhook.cli import status
 from webhook.cli.status.overview import overview_of
-from webhook.model.itemized_usage import DAY, ItemizedPeriod
-from webhook.model.past_usage import UsagePeriod
-from webhook.model.usage_format import CURRENT_NAME, month_name, read_record
+from webhook.model.card_hours.itemized_usage import DAY, ItemizedPeriod
+from webhook.model.card_hours.past_usage import UsagePeriod
+from webhook.model.card_hours.stored_format import CURRENT_NAME, month_name, read_record
 
 TEAMS = ("old", "steady", "ends-unled", "deleted-unled", "forced-unled", "all-unled", "ends-unseen")
 

@@ -18,7 +18,7 @@ from tests.support.helm import CHART, NAMESPACE
 from tests.support.release import cluster, failed_open
 from tests.support.warden import COMMAND, enforce
 from webhook.manifests.webhook_config import BINDING_ENTRIES
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 
 CONFIGURATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 OTHER_GATE = {"name": "example.com/other"}

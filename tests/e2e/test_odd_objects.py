@@ -12,7 +12,7 @@ from tests.support.offline import write
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyFiles
 from webhook.kube.client import connect
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 
 SEEDS = range(int(os.environ.get("SEEDS", len(ODDITIES))))
 

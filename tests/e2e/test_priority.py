@@ -13,7 +13,7 @@ from tests.support.builders import container, namespace, node
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import NAMESPACE
 from tests.support.warden import enforce, installed
-from webhook.model.nodes import HOSTNAME_LABEL
+from webhook.model.nodes.node import HOSTNAME_LABEL
 
 NAMESPACES = ("team-a", "team-b", "spare")
 URGENT = {"priorityClassName": "urgent"}

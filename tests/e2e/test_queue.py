@@ -19,7 +19,7 @@ from webhook.controller.queue.gates import is_gone, remove_gate
 from webhook.kube.client import connect
 from webhook.kube.transport import ApiError
 from webhook.manifests.files import read_documents
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 
 TEAMS = ("team-a", "team-b")
 EXAMPLE = [each.body for each in read_documents([str(Path(__file__).parents[2] / "policies/fair-share.yaml")])]

@@ -18,8 +18,8 @@ from tests.e2e.reservations import (
 from tests.support.control_plane import eventually
 from tests.support.offline import write
 from tests.support.warden import register, replica, wait_until_called
-from webhook.model.nodes import HOLD_KEY
-from webhook.model.pods import GUARD_KEY
+from webhook.model.nodes.node import HOLD_KEY
+from webhook.model.pods.pod import GUARD_KEY
 from webhook.rules.reservation.access import ACCESS_PREFIX
 
 

@@ -38,7 +38,7 @@ from tests.support.control_plane import RequestFailed, eventually
 from tests.support.pretend_kubelets import PretendKubelets
 from tests.support.scheduling import mounts, on_nodes, persistent_volume, volume_claim
 from tests.support.warden import Warden, enforce, register, replica, wait_until_called
-from webhook.model.pods import WITHDRAWN
+from webhook.model.pods.pod import WITHDRAWN
 
 SEED, ROUNDS = int(os.environ.get("SOAK_SEED", 1)), int(os.environ.get("SOAK_ROUNDS", 8))
 TEAMS, UNSHARED, NEIGHBOURS = ("team-a", "team-b", "team-c"), "no-share", "neighbours"

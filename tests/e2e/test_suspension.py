@@ -14,7 +14,7 @@ from tests.support.offline import gpuwarden
 from tests.support.warden import COMMAND
 from tests.support.workloads import controlled_by
 from webhook.adapters.marks import GRANT, PAUSED, QUEUED
-from webhook.model.pods import STAND_IN_LABEL, WAIT_REASON
+from webhook.model.pods.pod import STAND_IN_LABEL, WAIT_REASON
 
 FULL = "uses 4 of 4"
 

@@ -18,7 +18,7 @@ from tests.support.gpu_models import GPU, PRODUCT, gpu_node, gpu_pod
 from tests.support.helm import render
 from tests.support.offline import gpuwarden
 from tests.support.warden import COMMAND, enforce, installed
-from webhook.model.pods import QUEUE_GATE, WAIT_REASON
+from webhook.model.pods.pod import QUEUE_GATE, WAIT_REASON
 
 OTHER, ROLE = "team-b", "gpuwarden-view-policies"
 PAGE = Path(__file__).parents[2] / "docs" / "troubleshooting.md"

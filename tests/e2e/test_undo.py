@@ -6,7 +6,7 @@ from tests.support.builders import policy
 from tests.support.live_cluster import AUTO_GROUPS, OUTSIDE, A, B, gang, group, job, on_both_routes, root, share
 from tests.support.other_webhooks import hanging, refusing, rule
 from tests.support.scheduling import ZONE, mounts
-from webhook.model.pods import WITHDRAWN
+from webhook.model.pods.pod import WITHDRAWN
 
 POD_UPDATES = rule("pods", "UPDATE")
 RELEASES = "has(oldObject.spec.schedulingGates) && !has(object.spec.schedulingGates)"

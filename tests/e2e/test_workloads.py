@@ -28,7 +28,7 @@ from webhook.cluster.versions import kind_of
 from webhook.kube import reflector
 from webhook.kube.client import connect
 from webhook.kube.resources import RESOURCES
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 
 OVER, WITHIN = examples(container(gpus=3)), examples(container(gpus=2))
 ACCOUNT = f"system:serviceaccount:{OWN_NAMESPACE}:gpuwarden"

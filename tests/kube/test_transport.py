@@ -16,7 +16,7 @@ from webhook.controller.queue.gates import remove_gate
 from webhook.controller.queue.release import in_time
 from webhook.kube.client import connect
 from webhook.kube.transport import MAX_RETRIES, ApiError
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 
 
 class Throttle:

@@ -22,7 +22,7 @@ from tests.support.kueue_queues import (
 )
 from webhook.adapters.marks import PRIORITY_CLASS_LABEL
 from webhook.kueue.selectors import nodes_outside
-from webhook.model.node_constraints import all_accept
+from webhook.model.nodes.constraints import all_accept
 
 POOLS = ("a100", "l4", "t4")
 FLAVORS = [flavor("a100"), flavor("l4")]

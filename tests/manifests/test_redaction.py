@@ -4,7 +4,7 @@ from tests.support.builders import container, pod, policy, workload
 from tests.support.offline import check, codes
 from tests.support.scheduling import ephemeral, mounts, persistent_volume, storage_class, volume_attachment
 from webhook.manifests.redaction import redacted
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 
 VALUES = {
     "a device's name": ({"value": "GPU-secret"}, ["visible-devices"]),

@@ -18,7 +18,12 @@ from tests.support.random_cluster import (
     random_workload,
 )
 from webhook.manifests.redaction import redacted
-from webhook.model import claims, devices, nodes, pods, resource_quotas, settings, slices, storage_objects, volumes
+from webhook.model.dra import claims, devices, slices
+from webhook.model.namespaces import resource_quotas, settings
+from webhook.model.nodes import node as nodes
+from webhook.model.pods import pod as pods
+from webhook.model.storage import objects as storage_objects
+from webhook.model.storage import volumes
 
 SEEDS = range(int(os.environ.get("SEEDS", "25")))
 VIEWS = {

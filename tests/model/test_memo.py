@@ -1,7 +1,7 @@
 import random
 import tracemalloc
 
-from webhook.model.claims import SubRequest
+from webhook.model.dra.claims import SubRequest
 from webhook.model.memo import LARGEST_ENTRY, Memo, memoized, shared, weigh
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhook.model.past_usage import IDLE_SECONDS, PastUsage, UsagePeriod
+from webhook.model.card_hours.past_usage import IDLE_SECONDS, PastUsage, UsagePeriod
 
 START = 1_800_000_000
 WEEK = timedelta(days=7)

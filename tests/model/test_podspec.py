@@ -24,9 +24,9 @@ from tests.support.builders import (
 )
 from tests.support.offline import check, codes
 from webhook.cluster.state import ClusterState, DirtyPods
-from webhook.model.node_constraints import Requirement, Taint, Toleration, tolerated, tolerated_by
-from webhook.model.pods import read_pod, read_stored_pod
-from webhook.model.podspec import MOST_CLAIMS, MOST_CONTAINERS, MOST_REQUIREMENTS, MOST_RESOURCES, MOST_VALUES
+from webhook.model.nodes.constraints import Requirement, Taint, Toleration, tolerated, tolerated_by
+from webhook.model.pods.pod import read_pod, read_stored_pod
+from webhook.model.pods.podspec import MOST_CLAIMS, MOST_CONTAINERS, MOST_REQUIREMENTS, MOST_RESOURCES, MOST_VALUES
 
 
 def avoiding(values):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.card_hours import VERSION_1, period, stored
 from webhook.cluster.state import ClusterState
-from webhook.model.itemized_usage import (
+from webhook.model.card_hours.itemized_usage import (
     DAY,
     HOUR,
     OTHER,
@@ -18,8 +18,15 @@ from webhook.model.itemized_usage import (
     summed,
     summed_by,
 )
-from webhook.model.past_usage import PastUsage
-from webhook.model.usage_format import CURRENT_NAME, UsageRecord, as_data, month_name, read_record, with_period
+from webhook.model.card_hours.past_usage import PastUsage
+from webhook.model.card_hours.stored_format import (
+    CURRENT_NAME,
+    UsageRecord,
+    as_data,
+    month_name,
+    read_record,
+    with_period,
+)
 
 T = 1_798_761_600  # 2027-01-01
 ONE = period(T, T + HOUR, {("team-a", "research", "H100"): 1, ("team-a", "", "L4"): 1})

@@ -16,8 +16,8 @@ from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.controller.binding_rules import BindingRules
 from webhook.controller.queue.job_pods import TRACKING_FINALIZER
 from webhook.controller.queue.leader import QueueLeader, Surroundings
-from webhook.model.past_usage import UsagePeriod
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.card_hours.past_usage import UsagePeriod
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.queue.cycle import run_cycle
 from webhook.rules.context import DEFAULT_NAMESPACE, PolicyContext
 from webhook.rules.exemptions import NO_EXEMPTIONS

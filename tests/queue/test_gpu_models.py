@@ -21,7 +21,7 @@ from tests.support.gpu_models import (
 from tests.support.offline import NOW, check, codes
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.model.budget import Budget
-from webhook.model.podspec import MOST_VALUES
+from webhook.model.pods.podspec import MOST_VALUES
 from webhook.placement.assign import would_assign
 from webhook.placement.checker import FitChecker
 from webhook.placement.snapshot import Snapshot

@@ -6,7 +6,7 @@ from tests.queue.simulation import Simulation, cohort, in_group, releases, team,
 from tests.rules.reservation.nightly import OWNER, at, guard, nightly, nodes, restarting
 from tests.support.builders import node, pod, policy
 from tests.support.offline import check
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 
 OPEN = 70
 

@@ -19,8 +19,8 @@ from tests.support.builders import (
     workload,
 )
 from tests.support.offline import check
-from webhook.model.node_constraints import Requirement
-from webhook.model.pods import read_pod
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.pods.pod import read_pod
 from webhook.placement.pins import pin_patch
 
 RACK, BLOCK = "example.com/rack", "example.com/block"

@@ -10,7 +10,7 @@ from tests.support.builders import container, device_class, gpus, node, policy, 
 from webhook.allocator.fit import fit
 from webhook.allocator.requirements import requirements_of
 from webhook.kube.transport import ApiError
-from webhook.model.nodes import HOSTNAME_LABEL
+from webhook.model.nodes.node import HOSTNAME_LABEL
 
 HUNGRY = {"containers": [container(gpus=1, limits={"cpu": "30"})]}
 

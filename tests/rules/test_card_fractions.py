@@ -10,7 +10,7 @@ from tests.support.builders import I915, container, device_class, gpus, node, po
 from tests.support.gpu_models import GPU, PRODUCT, asking, gpu_node, gpu_pod, of_model
 from tests.support.offline import NOW, check, codes, context_of
 from webhook.manifests.redaction import redacted
-from webhook.model.nodes import HAMI_ANNOTATION
+from webhook.model.nodes.node import HAMI_ANNOTATION
 from webhook.rules.device_limit.usage import LimitUsageIndex
 
 SHARED, REPLICAS, MEMORY, COUNT = (f"{GPU}.{name}" for name in ("shared", "replicas", "memory", "count"))

@@ -11,7 +11,7 @@ from tests.support.builders import namespace, node, pod, policy
 from tests.support.offline import NOW, codes, context_of, gpuwarden, write
 from webhook.admission.offline import admit
 from webhook.model.budget import Budget
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 from webhook.policy.reservation import Reservation
 from webhook.quota.card_hours.holdings import holdings_of
 from webhook.rules.exemptions import Exemptions, ExemptLabel

@@ -23,9 +23,9 @@ from tests.support.builders import (
 )
 from tests.support.gpu_models import GPU, PRODUCT, gpu_node, gpu_pod, of_model, requiring
 from tests.support.offline import NOW, check, codes, context_of
-from webhook.model.known_labels import REMEMBERED_FOR
-from webhook.model.node_constraints import all_accept
-from webhook.model.pods import read_pod
+from webhook.model.nodes.constraints import all_accept
+from webhook.model.nodes.known_labels import REMEMBERED_FOR
+from webhook.model.pods.pod import read_pod
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.rules.reservation.holds import holds_at
 from webhook.rules.reservation.role import role_of

@@ -20,7 +20,7 @@ from tests.support.builders import (
 from tests.support.offline import NOW, check, codes, context_of
 from webhook.admission.offline import admit
 from webhook.manifests.redaction import redacted
-from webhook.model.claims import EXTENDED_RESOURCE_ANNOTATION, POD_CLAIM_ANNOTATION
+from webhook.model.dra.claims import EXTENDED_RESOURCE_ANNOTATION, POD_CLAIM_ANNOTATION
 from webhook.rules.device_limit.usage import LimitUsageIndex
 
 HARDWARE = [device_class(), node(), resource_slice("node", gpus(8)), template(request(count=2), name="pair")]

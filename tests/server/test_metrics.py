@@ -7,8 +7,8 @@ from tests.support.builders import pod, policy
 from tests.support.card_hours import period
 from tests.support.control_plane import running, until
 from tests.support.offline import review, write
-from webhook.model.itemized_usage import ModelTotals
-from webhook.model.past_usage import PastUsage, UsagePeriod
+from webhook.model.card_hours.itemized_usage import ModelTotals
+from webhook.model.card_hours.past_usage import PastUsage, UsagePeriod
 
 
 async def scrape(client):

@@ -26,7 +26,7 @@ from webhook.cli.status.overview import overview_of
 from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
 from webhook.kube.wire import decode_sent
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.queue.cycle import run_cycle
 from webhook.queue.history import History
 from webhook.rules.device_limit.usage import LimitUsageIndex

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tests.support.api import config_map
-from webhook.model.itemized_usage import ItemizedPeriod, UsageAccount
+from webhook.model.card_hours.itemized_usage import ItemizedPeriod, UsageAccount
+from webhook.model.card_hours.stored_format import UsageRecord, as_data
 from webhook.model.text import timestamp
-from webhook.model.usage_format import UsageRecord, as_data
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "card-hours-1.json"
 

@@ -12,7 +12,7 @@ from tests.support.scheduling import bound, on_nodes, persistent_volume, volume_
 from tests.support.warden import wait_until_observed
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.kinds.table import POLICY_KINDS
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 
 A, B, OUTSIDE = NAMESPACES = "team-a", "team-b", "outside"
 """Each team has a share of its name in most tests. No share takes the last."""

@@ -5,7 +5,7 @@ from datetime import timedelta
 from tests.support import builders as build
 from tests.support.builders import I915, INTEL, NVIDIA
 from tests.support.offline import NOW
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 
 SECRET = "hunter2"
 """Stands wherever real objects may hold a secret."""

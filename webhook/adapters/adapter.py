@@ -8,7 +8,7 @@ import msgspec
 
 from webhook.adapters.templates import TemplateReader, template
 from webhook.model.errors import FieldPath
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 Int32 = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
 EACH = "*"

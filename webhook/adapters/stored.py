@@ -16,9 +16,9 @@ from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json, Partial, decode, read_time
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.kueue import KUEUE_QUEUE_LABEL
-from webhook.model.podspec import PodSpec, RawPodSpec
+from webhook.model.namespaces.settings import Named
+from webhook.model.pods.podspec import PodSpec, RawPodSpec
 from webhook.model.resources import Resources
-from webhook.model.settings import Named
 
 _OWN_ANNOTATIONS = "gpuwarden.dev/"
 _WATCHED = {(WORKLOAD_KINDS[kind].group, WORKLOAD_KINDS[kind].kind or kind) for kind in WATCHED_KINDS}

@@ -18,8 +18,8 @@ from webhook.adapters.templates import NotRead, PodTemplate
 from webhook.model.budget import Pause
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pods import Pod
-from webhook.model.settings import Named
+from webhook.model.namespaces.settings import Named
+from webhook.model.pods.pod import Pod
 
 MOST_TEMPLATES = 1000
 MOST_TEMPLATE_BYTES = 8 << 20

@@ -10,13 +10,13 @@ from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import ClusterState
 from webhook.kinds.table import KIND_HOOKS
 from webhook.model.budget import Budget, Pause
-from webhook.model.claims import SPEC_PATHS, Claim, read_claim
 from webhook.model.decoding import Json, Reference, decode
+from webhook.model.dra.claims import SPEC_PATHS, Claim, read_claim
 from webhook.model.errors import FieldError
 from webhook.model.kueue import KUEUE_GATE, KUEUE_POD_SET_LABEL, KUEUE_QUEUE_LABEL
-from webhook.model.namespaces import has_node_selector
-from webhook.model.pods import MIRROR_ANNOTATION, Pod, read_pod
-from webhook.model.settings import Named
+from webhook.model.namespaces.labels import has_node_selector
+from webhook.model.namespaces.settings import Named
+from webhook.model.pods.pod import MIRROR_ANNOTATION, Pod, read_pod
 from webhook.policy.matching import MatchInput
 from webhook.rules.attributes import POD_SUBRESOURCES, Attributes
 from webhook.rules.claim_users import pods_waiting_for

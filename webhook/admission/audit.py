@@ -11,11 +11,11 @@ from webhook.admission.workloads import template_pods
 from webhook.cluster.state import ClusterState
 from webhook.cluster.versions import as_v1, kind_of, may_hold_pods
 from webhook.kinds.table import POLICY_KINDS
-from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.decoding import Json, decode, object_key
+from webhook.model.dra.claims import SPEC_PATHS, read_claim
 from webhook.model.errors import FieldError
-from webhook.model.pods import Pod, read_pod
-from webhook.model.settings import Named
+from webhook.model.namespaces.settings import Named
+from webhook.model.pods.pod import Pod, read_pod
 from webhook.policy.common import Policy, Spec
 from webhook.policy.policies import Policies
 from webhook.rules.attributes import Finding

@@ -18,11 +18,11 @@ from webhook.conflicts.share_tree import review_deletion
 from webhook.kinds.reading import PolicyError, read_policy
 from webhook.kinds.table import POLICY_KINDS, kinds_in, mutators_in, validators_in
 from webhook.model.budget import OutOfTime, Pause
-from webhook.model.claims import read_claim
 from webhook.model.decoding import Json, Reference, decode
+from webhook.model.dra.claims import read_claim
 from webhook.model.errors import FieldError
-from webhook.model.pods import MIRROR_ANNOTATION, WAIT_REASON, read_pod
-from webhook.model.settings import Named
+from webhook.model.namespaces.settings import Named
+from webhook.model.pods.pod import MIRROR_ANNOTATION, WAIT_REASON, read_pod
 from webhook.policy.fair_share import FairShare
 from webhook.queue.admission.annotations import bad_annotations
 from webhook.queue.admission.first_reason import reason_for_object

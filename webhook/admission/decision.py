@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from webhook.adapters.templates import NotRead
 from webhook.model.decoding import Json, Reference
 from webhook.model.errors import FieldError
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.text import listed, printable, shortened, with_note
 from webhook.rules.attributes import Finding, LeftToKueue
 from webhook.rules.device_limit.totals import Booking

@@ -10,9 +10,9 @@ from webhook.admission.review import review_of
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.state import KINDS, NAMESPACED_KINDS, ClusterState
 from webhook.cluster.versions import as_v1, kind_of, may_hold_pods
-from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.decoding import Json, decode, object_key
-from webhook.model.settings import Named
+from webhook.model.dra.claims import SPEC_PATHS, read_claim
+from webhook.model.namespaces.settings import Named
 from webhook.rules.context import PolicyContext
 
 

@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple, TypeVar
 
 from webhook.model.budget import Budget, paced
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.common import Policy, Spec

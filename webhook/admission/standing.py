@@ -9,7 +9,7 @@ from webhook.admission.stored import NO_BREACHES, Breaches, StoredJudge
 from webhook.cluster.state import DirtyPods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.budget import Budget, OutOfTime, Pause, paced
-from webhook.model.claims import Claim
+from webhook.model.dra.claims import Claim
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Policy, Spec
 from webhook.rules.context import PolicyContext

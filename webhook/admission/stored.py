@@ -8,11 +8,11 @@ from webhook.admission.audit import stands
 from webhook.allocator.requirements import resolve_claim
 from webhook.kinds.table import KIND_HOOKS, kinds_in
 from webhook.model.budget import Budget, Exhausted, OutOfTime, Pause
-from webhook.model.claims import Claim
 from webhook.model.decoding import Json
+from webhook.model.dra.claims import Claim
 from webhook.model.errors import FieldError
 from webhook.model.memo import Memo
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy, Spec
 from webhook.policy.matching import MatchInput
 from webhook.rules.attributes import STORED, Attributes, Finding

@@ -12,7 +12,7 @@ from webhook.cluster.state import ClusterState
 from webhook.model.budget import Pause
 from webhook.model.decoding import Json, decode
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pods import Pod, read_pod
+from webhook.model.pods.pod import Pod, read_pod
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.rules.attributes import Attributes, Finding

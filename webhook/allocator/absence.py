@@ -10,9 +10,9 @@ from webhook.allocator.node_filter import NodeFilter
 from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.selection import select
 from webhook.cluster.state import ClusterState
-from webhook.model.absent import ANY_AMOUNT
 from webhook.model.bitsets import NodeSet, union
-from webhook.model.devices import DeviceClass
+from webhook.model.dra.devices import DeviceClass
+from webhook.model.nodes.absent_hardware import ANY_AMOUNT
 
 
 def known_absence(failed: Attempt) -> str:

@@ -14,16 +14,16 @@ from webhook.allocator.requirements import PodClaim, PodRequirements
 from webhook.allocator.search import Abort, Outcome, Pick, Solver, Undecided
 from webhook.allocator.volume_filter import VolumeFilter
 from webhook.cluster.state import ClusterState
-from webhook.model.availability import AllocatedState, Availability, NodeInfo
 from webhook.model.bitsets import NodeSet, lowest, members
 from webhook.model.budget import Budget
-from webhook.model.claims import ClaimSpec, Request, SubRequest
-from webhook.model.devices import DeviceClass
-from webhook.model.hardware import HardwareProfile
+from webhook.model.dra.claims import ClaimSpec, Request, SubRequest
+from webhook.model.dra.devices import DeviceClass
+from webhook.model.dra.hardware import HardwareProfile
+from webhook.model.dra.pools import Pool
 from webhook.model.memo import MOST_BYTES, Memo, weigh
-from webhook.model.pools import Pool
+from webhook.model.nodes.availability import AllocatedState, Availability, NodeInfo
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
-from webhook.model.volumes import NO_VOLUMES
+from webhook.model.storage.volumes import NO_VOLUMES
 
 EXTENDED_RESOURCES = "extended-resources"
 """The name of the claim that the scheduler makes for extended resources served by DRA."""

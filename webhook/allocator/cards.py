@@ -3,8 +3,8 @@
 from functools import lru_cache
 
 from webhook.model.bitsets import DeviceSet, lowest, members
-from webhook.model.hardware import HardwareProfile
-from webhook.model.pools import SharedCounter
+from webhook.model.dra.hardware import HardwareProfile
+from webhook.model.dra.pools import SharedCounter
 from webhook.model.quantity import Amount
 
 RemainingCounters = tuple[Amount, ...]

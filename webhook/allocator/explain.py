@@ -10,12 +10,12 @@ from webhook.allocator.hints import describe_absence, describe_failure, describe
 from webhook.allocator.node_filter import Distance
 from webhook.allocator.problem import CompiledRequest, CompiledSubRequest, Problem, SelectorResult
 from webhook.allocator.search import Abort, Solver
-from webhook.model.availability import AllocatedState
 from webhook.model.bitsets import DeviceSet, NodeSet, lowest, members, union
 from webhook.model.budget import Budget, Exhausted, OutOfTime
-from webhook.model.claims import MOST_DEVICES_PER_CLAIM, SubRequest
-from webhook.model.devices import DeviceClass
+from webhook.model.dra.claims import MOST_DEVICES_PER_CLAIM, SubRequest
+from webhook.model.dra.devices import DeviceClass
 from webhook.model.memo import Memo
+from webhook.model.nodes.availability import AllocatedState
 from webhook.model.quantity import format_quantity
 from webhook.model.text import plural
 

@@ -24,12 +24,12 @@ from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.cel import CompileError
 from webhook.cluster.state import ClusterState
-from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Exhausted, OutOfTime
-from webhook.model.claims import AllocatedDevice, Allocation, SubRequest
-from webhook.model.node_constraints import NodeSelector
-from webhook.model.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
+from webhook.model.dra.claims import AllocatedDevice, Allocation, SubRequest
+from webhook.model.nodes.availability import Availability
+from webhook.model.nodes.constraints import NodeSelector
+from webhook.model.nodes.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 
 STEPS_PER_FIT = 400_000
 _MOST_TRIES = 3

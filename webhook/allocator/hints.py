@@ -9,11 +9,11 @@ from webhook.allocator.selection import Failure, select
 from webhook.cel import CelError, CompileError, EvalError, compile_selector
 from webhook.model.bitsets import DeviceSet, members
 from webhook.model.budget import Budget
-from webhook.model.claims import SubRequest
-from webhook.model.devices import DeviceClass, DeviceProperties
+from webhook.model.dra.claims import SubRequest
+from webhook.model.dra.devices import DeviceClass, DeviceProperties
+from webhook.model.dra.pools import Layout
 from webhook.model.errors import did_you_mean, nearest
 from webhook.model.memo import Memo
-from webhook.model.pools import Layout
 from webhook.model.text import listed
 
 _LONGEST_QUOTE = 160

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from webhook.allocator.attempt import Attempt
 from webhook.allocator.hints import describe_missing_class, describe_missing_resource
 from webhook.allocator.selection import may_select_driver, select
-from webhook.model.replaced_resources import offered_instead
+from webhook.model.nodes.replaced_resources import offered_instead
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from webhook.allocator.problem import CompiledConstraint, CompiledRequest, CompiledSubRequest, Problem
-from webhook.model.availability import AllocatedState
 from webhook.model.bitsets import lowest, members, union
+from webhook.model.nodes.availability import AllocatedState
 
 
 def lenient(problem: Problem) -> Problem:

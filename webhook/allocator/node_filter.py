@@ -5,12 +5,12 @@ from enum import IntEnum
 from functools import partial
 
 from webhook.allocator.requirements import PodRequirements
-from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet
 from webhook.model.errors import did_you_mean
-from webhook.model.node_constraints import NodeSelector, Requirement, Taint, Term, tolerated_by
-from webhook.model.nodes import CORDON, HOLD_KEY, NodeIndex
-from webhook.model.replaced_resources import offered_instead
+from webhook.model.nodes.availability import Availability
+from webhook.model.nodes.constraints import NodeSelector, Requirement, Taint, Term, tolerated_by
+from webhook.model.nodes.node import CORDON, HOLD_KEY, NodeIndex
+from webhook.model.nodes.replaced_resources import offered_instead
 from webhook.model.resources import format_resource, is_extended
 
 TRANSIENT_TAINTS = (

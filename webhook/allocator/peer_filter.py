@@ -6,15 +6,15 @@ from functools import partial
 from webhook.allocator.node_filter import Distance, NodeFilter
 from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.volume_binding import shared_volume_domains
-from webhook.model.availability import Availability
+from webhook.model.affinity.domain_counts import EACH_NODE, DomainCounts
+from webhook.model.affinity.peers import HostPort, PodAffinityTerm, SpreadConstraint
+from webhook.model.affinity.resident_index import port_lock
+from webhook.model.affinity.residents import HoldersOf, SelectedBy
 from webhook.model.bitsets import union
 from webhook.model.budget import Budget
-from webhook.model.domain_counts import EACH_NODE, DomainCounts
 from webhook.model.label_selectors import SELECTS_NOTHING
-from webhook.model.node_constraints import Requirement, spelled, tolerated_by
-from webhook.model.peers import HostPort, PodAffinityTerm, SpreadConstraint
-from webhook.model.resident_index import port_lock
-from webhook.model.residents import HoldersOf, SelectedBy
+from webhook.model.nodes.availability import Availability
+from webhook.model.nodes.constraints import Requirement, spelled, tolerated_by
 from webhook.model.text import shortened
 
 _LONGEST_SELECTOR = 100

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from webhook.allocator.peer_filter import spread_counts
 from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.state import ClusterState
-from webhook.model.availability import Availability
+from webhook.model.affinity.residents import SelectedBy
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Exhausted
-from webhook.model.node_constraints import NodeSelector, Requirement
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.residents import SelectedBy
+from webhook.model.nodes.availability import Availability
+from webhook.model.nodes.constraints import NodeSelector, Requirement
+from webhook.model.nodes.node import HOSTNAME_LABEL
 
 _BEST = 100
 

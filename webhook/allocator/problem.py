@@ -6,12 +6,12 @@ from typing import NamedTuple
 from webhook.allocator.selection import Failure, Selection, may_select_driver, select
 from webhook.model.bitsets import DeviceSet, members
 from webhook.model.budget import Budget
-from webhook.model.claims import Capacities, ClaimSpec, Constraint, SubRequest
 from webhook.model.decoding import Value
-from webhook.model.devices import Attribute, DeviceClass
-from webhook.model.hardware import HardwareProfile
-from webhook.model.node_constraints import Taint, tolerated
-from webhook.model.pools import Pool
+from webhook.model.dra.claims import Capacities, ClaimSpec, Constraint, SubRequest
+from webhook.model.dra.devices import Attribute, DeviceClass
+from webhook.model.dra.hardware import HardwareProfile
+from webhook.model.dra.pools import Pool
+from webhook.model.nodes.constraints import Taint, tolerated
 
 _Classes = Mapping[str, DeviceClass]
 _Pools = tuple[Pool, ...] | None

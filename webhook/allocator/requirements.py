@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.cluster.state import ClusterState
-from webhook.model.claims import Claim, ClaimSpec
-from webhook.model.controller_labels import with_foreseen_labels, without_unforeseeable_rules
-from webhook.model.node_constraints import NodeConstraints
-from webhook.model.peers import NO_PEER_RULES, PeerRules
-from webhook.model.pods import Pod
-from webhook.model.podspec import MOST_POD_SUBREQUESTS, ClaimRef
+from webhook.model.affinity.peers import NO_PEER_RULES, PeerRules
+from webhook.model.dra.claims import Claim, ClaimSpec
+from webhook.model.nodes.constraints import NodeConstraints
+from webhook.model.pods.controller_labels import with_foreseen_labels, without_unforeseeable_rules
+from webhook.model.pods.pod import Pod
+from webhook.model.pods.podspec import MOST_POD_SUBREQUESTS, ClaimRef
 from webhook.model.resources import Resources
-from webhook.model.volumes import NO_VOLUMES, PodVolumes
+from webhook.model.storage.volumes import NO_VOLUMES, PodVolumes
 
 
 class PodClaim(NamedTuple):

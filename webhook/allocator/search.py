@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from webhook.allocator.problem import CompiledSubRequest, Problem
 from webhook.allocator.pruning import Need, Pruner
 from webhook.allocator.search_state import DeviceSpace, SearchState
-from webhook.model.availability import AllocatedState
 from webhook.model.bitsets import lowest, members, union
 from webhook.model.budget import Budget
-from webhook.model.claims import MOST_DEVICES_PER_CLAIM
+from webhook.model.dra.claims import MOST_DEVICES_PER_CLAIM
+from webhook.model.nodes.availability import AllocatedState
 
 STEPS_PER_SEARCH = 150_000
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from webhook.allocator.cards import Card, RemainingCounters, cards_of
 from webhook.allocator.problem import CompiledSubRequest, Problem
-from webhook.model.availability import AllocatedState
 from webhook.model.bitsets import DeviceSet, members, union
-from webhook.model.claims import Capacities
+from webhook.model.dra.claims import Capacities
+from webhook.model.nodes.availability import AllocatedState
 from webhook.model.quantity import Amount
 
 _ANY_NUMBER = 1 << 30

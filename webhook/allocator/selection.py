@@ -6,9 +6,9 @@ from typing import NamedTuple
 from webhook.cel import CelError, CompileError, EvalError, Selector, compile_selector, device_value
 from webhook.model.bitsets import DeviceSet, members
 from webhook.model.budget import Budget
-from webhook.model.devices import DeviceProperties
+from webhook.model.dra.devices import DeviceProperties
+from webhook.model.dra.pools import Layout
 from webhook.model.memo import Memo, memoized
-from webhook.model.pools import Layout
 
 ReadKeys = tuple[tuple[str, str], ...] | None
 UniqueValues = Sequence[tuple[str, ...]]

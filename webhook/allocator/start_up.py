@@ -10,7 +10,7 @@ from webhook.allocator.attempt import Attempt
 from webhook.allocator.node_filter import TRANSIENT_TAINTS
 from webhook.allocator.requirements import PodRequirements
 from webhook.model.bitsets import NodeSet, union
-from webhook.model.node_constraints import Taint, Toleration, tolerated_by
+from webhook.model.nodes.constraints import Taint, Toleration, tolerated_by
 from webhook.model.resources import is_extended
 
 

@@ -3,9 +3,9 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from webhook.model.availability import Availability
-from webhook.model.claims import PoolId
-from webhook.model.pools import Layout
+from webhook.model.dra.claims import PoolId
+from webhook.model.dra.pools import Layout
+from webhook.model.nodes.availability import Availability
 from webhook.model.quantity import Amount
 
 

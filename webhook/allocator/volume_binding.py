@@ -6,14 +6,14 @@ from itertools import islice
 from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.volume_claims import MountedClaim, mounted_claims
 from webhook.cluster.state import ClusterState
-from webhook.model.assumed_claims import VolumeBinding
-from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget
-from webhook.model.node_constraints import NodeSelector, Requirement, Term
-from webhook.model.nodes import Node
-from webhook.model.storage import Storage
-from webhook.model.storage_objects import PersistentVolume, StorageClass
+from webhook.model.dra.assumed_claims import VolumeBinding
+from webhook.model.nodes.availability import Availability
+from webhook.model.nodes.constraints import NodeSelector, Requirement, Term
+from webhook.model.nodes.node import Node
+from webhook.model.storage.index import Storage
+from webhook.model.storage.objects import PersistentVolume, StorageClass
 
 _MOST_VOLUMES_NAMED = 64
 _MANY_NODES = frozenset(("ReadWriteMany", "ReadOnlyMany"))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.state import ClusterState
-from webhook.model.assumed_claims import VolumeBinding
-from webhook.model.node_constraints import NodeSelector
-from webhook.model.storage import Storage
-from webhook.model.storage_objects import CsiVolume, PersistentVolume, StorageClass
-from webhook.model.volumes import NO_VOLUMES, ClaimVolume, VolumeClaim
+from webhook.model.dra.assumed_claims import VolumeBinding
+from webhook.model.nodes.constraints import NodeSelector
+from webhook.model.storage.index import Storage
+from webhook.model.storage.objects import CsiVolume, PersistentVolume, StorageClass
+from webhook.model.storage.volumes import NO_VOLUMES, ClaimVolume, VolumeClaim
 
 
 class MountedClaim(NamedTuple):

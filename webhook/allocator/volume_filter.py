@@ -6,16 +6,16 @@ from functools import partial
 from webhook.allocator.node_filter import Distance, NodeFilter
 from webhook.allocator.volume_binding import nodes_with_capacity, nodes_with_volume
 from webhook.allocator.volume_claims import MountedClaim, mounted_claims
+from webhook.model.affinity.domain_counts import EACH_NODE
+from webhook.model.affinity.resident_index import HeldItem, claim_holding, disk_lock
+from webhook.model.affinity.residents import HoldersOf
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.budget import Budget
-from webhook.model.domain_counts import EACH_NODE
-from webhook.model.node_constraints import NodeSelector
-from webhook.model.nodes import HOSTNAME_LABEL
+from webhook.model.nodes.constraints import NodeSelector
+from webhook.model.nodes.node import HOSTNAME_LABEL
 from webhook.model.quantity import format_quantity
-from webhook.model.resident_index import HeldItem, claim_holding, disk_lock
-from webhook.model.residents import HoldersOf
-from webhook.model.storage import Storage
-from webhook.model.storage_objects import CsiVolume
+from webhook.model.storage.index import Storage
+from webhook.model.storage.objects import CsiVolume
 from webhook.model.text import plural
 
 

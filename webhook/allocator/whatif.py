@@ -13,12 +13,12 @@ from webhook.allocator.requirements import PodRequirements, resolve_claim
 from webhook.allocator.volume_binding import bindings_on
 from webhook.allocator.volume_claims import mounted_claims
 from webhook.cluster.state import ClusterState
-from webhook.model.availability import Availability
-from webhook.model.claims import Allocation
-from webhook.model.pods import Pod
-from webhook.model.resident_index import HeldItem, Resident, claim_holding, holdings_of
-from webhook.model.storage_objects import CsiVolume
-from webhook.model.volumes import NO_VOLUMES
+from webhook.model.affinity.resident_index import HeldItem, Resident, claim_holding, holdings_of
+from webhook.model.dra.claims import Allocation
+from webhook.model.nodes.availability import Availability
+from webhook.model.pods.pod import Pod
+from webhook.model.storage.objects import CsiVolume
+from webhook.model.storage.volumes import NO_VOLUMES
 
 
 class Vacated(NamedTuple):

@@ -7,8 +7,8 @@ from webhook.cache.cache import ClusterCache
 from webhook.cache.config_map import ConfigMapFollower
 from webhook.cache.runner import Requeue, run_loop
 from webhook.kube.client import Api
+from webhook.model.card_hours.stored_format import CURRENT_NAME, read_totals
 from webhook.model.decoding import Json
-from webhook.model.usage_format import CURRENT_NAME, read_totals
 from webhook.quota.card_hours.meter import Meter
 
 REST_SECONDS, IDLE_SECONDS = 0.5, 30

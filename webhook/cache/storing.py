@@ -6,10 +6,10 @@ from functools import partial
 from webhook.cache.cooperative import cooperatively
 from webhook.cluster.state import ClusterState
 from webhook.cluster.versions import as_v1
-from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, object_key
+from webhook.model.dra.claims import SPEC_PATHS
 from webhook.model.errors import FieldError
-from webhook.model.unreadable import assume_worst
+from webhook.model.pods.unreadable import assume_worst
 
 log = logging.getLogger(__name__)
 

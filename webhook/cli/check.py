@@ -23,7 +23,7 @@ from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, located, policies_in
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.rules.context import PolicyContext
 
 

@@ -15,7 +15,7 @@ from webhook.kube.client import Api, connect
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.model.text import plural
 from webhook.rules.context import DEFAULT_NAMESPACE
 from webhook.rules.exemptions import OFF_LABEL

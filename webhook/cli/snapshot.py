@@ -10,8 +10,8 @@ from webhook.cli.sources import visit_cluster, visit_usage
 from webhook.cluster.state import KINDS, QUEUE_RECORD
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.redaction import redacted
+from webhook.model.card_hours.stored_format import CURRENT_NAME, MONTH_NAMES
 from webhook.model.decoding import Json
-from webhook.model.usage_format import CURRENT_NAME, MONTH_NAMES
 
 
 @click.command()

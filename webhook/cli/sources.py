@@ -14,12 +14,12 @@ from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState
 from webhook.kinds.reading import is_policy, stored_policies
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.loading import each_object, load_policies, located
+from webhook.model.card_hours.stored_format import CURRENT_NAME, is_usage_record
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.model.kueue import KUEUE_WORKLOAD
-from webhook.model.storage import STORAGE_READERS
+from webhook.model.storage.index import STORAGE_READERS
 from webhook.model.text import listed
-from webhook.model.usage_format import CURRENT_NAME, is_usage_record
 from webhook.policy.policies import Policies
 from webhook.rules.context import PolicyContext
 from webhook.rules.exemptions import Exemptions

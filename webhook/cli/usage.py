@@ -14,10 +14,18 @@ import click
 from webhook.cli import options
 from webhook.cli.printing import print_json
 from webhook.cli.sources import visit_usage
+from webhook.model.card_hours.itemized_usage import (
+    HOUR,
+    ItemizedPeriod,
+    UsageKey,
+    in_order,
+    periods_between,
+    summed,
+    summed_by,
+)
+from webhook.model.card_hours.stored_format import CURRENT_NAME, MONTH_NAMES, read_record
 from webhook.model.decoding import Json
-from webhook.model.itemized_usage import HOUR, ItemizedPeriod, UsageKey, in_order, periods_between, summed, summed_by
 from webhook.model.text import listed, printable, timestamp
-from webhook.model.usage_format import CURRENT_NAME, MONTH_NAMES, read_record
 from webhook.policy.fields import parse_duration, parse_moment
 
 

@@ -6,10 +6,10 @@ import msgspec
 
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Pause, paced
-from webhook.model.claims import SPEC_PATHS, read_claim
 from webhook.model.decoding import Json, quantity, section
+from webhook.model.dra.claims import SPEC_PATHS, read_claim
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
 
 _POD_DEFAULTS = {"restartPolicy": "Always", "schedulerName": "default-scheduler", "terminationGracePeriodSeconds": 30}

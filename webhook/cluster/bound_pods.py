@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from webhook.model.availability import Availability
+from webhook.model.affinity.peers import NO_PEER_RULES
+from webhook.model.affinity.resident_index import Resident, claim_holding, holdings_of
 from webhook.model.memo import shared
-from webhook.model.peers import NO_PEER_RULES
-from webhook.model.pods import GUARD_KEY, Pod
-from webhook.model.resident_index import Resident, claim_holding, holdings_of
-from webhook.model.storage import Storage
-from webhook.model.storage_objects import CsiVolume, VolumeAttachment
-from webhook.model.volumes import NO_VOLUMES
+from webhook.model.nodes.availability import Availability
+from webhook.model.pods.pod import GUARD_KEY, Pod
+from webhook.model.storage.index import Storage
+from webhook.model.storage.objects import CsiVolume, VolumeAttachment
+from webhook.model.storage.volumes import NO_VOLUMES
 
 
 def resident_of(pod: Pod, storage: Storage) -> Resident:

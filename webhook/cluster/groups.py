@@ -6,7 +6,7 @@ from webhook.adapters.adapter import Membership, Role
 from webhook.adapters.stored import WorkloadObject, group_sizes
 from webhook.adapters.table import WORKLOAD_KINDS, membership_of
 from webhook.cluster.state import ClusterState
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 GROUP_LABEL = "gpuwarden.dev/group"
 GROUP_SIZE = "gpuwarden.dev/group-size"

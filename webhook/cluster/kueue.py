@@ -20,7 +20,7 @@ from webhook.model.kueue import (
     KUEUE_WORKLOAD_ANNOTATION,
     KueueWorkload,
 )
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 PATIENCE = timedelta(minutes=5)
 """How long Kueue may take to make a Workload for an object with its queue label."""

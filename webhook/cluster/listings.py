@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sized
 
 from webhook.model.decoding import Json, Metadata, Partial, decode
 from webhook.model.kueue import KUEUE_WORKLOAD
-from webhook.model.storage import STORAGE_READERS
+from webhook.model.storage.index import STORAGE_READERS
 
 LISTING_GROUP, LISTING_KIND = "snapshot.gpuwarden.dev", "Listing"
 KINDS_WITH_LISTING = (*STORAGE_READERS, KUEUE_WORKLOAD)

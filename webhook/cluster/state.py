@@ -17,35 +17,35 @@ from webhook.cluster.kueue import Kueue
 from webhook.cluster.listings import LISTING_KIND, ListedKinds, read_listing
 from webhook.cluster.versions import as_v1, kind_of
 from webhook.cluster.workloads import WorkloadObjects
-from webhook.model import settings
-from webhook.model.absent import AbsentHardware
-from webhook.model.availability import Availability
 from webhook.model.budget import Budget, Pause
-from webhook.model.claims import Claim, read_claim
+from webhook.model.card_hours.itemized_usage import ModelTotals
+from webhook.model.card_hours.past_usage import PastUsage
+from webhook.model.card_hours.stored_format import CURRENT_NAME, is_usage_record, read_totals
 from webhook.model.decoding import Json, decode, object_key
-from webhook.model.devices import DeviceClass, read_device_class, read_taint_rule
-from webhook.model.disruption_budgets import DisruptionBudget, read_disruption_budget
+from webhook.model.dra.claims import Claim, read_claim
+from webhook.model.dra.devices import DeviceClass, read_device_class, read_taint_rule
+from webhook.model.dra.inventory import Inventory
+from webhook.model.dra.known_pools import KnownPools
+from webhook.model.dra.slices import SliceReader
 from webhook.model.errors import FieldError
 from webhook.model.indexes import put, put_under
-from webhook.model.inventory import Inventory
-from webhook.model.itemized_usage import ModelTotals
-from webhook.model.known_labels import KnownLabels
-from webhook.model.known_pools import KnownPools
 from webhook.model.kueue import KUEUE_WORKLOAD, read_kueue_workload
-from webhook.model.namespaces import NODE_SELECTOR_ANNOTATIONS, NamespaceLabels
-from webhook.model.new_nodes import NewNodes
-from webhook.model.nodes import Node, NodeIndex, read_node
-from webhook.model.overdue import OverduePods
-from webhook.model.past_usage import PastUsage
-from webhook.model.pod_groups import PodGroups, read_pod_group
-from webhook.model.pods import GUARD_KEY, Pod, read_stored_pod
-from webhook.model.resource_quotas import ResourceQuota, read_resource_quota
+from webhook.model.namespaces import settings
+from webhook.model.namespaces.labels import NODE_SELECTOR_ANNOTATIONS, NamespaceLabels
+from webhook.model.namespaces.resource_quotas import ResourceQuota, read_resource_quota
+from webhook.model.nodes.absent_hardware import AbsentHardware
+from webhook.model.nodes.availability import Availability
+from webhook.model.nodes.known_labels import KnownLabels
+from webhook.model.nodes.new_nodes import NewNodes
+from webhook.model.nodes.node import Node, NodeIndex, read_node
+from webhook.model.nodes.shared_units import SharedUnits, units_of
+from webhook.model.pods.disruption_budgets import DisruptionBudget, read_disruption_budget
+from webhook.model.pods.overdue import OverduePods
+from webhook.model.pods.pod import GUARD_KEY, Pod, read_stored_pod
+from webhook.model.pods.pod_groups import PodGroups, read_pod_group
+from webhook.model.pods.services import ServiceReplicas
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
-from webhook.model.services import ServiceReplicas
-from webhook.model.shared_units import SharedUnits, units_of
-from webhook.model.slices import SliceReader
-from webhook.model.storage import STORAGE_READERS, Storage
-from webhook.model.usage_format import CURRENT_NAME, is_usage_record, read_totals
+from webhook.model.storage.index import STORAGE_READERS, Storage
 
 NAMESPACED_KINDS = (
     *("CSIStorageCapacity", "PersistentVolumeClaim"),

@@ -5,8 +5,8 @@ from unicodedata import normalize
 
 from webhook.adapters.table import OPERATOR_GROUPS, WORKLOAD_KINDS
 from webhook.cluster.listings import LISTING_GROUP, LISTING_KIND
-from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json
+from webhook.model.dra.claims import SPEC_PATHS
 from webhook.model.errors import FieldError
 from webhook.model.kueue import KUEUE_GROUP, KUEUE_WORKLOAD
 

@@ -7,7 +7,7 @@ from webhook.adapters.adapter import Role
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WATCHED_KINDS
 from webhook.model.indexes import put, put_under
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 _DEEPEST = 4
 """A TrainJob has a JobSet, which has Jobs. Tenants write owner references, so those may form a circle."""

@@ -13,7 +13,7 @@ from webhook.allocator.fit import fit
 from webhook.conflicts.replica_room import room_if_empty, room_now
 from webhook.model.decoding import Json, Partial, decode
 from webhook.model.errors import FieldError
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.capacity_check import CapacityCheck

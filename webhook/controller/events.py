@@ -7,7 +7,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.text import printable, timestamp
 from webhook.policy.common import API_VERSION, Policy, Spec
 

@@ -7,7 +7,7 @@ from time import monotonic
 from webhook.cache.cache import ClusterCache
 from webhook.cache.cooperative import Stopwatch
 from webhook.model.errors import FieldPath
-from webhook.model.known_labels import REMEMBERED_FOR
+from webhook.model.nodes.known_labels import REMEMBERED_FOR
 from webhook.policy.common import Policy, Spec
 from webhook.rules.gaps.gap import Gap
 from webhook.rules.gaps.survey import gaps_of

@@ -13,9 +13,9 @@ from webhook.cache.runner import Requeue, run_loop
 from webhook.kube.client import Api, ApiError
 from webhook.kube.error_log import ErrorLog
 from webhook.manifests.webhook_config import CONFIGURATION_NAME
-from webhook.model.decoding import Json
-from webhook.model.itemized_usage import DAY, HOUR, ItemizedPeriod, UsageAccount, periods_between, summed
-from webhook.model.tenant_hours import (
+from webhook.model.card_hours.itemized_usage import DAY, HOUR, ItemizedPeriod, UsageAccount, periods_between, summed
+from webhook.model.card_hours.stored_format import CURRENT_NAME, month_name, read_record
+from webhook.model.card_hours.tenant_hours import (
     CARD_HOURS_DAYS,
     REPORT_KEY,
     REPORT_NAME,
@@ -24,8 +24,8 @@ from webhook.model.tenant_hours import (
     read_report,
     rows_by_namespace,
 )
+from webhook.model.decoding import Json
 from webhook.model.text import listed
-from webhook.model.usage_format import CURRENT_NAME, month_name, read_record
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,10 @@ from webhook.cache.card_hours import CardHours
 from webhook.cache.runner import Requeue, run_loop
 from webhook.kube.client import Api
 from webhook.model.budget import Pause, paced
-from webhook.model.decoding import Json
-from webhook.model.itemized_usage import HOUR, ItemizedPeriod, ModelTotals, in_order
-from webhook.model.past_usage import PastUsage
-from webhook.model.text import listed
-from webhook.model.usage_encoding import NodeModels
-from webhook.model.usage_format import (
+from webhook.model.card_hours.encoding import NodeModels
+from webhook.model.card_hours.itemized_usage import HOUR, ItemizedPeriod, ModelTotals, in_order
+from webhook.model.card_hours.past_usage import PastUsage
+from webhook.model.card_hours.stored_format import (
     CURRENT_NAME,
     MONTH_NAMES,
     UsageRecord,
@@ -26,6 +24,8 @@ from webhook.model.usage_format import (
     read_record,
     with_period,
 )
+from webhook.model.decoding import Json
+from webhook.model.text import listed
 from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
 

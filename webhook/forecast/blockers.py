@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhook.forecast.forecast import known_end
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.placement.checker import FitChecker
 from webhook.policy.common import Devices

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import islice
 
 from webhook.forecast.rehearsal import Rehearsal
-from webhook.model.past_usage import UsagePeriod
+from webhook.model.card_hours.past_usage import UsagePeriod
 from webhook.model.quantity import Amount
 from webhook.policy.reservation import Reservation
 from webhook.queue.preemption.victims import TIMESTAMP_PRECISION

@@ -9,7 +9,7 @@ from webhook.cluster.state import ClusterState
 from webhook.forecast.clock import advance, cards_by_share, next_moment
 from webhook.forecast.rehearsal import Rehearsal
 from webhook.model.budget import Budget, Pause
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.policy.fair_share import FairShare
 from webhook.policy.reservation import Reservation

@@ -13,9 +13,9 @@ from webhook.allocator.fit import Fit
 from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, Group
 from webhook.cluster.state import ClusterState
-from webhook.model.claims import Claim
 from webhook.model.decoding import Json, section
-from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.model.dra.claims import Claim
+from webhook.model.pods.pod import QUEUE_GATE, Pod
 from webhook.model.text import timestamp
 from webhook.workloads.missing import unpin
 from webhook.workloads.workload import PodSet

@@ -11,7 +11,7 @@ from webhook.forecast.imitation import Imitation
 from webhook.forecast.rehearsal import Rehearsal, Started
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.fair_share import FairShare
 from webhook.policy.policies import Policies

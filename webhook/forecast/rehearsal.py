@@ -10,7 +10,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.forecast.imitation import Imitation
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.queue.cycle import run_cycle
 from webhook.queue.history import History, Stop
 from webhook.queue.plan import Plan, Start

@@ -6,7 +6,7 @@ from heapq import nlargest
 
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import spelled
+from webhook.model.nodes.constraints import spelled
 from webhook.model.quantity import Amount, format_amount, format_quantity
 from webhook.model.text import listed, printable
 from webhook.policy.capacity_check import CapacityCheck

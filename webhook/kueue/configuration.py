@@ -6,7 +6,7 @@ from datetime import timedelta
 from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.kueue.fields import OBJECT_NAME, QUALIFIED, FieldReader
 from webhook.kueue.selectors import read_selector
-from webhook.model.node_constraints import LabelRequirements
+from webhook.model.nodes.constraints import LabelRequirements
 from webhook.model.quantity import Amount
 from webhook.model.text import spelled
 from webhook.policy.fields import parse_duration

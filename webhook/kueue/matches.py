@@ -8,7 +8,7 @@ from webhook.kueue.reading import KueueSetup
 from webhook.kueue.selectors import NAME_LABEL, are_disjoint, written_selector
 from webhook.model.decoding import Json
 from webhook.model.kueue import KUEUE_GROUP, KUEUE_QUEUE_LABEL
-from webhook.model.node_constraints import LabelRequirements, Requirement, all_accept
+from webhook.model.nodes.constraints import LabelRequirements, Requirement, all_accept
 
 LOCAL_QUEUE_LABEL = f"{KUEUE_GROUP}/local-queue-name"
 """Kueue puts it on the pods that it admits, and never acts on it. So it is safe to set while Kueue still runs."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.kueue.fields import LABEL, OBJECT_NAME, QUALIFIED, FieldReader
 from webhook.kueue.selectors import read_selector
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import LabelRequirements, Taint, Toleration
+from webhook.model.nodes.constraints import LabelRequirements, Taint, Toleration
 from webhook.model.quantity import Amount
 
 STOP_POLICIES = ("None", "Hold", "HoldAndDrain")

@@ -8,7 +8,7 @@ from webhook.kueue.objects import KueueQueue
 from webhook.kueue.reading import KueueSetup
 from webhook.kueue.rendering import ImportedPolicy
 from webhook.kueue.resources import DeviceSort, united
-from webhook.model.node_constraints import LabelRequirements
+from webhook.model.nodes.constraints import LabelRequirements
 from webhook.model.text import listed
 
 

@@ -19,7 +19,7 @@ from webhook.kueue.reading import KueueSetup
 from webhook.kueue.resources import DeviceSort, united, written_amount
 from webhook.kueue.selectors import NodeLabels, having, nodes_outside
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import LabelRequirements
+from webhook.model.nodes.constraints import LabelRequirements
 from webhook.model.quantity import Amount
 from webhook.model.text import listed
 

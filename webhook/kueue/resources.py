@@ -10,7 +10,7 @@ from webhook.kueue.configuration import KueueSettings
 from webhook.kueue.objects import FlavorQuota, KueueQueue
 from webhook.kueue.selectors import written_selector
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import LabelRequirements
+from webhook.model.nodes.constraints import LabelRequirements
 from webhook.model.quantity import Amount, format_quantity
 from webhook.model.resources import is_extended, is_requested
 from webhook.rules.vendors import NEVER_COUNTED, is_gpu_resource, is_qualifier

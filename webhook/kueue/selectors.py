@@ -5,7 +5,7 @@ from itertools import product
 
 from webhook.kueue.fields import LABEL, QUALIFIED, FieldReader
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import LabelRequirements, Requirement
+from webhook.model.nodes.constraints import LabelRequirements, Requirement
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 NodeLabels = Mapping[str, str]

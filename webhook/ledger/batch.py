@@ -7,7 +7,7 @@ from fractions import Fraction
 from webhook.ledger.format import PrebookedEntry, size_of
 from webhook.ledger.prebooking import FEWEST_PODS, MOST_PODS, PART_OF_ROOM, prebooking_like, space_for
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.rules.attributes import Finding
 from webhook.rules.context import STEPS_PER_STORED_POD

@@ -9,7 +9,7 @@ from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.ledger.format import Failures, PrebookedEntry
 from webhook.ledger.progress import Progress
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.rules.device_limit.assumed import EntryIdentity, LedgerEntry
 
 EXPIRY_SECONDS = 45

@@ -6,8 +6,8 @@ from contextlib import suppress
 from webhook.admission.decision import Decision
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
-from webhook.model.pods import Pod
-from webhook.model.resource_quotas import read_resource_quota
+from webhook.model.namespaces.resource_quotas import read_resource_quota
+from webhook.model.pods.pod import Pod
 from webhook.model.resources import Resources
 from webhook.rules.device_limit.totals import Booking
 

@@ -23,7 +23,7 @@ from webhook.ledger.format import NAME, Contents, UnreadableLedger, as_config_ma
 from webhook.ledger.prebooking import OPEN_SECONDS, Prebookings, basis_of, may_be_prebooked
 from webhook.ledger.progress import Progress
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.rules.attributes import Finding
 from webhook.rules.context import STALE_SECONDS, STEPS_PER_STORED_POD
 from webhook.rules.device_limit.assumed import AssumedUsage, EntryIdentity, LedgerEntry

@@ -5,7 +5,7 @@ from typing import Any
 
 from webhook.cache.cache import ClusterCache
 from webhook.model.memo import Memo
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.rules.device_limit.assumed import LedgerEntry
 
 KINDS = ("Pod", "ResourceClaim", "ResourceClaimTemplate")

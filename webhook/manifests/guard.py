@@ -1,7 +1,7 @@
 """The guard pod that holds a node, and its PriorityClass."""
 
 from webhook.model.decoding import Json
-from webhook.model.pods import GUARD_KEY
+from webhook.model.pods.pod import GUARD_KEY
 from webhook.rules.reservation.access import short_name
 from webhook.rules.reservation.guard_priority import HIGHEST_USER_PRIORITY
 from webhook.rules.reservation.guards import GUARD_PRIORITY_CLASS, GuardState

@@ -11,16 +11,16 @@ import msgspec
 from webhook.adapters.table import adapter_of, pod_templates
 from webhook.cluster.versions import kind_of, may_hold_pods
 from webhook.kinds.table import POLICY_KINDS
-from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Json, Partial, decode, section
+from webhook.model.dra.claims import SPEC_PATHS
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.kueue import KUEUE_WORKLOAD
-from webhook.model.namespaces import NODE_SELECTOR_ANNOTATIONS
-from webhook.model.nodes import HAMI_ANNOTATION
-from webhook.model.pods import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION, WITHDRAWN
-from webhook.model.settings import Named
-from webhook.model.storage_objects import DEFAULT_CLASS_ANNOTATIONS, IN_TREE_PLUGINS
-from webhook.model.volumes import BETA_STORAGE_CLASS, BIND_COMPLETED, SELECTED_NODE, RawVolume
+from webhook.model.namespaces.labels import NODE_SELECTOR_ANNOTATIONS
+from webhook.model.namespaces.settings import Named
+from webhook.model.nodes.node import HAMI_ANNOTATION
+from webhook.model.pods.pod import MIRROR_ANNOTATION, REPLICA_SIZE_ANNOTATION, WITHDRAWN
+from webhook.model.storage.objects import DEFAULT_CLASS_ANNOTATIONS, IN_TREE_PLUGINS
+from webhook.model.storage.volumes import BETA_STORAGE_CLASS, BIND_COMPLETED, SELECTED_NODE, RawVolume
 from webhook.quota import last_valid
 from webhook.rules.device_limit.visible_devices import CONTAINER_LISTS, HARMLESS, VARIABLE, exposures
 

@@ -8,10 +8,10 @@ from webhook.allocator.peer_filter import runs_alone
 from webhook.allocator.volume_binding import volume_node_selectors
 from webhook.cluster.state import ClusterState
 from webhook.manifests.guard import pause_container, pause_spec
-from webhook.model.claims import SubRequest, as_exactly
 from webhook.model.decoding import Json
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.pods import STAND_IN_LABEL
+from webhook.model.dra.claims import SubRequest, as_exactly
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.pods.pod import STAND_IN_LABEL
 from webhook.model.resources import format_resource
 from webhook.placement.pins import REQUIRED, narrowed_terms
 from webhook.queue.plan import StandIn

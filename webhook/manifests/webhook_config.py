@@ -11,10 +11,10 @@ from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import FIELD_MANAGER
 from webhook.kube.resources import RESOURCES
 from webhook.manifests import bypass
-from webhook.model.claims import POD_CLAIM_ANNOTATION
 from webhook.model.decoding import Json
+from webhook.model.dra.claims import POD_CLAIM_ANNOTATION
 from webhook.model.errors import InputError
-from webhook.model.pods import MIRROR_ANNOTATION, QUEUE_GATE
+from webhook.model.pods.pod import MIRROR_ANNOTATION, QUEUE_GATE
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
 from webhook.queue.admission.reapply import ORIGINAL_NODES
 from webhook.rules.claim_defaults import ORIGINAL_REQUESTS

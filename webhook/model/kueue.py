@@ -7,7 +7,7 @@ import msgspec
 
 from webhook.model.budget import Pause
 from webhook.model.decoding import Json, Metadata, Owner, Partial, decode
-from webhook.model.podspec import ClaimRef, PodSpec, RawPodSpec
+from webhook.model.pods.podspec import ClaimRef, PodSpec, RawPodSpec
 from webhook.model.resources import Resources
 
 KUEUE_GROUP = "kueue.x-k8s.io"

@@ -5,7 +5,7 @@ from itertools import islice
 import msgspec
 
 from webhook.model.decoding import Partial
-from webhook.model.node_constraints import LabelRequirements, Requirement
+from webhook.model.nodes.constraints import LabelRequirements, Requirement
 
 MOST_SELECTOR_VALUES = 256
 """A selector with more keys and values than this is left to the scheduler."""

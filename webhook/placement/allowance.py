@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from webhook.allocator.search import STEPS_PER_SEARCH
 from webhook.model.budget import Budget, Pause
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.rules.context import Index, PolicyContext
 
 FREE_STEPS = 500

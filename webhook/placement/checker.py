@@ -9,9 +9,9 @@ from webhook.allocator.fit import STEPS_PER_FIT, Fit, fit
 from webhook.allocator.node_filter import NodeFilter
 from webhook.allocator.peer_filter import repelled_by
 from webhook.allocator.preferences import preferred_nodes
-from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.budget import Budget
+from webhook.model.nodes.availability import Availability
 from webhook.placement.allowance import SearchAllowance
 from webhook.placement.packing import Packer
 from webhook.policy.capacity_check import CapacityCheck

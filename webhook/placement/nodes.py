@@ -9,7 +9,7 @@ import msgspec
 from webhook.allocator.fit import Fit
 from webhook.allocator.node_filter import TRANSIENT_TAINTS
 from webhook.model.bitsets import NodeSet
-from webhook.model.node_constraints import Toleration
+from webhook.model.nodes.constraints import Toleration
 from webhook.placement.checker import POSTPONED
 from webhook.placement.snapshot import Snapshot
 from webhook.quota.charged import WaitReason

@@ -13,11 +13,11 @@ from operator import attrgetter
 
 from webhook.allocator.node_filter import NodeFilter
 from webhook.cluster.state import ClusterState
-from webhook.model.availability import AllocatedState, Availability
 from webhook.model.bitsets import NodeSet, members, union
 from webhook.model.budget import Budget
-from webhook.model.hardware import HardwareProfile
-from webhook.model.pods import Pod
+from webhook.model.dra.hardware import HardwareProfile
+from webhook.model.nodes.availability import AllocatedState, Availability
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.rules.count import Item
 from webhook.rules.device_scope import DeviceScope

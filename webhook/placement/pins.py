@@ -9,9 +9,9 @@ from itertools import islice
 
 from webhook.model.bitsets import NodeSet
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import NODE_NAME, GpuModel, LabelRequirements, Requirement, opposite
-from webhook.model.nodes import HOSTNAME_LABEL, NodeIndex
-from webhook.model.pods import Pod
+from webhook.model.nodes.constraints import NODE_NAME, GpuModel, LabelRequirements, Requirement, opposite
+from webhook.model.nodes.node import HOSTNAME_LABEL, NodeIndex
+from webhook.model.pods.pod import Pod
 from webhook.quota.gpu_models import GpuModels
 from webhook.rules.node_scope import contradict, nodes_equipped_for
 from webhook.rules.vendors import is_discovered

@@ -8,9 +8,9 @@ from typing import Self
 
 from webhook.allocator import whatif
 from webhook.allocator.fit import Fit
-from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet
-from webhook.model.pods import Pod
+from webhook.model.nodes.availability import Availability
+from webhook.model.pods.pod import Pod
 from webhook.placement.checker import FitChecker
 from webhook.placement.packing import Packer
 from webhook.quota.charged import Undo, WaitReason

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from webhook.model.claims import MOST_DEVICES_PER_CLAIM
 from webhook.model.decoding import Json
+from webhook.model.dra.claims import MOST_DEVICES_PER_CLAIM
 from webhook.policy.common import Spec
 from webhook.policy.fields import LABEL_TEXT, SUBDOMAIN, DeviceSelector, Model, Name, Positive, QuantityString
 

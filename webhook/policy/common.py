@@ -11,7 +11,7 @@ from pydantic import Field
 from webhook.cel.expressions import compile_condition
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.node_constraints import LabelRequirements
+from webhook.model.nodes.constraints import LabelRequirements
 from webhook.policy.fields import DeviceSelector, Model, Name, Number
 from webhook.policy.matching import Exclusion, LabelSelector, Match, MatchInput
 

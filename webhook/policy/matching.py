@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 
 from webhook.cel import CelError, compile_condition
 from webhook.model.budget import Budget, Exhausted
-from webhook.model.node_constraints import Requirement, all_accept
-from webhook.model.pods import Pod
+from webhook.model.nodes.constraints import Requirement, all_accept
+from webhook.model.pods.pod import Pod
 from webhook.policy.fields import ConditionText, Model, Moment, Name
 
 STEPS_PER_CONDITION = 20_000

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.node_constraints import LabelRequirements
+from webhook.model.nodes.constraints import LabelRequirements
 from webhook.model.resources import Resources, read_resources
 from webhook.model.text import spelled
 from webhook.policy.common import Spec

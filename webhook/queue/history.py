@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from webhook.cluster.state import ClusterState
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.workloads.index import InFlight
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from webhook.adapters.marks import Grant
 from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.fit import Fit
-from webhook.model.node_constraints import Requirement
-from webhook.model.pods import Pod
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.pods.pod import Pod
 from webhook.queue.history import Observations, Standing, Stop
 from webhook.quota.charged import WaitReason
 from webhook.workloads.by_model import reason_on_all

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from webhook.model.bitsets import NodeSet, union
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.placement.assign import Assignment, assign, pods_to_place, would_assign
 from webhook.placement.nodes import try_pod
 from webhook.placement.snapshot import Snapshot

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.placement.assign import would_assign
 from webhook.placement.checker import FitChecker, Leanings
 from webhook.placement.snapshot import Snapshot

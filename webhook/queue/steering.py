@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from webhook.adapters.marks import Grant
 from webhook.model.bitsets import NodeSet
-from webhook.model.node_constraints import Requirement
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.volumes import NO_VOLUMES
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.storage.volumes import NO_VOLUMES
 from webhook.placement.assign import pods_to_place
 from webhook.placement.pins import MOST_HOSTS, model_pins, node_pin
 from webhook.queue.plan import PodRelease, Start

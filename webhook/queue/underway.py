@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from webhook.model.bitsets import NodeSet
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.placement.nodes import place_pod
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason

@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from typing import Literal, NamedTuple
 
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.placement import Placement
 from webhook.queue.cycle import run_cycle
 from webhook.queue.plan import ITS_TURN, Plan

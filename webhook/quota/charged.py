@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
 from webhook.rules.device_limit.usage import LimitCharge, pod_usage_key

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from webhook.model.budget import Budget
 from webhook.model.kueue import KUEUE_GATE
-from webhook.model.pods import Pod, read_pod
+from webhook.model.pods.pod import Pod, read_pod
 from webhook.policy.matching import MatchInput
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode

@@ -11,9 +11,9 @@ from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget
 from webhook.model.memo import Memo
-from webhook.model.node_constraints import GpuModel, LabelRequirements
-from webhook.model.pods import Pod
-from webhook.model.podspec import PodSpec
+from webhook.model.nodes.constraints import GpuModel, LabelRequirements
+from webhook.model.pods.pod import Pod
+from webhook.model.pods.podspec import PodSpec
 from webhook.policy.common import Devices, Policy, Spec
 from webhook.policy.matching import MatchInput
 from webhook.quota.membership import QuotaTrees

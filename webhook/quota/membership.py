@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
 from webhook.model.memo import Memo
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.model.resources import in_units
 from webhook.policy.common import Policy

@@ -3,7 +3,7 @@
 import math
 from datetime import datetime, timedelta
 
-from webhook.model.past_usage import PastUsage
+from webhook.model.card_hours.past_usage import PastUsage
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
 

@@ -5,7 +5,7 @@ Nor may its CPU or memory grow where a policy has counted those.
 
 from collections.abc import Iterator
 
-from webhook.model.pods import Pod, read_pod
+from webhook.model.pods.pod import Pod, read_pod
 from webhook.policy.common import Devices, Policy, Spec
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.fair_share import FairShare

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from webhook.allocator.requirements import requirements_of
 from webhook.cluster.state import ClusterState
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import all_accept
-from webhook.model.pods import Pod, read_pod
+from webhook.model.nodes.constraints import all_accept
+from webhook.model.pods.pod import Pod, read_pod
 from webhook.model.resources import Resources, format_resource
 from webhook.quota.charged import WaitReason
 from webhook.rules.claim_defaults import quota_charges

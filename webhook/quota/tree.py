@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from webhook.model.node_constraints import Toleration
+from webhook.model.nodes.constraints import Toleration
 from webhook.model.quantity import Amount, format_amount, format_quantity
 from webhook.policy.common import Devices, Policy
 from webhook.policy.fair_share import FairShare

@@ -10,11 +10,11 @@ from webhook.adapters.templates import PodTemplate
 from webhook.allocator.fit import Fit
 from webhook.allocator.requirements import PodRequirements
 from webhook.model.budget import Budget
-from webhook.model.claims import Claim, ClaimSpec
 from webhook.model.decoding import Json
+from webhook.model.dra.claims import Claim, ClaimSpec
 from webhook.model.errors import FieldPath
-from webhook.model.node_constraints import Toleration
-from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.model.nodes.constraints import Toleration
+from webhook.model.pods.pod import QUEUE_GATE, Pod
 from webhook.model.text import with_note
 from webhook.policy.common import Policy, Spec
 from webhook.policy.matching import MatchInput

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from webhook.cluster.state import ClusterState
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 
 class _Evaluation(NamedTuple):

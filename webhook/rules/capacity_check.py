@@ -9,7 +9,7 @@ from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.allocator.selection import select
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.budget import Exhausted, OutOfTime
-from webhook.model.claims import SPEC_PATHS
+from webhook.model.dra.claims import SPEC_PATHS
 from webhook.model.errors import FieldPath
 from webhook.policy.capacity_check import Action, CapacityCheck
 from webhook.policy.common import Policy

@@ -6,10 +6,7 @@ from functools import partial
 
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
-from webhook.model.pods import Pod
-from webhook.model.quantity import Amount
-from webhook.model.resources import Resources
-from webhook.model.shared_units import (
+from webhook.model.nodes.shared_units import (
     HAMI_CORES,
     HAMI_MEMORY,
     HAMI_PERCENTAGE,
@@ -20,6 +17,9 @@ from webhook.model.shared_units import (
     Unit,
     unit_by_name,
 )
+from webhook.model.pods.pod import Pod
+from webhook.model.quantity import Amount
+from webhook.model.resources import Resources
 from webhook.rules.device_scope import DeviceScope
 from webhook.rules.node_scope import nodes_with_slices
 

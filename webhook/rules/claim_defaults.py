@@ -10,7 +10,8 @@ import msgspec
 
 from webhook.allocator.selection import select
 from webhook.model.budget import Budget, Exhausted, OutOfTime, paced
-from webhook.model.claims import (
+from webhook.model.decoding import Json, section
+from webhook.model.dra.claims import (
     MOST_REQUESTS,
     MOST_SUBREQUESTS,
     Claim,
@@ -20,9 +21,8 @@ from webhook.model.claims import (
     as_exactly,
     read_subrequest,
 )
-from webhook.model.decoding import Json, section
 from webhook.model.memo import Memo
-from webhook.model.resource_quotas import CLASS_QUOTA_SUFFIX
+from webhook.model.namespaces.resource_quotas import CLASS_QUOTA_SUFFIX
 from webhook.policy.claim_defaults import REQUESTED, ClaimDefaults, DefaultSubRequest
 from webhook.policy.common import Devices, Policy
 from webhook.rules.attributes import Attributes, Finding

@@ -4,9 +4,9 @@ from collections.abc import Hashable
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import ClusterState
-from webhook.model.claims import Claim
-from webhook.model.pods import Pod
-from webhook.model.podspec import ClaimRef
+from webhook.model.dra.claims import Claim
+from webhook.model.pods.pod import Pod
+from webhook.model.pods.podspec import ClaimRef
 from webhook.rules.attributes import Attributes
 from webhook.rules.count import FindClaim
 

@@ -10,12 +10,12 @@ from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.model.budget import Budget
 from webhook.model.budget import Pause as Pause
-from webhook.model.claims import ClaimSpec
 from webhook.model.decoding import Json
+from webhook.model.dra.claims import ClaimSpec
 from webhook.model.memo import Memo
-from webhook.model.node_constraints import LabelRequirements
-from webhook.model.pods import MIRROR_ANNOTATION, Pod
-from webhook.model.podspec import MOST_POD_SUBREQUESTS
+from webhook.model.nodes.constraints import LabelRequirements
+from webhook.model.pods.pod import MIRROR_ANNOTATION, Pod
+from webhook.model.pods.podspec import MOST_POD_SUBREQUESTS
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Devices
 from webhook.policy.matching import MatchInput

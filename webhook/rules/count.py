@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import MOST_OFFERS_READ
 from webhook.model.budget import Budget, paced
-from webhook.model.claims import MOST_DEVICES_PER_CLAIM, Allocation, Claim, Request
+from webhook.model.dra.claims import MOST_DEVICES_PER_CLAIM, Allocation, Claim, Request
 from webhook.model.errors import FieldPath
-from webhook.model.pods import Pod
-from webhook.model.podspec import MOST_POD_SUBREQUESTS, ClaimRef, Container, PodSpec
+from webhook.model.nodes.shared_units import HAMI_AMOUNTS, may_be_shared
+from webhook.model.pods.pod import Pod
+from webhook.model.pods.podspec import MOST_POD_SUBREQUESTS, ClaimRef, Container, PodSpec
 from webhook.model.quantity import Amount
 from webhook.model.resources import UNREAD
-from webhook.model.shared_units import HAMI_AMOUNTS, may_be_shared
 from webhook.rules.card_fractions import shared_cards
 from webhook.rules.device_scope import NOTHING, DeviceScope, Size
 from webhook.rules.node_scope import NodeScope

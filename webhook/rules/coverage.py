@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from webhook.model.budget import Budget
-from webhook.model.claims import SubRequest
+from webhook.model.dra.claims import SubRequest
 from webhook.policy.common import Devices, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.rules.context import PolicyContext

@@ -13,12 +13,12 @@ from webhook.cel import EvalError, compile_selector
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import members, union
 from webhook.model.budget import Budget, Exhausted
-from webhook.model.claims import MOST_DEVICES_PER_CLAIM, AllocatedDevice, SubRequest
-from webhook.model.devices import DeviceClass
+from webhook.model.dra.claims import MOST_DEVICES_PER_CLAIM, AllocatedDevice, SubRequest
+from webhook.model.dra.devices import DeviceClass
+from webhook.model.dra.pools import Layout
 from webhook.model.memo import Memo
-from webhook.model.pods import Pod
-from webhook.model.podspec import PodSpec
-from webhook.model.pools import Layout
+from webhook.model.pods.pod import Pod
+from webhook.model.pods.podspec import PodSpec
 from webhook.model.quantity import Amount
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, UNREAD
 from webhook.policy.common import Devices

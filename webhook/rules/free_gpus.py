@@ -8,8 +8,8 @@ from typing import NamedTuple
 from webhook.allocator.utilization import cards_taken
 from webhook.model.bitsets import members
 from webhook.model.budget import Budget, Pause
-from webhook.model.nodes import CORDON
-from webhook.model.pools import Layout
+from webhook.model.dra.pools import Layout
+from webhook.model.nodes.node import CORDON
 from webhook.model.quantity import Amount
 from webhook.model.summary_format import ModelUse, WholeNodes
 from webhook.policy.common import Devices

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet, union
+from webhook.model.dra.pools import Layout
 from webhook.model.memo import Memo
-from webhook.model.node_constraints import LabelRequirements, NodeConstraints, Requirement, Term, all_accept, opposite
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.pods import Pod
-from webhook.model.pools import Layout
+from webhook.model.nodes.constraints import LabelRequirements, NodeConstraints, Requirement, Term, all_accept, opposite
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.pods.pod import Pod
 from webhook.rules.vendors import GPU_DRIVERS, is_gpu_resource, vendor_of
 
 _MACHINE_LABEL = re.compile(

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
-from webhook.model.node_constraints import GpuModel
-from webhook.model.pods import Pod
+from webhook.model.nodes.constraints import GpuModel
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.matching import MatchInput
 from webhook.policy.placement import Placement

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from webhook.model.decoding import Json, decode
-from webhook.model.settings import Named
+from webhook.model.namespaces.settings import Named
 from webhook.policy.matching import MatchInput
 from webhook.rules.attributes import Attributes
 

@@ -8,10 +8,10 @@ from webhook.allocator.fit import STEPS_PER_FIT, Fit, fit
 from webhook.allocator.requirements import PodClaim, PodRequirements, requirements_of
 from webhook.allocator.volume_claims import without_unready_volumes
 from webhook.model.budget import Budget
-from webhook.model.claims import Claim, ClaimSpec
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import NodeConstraints, Toleration
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.dra.claims import Claim, ClaimSpec
+from webhook.model.nodes.constraints import NodeConstraints, Toleration
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.rules.attributes import Attributes
 
 _ANY_TAINT = (Toleration(operator="Exists"),)

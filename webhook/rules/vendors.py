@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from webhook.model.devices import DeviceProperties
+from webhook.model.dra.devices import DeviceProperties
+from webhook.model.nodes.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 from webhook.model.resources import Resources
-from webhook.model.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 
 GPU_RESOURCES = (
     "gpu.intel.com/*",

@@ -15,8 +15,8 @@ from webhook.cache.cache import ClusterCache
 from webhook.ledger.failing_creates import foreseen_refusal
 from webhook.ledger.ledger import Ledger, MemoryLedger
 from webhook.model.budget import Exhausted, Pause
-from webhook.model.claims import SPEC_PATHS
 from webhook.model.decoding import Reference
+from webhook.model.dra.claims import SPEC_PATHS
 from webhook.model.errors import FieldError
 from webhook.model.memo import Memo
 from webhook.rules.context import PolicyContext

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from webhook.model.node_constraints import GpuModel
+from webhook.model.nodes.constraints import GpuModel
 from webhook.quota.charged import WaitReason
 from webhook.quota.gpu_models import GpuModels, on_model
 from webhook.workloads.workload import PodSet, Workload

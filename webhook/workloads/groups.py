@@ -12,7 +12,7 @@ from webhook.cluster.groups import GROUP_SIZE, Group, finished_members, group_of
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget
 from webhook.model.indexes import put_under
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.quota.charged import WaitReason
 from webhook.quota.tree import QuotaNode
 from webhook.workloads.lines import Lines

@@ -13,8 +13,8 @@ from webhook.cluster.groups import Group, described_workload
 from webhook.model.budget import Budget, Pause
 from webhook.model.indexes import put_under
 from webhook.model.kueue import KUEUE_GATE
-from webhook.model.node_constraints import GpuModel
-from webhook.model.pods import STAND_IN_LABEL, Pod
+from webhook.model.nodes.constraints import GpuModel
+from webhook.model.pods.pod import STAND_IN_LABEL, Pod
 from webhook.policy.matching import MatchInput
 from webhook.quota.quotas import Quotas
 from webhook.quota.totals import RemainingTotals

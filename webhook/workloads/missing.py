@@ -5,8 +5,8 @@ from datetime import datetime
 
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.pods import read_stored_pod
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.pods.pod import read_stored_pod
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.workloads.by_model import on_each_model
 from webhook.workloads.groups import Run

@@ -6,7 +6,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WATCHED_KINDS, WORKLOAD_KINDS
 from webhook.cluster.state import ClusterState
 from webhook.model.errors import InputError
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 
 class WorkloadName(NamedTuple):

@@ -8,7 +8,7 @@ from webhook.adapters.marks import BUMPED, PRIORITY, Grant
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WATCHED_KINDS
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.quota.charged import WaitReason
 from webhook.rules.context import PolicyContext
 from webhook.workloads.lines import Lines

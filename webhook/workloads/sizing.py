@@ -10,8 +10,8 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.cluster.groups import described_workload, group_of
 from webhook.model.budget import Budget
-from webhook.model.node_constraints import GpuModel
-from webhook.model.pods import Pod
+from webhook.model.nodes.constraints import GpuModel
+from webhook.model.pods.pod import Pod
 from webhook.policy.claim_defaults import ClaimDefaults
 from webhook.policy.common import Devices
 from webhook.policy.matching import MatchInput

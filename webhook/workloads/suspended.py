@@ -16,7 +16,7 @@ from webhook.cluster.groups import GROUP_LABEL, LARGEST_GROUP, Group, stated_siz
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json, section
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pods import Pod, read_stored_pod
+from webhook.model.pods.pod import Pod, read_stored_pod
 from webhook.quota.charged import WaitReason
 from webhook.quota.resource_quotas import pods_to_create
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext

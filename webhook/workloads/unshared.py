@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.model.summary_format import UnsharedUse
 from webhook.quota.tree import QuotaNode

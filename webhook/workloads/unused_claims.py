@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from webhook.cluster.state import ClusterState
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 DEALLOCATED_WITHIN = timedelta(minutes=1)
 

@@ -13,8 +13,8 @@ from webhook.adapters import marks
 from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.groups import Group
-from webhook.model.node_constraints import GpuModel, Toleration
-from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.model.nodes.constraints import GpuModel, Toleration
+from webhook.model.pods.pod import QUEUE_GATE, Pod
 from webhook.model.quantity import Amount
 from webhook.policy.common import Policy
 from webhook.policy.placement import Placement, TopologyLevel

@@ -7,7 +7,7 @@ import pytest
 from tests.queue.simulation import Simulation, cohort, run, team
 from webhook.controller.queue import wait_reasons
 from webhook.controller.queue.writes import Writes
-from webhook.model.pods import WAIT_REASON
+from webhook.model.pods.pod import WAIT_REASON
 from webhook.queue.plan import AHEAD
 from webhook.quota.charged import WaitReason
 

@@ -6,7 +6,7 @@ from tests.support.builders import pod
 from tests.support.offline import NOW, context_of, review
 from webhook.admission.decide import mutate
 from webhook.admission.review import review_of
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.queue.admission.reapply import ORIGINAL_NODES, note_of_original
 
 OWN, PIN = {"disk": "ssd", "arch": "arm64"}, {"rack": "r1"}

@@ -20,7 +20,7 @@ from tests.support.builders import (
     template,
 )
 from tests.support.gpu_models import GPU, PRODUCT, gpu_node, gpu_pod, requiring
-from webhook.model.itemized_usage import UNKNOWN, summed_by
+from webhook.model.card_hours.itemized_usage import UNKNOWN, summed_by
 from webhook.rules.free_gpus import free_gpus
 
 H100S = resource_slice("node", gpus(4, productName="H100"))

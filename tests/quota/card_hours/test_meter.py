@@ -22,7 +22,7 @@ from tests.support.gpu_models import GPU, gpu_node, layouts
 from tests.support.kueue import POD_SET, kueue_workload
 from tests.support.offline import context_of
 from tests.support.workloads import controlled_by
-from webhook.model.past_usage import PastUsage
+from webhook.model.card_hours.past_usage import PastUsage
 from webhook.quota.card_hours.meter import Meter
 
 T = 1_800_000_000

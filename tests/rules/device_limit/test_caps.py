@@ -24,7 +24,7 @@ from tests.support.builders import (
 )
 from tests.support.offline import check, codes, context_of
 from webhook.model.budget import Budget
-from webhook.model.pods import read_pod
+from webhook.model.pods.pod import read_pod
 from webhook.policy.device_limit import DeviceLimit
 from webhook.rules.count import count_pod
 

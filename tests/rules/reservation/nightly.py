@@ -9,7 +9,7 @@ from tests.support.offline import NOW, context_of
 from webhook.conflicts.risks import reservation_reports
 from webhook.kinds.reading import read_policy
 from webhook.manifests.guard import guard_pod
-from webhook.model.nodes import HOLD_KEY
+from webhook.model.nodes.node import HOLD_KEY
 from webhook.rules.reservation.guards import new_state
 
 OWNER = "ml-prod"

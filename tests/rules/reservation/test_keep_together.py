@@ -12,7 +12,7 @@ from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.conflicts.at_apply import review_placement
 from webhook.conflicts.risks import reservation_reports
 from webhook.kinds.reading import PolicyError, read_policy
-from webhook.model.pods import GUARD_KEY
+from webhook.model.pods.pod import GUARD_KEY
 
 TWO_RACKS = racked("a0 a1 b0 b1")
 ONE_BUSY_IN_EACH = [*TWO_RACKS, running("a1", 8), running("b1", 4)]

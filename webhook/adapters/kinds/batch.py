@@ -17,7 +17,7 @@ from webhook.adapters.adapter import (
 )
 from webhook.model.decoding import read_time
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")

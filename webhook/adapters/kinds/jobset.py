@@ -6,7 +6,7 @@ from msgspec import field
 
 from webhook.adapters.adapter import Adapter, Fields, Int32, Membership, Role, WorkloadKind, is_controlled_by
 from webhook.adapters.kinds.batch import COMPLETION_INDEX, JobSpec
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 _LABEL = "jobset.sigs.k8s.io/"
 _JOBSET_CONTROLLER = "jobset.sigs.k8s.io/jobset-controller"

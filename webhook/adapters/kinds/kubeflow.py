@@ -12,7 +12,7 @@ from webhook.adapters.adapter import (
     WorkloadKind,
     is_controlled_by,
 )
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 _GROUP, _LABEL = "kubeflow.org", "training.kubeflow.org/"
 _FRAMEWORKS = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import field
 
 from webhook.adapters.adapter import Adapter, Fields, Int32, Membership, Role, WorkloadKind
-from webhook.model.pods import REPLICA_SIZE_ANNOTATION, Pod
+from webhook.model.pods.pod import REPLICA_SIZE_ANNOTATION, Pod
 
 _LABEL = "leaderworkerset.sigs.k8s.io/"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from webhook.adapters.adapter import Adapter, Fields, Int32, Membership, Role, WorkloadKind
 from webhook.model.errors import FieldPath
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 _GROUP = "batch.volcano.sh"
 _EVENTS_OF_EVICTION = {"*", "PodEvicted", "PodFailed", "PodPending"}

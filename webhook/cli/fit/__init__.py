@@ -21,7 +21,7 @@ from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, located, policies_in
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath, InputError
-from webhook.model.pods import Pod, read_pod
+from webhook.model.pods.pod import Pod, read_pod
 from webhook.model.text import listed
 from webhook.policy.common import Policy, Spec
 from webhook.policy.policies import Policies

@@ -9,9 +9,9 @@ from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.allocator.volume_claims import without_unready_volumes
 from webhook.allocator.whatif import vacate
 from webhook.cluster.state import ClusterState
-from webhook.model.claims import Allocation
 from webhook.model.decoding import Json
-from webhook.model.pods import Pod
+from webhook.model.dra.claims import Allocation
+from webhook.model.pods.pod import Pod
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from webhook.cluster.groups import LARGEST_GROUP, group_of
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
-from webhook.model.pods import QUEUE_GATE, Pod
+from webhook.model.pods.pod import QUEUE_GATE, Pod
 from webhook.model.text import plural
 from webhook.placement.checker import WhatIfChecker
 from webhook.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupCapacity, first_pods, smallest

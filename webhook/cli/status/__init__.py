@@ -14,10 +14,10 @@ from webhook.cli.status.overview import Overview, overview_of, recent_use_in, wi
 from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
 from webhook.cli.status.tenant import narrowed
+from webhook.model.card_hours.stored_format import CURRENT_NAME, is_usage_record, month_name
+from webhook.model.card_hours.tenant_hours import CARD_HOURS_DAYS, HoursReport, rows_by_namespace
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
-from webhook.model.tenant_hours import CARD_HOURS_DAYS, HoursReport, rows_by_namespace
-from webhook.model.usage_format import CURRENT_NAME, is_usage_record, month_name
 
 
 def _namespace_name(text: str) -> str:

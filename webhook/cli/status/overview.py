@@ -8,12 +8,12 @@ from typing import NamedTuple
 from webhook.allocator.utilization import Utilization, utilization
 from webhook.conflicts.risks import ReservationReport, reservation_reports
 from webhook.forecast.forecast import Forecast, forecast
-from webhook.model.claims import PoolId
+from webhook.model.card_hours.itemized_usage import UsageAccount, in_order, periods_between, summed
+from webhook.model.card_hours.stored_format import read_record
+from webhook.model.card_hours.tenant_hours import CARD_HOURS_DAYS, HoursReport
 from webhook.model.decoding import Json
-from webhook.model.itemized_usage import UsageAccount, in_order, periods_between, summed
+from webhook.model.dra.claims import PoolId
 from webhook.model.summary_format import ModelUse, UnsharedUse, WholeNodes
-from webhook.model.tenant_hours import CARD_HOURS_DAYS, HoursReport
-from webhook.model.usage_format import read_record
 from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.record import read_queue_record, stored_history
 from webhook.queue.report import (

@@ -21,13 +21,13 @@ from webhook.kinds.columns import MOST_NAMESPACES
 from webhook.kinds.reading import stored_policies
 from webhook.kinds.table import POLICY_KINDS
 from webhook.kube.client import Api, ApiError, connect, ignoring
+from webhook.model.card_hours.tenant_hours import REPORT_NAME, HoursReport, read_report
 from webhook.model.decoding import Json, Partial
 from webhook.model.errors import InputError
 from webhook.model.kueue import KUEUE_GROUP
-from webhook.model.pods import WAIT_REASON
+from webhook.model.pods.pod import WAIT_REASON
 from webhook.model.quantity import Amount
 from webhook.model.summary_format import REPUBLISH_SECONDS, ClusterSummary, WholeNodes, latest_summary, short_uid
-from webhook.model.tenant_hours import REPORT_NAME, HoursReport, read_report
 from webhook.model.text import timestamp
 from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit

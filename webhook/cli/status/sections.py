@@ -12,9 +12,9 @@ from zoneinfo import ZoneInfo
 from webhook.cli.status.overview import Overview
 from webhook.conflicts.risks import ReservationReport
 from webhook.kinds.columns import devices_text, owner_text
-from webhook.model.itemized_usage import HOUR, UNKNOWN, summed_by
+from webhook.model.card_hours.itemized_usage import HOUR, UNKNOWN, summed_by
+from webhook.model.card_hours.tenant_hours import CARD_HOURS_DAYS
 from webhook.model.quantity import Amount, format_amount
-from webhook.model.tenant_hours import CARD_HOURS_DAYS
 from webhook.model.text import listed, shortened, spelled, timestamp
 from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.report import CANNOT_EVICT, ShareReport

@@ -13,7 +13,7 @@ from webhook.controller.queue.gates import is_gone, remove_gate
 from webhook.kube.client import Api, ignoring
 from webhook.kube.transport import ApiError
 from webhook.model.errors import FieldError
-from webhook.model.pods import QUEUE_GATE, STAND_IN_LABEL, WAIT_REASON, Pod, read_pod
+from webhook.model.pods.pod import QUEUE_GATE, STAND_IN_LABEL, WAIT_REASON, Pod, read_pod
 
 AT_ONCE = 16
 

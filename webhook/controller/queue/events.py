@@ -13,7 +13,7 @@ from webhook.controller.queue.wait_reasons import Subject, WaitReasonWriter
 from webhook.controller.queue.writes import Writes
 from webhook.kube.client import Api
 from webhook.model.budget import Budget
-from webhook.model.pods import WAIT_REASON
+from webhook.model.pods.pod import WAIT_REASON
 from webhook.model.text import with_note
 from webhook.queue.plan import Plan
 from webhook.quota.charged import WaitReason

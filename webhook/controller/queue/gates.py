@@ -10,8 +10,8 @@ from webhook.kube.client import Api
 from webhook.kube.managed_fields import disown
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import Requirement
-from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.pods.pod import QUEUE_GATE, WAIT_REASON, Pod
 from webhook.placement.pins import pin_patch
 from webhook.queue.admission.reapply import ORIGINAL_NODES, note_of_original
 from webhook.queue.plan import PodRelease

@@ -10,7 +10,7 @@ from webhook.kube.client import Api, ignoring
 from webhook.kube.transport import ApiError
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
-from webhook.model.pods import WAIT_REASON
+from webhook.model.pods.pod import WAIT_REASON
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.workloads.suspended import would_be_queued
 

@@ -4,7 +4,7 @@ from webhook.controller.queue.gates import is_gone
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 
 TRACKING_FINALIZER = "batch.kubernetes.io/job-tracking"
 

@@ -17,7 +17,7 @@ from webhook.controller.queue.writes import Writes
 from webhook.kube.client import Api
 from webhook.ledger.expiry import RELEASE_WITHIN_SECONDS
 from webhook.model.budget import Pause
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.fair_share import FairShare
 from webhook.queue.history import History, Stop
 from webhook.queue.plan import Plan, Start

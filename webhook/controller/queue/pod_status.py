@@ -4,7 +4,7 @@ from datetime import datetime
 
 from webhook.kube.client import Api
 from webhook.model.decoding import Json
-from webhook.model.pods import WITHDRAWN, Pod
+from webhook.model.pods.pod import WITHDRAWN, Pod
 from webhook.model.text import printable, timestamp
 
 

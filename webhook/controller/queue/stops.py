@@ -18,7 +18,7 @@ from webhook.controller.queue.writes import Writes, is_refusal
 from webhook.kube.client import Api
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.queue.history import History, Stop
 from webhook.queue.preemption.victims import STUCK_TERMINATING
 

@@ -9,7 +9,7 @@ from webhook.kube.client import Api
 from webhook.kube.managed_fields import disown
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
-from webhook.model.pods import WAIT_REASON
+from webhook.model.pods.pod import WAIT_REASON
 from webhook.queue.history import ToSuspend
 
 

@@ -12,7 +12,7 @@ from webhook.kube.client import Api
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
 from webhook.model.decoding import Json
-from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod
+from webhook.model.pods.pod import QUEUE_GATE, WAIT_REASON, Pod
 from webhook.model.text import printable
 from webhook.quota.charged import WaitReason
 

@@ -3,7 +3,7 @@
 from webhook.controller.binding_rules import set_binding_rules
 from webhook.controller.reservation.node_marks import unmark
 from webhook.kube.client import Api
-from webhook.model.pods import GUARD_KEY
+from webhook.model.pods.pod import GUARD_KEY
 
 
 async def release_all(api: Api, namespace: str) -> list[str]:

@@ -13,7 +13,7 @@ from webhook.kube.transport import ApiError
 from webhook.manifests.guard import guard_pod
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
-from webhook.model.pods import GUARD_KEY
+from webhook.model.pods.pod import GUARD_KEY
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.access import digest
 from webhook.rules.reservation.guards import (

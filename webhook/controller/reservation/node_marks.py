@@ -3,8 +3,8 @@
 from webhook.kube.client import Api
 from webhook.model.bitsets import union
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import Requirement
-from webhook.model.nodes import HOLD_KEY, NodeIndex
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.node import HOLD_KEY, NodeIndex
 from webhook.rules.reservation.access import ACCESS_PREFIX
 
 RETRY_LABEL = "gpuwarden.dev/hold-ended"

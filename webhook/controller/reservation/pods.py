@@ -4,8 +4,8 @@ from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import ClusterState
 from webhook.kube.client import Api, ignoring
 from webhook.kube.transport import ApiError
-from webhook.model.claims import Claim
-from webhook.model.pods import Pod
+from webhook.model.dra.claims import Claim
+from webhook.model.pods.pod import Pod
 from webhook.rules.reservation.access import LabelPatch
 
 _OVERTAKEN = (404, 409)

@@ -26,8 +26,8 @@ from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.pods import Pod
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.pods.pod import Pod
 from webhook.model.text import listed
 from webhook.queue.history import Stop
 from webhook.rules.reservation.access import GPU_LABEL, LabelPatch

@@ -14,7 +14,7 @@ from webhook.controller.reservation.node_marks import RETRY_LABEL, unmark
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.budget import Budget, Pause
-from webhook.model.nodes import HOLD_KEY
+from webhook.model.nodes.node import HOLD_KEY
 
 SCHEDULER_LAG_SECONDS = 0.3
 

@@ -16,7 +16,7 @@ from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.text import listed, timestamp
 from webhook.queue.history import Stop
 from webhook.queue.preemption.victims import victim_of

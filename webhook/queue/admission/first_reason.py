@@ -4,7 +4,7 @@ from datetime import datetime
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.model.budget import Pause
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.queue.plan import AHEAD
 from webhook.queue.stop_policy import reason_to_hold
 from webhook.quota.charged import WaitReason

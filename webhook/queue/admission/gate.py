@@ -6,10 +6,10 @@ from operator import attrgetter
 from webhook.adapters.marks import RELEASED_WITH
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, stated_size
 from webhook.model.budget import Budget
-from webhook.model.claims import SPEC_PATHS, Claim
 from webhook.model.decoding import Json, section
-from webhook.model.node_constraints import Toleration
-from webhook.model.pods import QUEUE_GATE, WAIT_REASON, Pod, read_pod
+from webhook.model.dra.claims import SPEC_PATHS, Claim
+from webhook.model.nodes.constraints import Toleration
+from webhook.model.pods.pod import QUEUE_GATE, WAIT_REASON, Pod, read_pod
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput

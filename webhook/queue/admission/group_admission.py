@@ -12,7 +12,7 @@ from webhook.cluster.groups import GROUP_LABEL, group_of
 from webhook.model.budget import Budget, paced
 from webhook.model.decoding import Json
 from webhook.model.errors import FieldPath
-from webhook.model.node_constraints import GpuModel
+from webhook.model.nodes.constraints import GpuModel
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement

@@ -15,8 +15,8 @@ import msgspec
 from webhook.cluster.groups import LARGEST_GROUP
 from webhook.model.budget import Budget, Exhausted, OutOfTime, Pause, paced
 from webhook.model.memo import Memo
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.volumes import NO_VOLUMES
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.storage.volumes import NO_VOLUMES
 from webhook.placement.checker import WhatIfChecker
 from webhook.queue.admission.group_trial import GroupTrial
 from webhook.rules.context import Index, PolicyContext

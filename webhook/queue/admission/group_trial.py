@@ -6,7 +6,7 @@ from dataclasses import replace
 from webhook.allocator.fit import Fit
 from webhook.allocator.peer_filter import runs_alone
 from webhook.cluster.groups import Group
-from webhook.model.availability import Availability
+from webhook.model.nodes.availability import Availability
 from webhook.placement.assign import assign_nodes
 from webhook.placement.checker import WhatIfChecker
 from webhook.placement.snapshot import Snapshot

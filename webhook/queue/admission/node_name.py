@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from webhook.allocator.requirements import resolve_claim
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy, Spec
 from webhook.queue.admission.gate import queued_by
 from webhook.queue.record import read_queue_record

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge

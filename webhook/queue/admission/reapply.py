@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from webhook.model.decoding import Json, decode, section
-from webhook.model.node_constraints import Toleration
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.nodes.constraints import Toleration
+from webhook.model.pods.pod import QUEUE_GATE
 
 ORIGINAL_NODES = "gpuwarden.dev/original-nodes"
 _VERSION = 1

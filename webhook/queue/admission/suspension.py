@@ -11,7 +11,7 @@ from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Pause
 from webhook.model.decoding import Json, section
-from webhook.model.pods import WAIT_REASON
+from webhook.model.pods.pod import WAIT_REASON
 
 
 def keep_in_queue(

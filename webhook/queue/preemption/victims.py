@@ -11,8 +11,8 @@ from webhook.adapters.table import WATCHED_KINDS
 from webhook.cluster.groups import role_in_group
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget
-from webhook.model.node_constraints import all_accept
-from webhook.model.pods import GUARD_KEY, MIRROR_ANNOTATION, STAND_IN_LABEL, Pod
+from webhook.model.nodes.constraints import all_accept
+from webhook.model.pods.pod import GUARD_KEY, MIRROR_ANNOTATION, STAND_IN_LABEL, Pod
 from webhook.queue.history import Stop, ToSuspend
 from webhook.quota.tree import DEFAULT_MAX_GRACE_PERIOD, QuotaNode
 from webhook.workloads.index import WorkloadIndex

@@ -12,11 +12,11 @@ from webhook.allocator.requirements import resolve_claim
 from webhook.allocator.selection import select
 from webhook.model.bitsets import members
 from webhook.model.budget import Budget, Exhausted, Pause
-from webhook.model.claims import AllocatedDevice, Claim, SubRequest
-from webhook.model.itemized_usage import UNKNOWN
-from webhook.model.node_constraints import all_accept
-from webhook.model.pods import Pod
-from webhook.model.pools import Pool
+from webhook.model.card_hours.itemized_usage import UNKNOWN
+from webhook.model.dra.claims import AllocatedDevice, Claim, SubRequest
+from webhook.model.dra.pools import Pool
+from webhook.model.nodes.constraints import all_accept
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.policy.common import Devices
 from webhook.rules.context import STEPS_PER_STORED_POD, Index, PolicyContext

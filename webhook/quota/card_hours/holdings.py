@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from webhook.model.budget import Budget, Pause
 from webhook.model.memo import shared
-from webhook.model.pods import GUARD_KEY, Pod
+from webhook.model.pods.pod import GUARD_KEY, Pod
 from webhook.policy.common import Devices
 from webhook.quota.card_hours.device_models import DeviceModels, ItemsByModel, ModelSource
 from webhook.quota.membership import QuotaTrees

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.model.budget import Budget, Pause, paced
-from webhook.model.itemized_usage import UNKNOWN, ItemizedPeriod, UsageAccount, summed
-from webhook.model.pods import Pod
-from webhook.model.usage_encoding import NodeModels
+from webhook.model.card_hours.encoding import NodeModels
+from webhook.model.card_hours.itemized_usage import UNKNOWN, ItemizedPeriod, UsageAccount, summed
+from webhook.model.pods.pod import Pod
 from webhook.quota.card_hours.holdings import Holding, holdings_of
 from webhook.rules.context import PolicyContext
 

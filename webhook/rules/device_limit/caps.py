@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from webhook.model.budget import Budget, Pause, paced
-from webhook.model.claims import SPEC_PATHS, Claim
-from webhook.model.node_constraints import spelled
-from webhook.model.pods import Pod
+from webhook.model.dra.claims import SPEC_PATHS, Claim
+from webhook.model.nodes.constraints import spelled
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import format_quantity
 from webhook.model.resources import in_units
 from webhook.model.text import listed, plural

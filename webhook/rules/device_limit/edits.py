@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from webhook.model.pods import QUEUE_GATE
+from webhook.model.pods.pod import QUEUE_GATE
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.device_limit.caps import matches_around_edit
 from webhook.rules.device_limit.usage import charges_of, limits_with_totals

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from webhook.model.budget import Budget
-from webhook.model.claims import Claim
-from webhook.model.pods import Pod
-from webhook.model.podspec import ClaimRef
+from webhook.model.dra.claims import Claim
+from webhook.model.pods.pod import Pod
+from webhook.model.pods.podspec import ClaimRef
 from webhook.model.text import plural
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 

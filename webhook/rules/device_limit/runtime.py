@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
-from webhook.model.claims import SPEC_PATHS, Claim
 from webhook.model.decoding import Json
-from webhook.model.pods import Pod
+from webhook.model.dra.claims import SPEC_PATHS, Claim
+from webhook.model.pods.pod import Pod
 from webhook.model.text import spelled
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.matching import MatchInput

@@ -5,9 +5,9 @@ from typing import NamedTuple, Protocol
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
-from webhook.model.claims import SPEC_PATHS, Claim
+from webhook.model.dra.claims import SPEC_PATHS, Claim
 from webhook.model.errors import FieldPath
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget
-from webhook.model.claims import Claim
-from webhook.model.pod_groups import PodGroups, group_claim_key
-from webhook.model.pods import QUEUE_GATE, Pod
-from webhook.model.podspec import ClaimRef
+from webhook.model.dra.claims import Claim
+from webhook.model.pods.pod import QUEUE_GATE, Pod
+from webhook.model.pods.pod_groups import PodGroups, group_claim_key
+from webhook.model.pods.podspec import ClaimRef
 from webhook.model.quantity import Amount
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.policies import Policies

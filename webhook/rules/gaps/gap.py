@@ -9,7 +9,7 @@ from webhook.allocator.hints import is_typo
 from webhook.model.budget import Budget
 from webhook.model.decoding import Reference
 from webhook.model.errors import FieldPath, dotted
-from webhook.model.node_constraints import Requirement, spelled
+from webhook.model.nodes.constraints import Requirement, spelled
 from webhook.policy.common import Policy, Spec
 from webhook.policy.matching import LabelSelector
 from webhook.rules.attributes import Finding

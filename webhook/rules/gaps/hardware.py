@@ -8,7 +8,7 @@ from webhook.allocator.selection import may_select_driver, select
 from webhook.model.budget import Budget, Exhausted
 from webhook.model.decoding import Reference
 from webhook.model.errors import FieldPath
-from webhook.model.node_constraints import Requirement, spelled
+from webhook.model.nodes.constraints import Requirement, spelled
 from webhook.policy.claim_defaults import ClaimDefaults
 from webhook.policy.common import Devices, Spec
 from webhook.policy.fair_share import FairShare, Quota

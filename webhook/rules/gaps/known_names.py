@@ -6,11 +6,11 @@ from heapq import nlargest
 
 from webhook.model.bitsets import union
 from webhook.model.budget import Budget
+from webhook.model.dra.pools import Layout
 from webhook.model.errors import nearest
-from webhook.model.node_constraints import LabelRequirements
-from webhook.model.pools import Layout
+from webhook.model.nodes.constraints import LabelRequirements
+from webhook.model.nodes.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
-from webhook.model.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 from webhook.rules.context import Index, PolicyContext
 from webhook.rules.vendors import vendor_of
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from webhook.model.budget import Budget
 from webhook.model.decoding import Reference
 from webhook.model.errors import FieldPath
-from webhook.model.node_constraints import Requirement
+from webhook.model.nodes.constraints import Requirement
 from webhook.policy.common import Spec
 from webhook.policy.matching import Exclusion, Match
 from webhook.rules.gaps.gap import Gap, Labels, hint, is_pattern, matching, unknown_labels

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
 
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window

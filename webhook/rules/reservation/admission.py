@@ -8,7 +8,7 @@ from webhook.allocator.fit import Verdict, fit
 from webhook.allocator.requirements import PodRequirements
 from webhook.model.bitsets import union
 from webhook.model.decoding import Json, Metadata, Partial, Reference, decode, section
-from webhook.model.pods import Pod, read_pod
+from webhook.model.pods.pod import Pod, read_pod
 from webhook.model.text import listed, spelled, timestamp
 from webhook.policy.reservation import Reservation
 from webhook.rules.attributes import Attributes, Finding

@@ -13,9 +13,9 @@ import msgspec
 
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
-from webhook.model.node_constraints import Requirement
-from webhook.model.nodes import HOSTNAME_LABEL
-from webhook.model.pods import Pod
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import PolicyContext

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from webhook.cluster.state import DirtyPods
 from webhook.model.budget import Budget, Pause
-from webhook.model.node_constraints import all_accept
-from webhook.model.pods import Pod
+from webhook.model.nodes.constraints import all_accept
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window

@@ -2,8 +2,8 @@
 
 from webhook.model.bitsets import NodeSet, lowest
 from webhook.model.budget import Budget
-from webhook.model.node_constraints import Requirement
-from webhook.model.nodes import Node, NodeIndex
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.node import Node, NodeIndex
 from webhook.rules.reservation.keep_together import KeepTogether
 
 TopologyDomain = tuple[tuple[str, str | None], ...]

@@ -10,9 +10,9 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from webhook.model.node_constraints import Requirement
-from webhook.model.nodes import HOLD_KEY, NodeIndex
-from webhook.model.pods import GUARD_KEY, Pod
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.node import HOLD_KEY, NodeIndex
+from webhook.model.pods.pod import GUARD_KEY, Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import PolicyContext

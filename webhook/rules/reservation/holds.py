@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 from webhook.allocator.fit import Verdict, fit
 from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.state import ClusterState
-from webhook.model.availability import Availability
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.budget import Budget, Pause
-from webhook.model.pods import Pod
+from webhook.model.nodes.availability import Availability
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation

@@ -9,9 +9,9 @@ from webhook.allocator.cards import cards_of
 from webhook.allocator.node_filter import TRANSIENT_TAINTS
 from webhook.model.bitsets import NodeSet, members, union
 from webhook.model.budget import Budget
-from webhook.model.hardware import HardwareProfile, PoolView
-from webhook.model.nodes import HOLD_KEY, Node
-from webhook.model.pods import Pod
+from webhook.model.dra.hardware import HardwareProfile, PoolView
+from webhook.model.nodes.node import HOLD_KEY, Node
+from webhook.model.pods.pod import Pod
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.reservation.role import FOREVER, NEVER, devices_of, gone_by, stays

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from webhook.model.budget import Budget
-from webhook.model.nodes import NodeIndex
+from webhook.model.nodes.node import NodeIndex
 from webhook.rules.reservation.node_capacity import NodeCandidate
 from webhook.rules.reservation.role import NEVER
 

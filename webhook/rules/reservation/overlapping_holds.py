@@ -5,7 +5,7 @@ from datetime import datetime
 
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.budget import Budget, Pause
-from webhook.model.nodes import NodeIndex
+from webhook.model.nodes.node import NodeIndex
 from webhook.policy.common import Policy
 from webhook.policy.placement import Placement
 from webhook.rules.context import PolicyContext

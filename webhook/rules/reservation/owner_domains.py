@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.cluster.groups import group_of
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.rules.reservation.domains import TopologyDomain, domain_of, nodes_in_domain
 from webhook.rules.reservation.keep_together import KeepTogether
 

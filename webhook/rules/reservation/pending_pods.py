@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhook.cluster.state import DirtyPods
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window

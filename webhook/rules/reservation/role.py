@@ -6,7 +6,7 @@ from typing import Literal
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
-from webhook.model.pods import Pod
+from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation

@@ -1,0 +1,1 @@
+"""Rules between pods: host ports, pod affinity and topology spread."""

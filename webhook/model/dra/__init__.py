@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: devices, slices, pools and claims."""

@@ -1,0 +1,1 @@
+"""Nodes: their labels, taints and resources, and what is free on each."""

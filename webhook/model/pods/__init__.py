@@ -1,0 +1,1 @@
+"""Pods: their records, what they ask for, and what owns them."""

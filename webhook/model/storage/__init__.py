@@ -1,0 +1,1 @@
+"""Volumes, their claims and classes, and what CSI drivers publish."""
