@@ -107,7 +107,8 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(status):
     parser.feed(status("html"))
     assert not [tag for tag, attributes in tags if tag in ("b", "script", "link") or {"src", "href"} & set(attributes)]
     assert {"<b>[red]\\x1b[2J", "nightly", "team", "team-a/waiting"} <= set(texts)
-    assert sum(attributes.get("class") == "window" and "title" in attributes for _, attributes in tags) == 7
+    windows = [attributes for _, attributes in tags if attributes.get("class") == "window" and "title" in attributes]
+    assert len(windows) == 7 + 1, "a week of them, and the next one on the timeline"
 
 
 @pytest.mark.parametrize("output", ["text", "html"])
