@@ -1,5 +1,5 @@
 # Two teams share 16 GPUs. Either may use them all while the other is idle. When both want more, team-b gets
-# three for each one of team-a's. See docs/fair-share.md.
+# three for each one of team-a's. See docs/concepts/fair-share.md.
 apiVersion: gpuwarden.dev/v1
 kind: FairShare
 metadata:

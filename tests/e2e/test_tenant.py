@@ -21,7 +21,7 @@ from tests.support.warden import COMMAND, enforce, installed
 from webhook.model.pods import QUEUE_GATE, WAIT_REASON
 
 OTHER, ROLE = "team-b", "gpuwarden-view-policies"
-PAGE = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
+PAGE = Path(__file__).parents[2] / "docs" / "tenants.md"
 START = (datetime.now(UTC) + timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:00Z")
 POLICIES = (
     cohort(),

@@ -34,7 +34,7 @@ from webhook.workloads.index import WorkloadIndex
 
 SEEDS = range(int(os.environ.get("SEEDS", len(ODDITIES))))
 LONGEST_PAUSE = 0.5
-"""Seconds of the thread's CPU time, which other processes do not add to. docs/limits.md states it."""
+"""Seconds of the thread's CPU time, which other processes do not add to. docs/reference/limits.md states it."""
 CAP, DEVICES_ON_A_NODE = 8, 4
 
 CLUSTER = [

@@ -25,7 +25,7 @@ from webhook.model.quantity import Amount
 from webhook.model.resources import UNREAD, Resources, added, is_extended, read_amount, read_resources
 from webhook.model.volumes import RawVolume
 
-# Past these a pod is counted, but not matched against nodes. See docs/limits.md.
+# Past these a pod is counted, but not matched against nodes. See docs/reference/limits.md.
 MOST_CLAIMS = 128
 MOST_POD_SUBREQUESTS = 512
 MOST_CONTAINERS = 1000

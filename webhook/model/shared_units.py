@@ -1,4 +1,4 @@
-"""What part of a card one unit of a device plugin's resource is, on each node. See docs/gpu-models.md."""
+"""What part of a card one unit of a device plugin's resource is, on each node. See docs/reference/gpu-models.md."""
 
 import re
 from collections.abc import Mapping
