@@ -11,7 +11,8 @@ from tests.support.builders import policy
 from tests.support.offline import NOW, context_of
 from webhook.adapters.marks import QUEUED, QUEUED_VERSION
 from webhook.forecast.answer import answer_from_cluster
-from webhook.forecast.preview import preview, refusals
+from webhook.forecast.preview import preview
+from webhook.forecast.refusals import refusals
 from webhook.model.decoding import Json
 from webhook.queue.history import History
 from webhook.rules.context import PolicyContext

@@ -63,10 +63,15 @@ class PodRequirements:
         hard rules do not read. It has the namespace only if a rule or a volume depends on it. It has the key only for a
         pod that exists and has ephemeral volumes, since their claims may be bound already.
         """
+        devices = tuple(frozenset(container.items()) for container in self.container_devices)
+        return frozenset(self.requests.items()), devices, self.constraints
+
+    @property
+    def constraints(self) -> Hashable:
+        """Its `shape` without the amounts that it requests."""
         rules, volumes = self.peer_rules, self.volumes
         claims = tuple((claim.spec, "" if claim.is_generated else claim.key) for claim in self.claims)
-        devices = tuple(frozenset(container.items()) for container in self.container_devices)
-        plain = frozenset(self.requests.items()), claims, devices, self.node_constraints, self.node
+        plain = claims, self.node_constraints, self.node
         if not rules.has_hard_rules and volumes is NO_VOLUMES:
             return plain, self.missing, self.oversized
         read = {requirement.key for term in rules.hard_terms() for requirement in term.labels}

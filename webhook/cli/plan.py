@@ -8,7 +8,8 @@ import click
 from webhook.cli import options
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
 from webhook.cli.sources import Inputs, load_context
-from webhook.forecast.preview import Change, preview, refusals
+from webhook.forecast.preview import Change, preview
+from webhook.forecast.refusals import refusals
 from webhook.kinds.reading import after_edits
 from webhook.manifests.loading import load_policies
 from webhook.model.text import plural

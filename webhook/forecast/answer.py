@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from webhook.forecast.blockers import Blocker, blockers_of
-from webhook.forecast.forecast import forecast
+from webhook.forecast.forecast import STEPS, forecast
 from webhook.model.quantity import Amount
 from webhook.model.text import plural
 from webhook.queue.record import stored_history
@@ -16,6 +16,8 @@ from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.names import WorkloadName, find_named
 
 MOST_BLOCKERS = 5
+_STEPS_PER_WAITING = 300
+"""What each waiting workload has cost before the forecast begins."""
 NO_KNOWN_END = "it waits for work with no known end"
 OUT_OF_REACH = "it is further off than the forecast reaches"
 NOT_BY_TIME = "no other workload's end would start it"
@@ -37,11 +39,13 @@ class Explanation(NamedTuple):
 
 def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetime) -> Explanation:
     """It changes the context's cluster."""
-    answer, entry = answer_without_estimate(name, queue_order(context, now), WorkloadIndex.current(context, now), now)
+    queue, index = queue_order(context, now, name.namespace), WorkloadIndex.current(context, now)
+    answer, entry = answer_without_estimate(name, queue, index, now)
     if entry is None:
         return answer
     history = stored_history(context.cluster)
-    ahead = forecast(context, history, now, is_enough=lambda result: entry.id in result.starts)
+    steps = max(STEPS - _STEPS_PER_WAITING * len(index.lines.workloads), STEPS // 8)
+    ahead = forecast(context, history, now, steps, is_enough=lambda result: entry.id in result.starts)
     start = ahead.starts.get(entry.id)
     is_rough = start is not None and start > ahead.exact_until
     return with_estimate(answer, entry, start, ahead.reach < FOREVER, is_rough)

@@ -22,7 +22,7 @@ from webhook.workloads.time_limits import expected_runtime, grace_of, start_of, 
 HORIZON = timedelta(days=30)
 DAY = timedelta(days=1)
 LONGEST_STRIDE = timedelta(minutes=30)
-STEPS = 1_500_000
+STEPS = 1_200_000
 _MOST_CYCLES_AT_ONCE = 20
 
 

@@ -1,13 +1,10 @@
-"""What other policies would start, stop or refuse, if they were applied now."""
+"""What other policies would start or stop, if they were applied now."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple
 
 from webhook.adapters.stored import WorkloadObject
-from webhook.admission.offline import judge
-from webhook.forecast.imitation import Imitation
 from webhook.forecast.rehearsal import Rehearsal, Started
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
@@ -60,8 +57,8 @@ def preview(context: PolicyContext, before: Policies, history: History, now: dat
         return Change(subject.api_kind, subject.namespace, subject.name, reason)
 
     return Preview(
-        _once_each(change(start.subject, _why_it_starts(start)) for start in rehearsal.started),
-        _once_each(change(stopped.subject, stopped.stop.message) for stopped in rehearsal.stopped),
+        once_each(change(start.subject, _why_it_starts(start)) for start in rehearsal.started),
+        once_each(change(stopped.subject, stopped.stop.message) for stopped in rehearsal.stopped),
     )
 
 
@@ -77,37 +74,12 @@ def could_stop_work(live: PolicyContext, after: Policies, now: datetime, pause: 
     return bool(after.of(FairShare) and WorkloadIndex.current(live, now, pause).lines.workloads)
 
 
-def refusals(new: PolicyContext, old: PolicyContext, now: datetime) -> list[Change]:
-    """The workloads whose pods are admitted today, and would not be. What runs is not stopped for that."""
-    cluster, imitation = new.cluster, Imitation(new.cluster)
-    suspended = WorkloadIndex.current(new, now).objects.suspended.values()
-    templates = ((workload.owner, pod_set.pod) for workload in suspended for pod_set in workload.pod_sets)
-    stored = ((cluster.workloads.owner_of(pod), pod) for pod in cluster.device_pods.values() if not pod.deleting)
-    messages: dict[object, str] = {}
-
-    def refused(pods: Iterable[tuple[WorkloadObject | None, Pod]]) -> Iterator[Change]:
-        for owner, pod in pods:
-            alike = pod.namespace, pod.spec, (owner and owner.uid) or pod.controller_uid or pod.key
-            if alike not in messages and not new.is_exempt(pod):
-                manifest = imitation.new_pod(pod, now)
-                manifest["spec"]["schedulingGates"] = []
-                verdict = partial(judge, manifest, pod.namespace, manifest["metadata"]["name"], now=now)
-                decision = verdict(context=new).decision
-                is_new = not decision.allowed and verdict(context=old).decision.allowed
-                messages[alike] = decision.message if is_new else ""
-            if message := messages.get(alike):
-                kind = owner.api_kind if owner else "Pod"
-                yield Change(kind, pod.namespace, (owner or pod).name, message)
-
-    return _once_each(refused((*templates, *stored)))
-
-
 def _why_it_starts(start: Started) -> str:
     share = start.workload.share.name if start.workload else ""
     return f'share "{share}" has quota and room for it' if share else "nothing holds it back"
 
 
-def _once_each(changes: Iterable[Change]) -> list[Change]:
+def once_each(changes: Iterable[Change]) -> list[Change]:
     found: dict[tuple[str, ...], Change] = {}
     for change in changes:
         found.setdefault(change[:3], change)

@@ -120,3 +120,8 @@ def weigh(*roots: object) -> int:
 
 
 _COLLECTIONS = (tuple, list, dict, set, frozenset)
+
+
+def hashed_once(key: Hashable) -> Hashable:
+    """Return a stand-in for a large key that is looked up often. A frozenset keeps its hash, and a tuple does not."""
+    return frozenset((key,))

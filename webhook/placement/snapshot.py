@@ -33,6 +33,7 @@ class Snapshot:
         self.packer = Packer(checker.context.cluster, self.availability)
         self.placed: dict[str, tuple[PodSet, Fit]] = {}
         """The unbound pods that it counts on a node, by key."""
+        self._placed_on: dict[str, tuple[PodSet, ...]] = {}
         self.gone: dict[str, list[Undo]] = {}
         """The pods that were taken out, by key, with what puts each back."""
         self.goes_without_room: Callable[[Workload, WaitReason], bool] = lambda workload, reason: False
@@ -44,6 +45,7 @@ class Snapshot:
         twin.availability, twin.quotas = self.availability.fork(), self.quotas.fork()
         twin.packer = Packer(self.checker.context.cluster, twin.availability)
         twin.placed, twin.gone, twin._log = self.placed.copy(), {key: [] for key in self.gone}, None
+        twin._placed_on = self._placed_on.copy()
         return twin
 
     @contextmanager
@@ -74,12 +76,19 @@ class Snapshot:
         """Count one unbound pod on the node where it fits."""
         whatif.place(pod_set.requirements, found, self.availability)
         self.placed[pod_set.pod.key] = pod_set, found
+        self._placed_on[found.node] = *self.placed_on(found.node), pod_set
         self.on_rollback(partial(self.unplace, pod_set.pod.key))
 
     def unplace(self, key: str) -> None:
         if placed := self.placed.pop(key, None):
-            whatif.unplace(placed[0].requirements, placed[1], self.availability)
+            pod_set, found = placed
+            whatif.unplace(pod_set.requirements, found, self.availability)
+            self._placed_on[found.node] = tuple(other for other in self.placed_on(found.node) if other is not pod_set)
             self.on_rollback(partial(self.place, *placed))
+
+    def placed_on(self, node: str) -> tuple[PodSet, ...]:
+        """Return the unbound pods that it counts on this node."""
+        return self._placed_on.get(node, ())
 
     def remove(self, pod: Pod, member: PodSet | None) -> None:
         """Take out a pod that is past the queue. `member` is what the index has of it, if anything."""
@@ -90,18 +99,17 @@ class Snapshot:
         if pod.node:
             vacated = whatif.vacate(pod, self.checker.context.cluster, self.availability)
             undos.append(partial(whatif.reinstate, vacated, self.availability))
-        elif placed := self.placed.pop(pod.key, None):
-            whatif.unplace(placed[0].requirements, placed[1], self.availability)
-            undos += (
-                partial(whatif.place, placed[0].requirements, placed[1], self.availability),
-                partial(self.placed.__setitem__, pod.key, placed),
-            )
+        elif placed := self.placed.get(pod.key):
+            with self._unlogged():
+                self.unplace(pod.key)
+            undos.append(partial(self.place, *placed))
         self.on_rollback(partial(self.put_back, pod, member))
 
     def put_back(self, pod: Pod, member: PodSet | None) -> None:
         if (undos := self.gone.pop(pod.key, None)) is not None:
-            for undo in undos:
-                undo()
+            with self._unlogged():
+                for undo in undos:
+                    undo()
             self.on_rollback(partial(self.remove, pod, member))
 
     def node_of(self, pod: Pod) -> str:
@@ -110,3 +118,12 @@ class Snapshot:
 
     def nodes_of(self, pod_sets: Iterable[PodSet]) -> NodeSet:
         return self.availability.nodes.named(self.node_of(pod_set.pod) for pod_set in pod_sets)
+
+    @contextmanager
+    def _unlogged(self) -> Iterator[None]:
+        """For the parts of a change that is undone as a whole."""
+        log, self._log = self._log, None
+        try:
+            yield
+        finally:
+            self._log = log

@@ -22,6 +22,8 @@ from webhook.queue.underway import count_released_pods, pods_of_resumed, rest_of
 from webhook.queue.without_room import goes_without_room
 from webhook.workloads.index import WorkloadIndex
 
+MOST_EXPLAINED = 32
+
 
 def run_cycle(
     index: WorkloadIndex,
@@ -31,11 +33,16 @@ def run_cycle(
     *,
     most: int | None = None,
     may_borrow: bool = True,
+    explained: int = MOST_EXPLAINED,
 ) -> Plan:
-    """Call straight after `index.refresh`. The cycle ends early once `most` workloads have gone ahead."""
+    """Call straight after `index.refresh`. The cycle ends early once `most` workloads have gone ahead.
+
+    Of the workloads that need no turn, the first `explained` get a reason in full, and the others a short one.
+    """
     if index.is_idle:
         return Plan()
     state = CycleState(index, history, now, pause)
+    state.plan.quotas = state.present.quotas
     state.present.goes_without_room = partial(goes_without_room, state)
 
     # 1. Released pods keep their room, and stopping pods will give theirs back.
@@ -56,7 +63,7 @@ def run_cycle(
     serve_preemptors(state, turns)
     finish_what_is_underway(state, turns, pods_of_resumed(state, had_room=False))
     state.granted_nodes.clear()  # A grant is for the pods that start first. A sweep's others choose for themselves.
-    serve_in_fair_order(state, turns, most, may_borrow)
+    serve_in_fair_order(state, turns, most, may_borrow, explained)
 
     # 4. The decisions become writes.
     Steering(state).release(turns.admitted, turns.promised)

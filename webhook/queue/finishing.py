@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from heapq import merge, nsmallest
-from itertools import islice
+from heapq import merge
+from itertools import islice, takewhile
 from operator import itemgetter
 
 from webhook.model.bitsets import NodeSet, union
+from webhook.model.quantity import Amount
 from webhook.placement.packing import devices_needed
 from webhook.placement.snapshot import Snapshot
 from webhook.queue.history import StarvationTimer
@@ -31,10 +32,13 @@ class Finishing:
         self._leave_by = FOREVER
         self._places: dict[NodeSet, list[tuple[datetime, str]]] = {}
         self._gone_before = set(snapshot.gone)
+        snapshot.checker.pace.spend(3 * len(snapshot.placed))
+        self._unbound = sorted((self._end_of(pod_set), key, pod_set) for key, (pod_set, _) in snapshot.placed.items())
         self._on_their_way: dict[str, list[End]] = {}
-        """By the node that each unbound pod is counted on."""
-        for key, (pod_set, found) in snapshot.placed.items():
-            self._on_their_way.setdefault(found.node, []).append((self._end_of(pod_set), key, pod_set))
+        """The same, by the node that each is counted on."""
+        self._node_of = {key: found.node for key, (_, found) in snapshot.placed.items()}
+        for entry in self._unbound:
+            self._on_their_way.setdefault(self._node_of[entry[1]], []).append(entry)
         self._left: dict[str, datetime] = {}
         self.has_drained = False
 
@@ -85,19 +89,22 @@ class Finishing:
     def quota_is_free_at(self) -> datetime:
         """Ask while no room is cleared. `FOREVER` if time limits alone do not free enough."""
         quotas, pod_sets, moment = self._snapshot.quotas.fork(), self._workload.pod_sets, self._now
-        unbound = sorted((entry for entries in self._on_their_way.values() for entry in entries), key=itemgetter(0, 1))
-        ends = merge(self._index.known_ends.between(self._now, self._horizon), unbound, key=itemgetter(0))
+        ends = self._ends()
         while reason := quotas.shortage(pod_sets):
             short = {share for share, _ in quotas.exceeded_shares(pod_sets)} if reason.code == "quota" else None
-            for moment, key, pod_set in ends:  # noqa: B007
-                self._snapshot.checker.pace.spend()
-                if key not in self._gone_before:
-                    quotas.remove(pod_set)
-                    if short is None or not short.isdisjoint(pod_set.share.path):
-                        break
+            for moment, _, pod_set in ends:  # noqa: B007
+                self._snapshot.checker.pace.spend(10)
+                quotas.remove(pod_set)
+                if short is None or not short.isdisjoint(pod_set.share.path):
+                    break
             else:
                 return FOREVER
         return moment
+
+    def _ends(self) -> Iterator[End]:
+        """Of the pods that are bound or on their way, in order. Those of the latter may be `FOREVER`."""
+        ends = merge(self._index.known_ends.between(self._now, self._horizon), self._unbound, key=itemgetter(0))
+        return (entry for entry in ends if entry[1] not in self._gone_before)
 
     def _end_of(self, pod_set: PodSet) -> datetime:
         """`FOREVER` for a pod with no limit, with a distant one, or with one that should have stopped it by now."""
@@ -111,21 +118,24 @@ class Finishing:
             return []
         if among not in self._places:
             wanted = self._workload.pod_count
-            places = nsmallest(wanted, self._all_places(pod_set, among))
+            places = list(islice(self._all_places(pod_set, among), wanted))
             self._places[among] = places if len(places) == wanted else []
         return self._places[among]
 
     def _all_places(self, pod_set: PodSet, among: NodeSet) -> Iterator[tuple[datetime, str]]:
-        """A place that is free now has the time `NEVER`."""
-        packer, checker = self._snapshot.packer, self._snapshot.checker
-        need, on_node = devices_needed(pod_set) or 1, self._index.known_ends.on_node
-        for free_now, nodes in packer.by_free_devices(pod_set, among & checker.large_enough_for(pod_set)):
-            for name in (node.name for node in self._snapshot.availability.nodes.nodes_in(nodes)):
-                ends = [*on_node.get(name, ()), *self._on_their_way.get(name, ())]
-                checker.pace.spend(1 + len(ends))
-                places, free = divmod(free_now, need)
-                yield from [(NEVER, name)] * int(places)
-                for end, key, other in sorted(ends, key=itemgetter(0)):
-                    if self._now <= end <= self._horizon and key not in self._gone_before:
-                        places, free = divmod(free + (packer.held_by(other.pod, pod_set) or other.cards), need)
-                        yield from [(end, name)] * int(places)
+        """The earliest first. A place that is free now has the time `NEVER`."""
+        packer, nodes = self._snapshot.packer, self._snapshot.availability.nodes
+        need, left_over = devices_needed(pod_set) or 1, dict[str, Amount]()
+        groups = packer.by_free_devices(pod_set, among & self._snapshot.checker.large_enough_for(pod_set))
+        for free, group in groups:
+            for node in nodes.nodes_in(group if free >= need else 0):
+                yield from [(NEVER, node.name)] * int(free // need)
+        for end, key, other in takewhile(lambda entry: entry[0] < FOREVER, self._ends()):
+            self._snapshot.checker.pace.spend(6)
+            if (name := other.pod.node or self._node_of[key]) not in left_over:
+                here = nodes.named((name,))
+                left_over[name] = next((free % need for free, group in groups if group & here), -1)
+            if left_over[name] >= 0:
+                held = packer.held_by(other.pod, pod_set) or other.cards
+                places, left_over[name] = divmod(left_over[name] + held, need)
+                yield from [(end, name)] * int(places)

@@ -23,9 +23,8 @@ def best_option(state: CycleState, workload: Workload) -> Workload:
         assignment = state.set_aside.would_assign(option)
         return _Prospect(False, not assignment.nodes, borrows(state, option)) if assignment.fits else _Prospect(True)
 
-    others = [
-        option for option in workload.options if option is not workload and option.shape not in state.plan.reasons
-    ]
+    untried = (option for option in workload.options if option.shape not in state.plan.reasons)
+    others = [option for option in untried if option is not workload and option.shape not in state.plan.passed_over]
     if not others or (own := prospect(workload)) == _Prospect():
         return workload
     return next((other for other in others if prospect(other) < own), workload)

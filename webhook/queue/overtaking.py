@@ -35,6 +35,10 @@ class Overtaking:
         """By the root of each tree."""
         self._blocked: list[_Blocked] = []
 
+    @property
+    def has_starts(self) -> bool:
+        return bool(self._taken)
+
     def note_start(self, leaf: QuotaNode, namespace: str, cards: Amount, cost: Cards, nodes: NodeSet) -> None:
         """`nodes` is empty where the scheduler chooses."""
         amounts: dict[Hashable, Amount] = dict.fromkeys((_CLUSTER, namespace, leaf.root), cards)
@@ -44,6 +48,7 @@ class Overtaking:
         self._nodes[leaf.root] = self._nodes.get(leaf.root, 0) | (nodes or -1)
 
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
+        self._snapshot.checker.pace.spend(15)
         scopes = self._scopes_of(workload, reason)
         known = (scope for scope in (self._nodes if scopes is None else scopes) if scope in self._taken)
         in_turn = {
@@ -56,7 +61,7 @@ class Overtaking:
         """Each with how far, in its own cards: one that lacks CPU is overtaken by the CPU that others take."""
         checker = self._snapshot.checker
         for workload, scopes, in_turn in self._blocked if self._taken else ():
-            checker.pace.spend(3)
+            checker.pace.spend(10)
 
             def passed_in(scope: Hashable) -> Amount:
                 return sum(self._taken.get(scope, {}).values()) - in_turn.get(scope, 0)  # noqa: B023

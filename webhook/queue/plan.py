@@ -11,6 +11,7 @@ from webhook.model.nodes.constraints import Requirement
 from webhook.model.pods.pod import Pod
 from webhook.queue.history import Observations, Standing, Stop
 from webhook.quota.charged import WaitReason
+from webhook.quota.quotas import Quotas
 from webhook.workloads.by_model import reason_on_all
 from webhook.workloads.workload import PodSet, Workload
 
@@ -99,6 +100,10 @@ class Plan:
     """By id, in turn, for the workloads that have started or been promised room, or that wait for their own reason."""
     reasons: dict[Hashable, WaitReason] = field(default_factory=dict)
     """By shape, for the others."""
+    passed_over: dict[Hashable, WaitReason] = field(default_factory=dict)
+    """By shape, for those that had no turn: the reason of the workload that they wait behind."""
+    quotas: Quotas | None = None
+    """As the cycle has left them."""
     kept_for: list[Workload] = field(default_factory=list)
     """The starving workloads for which room or quota is set aside."""
     placed: Mapping[str, tuple[PodSet, Fit]] = field(default_factory=dict)
@@ -113,5 +118,11 @@ class Plan:
         if reason := workload.obstacle or self.outcomes.get(workload.id):
             return reason
         if workload.options:
-            return reason_on_all([(option.model, self.reasons.get(option.shape, AHEAD)) for option in workload.options])
-        return self.reasons.get(workload.shape, AHEAD)
+            return reason_on_all([(option.model, self.reason_for_shape(option)) for option in workload.options])
+        return self.reason_for_shape(workload)
+
+    def reason_for_shape(self, workload: Workload) -> WaitReason:
+        """Return why workloads like this one wait, on its GPU model. The figures are worked out only when asked for."""
+        if (shape := workload.shape) in self.passed_over and shape not in self.reasons and self.quotas:
+            self.reasons[shape] = self.quotas.shortage(workload.pod_sets) or self.passed_over[shape]
+        return self.reasons.get(shape, AHEAD)

@@ -1,6 +1,5 @@
 """How each share and Placement stands, for people to read."""
 
-import math
 from collections import Counter, defaultdict
 from datetime import datetime
 from typing import NamedTuple
@@ -65,14 +64,13 @@ def share_reports(context: PolicyContext, now: datetime, pause: Pause = None) ->
 
 def report_on(share: QuotaNode, index: WorkloadIndex) -> ShareReport:
     spec, usage = share.policy.spec, index.usage
-    infinite, value = usage.dominant_share(share)
     quotas = {
         name: QuotaReport(
             usage.of(share, name), bounds.nominal, bounds.quota, bounds.max_usable, share.resources.get(name, "")
         )
         for name, bounds in share.bounds.items()
     }
-    weighted = math.inf if infinite else value
+    weighted = usage.weighted_share(share)
     depth, waiting = len(share.path) - 1, _waiting_under(share, index)
     policies = share.spec.stop_policy or "None", share.spec.queueing_strategy or "BestEffortFIFO"
     return ShareReport(share.name, spec.parent, depth, spec.weight, weighted, quotas, waiting, share.problem, *policies)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 
+from webhook.queue.blocked import BlockedWorkloads
 from webhook.queue.model_choice import best_option, borrows
 from webhook.queue.owners import OwnerAllowances
 from webhook.queue.plan import AHEAD
@@ -55,11 +56,14 @@ def serve_preemptors(state: CycleState, turns: Turns) -> None:
             )
 
 
-def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_borrow: bool) -> None:
+def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_borrow: bool, explained: int) -> None:
     plan, served_first = state.plan, len(turns.admitted)
-    lines = {share: own.values() for share, own in state.index.lines.by_share.items()}
+    lines = {share: by_shape.values() for share, by_shape in state.index.lines.by_share.items()}
     past_use = PastUse(state.cluster.past_usage, state.now)
-    order = Tournament(lines, state.set_aside.usage, state.pace, past_use, turns.starvation.is_starving)
+    blocked = BlockedWorkloads(state)
+    order = Tournament(
+        lines, state.set_aside.usage, state.pace, past_use, turns.starvation.is_starving, blocked.pass_over
+    )
     passed, strict_order = set[Hashable](), StrictOrder(state)
     skip_line = False
     while workload := order.next(skip_line):
@@ -92,6 +96,11 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
             plan.reasons[best.shape], skip_line = reason, not repelled_by
             if repelled_by:
                 order.skip_while(lambda other: state.checker.repelled_by(other.first) == repelled_by)  # noqa: B023
+            else:
+                blocked.note(best, reason)
+    turns.starvation.note_passed_over(blocked.passed_over, plan.passed_over)
+    for workload in blocked.passed_over[:explained]:
+        plan.reasons[workload.shape] = turns.reason_without_turn(workload)
 
 
 def _unheld_options(workload: Workload) -> list[Workload]:

@@ -13,6 +13,7 @@ from webhook.queue.plan import StandIn
 from webhook.queue.state import CycleState
 from webhook.queue.tournament import Tournament
 from webhook.quota.past_use import PastUse
+from webhook.quota.tree import QuotaNode
 from webhook.workloads.workload import Workload
 
 MOST_STAND_INS = 1000
@@ -32,12 +33,10 @@ def _lacking_room(state: CycleState) -> Iterator[Workload]:
     plan, cluster = state.plan, state.cluster
     autoscaled = autoscaled_nodes(cluster)
     lines = {
-        share: [
-            line
-            for shape, line in own.items()
-            if shape in plan.reasons and _could_get_nodes(state, line[0], autoscaled)
-        ]
-        for share, own in state.index.lines.by_share.items()
+        share: [line for line in by_shape.values() if _could_get_nodes(state, line[0], autoscaled)]
+        if _may_ask_for_nodes(state, share)
+        else []
+        for share, by_shape in state.index.lines.by_share.items()
     }
     if not any(lines.values()):
         return
@@ -55,19 +54,20 @@ def _lacking_room(state: CycleState) -> Iterator[Workload]:
             quotas.add(pod_set)
         served.add(workload.id)
         pods += workload.pod_count
-        reason = plan.reasons[workload.shape]
+        reason = plan.reason_for_shape(workload)
         plan.outcomes[workload.id] = reason._replace(text=reason.text + _ASKED)
         yield workload
 
 
+def _may_ask_for_nodes(state: CycleState, share: QuotaNode) -> bool:
+    could_scale = has_autoscaler(state.cluster) or state.index.context.spares
+    return share.spec.when_no_room != "Wait" and bool(could_scale or share.spec.when_no_room == "Release")
+
+
 def _could_get_nodes(state: CycleState, workload: Workload, autoscaled: NodeSet) -> bool:
     """Nodes like those that an autoscaler manages would do, or none that exist would, as in a pool scaled to zero."""
-    code, setting = state.plan.reasons[workload.shape].code, workload.share.spec.when_no_room
-    if (
-        code not in _NO_NODE
-        or setting == "Wait"
-        or not (workload.share.name or workload.group_size or workload.first.limit_charges)
-    ):
+    code, setting = state.plan.reason_for_shape(workload).code, workload.share.spec.when_no_room
+    if code not in _NO_NODE or not (workload.share.name or workload.group_size or workload.first.limit_charges):
         return False
     if code == "scale-up" or setting == "Release":
         return True

@@ -1,6 +1,6 @@
 """Others may pass a blocked workload until they have taken as much as it asks for. Then room is set aside."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from webhook.placement.clearing import clear_room
@@ -40,6 +40,13 @@ class Starvation:
             self.set_aside_for(workload, f"room is kept for a workload{whose} that {why}")
         else:
             self.overtaking.note_blocked(workload, reason)
+
+    def note_passed_over(self, workloads: Iterable[Workload], reasons: Mapping[Hashable, WaitReason]) -> None:
+        """Count how far these were overtaken, so that each gets its room as soon as it has a turn."""
+        for workload in workloads if self.overtaking.has_starts else ():
+            self._checker.pace.spend()
+            if not self.is_starving(workload):
+                self.overtaking.note_blocked(workload, reasons[workload.shape])
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
         """It keeps nothing for a workload that would not fit even if all the pods that may yet finish did."""

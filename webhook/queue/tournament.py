@@ -34,9 +34,11 @@ class Tournament:
         pace: Budget,
         past_use: PastUse,
         is_starving: Callable[[Workload], bool] = lambda workload: False,
+        pass_over: Callable[[Workload], bool] = lambda workload: False,
     ) -> None:
-        """`lines` has every share, in tree order."""
-        self._usage, self._past_use, self._is_starving = usage, past_use, is_starving
+        """`lines` has every share, in tree order. A line is dropped if `pass_over` is true of its head."""
+        self._usage, self._past_use, self._is_starving, self._pass_over = usage, past_use, is_starving, pass_over
+        self._pace = pace
         self.overtaken: frozenset[str] = frozenset()
         """The shares that would have gone before the latest workload, but for past use."""
         self._heads: dict[QuotaNode | None, list[_Head]] = {share: [] for share in (None, *lines)}
@@ -53,6 +55,10 @@ class Tournament:
         if last := self._last:
             if not skip_line:
                 self._push_next(last.behind)
+            heads = self._heads[last.workload.share]
+            while heads and self._pass_over(heads[0].workload):
+                heappop(heads)
+                self._pace.spend(2)
             for share in last.workload.share.path:
                 self._pass_up(share)
         self._last = heappop(self._heads[None]) if self._heads[None] else None

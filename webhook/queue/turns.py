@@ -51,18 +51,19 @@ class Turns:
         """None if it starts, or will once pods have stopped."""
         if (reason := self.start(workload, overtook=overtook)) is None:
             return None
-        volumes = (unready_claim_reason(pod_set.requirements, self._state.cluster) for pod_set in workload.pod_sets)
-        if (
-            reason.code in _SHORTAGES
-            and not is_only_passing_through(workload)
-            and (text := next(filter(None, volumes), ""))
-        ):
-            return WaitReason("volume", text)
+        if reason.code in _SHORTAGES and (volume := self._unready_volume(workload)):
+            return volume
         if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
             return None
         if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
             self.starvation.note_blocked(workload, reason)
         return self._explained(workload, reason)
+
+    def reason_without_turn(self, workload: Workload) -> WaitReason:
+        """Return why a workload waits that was passed over. It changes nothing."""
+        reason = self._set_aside.resource_quota_shortage(workload) or would_assign(workload, self._state.present).reason
+        reason = reason or self._plan.passed_over[workload.shape]
+        return (reason.code in _SHORTAGES and self._unready_volume(workload)) or self._explained(workload, reason)
 
     def take_as_owner(self, workload: Workload) -> bool:
         """Whether an open Reservation gets it its room, whatever its share's quota."""
@@ -125,6 +126,11 @@ class Turns:
             state.note_stopping(victim)
         self._note_promise(workload, RECLAIMING)
         return True
+
+    def _unready_volume(self, workload: Workload) -> WaitReason | None:
+        pod_sets = () if is_only_passing_through(workload) else workload.pod_sets
+        texts = (unready_claim_reason(pod_set.requirements, self._state.cluster) for pod_set in pod_sets)
+        return next((WaitReason("volume", text) for text in texts if text), None)
 
     def _admit(self, workload: Workload, nodes: NodeSet, overtook: frozenset[str]) -> None:
         state = self._state

@@ -64,8 +64,11 @@ class QueueEntry(NamedTuple):
     estimated_start: datetime | None = None
 
 
-def queue_order(context: PolicyContext, now: datetime) -> list[QueueEntry]:
-    """Those that can go now, and then the rest as their turns would come if room kept appearing."""
+def queue_order(context: PolicyContext, now: datetime, namespace: str = "") -> list[QueueEntry]:
+    """Those that can go now, and then the rest as their turns would come if room kept appearing.
+
+    With a `namespace`, only the shares in which that has workloads.
+    """
     index = WorkloadIndex.current(context, now)
     plan = run_cycle(index, stored_history(context.cluster), now)
     positions = defaultdict[str, dict[str, int]](dict)
@@ -77,7 +80,7 @@ def queue_order(context: PolicyContext, now: datetime) -> list[QueueEntry]:
         entry._replace(
             reason=reason.text, position=position_of(entry.share, entry.job_id), lack=lack_of(workload, reason, index)
         )
-        for workload, reason in _in_order(index, plan, now)
+        for workload, reason in _in_order(index, plan, now, namespace)
         for entry in entries_of(workload, index)
     ]
     for owner, obstacle in index.objects.unsized.values():
@@ -135,8 +138,11 @@ def entries_of(workload: Workload, index: WorkloadIndex) -> Iterable[QueueEntry]
             yield entry
 
 
-def _in_order(index: WorkloadIndex, plan: Plan, now: datetime) -> Iterator[tuple[Workload, WaitReason]]:
+def _in_order(index: WorkloadIndex, plan: Plan, now: datetime, namespace: str) -> Iterator[tuple[Workload, WaitReason]]:
     usage, rest = index.usage.fork(), dict(index.lines.workloads)
+    if namespace:
+        shares = {workload.share for workload in rest.values() if workload.namespace == namespace}
+        rest = {id: workload for id, workload in rest.items() if workload.share in shares}
     chosen = {start.workload.id: start.workload for start in plan.starts}
     for id, reason in plan.outcomes.items():
         if reason.code in _GOING_AHEAD and (filed := rest.pop(id, None)):
@@ -146,8 +152,8 @@ def _in_order(index: WorkloadIndex, plan: Plan, now: datetime) -> Iterator[tuple
     reasons = {workload: plan.reason_for(workload) for workload in rest.values()}
     hopeful = {workload for workload, reason in reasons.items() if reason.code != "never"}
     lines = {
-        share: [filter(hopeful.__contains__, line) for line in own.values()]
-        for share, own in index.lines.by_share.items()
+        share: [filter(hopeful.__contains__, line) for line in by_shape.values()]
+        for share, by_shape in index.lines.by_share.items()
     }
     order = Tournament(lines, lambda: usage, Budget.unlimited(), PastUse(index.context.cluster.past_usage, now))
     while following := order.next():

@@ -1,5 +1,6 @@
 """What each share uses, and Kueue's arithmetic on that, exactly."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from typing import NamedTuple
@@ -7,8 +8,11 @@ from typing import NamedTuple
 from webhook.model.quantity import Amount
 from webhook.quota.tree import Cards, QuotaNode
 
-DominantShare = tuple[bool, Amount]
-"""A share value that can be compared: whether it is infinite, and then the value (unweighted if it is)."""
+DominantShare = tuple[bool, int]
+"""A share value that can be compared: whether it is infinite, and then the value (unweighted if it is) in `_STEPS`."""
+
+_STEPS = 1 << 128
+"""Of a share value of 1. So many that unequal values stay unequal, and integers compare far faster than fractions."""
 
 NOT_BORROWING: DominantShare = (False, 0)
 
@@ -36,6 +40,7 @@ class ShareUsage:
         self._used: dict[tuple[QuotaNode, str], Amount] = {}
         self._claims: dict[tuple[QuotaNode, str], tuple[int, Cards]] = {}
         self._dominant_shares: dict[QuotaNode, DominantShare] = {}
+        self._highest_below: dict[QuotaNode | None, DominantShare] = {}
 
     def fork(self) -> "ShareUsage":
         twin = ShareUsage()
@@ -63,6 +68,7 @@ class ShareUsage:
             for share, used in list(self._climb(leaf, name, sign * amount)):
                 self._used[share, name] = used
                 self._dominant_shares.pop(share, None)
+                self._highest_below.pop(share.parent, None)
                 if share is up_to:
                     break
 
@@ -97,6 +103,18 @@ class ShareUsage:
             known = self._dominant_shares[share] = self._dominant_share(share, {})
         return known
 
+    def highest_below(self, parent: QuotaNode) -> DominantShare:
+        """Return the highest dominant share among its children."""
+        if parent not in self._highest_below:
+            self._highest_below[parent] = max(map(self.dominant_share, parent.children))
+        return self._highest_below[parent]
+
+    def weighted_share(self, share: QuotaNode) -> Amount | float:
+        """Return the dominant share as users see it: exact, or infinite."""
+        borrowed, lendable = self._most_borrowed(share, {})
+        weight = share.policy.spec.weight
+        return Fraction(1000 * borrowed, lendable * weight) if weight else math.inf if borrowed else 0
+
     def dominant_share_with(self, share: QuotaNode, leaf: QuotaNode, cards: Cards) -> tuple[bool, DominantShare]:
         """If `leaf` took these cards too: whether `share` would borrow any of their sorts, and its standing."""
         after = {name: self.of(share, name) for name in cards}
@@ -105,15 +123,26 @@ class ShareUsage:
         return any(used > share.bounds[name].quota for name, used in after.items()), self._dominant_share(share, after)
 
     def _dominant_share(self, share: QuotaNode, instead: Cards) -> DominantShare:
-        if (parent := share.parent) is None:
+        borrowed, lendable = self._most_borrowed(share, instead)
+        if not borrowed:
             return NOT_BORROWING
-        largest: Amount = 0
+        weight = share.policy.spec.weight
+        return not weight, 1000 * _STEPS * borrowed // (lendable * (weight or 1))
+
+    def _most_borrowed(self, share: QuotaNode, instead: Cards) -> tuple[Amount, Amount]:
+        """Return what it borrows and what could be lent, of the quota of which it borrows the largest part."""
+        most: tuple[Amount, Amount] = 0, 1
+        if (parent := share.parent) is None:
+            return most
         for name, bounds in share.bounds.items():
             borrowed = instead.get(name, self.of(share, name)) - bounds.quota
-            if borrowed > 0 and (max_usable := parent.bounds[name].max_usable):
-                largest = max(largest, Fraction(1000 * borrowed, max_usable))
-        weight = share.policy.spec.weight
-        return (False, Fraction(largest, weight)) if weight else (largest > 0, largest)
+            if (
+                borrowed > 0
+                and (lendable := parent.bounds[name].max_usable)
+                and borrowed * most[1] > most[0] * lendable
+            ):
+                most = borrowed, lendable
+        return most
 
     def _climb(self, leaf: QuotaNode, name: str, change: Amount) -> Iterator[tuple[QuotaNode, Amount]]:
         """The shares that a change at the leaf reaches, with their usage after it."""

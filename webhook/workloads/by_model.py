@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from webhook.model.memo import hashed_once
 from webhook.model.nodes.constraints import GpuModel
 from webhook.quota.charged import WaitReason
 from webhook.quota.gpu_models import GpuModels, on_model
@@ -28,7 +29,7 @@ def on_each_model(workload: Workload, models: GpuModels) -> list[Workload]:
         return [replace(workload, obstacle=workload.obstacle or SEVERAL_SHARES)]
     if workload.obstacle or not undecided:
         return [workload]
-    shape = workload.shape, tuple(choice[0].shape for choice in choices)
+    shape = hashed_once((workload.shape, tuple(choice[0].shape for choice in choices)))
     options = [replace(workload, pod_sets=choice, shape=(shape, rank)) for rank, choice in enumerate(choices)]
     for option in options:
         option.options = tuple(options)

@@ -14,20 +14,15 @@ End = tuple[datetime, str, PodSet]
 class KnownEnds:
     def __init__(self) -> None:
         self.in_order: list[End] = []
-        self.on_node: dict[str, list[End]] = {}
         self.by_key: dict[str, End] = {}
 
     def add(self, end: datetime, pod_set: PodSet) -> None:
         entry = self.by_key[pod_set.pod.key] = end, pod_set.pod.key, pod_set
         insort(self.in_order, entry)
-        insort(self.on_node.setdefault(pod_set.pod.node, []), entry)
 
     def remove(self, pod_set: PodSet) -> None:
         if entry := self.by_key.pop(pod_set.pod.key, None):
             del self.in_order[bisect_left(self.in_order, entry)]
-            self.on_node[pod_set.pod.node].remove(entry)
-            if not self.on_node[pod_set.pod.node]:
-                del self.on_node[pod_set.pod.node]
 
     def between(self, first: datetime, last: datetime) -> Iterator[End]:
         start, stop = (bisect_left(self.in_order, moment, key=itemgetter(0)) for moment in (first, last))

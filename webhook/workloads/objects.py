@@ -66,7 +66,7 @@ class QueuedObjects:
             self.resize()
         elif kind == "Namespace" and old != new:
             self.resize(f"{key}/")
-        elif kind in _OF_NAMESPACE and not _is_same_claim(kind, old, new):
+        elif (kind in _OF_NAMESPACE and not _is_same_claim(kind, old, new)) or (kind == "ResourceQuota" and not old):
             self.resize(key.partition("/")[0] + "/")
 
     def touch(self, owner: WorkloadObject | None) -> None:

@@ -16,6 +16,7 @@ from webhook.cluster.groups import GROUP_LABEL, LARGEST_GROUP, Group, stated_siz
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json, section
 from webhook.model.errors import FieldError, FieldPath
+from webhook.model.memo import hashed_once
 from webhook.model.pods.pod import Pod, read_stored_pod
 from webhook.quota.charged import WaitReason
 from webhook.quota.resource_quotas import pods_to_create
@@ -78,14 +79,15 @@ def expected_workload(
     workload = replace(
         Workload.of(*members), stage="suspended", owner=owner, group_size=group.size or 0 if group else 0
     )
-    for role in (role for role in roles if role in counts or not role.comes_later):
+    created_at_once = [role for role in roles if role in counts or not role.comes_later]
+    for role in created_at_once if context.cluster.resource_quotas.get(owner.namespace) else ():
         minimum = (
             counts.get(role, 0) if role.path in pod_sets else max(role.minimum - role.finished, 0) if is_group else 1
         )
         workload.to_create += (
             pods_to_create(*templates[role.path], minimum, role.pods - role.finished, context.cluster),
         )
-    workload.shape = *(pod_set.shape for pod_set in workload.pod_sets), is_group, workload.to_create
+    workload.shape = hashed_once((*(pod_set.shape for pod_set in workload.pod_sets), is_group, workload.to_create))
     return workload
 
 

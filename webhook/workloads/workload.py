@@ -13,6 +13,7 @@ from webhook.adapters import marks
 from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.groups import Group
+from webhook.model.memo import hashed_once
 from webhook.model.nodes.constraints import GpuModel, Toleration
 from webhook.model.pods.pod import QUEUE_GATE, Pod
 from webhook.model.quantity import Amount
@@ -26,6 +27,7 @@ from webhook.quota.usage import ShareCharge
 from webhook.rules.count import Count
 from webhook.rules.device_scope import DeviceScope
 from webhook.rules.reservation.role import FOREVER, PodRole
+from webhook.workloads.demand import Demand
 from webhook.workloads.time_limits import NO_LIMIT, TimeLimit, grace_of
 
 TOO_COSTLY = WaitReason("costly", "its namespace's selectors or searches are costly, and are worked through in turn")
@@ -164,19 +166,25 @@ class PodSet(ChargedPods):
         """Pod sets of one shape cost the same, and fit or fail alike."""
         companions = (tuple(cards.items()) for cards in self.charge.shared.values() if self.share.resources)
         costs = *self.charge.own.items(), *companions, *((charge.policy, charge.cards) for charge in self.limit_charges)
-        policies = self.share, self.placement and self.placement.cache_key, self.roles, self.model, self.is_protected
+        return self._treatment, self.count, self.pod.spec, self.requirements.shape, self.time_limit, costs
+
+    @property
+    def demand(self) -> Demand:
+        spec, needs = self.pod.spec, self.requirements
+        totals = {f"{charge.policy} {at}": charge.cards for at, charge in enumerate(self.limit_charges)}
+        parts = needs.requests, *needs.container_devices, self.charge.own, *self.charge.shared.values(), totals
+        names = tuple(tuple(sorted(part)) for part in parts)
+        amounts = (part[name] for part, in_order in zip(parts, names, strict=True) for name in in_order)
+        rank = self.priority, spec.priority, spec.may_preempt, spec.gates, spec.has_own_scheduler
+        return Demand((self._treatment, needs.constraints, names, rank), (self.count, *amounts))
+
+    @property
+    def _treatment(self) -> Hashable:
+        """What the policies make of it, apart from its cost."""
         # A hold may let in one service's pod, and not a like pod of another service or revision.
         origin = self.pod.namespace, self.pod.controller_uid if self.roles and self.pod.service else ""
-        return (
-            origin,
-            self.count,
-            self.pod.spec,
-            self.requirements.shape,
-            self.time_limit,
-            costs,
-            policies,
-            self.is_guess,
-        )
+        placement = self.placement and self.placement.cache_key
+        return origin, self.share, placement, self.roles, self.model, self.is_protected, self.is_guess
 
     def times(self, count: int) -> "PodSet":
         return replace(self, count=count, options=tuple(option.times(count) for option in self.options))
@@ -205,7 +213,7 @@ class Workload:
     owner: WorkloadObject | None = None
     """The object whose pods do not exist yet."""
     to_create: tuple[PodsToCreate, ...] = ()
-    """All that the owner will create, for the namespace's ResourceQuotas."""
+    """All that the owner will create, if the namespace has ResourceQuotas."""
     peers: Sequence[PodSet] = ()
     """The pods of its group that are past the queue."""
     group_size: int = 0
@@ -227,7 +235,7 @@ class Workload:
 
     @classmethod
     def alone(cls, pod_set: PodSet, peers: Sequence[PodSet] = (), not_before: datetime | None = None) -> "Workload":
-        shape = pod_set.shape, pod_set.group, not_before
+        shape = hashed_once((pod_set.shape, pod_set.group, not_before))
         return cls((pod_set,), pod_set.sort_key, shape, pod_set.obstacle, peers=peers, not_before=not_before)
 
     @cached_property
@@ -248,6 +256,14 @@ class Workload:
             names = (f"{pod_set.pod.name}#{number}" for number in range(pod_set.count))
             pods += (pod_set,) if pod_set.count == 1 else map(pod_set.renamed, names)
         return pods
+
+    @cached_property
+    def demand(self) -> Demand | None:
+        """None where it is compared with no other: without a share, with unlike pods, or once its group has begun."""
+        if self.pod_sets[1:] or self.peers or not self.share.name:
+            return None
+        family, amounts = self.first.demand
+        return Demand(hashed_once((family, self.stage)), amounts)
 
     @cached_property
     def pod_count(self) -> int:

@@ -44,6 +44,8 @@ class Borrowers:
             ours = {share: self._preemptors(share) for share in self._leaf.path}
             for leaf in self.rivals if leaves is None else leaves:
                 self._snapshot.checker.pace.spend(5)
+                if not self._usage.borrows(leaf, self._contested):
+                    continue
                 our_side, their_side = self._sides(leaf)
                 below = leaf.path[: leaf.path.index(their_side) + 1]
                 is_ahead = self.is_within_own_quota or ours[our_side] < self._usage.dominant_share(their_side)
@@ -52,6 +54,11 @@ class Borrowers:
                         ours.get(share) or self._usage.dominant_share(share) for share in reversed(leaf.path)
                     ]
         return sorted(ranks, key=ranks.__getitem__, reverse=True)
+
+    def borrowing(self) -> set[QuotaNode]:
+        """Return the other leaves that use more than their quota of what is contested."""
+        self._snapshot.checker.pace.spend(2 * len(self.rivals))
+        return {leaf for leaf in self.rivals if self._usage.borrows(leaf, self._contested)}
 
     def may_lose(self, victim: Victim) -> bool:
         """Whether it holds what is contested, and has no standing against the preemptor."""
@@ -101,8 +108,8 @@ class Borrowers:
 
     def _trails_anyone(self) -> bool:
         for share, parent in pairwise(self._leaf.path):
-            self._snapshot.checker.pace.spend(len(parent.children))
-            if self._preemptors(share) < max(map(self._usage.dominant_share, parent.children)):
+            self._snapshot.checker.pace.spend(5 + len(parent.children) // 8)
+            if self._preemptors(share) < self._usage.highest_below(parent):
                 return True
         return False
 

@@ -5,11 +5,14 @@ lacking, and at last puts back whoever need not go.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 
 from webhook.model.bitsets import NodeSet, union
+from webhook.model.pods.pod import Pod
+from webhook.model.quantity import Amount
 from webhook.placement.assign import assign_nodes, would_assign
 from webhook.placement.clearing import clear_room
 from webhook.placement.snapshot import Snapshot
@@ -64,6 +67,8 @@ class VictimSearch:
         self._borrowers: Borrowers | None = None
         self._leaves: dict[QuotaNode, int] = {}
         """The borrowers in this attempt, each with its place in the order."""
+        self._borrowing: Container[QuotaNode] = ()
+        """Also those that are not ahead of the preemptor's share."""
         self._too_big: set[QuotaNode] | None = None
         """If the second rule applies in this attempt, the leaves that have lost their one victim under it."""
         self._takes_own = self._has_met_too_big = False
@@ -126,6 +131,7 @@ class VictimSearch:
     def _take_enough(self, borrowers: Borrowers | None, second_rule: bool, takes_own: bool) -> bool:
         self._borrowers, self._takes_own, self._too_big = borrowers, takes_own, set() if second_rule else None
         self._leaves = {leaf: place for place, leaf in enumerate(borrowers.highest_first())} if borrowers else {}
+        self._borrowing = borrowers.borrowing() if borrowers else ()
         has_room = clear_room(self._preemptor, self._snapshot, self) is not None or self._needs_no_room()
         return has_room and self._free_quota() and self._fits()
 
@@ -167,20 +173,29 @@ class VictimSearch:
 
     def _victims_on(self, node: str) -> list[Victim]:
         bound = list(self._index.context.cluster.pods_on.get(node, {}).values())
-        on_their_way = [
-            one.pod for one, found in self._snapshot.placed.values() if found.node == node and not one.waits
-        ]
-        found = (self._candidates.of_pod(pod) for pod in (*bound, *on_their_way) if pod.key not in self._snapshot.gone)
-        victims = [victim for victim in dict.fromkeys(filter(None, found)) if self._sort_of(victim) is not None]
+        on_their_way = [pod_set.pod for pod_set in self._snapshot.placed_on(node) if not pod_set.waits]
+        pods = [pod for pod in (*bound, *on_their_way) if self._is_worth_a_look(pod)]
+        self._snapshot.checker.pace.spend(5 + len(bound) + 15 * len(pods))
+        found = dict.fromkeys(filter(None, map(self._candidates.of_pod, pods)))
+        victims = [victim for victim in found if self._sort_of(victim) is not None]
         victims.sort(key=lambda victim: (victim.began, victim.pods[0].key), reverse=True)
         return sorted(victims, key=self._cost_of)
+
+    def _is_worth_a_look(self, pod: Pod) -> bool:
+        """A quick test, which leaves out the pods of the other shares that do not borrow."""
+        member = self._index.members.get(pod.key)
+        if member and member.share.name and member.share.queues and member.share is not self._leaf:
+            return member.share in self._borrowing and pod.key not in self._snapshot.gone
+        return pod.key not in self._snapshot.gone
 
     def _cost_of_clearing(self, node: str, pod_set: PodSet, short: float) -> tuple[object, ...] | None:
         """Going by devices alone. None if its victims hold too few. Among equals, a node that is not whole anyway."""
         victims, needed, snapshot = self._victims_on(node), list[Victim](), self._snapshot
+        lost = Counter[QuotaNode | None]()
         for victim in victims:
-            if short > 0 or not needed:
+            if (short > 0 or not needed) and self._still_borrows(victim.share, lost[victim.share]):
                 needed.append(victim)
+                lost[victim.share] += sum(member.cards for member in victim.members.values())  # type: ignore[assignment]
                 short -= sum(
                     snapshot.packer.held_by(pod, pod_set) for pod in victim.pods if snapshot.node_of(pod) == node
                 )
@@ -190,10 +205,17 @@ class VictimSearch:
         residents = (
             pod for pod in self._index.context.cluster.pods_on.get(node, {}).values() if pod.spec.wants_devices
         )
-        newcomers = (one.pod for one, found in snapshot.placed.values() if found.node == node)
+        newcomers = (placed.pod for placed in snapshot.placed_on(node))
         is_whole = all(pod.key in could_go or pod.key in snapshot.gone for pod in chain(residents, newcomers))
         cards = sum(member.cards for victim in needed for member in victim.members.values())
         return max(map(self._cost_of, needed)), cards, is_whole, -min(victim.began for victim in needed).timestamp()
+
+    def _still_borrows(self, share: QuotaNode | None, lost: Amount) -> bool:
+        """Whether a share could lose another victim after these cards. True where it has several quota names."""
+        if not (lost and share and share is not self._leaf) or len(share.bounds) != 1:
+            return True
+        ((name, bounds),) = share.bounds.items()
+        return name not in share.devices or self._snapshot.quotas.usage.of(share, name) - lost > bounds.quota
 
     # Quota.
 

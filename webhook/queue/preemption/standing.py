@@ -39,11 +39,11 @@ class Standings:
 
     def shields(self, victim: Victim, preemptor: QuotaNode, is_within_own_quota: bool) -> bool:
         """Whether the victim is safe from another share."""
-        standings = map(self.of, victim.ids)
-        is_immune = any(
-            preemptor.name in (one.immune_to or ()) or _covers(one.overtook, preemptor) for one in standings
-        )
-        return self.is_final(victim) or (is_immune and not is_within_own_quota)
+        for standing in filter(None, map(self._stored.get, victim.ids)):
+            is_immune = preemptor.name in (standing.immune_to or ()) or _covers(standing.overtook, preemptor)
+            if standing.final or (is_immune and not is_within_own_quota):
+                return True
+        return False
 
     def overtakers_of(self, leaf: QuotaNode) -> Iterator[PodSet]:
         """The pods that went before this share only for its past use."""
