@@ -23,6 +23,7 @@ HORIZON = timedelta(days=30)
 DAY = timedelta(days=1)
 LONGEST_STRIDE = timedelta(minutes=30)
 STEPS = 1_200_000
+_STEPS_PER_START = 2500
 _MOST_CYCLES_AT_ONCE = 20
 
 
@@ -53,11 +54,12 @@ def forecast(
     at_first, strides = pace.spent, 0
     while True:
         for _ in range(_MOST_CYCLES_AT_ONCE):
-            if not rehearsal.cycle() or pace.spent - at_first > steps:
+            most = max((steps - pace.spent + at_first) // _STEPS_PER_START, 1)
+            if not rehearsal.cycle(most) or pace.spent - at_first > steps:
                 break
         _note(rehearsal, result)
         spent, strides = pace.spent - at_first, strides + 1
-        if (moment := next_moment(rehearsal)) == FOREVER:
+        if (moment := next_moment(rehearsal) if rehearsal.plan.is_complete else rehearsal.now) == FOREVER:
             return result
         if spent > steps or moment > now + HORIZON or is_enough(result):
             result.reach = moment

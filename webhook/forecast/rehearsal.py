@@ -81,13 +81,13 @@ class Rehearsal:
             heappop(self._departures)
         return self._departures[0][0] if self._departures else FOREVER
 
-    def cycle(self) -> bool:
-        """Whether another cycle at the same moment may do more."""
+    def cycle(self, most: int | None = None) -> bool:
+        """Let at most so many workloads go ahead. Return whether another cycle at the same moment may do more."""
         self._follow_reservations()
         index, history, stopped = self.index, self.history, len(self.stopped)
         history.forget_expired(self.now)
         index.started_by_name = []  # Pods are created on their nodes here, and have been counted as starts already.
-        plan = self.plan = run_cycle(index, history, self.now, self._pace.pause, explained=0)
+        plan = self.plan = run_cycle(index, history, self.now, self._pace.pause, most=most, explained=0)
         self._pace.spend(plan.steps)
         history.observed = plan.observed
         note_standings(history, plan, index)
@@ -103,6 +103,7 @@ class Rehearsal:
         for owner in plan.unsized:
             self.started.append(Started(self.now, self.imitation.set_suspended(owner, False, self.now), None))
         has_news = self._finish_releases(index) | any(list(map(self._start, plan.starts)))
+        has_news |= not plan.is_complete
         return has_news or bool(plan.nominations or plan.withdrawals) or len(self.stopped) > stopped
 
     def depart(self, until: datetime) -> None:
