@@ -133,5 +133,6 @@ def test_a_preview_names_exactly_what_the_leader_then_does(seed, monkeypatch):
         }
 
     stopped = {name_of(kubernetes.work_of[key]) for key in running if key not in world.manifests}
-    started = {name_of(kubernetes.work_of[key]) for key in kubernetes.bound_at.keys() - bound_before - running}
+    new_pods = (kubernetes.bound_at.keys() - bound_before - running) & world.manifests.keys()
+    started = {name_of(kubernetes.work_of[key]) for key in new_pods}
     assert (works(foreseen.stops), works(foreseen.starts)) == (stopped, started)

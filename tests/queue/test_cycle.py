@@ -277,3 +277,17 @@ def test_a_pod_does_not_pass_a_total_while_the_cache_lacks_its_generated_claim()
     key = simulation.submit("a", 0, templates=["template"])
     simulation.edit(key, "status", resourceClaimStatuses=[{"name": "template", "resourceClaimName": "generated"}])
     assert (simulation.step(), simulation.reason(key).code) == (False, "claim")
+
+
+def test_a_stream_of_arrivals_does_not_starve_a_big_pod_that_would_borrow_for_now():
+    simulation = Simulation([cohort(), team("a", 8)], [node(gpus=8)])
+    simulation.submit("a", times=4)
+    simulation.step()
+    big = simulation.submit("a", 8)
+    for _ in range(8 + 4 + 2):
+        if simulation.cluster.pods[big].is_queued:
+            simulation.delete(simulation.running()[0].key)
+            simulation.submit("a")
+            for key in releases(simulation.cycle(may_borrow=False)):
+                simulation.bind(key)
+    assert not simulation.cluster.pods[big].is_queued

@@ -8,6 +8,7 @@ import pytest
 from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import container, node, policy
 from tests.support.offline import review
+from tests.support.scheduling import ephemeral, storage_class, volume_claim
 from webhook.adapters.marks import GRANT, PAUSED, QUEUED
 from webhook.admission.decide import mutate
 from webhook.admission.review import read_review
@@ -204,3 +205,18 @@ def test_status_lists_a_suspended_job_with_its_kind_and_size():
     (entry,) = queue_order(queue.context, queue.now)
     assert (entry.kind, entry.name, entry.pods, entry.position) == ("Job", "train", 3, 1)
     assert "its group asks for 6 gpu" in entry.reason
+
+
+def test_a_group_keeps_its_room_while_its_ephemeral_volumes_are_provisioned():
+    queue = pool(GROUPS)
+    for each in (storage_class(mode="Immediate"), volume_claim()):
+        queue.cluster.apply(each)
+    key = queue.submit_job("a", gpus=4, pods=2, template={"volumes": [ephemeral()]})
+    queue.step()
+    queue.create_pods(key, 2)
+    later = queue.submit("b", 4)
+    queue.step()
+    assert (queue.is_suspended(key), queue.reason(later).code) == (False, "quota")
+    queue.now += timedelta(minutes=6)
+    queue.step()
+    assert queue.is_suspended(key)

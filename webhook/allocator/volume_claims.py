@@ -58,6 +58,13 @@ def mounted_claims(requirements: PodRequirements, storage: Storage) -> list[Moun
     return mounted
 
 
+def awaits_ephemeral_volume(requirements: PodRequirements, cluster: ClusterState) -> bool:
+    """Return whether the claim of one of the pod's ephemeral volumes has yet to be created or provisioned."""
+    own = (written for written in requirements.volumes.claims if written.template)
+    keys = (written.claim_key(requirements.namespace, requirements.key) for written in own)
+    return any(_claim_problem(cluster.storage.claims.get(key), cluster.storage) for key in keys)
+
+
 def unready_claim_reason(requirements: PodRequirements, cluster: ClusterState) -> str:
     """Return why one of the pod's claims keeps the scheduler from trying any node, or "" if none does."""
     storage, stored = cluster.storage, cluster.pods.get(requirements.key)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from webhook.adapters.stored import WorkloadObject
-from webhook.forecast.rehearsal import Rehearsal, Started
+from webhook.forecast.rehearsal import Rehearsal, Started, Stopped
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
 from webhook.model.pods.pod import Pod
@@ -39,7 +39,8 @@ def preview(context: PolicyContext, before: Policies, history: History, now: dat
     """`context` has the new policies. It changes the context's cluster and the history."""
     if _specs(context.policies.of(FairShare)) != _specs(before.of(FairShare)):
         forget_standings(history)
-    existing = set(context.cluster.pods)
+    cluster, existing = context.cluster, set(context.cluster.pods)
+    running = {(pod.namespace, pod.name) for pod in cluster.pods.values() if not pod.is_queued}
     rehearsal = Rehearsal(context, history, now, lambda pod, now: FOREVER, Budget.unlimited(pause))
     for _ in range(MOST_CYCLES):
         has_started = len(rehearsal.started)
@@ -56,9 +57,19 @@ def preview(context: PolicyContext, before: Policies, history: History, now: dat
             return Change("Pod", subject.namespace, rehearsal.imitation.original_name(subject), reason)
         return Change(subject.api_kind, subject.namespace, subject.name, reason)
 
+    def goes_on(subject: Pod | WorkloadObject) -> bool:
+        pods = [cluster.pods.get(subject.key)] if isinstance(subject, Pod) else cluster.workloads.pods_of(subject)
+        return any(pod and not (pod.is_queued or pod.deleting or pod.finished) for pod in pods)
+
+    def ran_before(stopped: Stopped) -> bool:
+        names = [stopped.subject.name] if isinstance(stopped.subject, Pod) else (name for name, _ in stopped.stop.pods)
+        return any((stopped.stop.namespace, name) in running for name in names)
+
+    # A workload that would start, only to make way for another at once, is in neither list.
+    lasting = (start for start in rehearsal.started if start.workload is None or goes_on(start.subject))
     return Preview(
-        once_each(change(start.subject, _why_it_starts(start)) for start in rehearsal.started),
-        once_each(change(stopped.subject, stopped.stop.message) for stopped in rehearsal.stopped),
+        once_each(change(start.subject, _why_it_starts(start)) for start in lasting),
+        once_each(change(stopped.subject, stopped.stop.message) for stopped in filter(ran_before, rehearsal.stopped)),
     )
 
 

@@ -105,7 +105,7 @@ class Recovery:
             elif not arrived and resumed.expected.share.is_drained:
                 self._requeue(whole_object(owner, state.index), "Drained", "its share is drained", resumed.expected, 0)
             elif not arrived and is_expired(resumed, state):
-                why = f"its pods were not all created within {spelled(timeout)} of its start"
+                why = f"its pods and their volumes were not all created within {spelled(timeout)} of its start"
                 self._requeue(
                     whole_object(owner, state.index), "Requeued", why, resumed.expected, _first_backoff(timeout)
                 )

@@ -87,8 +87,9 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
             not may_borrow
             and best.share.parent
             and borrows(state, best)
-            and not (state.nomination_of(best.first) or best.is_bumped)
+            and not (state.nomination_of(best.first) or turns.starvation.is_starving(best))
         ):
+            turns.put_off(best)
             plan.reasons[best.shape], skip_line = AHEAD, True
         elif reason := turns.take(best, order.overtaken):
             # Other pods' anti-affinity may keep out this one, and not all of its shape.

@@ -138,11 +138,14 @@ class SetAside:
                 quotas.totals.add(pod_set)
             self._book_creations(workload)
 
-    def resource_quota_shortage(self, workload: Workload) -> WaitReason | None:
+    def resource_quota_shortage(self, workload: Workload, freed: Booked | None = None) -> WaitReason | None:
+        """Return why its pods could not be created, even with what is `freed`."""
         if workload.stage != "suspended" or not (workload.share.name or workload.first.placement):
             return None
         cluster = self.present.checker.context.cluster
-        return resource_quota_shortage(workload.namespace, workload.to_create, self._to_create, cluster)
+        return resource_quota_shortage(
+            workload.namespace, workload.to_create, self._to_create, freed or Booked(), cluster
+        )
 
     def _against(self, workload: Workload, free_pods: int) -> WaitReason | None:
         if (kept := self._kept_quota(workload, free_pods)) and self._gone_by(workload) > kept[1]:

@@ -15,6 +15,8 @@ from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload
 
 RECONSIDER_AFTER = timedelta(minutes=1)
+_PUT_FIRST = 10**9
+"""More cards than any workload asks for, or is overtaken by."""
 
 
 class Starvation:
@@ -26,12 +28,23 @@ class Starvation:
         """`stuck` are released pods that may never run, and so never finish."""
         self._index, self._before, self._set_aside, self._stuck = index, before, set_aside, stuck
         self._checker = set_aside.present.checker
+        self._overtaken = dict(before.overtaken)
         self._timers: dict[str, StarvationTimer] = {}
         self.overtaking = Overtaking(set_aside.present)
 
     def is_starving(self, workload: Workload) -> bool:
-        overtaken = self._before.overtaken
-        return workload.is_bumped or (bool(overtaken) and overtaken.get(_line_of(workload), -1) >= workload.cards)
+        return workload.is_bumped or self._overtaken.get(_line_of(workload), -1) >= workload.cards
+
+    def put_first(self, workload: Workload) -> None:
+        """Count it as starving from now on, so that those who have made way for it do not take its place again."""
+        self._overtaken[_line_of(workload)] = _PUT_FIRST
+
+    def was_put_first(self, workload: Workload) -> bool:
+        return self._before.overtaken.get(_line_of(workload), 0) >= _PUT_FIRST
+
+    def has_hope(self, workload: Workload) -> bool:
+        """False once it has been waiting in vain for pods that do not finish."""
+        return not self._before.timers.get(_line_of(workload), StarvationTimer()).rests_until
 
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
         if self.is_starving(workload):
@@ -80,7 +93,7 @@ class Starvation:
             self.overtaking.note_start(
                 pod_set.share, pod.namespace, pod_set.cards, pod_set.charge.cards, named((pod.node,))
             )
-        overtaken = {line: cards for line, cards in self._before.overtaken.items() if line.partition(" ")[0] in waiting}
+        overtaken = {line: cards for line, cards in self._overtaken.items() if line.partition(" ")[0] in waiting}
         for workload, cards in self.overtaking.overtaken():
             overtaken[_line_of(workload)] = overtaken.get(_line_of(workload), 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))

@@ -24,9 +24,15 @@ class StrictOrder:
         ahead = self._latest.get(share, workload)
         if ahead.id != workload.id and (share in self._blocked or self._holds_up_others(ahead)):
             self._blocked.add(share)
-            return BEHIND
+            # Its pods hold a ResourceQuota that the other lacks, and that only their end or suspension frees.
+            is_in_the_way = workload.stage == "gated" and workload.namespace == ahead.namespace
+            return None if is_in_the_way and self._lacks_resource_quota(ahead, workload) else BEHIND
         self._latest[share] = workload
         return None
+
+    def _lacks_resource_quota(self, ahead: Workload, gated: Workload) -> bool:
+        state = self._state
+        return state.plan.reason_for(ahead).code == "resource-quota" and not state.is_being_stopped(gated)
 
     def _holds_up_others(self, workload: Workload) -> bool:
         """One that no other workload's end would start must not stop its whole team."""

@@ -9,6 +9,7 @@ from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
 from webhook.queue.preemption.search import VictimSearch, could_preempt
 from webhook.queue.preemption.standing import Standings
 from webhook.queue.preemption.victims import Candidates, Victim, is_free, is_stand_in
+from webhook.queue.resource_quota_claims import ResourceQuotaClaims
 from webhook.queue.starvation import Starvation
 from webhook.queue.state import CycleState
 from webhook.queue.steering import Admitted
@@ -20,6 +21,7 @@ from webhook.workloads.workload import Workload
 GATHERING = WaitReason("group", "more of its group may be about to arrive")
 BEING_STOPPED = WaitReason("stopping", "the rest of its workload is being stopped")
 OUTRANKED = WaitReason("kept", "the free room is kept for a released pod of higher priority")
+MAKING_WAY = WaitReason("kept", "the namespace's ResourceQuota is kept for a workload ahead of it")
 
 _SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
 """What other pods can make up for by stopping."""
@@ -33,6 +35,7 @@ class Turns:
         self._candidates = Candidates(state.index, state.now, state.pace, state.spared)
         self._standings = Standings(state.history.standings, state.index)
         self.starvation = Starvation(state.index, state.history.observed, state.set_aside, state.stuck)
+        self._resource_quotas = ResourceQuotaClaims(state, self._candidates, self.starvation)
         self.admitted: list[Admitted] = []
         self.promised: list[Workload] = []
 
@@ -43,6 +46,8 @@ class Turns:
             return GATHERING
         if state.is_being_stopped(workload):
             return BEING_STOPPED
+        if workload.first.owner_uid in self._resource_quotas.held_back:
+            return MAKING_WAY
         if backoff := state.history.backoff_of(workload.source_id, state.now):
             return WaitReason("backoff", f"it is tried again at {backoff.until:%H:%M:%S} UTC: {backoff.why}")
         return workload.obstacle
@@ -55,14 +60,20 @@ class Turns:
             return volume
         if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
             return None
+        if reason.code == "resource-quota":
+            self._resource_quotas.make_way_for(workload)
         if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
             self.starvation.note_blocked(workload, reason)
         return self._explained(workload, reason)
 
+    def put_off(self, workload: Workload) -> None:
+        """Leave its turn to a later cycle. If it could not start now, those who do have still overtaken it."""
+        if (reason := self._shortage_of(workload)) and reason.code in (*_SHORTAGES, "resource-quota"):
+            self.starvation.note_blocked(workload, reason)
+
     def reason_without_turn(self, workload: Workload) -> WaitReason:
         """Return why a workload waits that was passed over. It changes nothing."""
-        reason = self._set_aside.resource_quota_shortage(workload) or would_assign(workload, self._state.present).reason
-        reason = reason or self._plan.passed_over[workload.shape]
+        reason = self._shortage_of(workload) or self._plan.passed_over[workload.shape]
         return (reason.code in _SHORTAGES and self._unready_volume(workload)) or self._explained(workload, reason)
 
     def take_as_owner(self, workload: Workload) -> bool:
@@ -126,6 +137,9 @@ class Turns:
             state.note_stopping(victim)
         self._note_promise(workload, RECLAIMING)
         return True
+
+    def _shortage_of(self, workload: Workload) -> WaitReason | None:
+        return self._set_aside.resource_quota_shortage(workload) or would_assign(workload, self._state.present).reason
 
     def _unready_volume(self, workload: Workload) -> WaitReason | None:
         pod_sets = () if is_only_passing_through(workload) else workload.pod_sets

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
+from webhook.allocator.volume_claims import awaits_ephemeral_volume
 from webhook.model.bitsets import NodeSet
 from webhook.model.pods.pod import Pod
 from webhook.placement.nodes import place_pod
@@ -87,9 +89,12 @@ def is_expired(resumed: Resumed, state: CycleState) -> bool:
 
 
 def arrived_for(uid: str, state: CycleState) -> Workload | None:
-    """The first of a workload object's gated pods that could start."""
+    """The first of a workload object's gated pods that could start, and whose own volumes are there."""
     gated = {state.index.lines.of_pod[key] for key in state.index.waiting_of.get(uid, ())}
-    return min((workload for workload in gated if not workload.obstacle), key=lambda one: one.sort_key, default=None)
+    for workload in sorted((workload for workload in gated if not workload.obstacle), key=attrgetter("sort_key")):
+        if not any(awaits_ephemeral_volume(pod_set.requirements, state.cluster) for pod_set in workload.pod_sets):
+            return workload
+    return None
 
 
 def _pods_of(state: CycleState, resumed: Resumed) -> Workload | None:

@@ -1,14 +1,16 @@
 """Whether a namespace's ResourceQuotas would let a suspended workload create its pods."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from webhook.allocator.requirements import requirements_of
 from webhook.cluster.state import ClusterState
+from webhook.model.budget import Budget
 from webhook.model.decoding import Json
 from webhook.model.nodes.constraints import all_accept
 from webhook.model.pods.pod import Pod, read_pod
+from webhook.model.pods.podspec import PodSpec
 from webhook.model.resources import Resources, format_resource
 from webhook.quota.charged import WaitReason
 from webhook.rules.claim_defaults import quota_charges
@@ -34,7 +36,9 @@ def pods_to_create(manifest: Json, pod: Pod, minimum: int, pods: int, cluster: C
     amounts.update({f"limits.{name}": amount for name, amount in _limits(manifest).items()})
     amounts.update({"pods": 1, "count/pods": 1})
     for claim in requirements_of(pod, cluster).claims:
-        amounts.update(quota_charges(claim.spec) if claim.key not in cluster.claims else ())
+        amounts.update(
+            quota_charges(claim.spec) if claim.key not in cluster.claims or _is_own(claim.key, pod, cluster) else ()
+        )
     is_best_effort = not {"cpu", "memory"} & pod.spec.requests.keys()
     scopes = {
         "BestEffort" if is_best_effort else "NotBestEffort": "",
@@ -46,11 +50,11 @@ def pods_to_create(manifest: Json, pod: Pod, minimum: int, pods: int, cluster: C
 
 
 def resource_quota_shortage(
-    namespace: str, roles: Sequence[PodsToCreate], booked: Booked, cluster: ClusterState
+    namespace: str, roles: Sequence[PodsToCreate], booked: Booked, freed: Booked, cluster: ClusterState
 ) -> WaitReason | None:
     """Beside a workload whose pods are still to come, all of its pods must fit, or they could take that one's part."""
     for (key, name), (least, most, headroom) in _demands(namespace, roles, cluster):
-        needed, left = most if booked[key, name] else least, headroom - booked[key, name]
+        needed, left = most if booked[key, name] else least, headroom + freed[key, name] - booked[key, name]
         if needed > max(left, 0):
             wanted, free = (format_resource(name.rpartition(".")[2], max(amount, 0)) for amount in (needed, left))
             quota = key.partition("/")[2]
@@ -62,6 +66,20 @@ def resource_quota_shortage(
 
 def resource_quota_bookings(namespace: str, roles: Sequence[PodsToCreate], cluster: ClusterState) -> Booked:
     return Counter({key: most for key, (_, most, _) in _demands(namespace, roles, cluster)})
+
+
+def held_by_pods(pods: Iterable[Pod], cluster: ClusterState, pace: Budget) -> Booked:
+    """Return what these pods hold of their ResourceQuotas. The limits of a pod without devices are not known."""
+    alike = defaultdict[PodSpec, list[Pod]](list)
+    for pod in (pod for pod in pods if not pod.finished):
+        alike[pod.spec].append(pod)
+    held = Booked()
+    for pod, *others in alike.values():
+        pace.spend(100)
+        manifest = pod.as_object() if pod.packed else {"spec": {}}
+        role = pods_to_create(manifest, pod, 0, 1 + len(others), cluster)
+        held += resource_quota_bookings(pod.namespace, (role,), cluster)
+    return held
 
 
 def _demands(
@@ -87,3 +105,8 @@ def _limits(manifest: Json) -> Resources:
     spec = manifest["spec"]
     containers = {group: [*map(without_requests, spec.get(group) or ())] for group in ("initContainers", "containers")}
     return read_pod({"spec": without_requests(spec) | containers}).spec.requests
+
+
+def _is_own(claim_key: str, pod: Pod, cluster: ClusterState) -> bool:
+    """Whether the claim was generated for this pod, and so goes with it."""
+    return bool(pod.uid) and cluster.claims[claim_key].owner_uid == pod.uid

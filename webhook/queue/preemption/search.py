@@ -40,10 +40,10 @@ def could_preempt(workload: Workload, index: WorkloadIndex, may_evict: bool) -> 
 
 
 def _outranks_own(workload: Workload, index: WorkloadIndex) -> bool:
-    return min(index.ranks[workload.share], default=math.inf) < _rank_of(workload)
+    return min(index.ranks[workload.share], default=math.inf) < rank_of(workload)
 
 
-def _rank_of(preemptor: Workload) -> float:
+def rank_of(preemptor: Workload) -> float:
     """It may take the place of its own share's pods below this."""
     return min(pod_set.priority if pod_set.pod.spec.may_preempt else -math.inf for pod_set in preemptor.pod_sets)
 
@@ -283,7 +283,7 @@ class VictimSearch:
     def _is_lower_in_share(self, victim: Victim) -> bool:
         """Without `preempt`, it must also be one that the scheduler would have preempted."""
         is_allowed = self._leaf.preempts or victim.priority < self._preemptor.preemption_priority
-        return is_allowed and victim.rank < _rank_of(self._preemptor)
+        return is_allowed and victim.rank < rank_of(self._preemptor)
 
     def _is_there(self, victim: Victim) -> bool:
         return any(key not in self._snapshot.gone for key in victim.members)

@@ -1,0 +1,115 @@
+"""A namespace's ResourceQuota goes to whoever creates pods first, and counts gated pods too.
+
+So later Jobs could keep a workload from ever being resumed. This has them suspended to make way, whole, since a
+controller replaces a single pod at once.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from webhook.adapters.stored import WorkloadObject
+from webhook.placement.assign import would_assign
+from webhook.queue.plan import TakeBack
+from webhook.queue.preemption.search import rank_of
+from webhook.queue.preemption.victims import Candidates, Victim, may_suspend, whole_object
+from webhook.queue.starvation import Starvation
+from webhook.queue.state import CycleState
+from webhook.quota.resource_quotas import Booked, held_by_pods
+from webhook.workloads.workload import PodSet, SortKey, Workload
+
+MOST_CLAIMANTS = 4
+"""In each namespace and cycle."""
+
+
+class _Holder(NamedTuple):
+    owner: WorkloadObject
+    sort_key: SortKey
+    held: Booked
+    started: Victim
+    """Its pods that are past the queue, which may be none."""
+
+
+class ResourceQuotaClaims:
+    """For one cycle."""
+
+    def __init__(self, state: CycleState, candidates: Candidates, starvation: Starvation) -> None:
+        self._state, self._candidates, self._starvation = state, candidates, starvation
+        self._holders: dict[str, list[_Holder]] = {}
+        self._claimants = Counter[str]()
+        self.held_back: set[str] = set()
+        """The uids of the objects that get no more pods released, so that they can be suspended once theirs end."""
+
+    def make_way_for(self, workload: Workload) -> None:
+        """Suspend or hold back the later objects that have the ResourceQuota which this workload lacks."""
+        state, namespace = self._state, workload.namespace
+        self._claimants[namespace] += 1
+        if self._claimants[namespace] > MOST_CLAIMANTS or not state.may_stop:
+            return
+        holders = self._holders_in(namespace)
+        leaving = [holder for holder in holders if holder.owner.uid in state.suspending or holder.owner.is_queued]
+        later = [holder for holder in holders if workload.sort_key < holder.sort_key and self._may_suspend(holder)]
+        if not (self._suffice(workload, (*leaving, *later)) and state.could_ever_start(workload)):
+            return
+        chosen, rest = list[_Holder](), iter([holder for holder in later if self._may_stop_for(workload, holder)])
+        while not self._suffice(workload, (*leaving, *chosen)) and (holder := next(rest, None)):
+            chosen.append(holder)
+        if self._suffice(workload, (*leaving, *chosen)) and self._fits_without(workload, chosen):
+            for holder in chosen:
+                self._suspend(holder)
+            self._starvation.put_first(workload)
+        elif workload.share.is_strict or (
+            self._starvation.is_starving(workload) and self._starvation.has_hope(workload)
+        ):
+            self.held_back.update(holder.owner.uid for holder in later)
+
+    def _holders_in(self, namespace: str) -> list[_Holder]:
+        """Return the objects with pods in the queue or past it: those that run nothing first, the latest first."""
+        if namespace not in self._holders:
+            state, workloads = self._state, self._state.cluster.workloads
+            by_owner = defaultdict[str, list[PodSet]](list)
+            for pod in list(state.cluster.device_pods_in(namespace)):
+                state.pace.spend(10)
+                if member := state.index.members.get(pod.key):
+                    by_owner[member.owner_uid].append(member)
+            holders = []
+            for uid, members in by_owner.items():
+                if owner := workloads.with_uid(namespace, uid):
+                    held = held_by_pods(workloads.pods_of(owner), state.cluster, state.pace)
+                    sort_key = min(member.sort_key for member in members)
+                    holders.append(_Holder(owner, sort_key, held, whole_object(owner, state.index)))
+            holders.sort(key=lambda holder: (not holder.started.pods, holder.sort_key), reverse=True)
+            self._holders[namespace] = holders
+        return self._holders[namespace]
+
+    def _may_suspend(self, holder: _Holder) -> bool:
+        state, uid = self._state, holder.owner.uid
+        return may_suspend(holder.owner, state.cluster) and uid not in state.suspending and uid not in state.spared
+
+    def _may_stop_for(self, workload: Workload, holder: _Holder) -> bool:
+        """Running work stops only as `preempt` allows, and only once: a ResourceQuota's status lags behind."""
+        started, share = holder.started, workload.share
+        if not started.members:
+            return True
+        is_lower = share.preempts and started.share is share and started.rank < rank_of(workload)
+        is_allowed = is_lower and not self._starvation.was_put_first(workload)
+        return is_allowed and all(self._candidates.of_pod(member.pod) for member in started.members.values())
+
+    def _suffice(self, workload: Workload, holders: Iterable[_Holder]) -> bool:
+        freed = sum((holder.held for holder in holders), Booked())
+        return self._state.set_aside.resource_quota_shortage(workload, freed) is None
+
+    def _fits_without(self, workload: Workload, holders: list[_Holder]) -> bool:
+        """Return whether it is worth stopping their pods. True if they run none."""
+        members = [member for holder in holders for member in holder.started.members.values()]
+        future = self._state.set_aside.future
+        with future.transaction():
+            for member in members:
+                future.remove(member.pod, member)
+            return not members or would_assign(workload, future).fits
+
+    def _suspend(self, holder: _Holder) -> None:
+        state, reason = self._state, "Preempted" if holder.started.members else "Requeued"
+        why = "suspended, so that a workload ahead of it gets the namespace's ResourceQuota"
+        state.plan.requeues.append(TakeBack(holder.started.stop(reason, why, state.now), holder.owner.uid))
+        state.note_stopping(holder.started)
