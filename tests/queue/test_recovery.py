@@ -7,13 +7,14 @@ import pytest
 from tests.queue.simulation import UNSCHEDULABLE, Simulation, cohort, in_group, team
 from tests.support.builders import node, policy
 from tests.support.offline import review
-from tests.support.scheduling import mounts, volume_claim
+from tests.support.scheduling import ephemeral, mounts, storage_class, volume_claim
 from webhook.admission.decide import validate
 from webhook.admission.review import read_review
 from webhook.kube.transport import ApiError
 
 GROUPS = policy("Placement", groups="Auto")
 TIMEOUT = timedelta(minutes=5)
+UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 
 
 def waiting_in(reason):
@@ -230,3 +231,48 @@ def test_a_missing_volume_is_the_reason_even_where_quota_is_short_too():
     queue.cluster.apply(volume_claim(namespace="a"))
     key = queue.submit("a", volumes=mounts("misspelled"))
     assert (queue.step(), queue.reason(key).text) == (False, 'PersistentVolumeClaim "misspelled" does not exist')
+
+
+def test_a_job_does_not_wait_for_its_pod_on_a_lost_node():
+    queue = pool()
+    queue.cluster.apply(node("spare", gpus=4))
+    key, (lost, alive) = running_job(queue)
+    queue.cluster.apply(node(queue.cluster.pods[lost].node, gpus=4, ready=False, taints=[UNREACHABLE]))
+    wait(queue, TIMEOUT)
+    assert queue.is_suspended(key)
+    for each in (lost, alive):
+        queue.edit(each, "metadata", finalizers=[])
+        queue.api.terminate(each)
+    queue.delete(alive)
+    wait(queue, timedelta(minutes=2))
+    queue.step()
+    assert not queue.is_suspended(key)
+
+
+def test_a_withdrawn_pod_keeps_lower_priorities_off_its_nodes_and_fails_after_its_third_release():
+    queue = Simulation([cohort(nominal=8), team("a"), team("b")], [node(gpus=4)])
+    stuck = queue.submit("a", 4, priority=100)
+    queue.step(bind=False)
+    queue.edit(stuck, "status", conditions=UNSCHEDULABLE)
+    other = queue.submit("b", 4)
+    for _ in range(40):
+        queue.now += timedelta(seconds=5)
+        queue.step(bind=False)
+        assert queue.cluster.pods[other].is_queued or queue.cluster.pods[stuck].finished
+    assert (queue.released.count(stuck), queue.manifests[stuck]["status"]["reason"]) == (3, "NotBound")
+    assert other in queue.released
+
+
+def test_a_replacement_keeps_its_room_while_its_ephemeral_volume_is_provisioned():
+    queue = pool()
+    for each in (storage_class(mode="Immediate"), volume_claim()):
+        queue.cluster.apply(each)
+    queue.apply_policies(cohort(nominal=16), team("a"), team("b"), GROUPS)
+    key, (lost, _) = running_job(queue)
+    queue.edit(lost, "metadata", finalizers=[])
+    queue.delete(lost)
+    queue.jobs[key]["spec"]["template"]["spec"]["volumes"] = [ephemeral()]
+    queue.create_pods(key, 1)
+    other = queue.submit("b", 4)
+    queue.step()
+    assert other not in queue.released

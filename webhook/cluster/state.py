@@ -423,7 +423,7 @@ class ClusterState:
         elif before and before.node:
             self.availability.put_resident(before.namespace, key, None)
         self.services.observe(before, after)
-        self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
+        self.overdue.put(key, after.overdue_at if after else None)
         if before:
             self._index_pod(key, before, None)
         if after:

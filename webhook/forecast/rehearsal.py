@@ -97,6 +97,8 @@ class Rehearsal:
             self._stop(stop)
         for withdrawal in plan.withdrawals:
             self.imitation.edit(withdrawal.pod_set.pod, withdrawn=self.now)
+        for failure in plan.failures:
+            self.imitation.remove(failure.pod_set.pod)
         for pod_set, node in plan.nominations.items():
             if stored := self._stored(pod_set.pod.key, pod_set.id):
                 self.imitation.edit(stored, nominated=node)
@@ -104,7 +106,7 @@ class Rehearsal:
             self.started.append(Started(self.now, self.imitation.set_suspended(owner, False, self.now), None))
         has_news = self._finish_releases(index) | any(list(map(self._start, plan.starts)))
         has_news |= not plan.is_complete
-        return has_news or bool(plan.nominations or plan.withdrawals) or len(self.stopped) > stopped
+        return has_news or bool(plan.nominations or plan.withdrawals or plan.failures) or len(self.stopped) > stopped
 
     def depart(self, until: datetime) -> None:
         """Take out the pods that will have left by then. The clock stays."""

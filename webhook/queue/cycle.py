@@ -19,6 +19,7 @@ from webhook.queue.steering import Steering
 from webhook.queue.stop_policy import drain_shares
 from webhook.queue.turns import Turns
 from webhook.queue.underway import count_released_pods, pods_of_resumed, rest_of_groups
+from webhook.queue.withdrawn import protect_others_from_withdrawn
 from webhook.queue.without_room import goes_without_room
 from webhook.workloads.index import WorkloadIndex
 
@@ -56,6 +57,7 @@ def run_cycle(
     drain_shares(state)
     recovery.undo_releases(overdue)
     recovery.stop_broken_groups()
+    protect_others_from_withdrawn(state)
 
     # 3. What is under way goes first, then Reservations' owners, then earlier preemptors, then all in fair order.
     finish_what_is_underway(state, turns, chain(rest_of_groups(state), pods_of_resumed(state, had_room=True)))

@@ -91,6 +91,8 @@ class Plan:
     preemptions: list[Preemption] = field(default_factory=list)
     requeues: list[TakeBack] = field(default_factory=list)
     withdrawals: list[Withdrawal] = field(default_factory=list)
+    failures: list[Withdrawal] = field(default_factory=list)
+    """Withdrawn pods that must not wait any longer."""
     nominations: dict[PodSet, str] = field(default_factory=dict)
     """For pods that are not released now. An empty name takes a nomination back."""
     new_stand_ins: list[StandIn] = field(default_factory=list)

@@ -60,7 +60,8 @@ class Recovery:
             victim = victim_of(pod_set.pod, state.index, self._spared)
             if state.may_stop and not (is_unknown or victim.is_lost or pod_set.id in self._spared):
                 self._requeue(victim, "Requeued", why, alone, seconds)
-            else:
+            # One that outranks another share and lacks only room is sure to get that at the scheduler.
+            elif not (reason and reason.code not in ("volume", "never") and state.exposure.outranks(pod_set)):
                 self._withdraw([pod_set], why, seconds)
 
     def stop_broken_groups(self) -> None:
@@ -168,10 +169,12 @@ class Recovery:
         state.note_stopping(victim)
 
     def _withdraw(self, pod_sets: list[PodSet], why: str, first_backoff_seconds: float) -> bool:
-        """Not a pod for which the scheduler would go on preempting, nor one whose gate is still being removed."""
-        if any(self._state.exposure.outranks(pod_set) or pod_set.pod.is_queued for pod_set in pod_sets):
+        """Return False if the gate of one is still being removed."""
+        if any(pod_set.pod.is_queued for pod_set in pod_sets):
             return False
         self._plan.withdrawals += (Withdrawal(pod_set, why, first_backoff_seconds) for pod_set in pod_sets)
+        for pod_set in filter(self._state.exposure.outranks, pod_sets):
+            self._state.exposure.note_without_room(pod_set)
         return True
 
 

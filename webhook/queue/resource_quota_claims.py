@@ -44,24 +44,27 @@ class ResourceQuotaClaims:
         """Suspend or hold back the later objects that have the ResourceQuota which this workload lacks."""
         state, namespace = self._state, workload.namespace
         self._claimants[namespace] += 1
-        if self._claimants[namespace] > MOST_CLAIMANTS or not state.may_stop:
+        if self._claimants[namespace] > MOST_CLAIMANTS:
             return
-        holders = self._holders_in(namespace)
+        holders, starvation = self._holders_in(namespace), self._starvation
+        is_worth_trying = self._suffice(workload, holders) or starvation.was_put_first(workload)
+        if not (is_worth_trying and state.could_ever_start(workload)):
+            return
         leaving = [holder for holder in holders if holder.owner.uid in state.suspending or holder.owner.is_queued]
         later = [holder for holder in holders if workload.sort_key < holder.sort_key and self._may_suspend(holder)]
-        if not (self._suffice(workload, (*leaving, *later)) and state.could_ever_start(workload)):
-            return
         chosen, rest = list[_Holder](), iter([holder for holder in later if self._may_stop_for(workload, holder)])
         while not self._suffice(workload, (*leaving, *chosen)) and (holder := next(rest, None)):
             chosen.append(holder)
+        would_do = self._suffice(workload, (*leaving, *later))
         if self._suffice(workload, (*leaving, *chosen)) and self._fits_without(workload, chosen):
             for holder in chosen:
                 self._suspend(holder)
-            self._starvation.put_first(workload)
-        elif workload.share.is_strict or (
-            self._starvation.is_starving(workload) and self._starvation.has_hope(workload)
+            starvation.put_first(workload)
+        if workload.share.is_strict or (
+            starvation.is_starving(workload) and starvation.may_keep_resource_quota(workload)
         ):
-            self.held_back.update(holder.owner.uid for holder in later)
+            self.held_back.update(holder.owner.uid for holder in later if would_do)
+            state.set_aside.book_creations(workload)
 
     def _holders_in(self, namespace: str) -> list[_Holder]:
         """Return the objects with pods in the queue or past it: those that run nothing first, the latest first."""
@@ -84,7 +87,8 @@ class ResourceQuotaClaims:
 
     def _may_suspend(self, holder: _Holder) -> bool:
         state, uid = self._state, holder.owner.uid
-        return may_suspend(holder.owner, state.cluster) and uid not in state.suspending and uid not in state.spared
+        is_left_alone = uid in state.suspending or uid in state.spared
+        return state.may_stop and may_suspend(holder.owner, state.cluster) and not is_left_alone
 
     def _may_stop_for(self, workload: Workload, holder: _Holder) -> bool:
         """Running work stops only as `preempt` allows, and only once: a ResourceQuota's status lags behind."""

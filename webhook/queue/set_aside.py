@@ -5,8 +5,10 @@ What is kept for a starving workload is lent to work that will have left before 
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 
+from webhook.allocator.volume_claims import awaits_ephemeral_volume
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.pods.pod import Pod
 from webhook.placement.assign import Assignment, assign, pods_to_place, would_assign
@@ -110,6 +112,11 @@ class SetAside:
 
     def hold(self, workload: Workload) -> None:
         """Book its room, now or once that is free. If it has none, book at least its quota."""
+        cluster = self.present.checker.context.cluster
+        if any(awaits_ephemeral_volume(pod_set.requirements, cluster) for pod_set in workload.pod_sets):
+            # Pods that do not exist are judged by their volumes' templates.
+            pod_sets = tuple(pod_set.renamed(f"{pod_set.pod.name}#held") for pod_set in workload.pods)
+            workload = replace(workload, pod_sets=pod_sets, stage="expected")
         if not (self.assign(workload).fits or self.promise(workload)):
             for snapshot in filter(None, (self.present, self._future)):
                 snapshot.book(workload.pod_sets)
@@ -136,7 +143,7 @@ class SetAside:
             self._room_lent_until.append((nodes, lent_until))
             for pod_set in workload.pod_sets:
                 quotas.totals.add(pod_set)
-            self._book_creations(workload)
+            self.book_creations(workload)
 
     def resource_quota_shortage(self, workload: Workload, freed: Booked | None = None) -> WaitReason | None:
         """Return why its pods could not be created, even with what is `freed`."""
@@ -206,9 +213,10 @@ class SetAside:
         if self._kept_quotas:
             for pod_set in workload.pod_sets:
                 self._kept_quotas.add(pod_set)
-        self._book_creations(workload)
+        self.book_creations(workload)
 
-    def _book_creations(self, workload: Workload) -> None:
+    def book_creations(self, workload: Workload) -> None:
+        """Keep its part of the namespace's ResourceQuotas from the suspended objects that come after it."""
         if workload.to_create:
             cluster = self.present.checker.context.cluster
             self._to_create.update(resource_quota_bookings(workload.namespace, workload.to_create, cluster))

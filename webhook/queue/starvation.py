@@ -42,17 +42,25 @@ class Starvation:
     def was_put_first(self, workload: Workload) -> bool:
         return self._before.overtaken.get(_line_of(workload), 0) >= _PUT_FIRST
 
-    def has_hope(self, workload: Workload) -> bool:
-        """False once it has been waiting in vain for pods that do not finish."""
-        return not self._before.timers.get(_line_of(workload), StarvationTimer()).rests_until
+    def may_keep_resource_quota(self, workload: Workload) -> bool:
+        """Return whether others still wait for it. After each timeout they go first for as long, and that doubles."""
+        line, now = _line_of(workload), self._checker.now
+        timer = self._before.timers.get(line, StarvationTimer())
+        if timer.since and now - timer.since >= timer.timeout:
+            timer = StarvationTimer(2 * timer.timeout, rests_until=now + timer.timeout)
+        if not (timer.rests_until and now < timer.rests_until):
+            timer = timer._replace(since=timer.since or now, rests_until=None)
+        self._timers[line] = timer
+        return timer.since is not None
 
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
-        if self.is_starving(workload):
+        if not self.is_starving(workload):
+            self.overtaking.note_blocked(workload, reason)
+        # Quota and nodes would be kept from the gated pods that hold the ResourceQuota, and only free it by running.
+        elif reason.code != "resource-quota":
             whose = f' of share "{workload.share.name}"' if workload.share.name else ""
             why = "an administrator has bumped" if workload.is_bumped else "others have overtaken"
             self.set_aside_for(workload, f"room is kept for a workload{whose} that {why}")
-        else:
-            self.overtaking.note_blocked(workload, reason)
 
     def note_passed_over(self, workloads: Iterable[Workload], reasons: Mapping[Hashable, WaitReason]) -> None:
         """Count how far these were overtaken, so that each gets its room as soon as it has a turn."""

@@ -93,8 +93,8 @@ class CycleState:
 
     def is_being_stopped(self, workload: Workload) -> bool:
         """Whether the rest of its group or of its workload object is on its way out."""
-        uid = workload.first.owner_uid
-        if uid in self.suspending or (self.stopping and any(peer.id in self.stopping for peer in workload.peers)):
+        uid, pod_sets = workload.first.owner_uid, (workload.first, *workload.peers)
+        if uid in self.suspending or (self.stopping and any(pod_set.id in self.stopping for pod_set in pod_sets)):
             return True
         owner = self.cluster.workloads.with_uid(workload.namespace, uid) if workload.stage == "gated" else None
         return owner is not None and owner.adapter.is_suspended and uid not in self.history.in_flight.granted

@@ -51,6 +51,7 @@ class QueuedObjects:
         self.latest_ranks: dict[str, Rank] = {}
         """Of each object's latest pod, by its uid."""
         self._started: dict[_ObjectKey, Grant] = {}
+        self._overdue_seen = 0
 
     def observe(self, kind: str, key: str, old: Any, new: Any) -> None:
         workloads = self._context.cluster.workloads
@@ -88,6 +89,11 @@ class QueuedObjects:
         return source is not None and self._size((owner.kind, owner.key), owner, source, pace) is not None
 
     def refresh(self, pace: Budget) -> None:
+        cluster = self._context.cluster
+        if self._overdue_seen != cluster.overdue.revision:  # An object no longer waits for its pod on a lost node.
+            self._overdue_seen = cluster.overdue.revision
+            for key in cluster.overdue:
+                self.touch(cluster.workloads.owner_of(cluster.pods[key]))
         while self._dirty:
             pace.spend(5)
             self._update(self._dirty.popitem()[0], pace)

@@ -139,3 +139,5 @@ class QueueLeader:
         rules.pods = frozenset(pods | index.withdrawn.keys())
         for withdrawal in plan.withdrawals:
             self._releaser.withdraw(withdrawal, rules.apply)
+        for pod_set, why, _ in plan.failures:
+            self._releaser.fail(pod_set.pod, why)

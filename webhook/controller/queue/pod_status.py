@@ -1,4 +1,4 @@
-"""What the queue writes in a pod's status: its nominated node, and that its release is withdrawn."""
+"""What the queue writes in a pod's status: its nominated node, that its release is withdrawn, and its failure."""
 
 from datetime import datetime
 
@@ -19,6 +19,11 @@ async def withdraw(api: Api, pod: Pod, why: str, now: datetime) -> None:
     await _patch(
         api, pod, {"nominatedNodeName": None, "conditions": [condition | {"lastTransitionTime": timestamp(now)}]}
     )
+
+
+async def fail(api: Api, pod: Pod, why: str) -> None:
+    """For a withdrawn pod. It stays for its author to read, and the scheduler forgets it."""
+    await _patch(api, pod, {"phase": "Failed", "reason": "NotBound", "message": why, "nominatedNodeName": None})
 
 
 async def readmit(api: Api, pod: Pod) -> None:

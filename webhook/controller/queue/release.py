@@ -81,6 +81,11 @@ class Releaser:
             self._nominating.add(pod_set.id)
             self._writes.start(self._withdraw(pod_set.pod, why, turn_away))
 
+    def fail(self, pod: Pod, why: str) -> None:
+        if identity(pod) not in self._nominating:
+            self._nominating.add(identity(pod))
+            self._writes.start(self._fail(pod, why))
+
     def retry(self) -> None:
         unanswered, self._unanswered = self._unanswered, []
         for send in unanswered:
@@ -191,6 +196,16 @@ class Releaser:
             await record_event(self._api, pod, "Requeued", why, warning=True)
         except ApiError as error:
             self._errors.report(f"cannot withdraw the release of pod {pod.key}: {error}", error.status)
+        finally:
+            self._nominating.discard(identity(pod))
+
+    async def _fail(self, pod: Pod, why: str) -> None:
+        try:
+            async with self._writes.slot(f"{pod.namespace}/status"):
+                await pod_status.fail(self._api, pod, why)
+            await record_event(self._api, pod, "NotBound", why, warning=True)
+        except ApiError as error:
+            self._errors.report(f"cannot end the withdrawn pod {pod.key}: {error}", error.status)
         finally:
             self._nominating.discard(identity(pod))
 

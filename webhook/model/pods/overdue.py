@@ -1,6 +1,7 @@
 """Deleted pods that are still there after their grace period, as on a lost node."""
 
 import math
+from collections.abc import Iterator
 from datetime import datetime
 
 
@@ -9,6 +10,11 @@ class OverduePods:
         self._overdue: dict[str, float] = {}
         self._deleting: dict[str, float] = {}
         self._soonest = math.inf
+        self.revision = 0
+        """Goes up whenever pods become overdue."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._overdue)
 
     def __contains__(self, key: object) -> bool:
         return key in self._overdue
@@ -29,4 +35,5 @@ class OverduePods:
         keys = [key for key, due in self._deleting.items() if due < moment]
         self._overdue.update((key, self._deleting.pop(key)) for key in keys)
         self._soonest = min(self._deleting.values(), default=math.inf)
+        self.revision += bool(keys)
         return keys

@@ -1,0 +1,37 @@
+"""A withdrawn pod has no gate, so the scheduler would still preempt for it. That must cost no other share a pod."""
+
+import math
+
+from webhook.queue.plan import Withdrawal
+from webhook.queue.state import CycleState
+from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT
+from webhook.workloads.workload import PodSet
+
+_THIRD_BACKOFF_SECONDS = 4 * UNSCHEDULABLE_TIMEOUT.total_seconds()
+
+
+def protect_others_from_withdrawn(state: CycleState) -> None:
+    """Keep lower priorities off the nodes of each such pod, and fail it once it has had its chances."""
+    withdrawn = filter(None, map(state.index.members.get, list(state.index.withdrawn)))
+    for pod_set in (pod_set for pod_set in withdrawn if pod_set.waits and _outranks_anyone(pod_set, state)):
+        state.exposure.note_without_room(pod_set)
+        if state.may_stop and _has_had_its_chances(pod_set, state):
+            why = "it was released and could not be bound, and the scheduler would preempt other shares' pods for it"
+            state.plan.failures.append(Withdrawal(pod_set, why))
+            state.stopping[pod_set.id] = pod_set.pod
+
+
+def _outranks_anyone(pod_set: PodSet, state: CycleState) -> bool:
+    """Whether its priority is above that of another share's pod, which runs or waits."""
+    if not pod_set.share.name or state.exposure.outranks(pod_set):
+        return bool(pod_set.share.name)
+    others = (lines for share, lines in state.index.lines.by_share.items() if share.name and share is not pod_set.share)
+    priorities = [line[0].first.pod.spec.priority for lines in others for line in lines.values()]
+    state.pace.spend(len(priorities))
+    return pod_set.preemption_priority > min(priorities, default=math.inf)
+
+
+def _has_had_its_chances(pod_set: PodSet, state: CycleState) -> bool:
+    backoff, since = state.history.backoffs.get(pod_set.source_id), pod_set.pod.withdrawn or state.now
+    is_third_time = backoff is not None and backoff.seconds >= _THIRD_BACKOFF_SECONDS
+    return is_third_time or state.now - since >= pod_set.group_timeout
