@@ -21,6 +21,7 @@ from tests.support.live_cluster import (
 from tests.support.offline import gpuwarden
 from tests.support.pretend_kubelets import TERMINATED
 from tests.support.workloads import controlled_by, custom, definition, ray_spec
+from webhook.queue.state import ENDS_TOGETHER
 
 SOONER_THAN_BACKOFF = 9
 """After a failure, a Job makes no pod for 10 seconds."""
@@ -121,11 +122,12 @@ def test_jobs_that_any_failure_would_end_survive(cluster, stop):
 def test_a_deadline_does_not_run_while_a_job_is_preempted(cluster):
     cluster.add_nodes("n1", 8)
     lend(cluster, 0, 8)
-    deadline = {"activeDeadlineSeconds": 8}
+    seconds = ENDS_TOGETHER.seconds + 10  # The queue waits for a Job that is about to end, and does not preempt it.
+    deadline = {"activeDeadlineSeconds": seconds}
     jobs = [gang(cluster.pod("group", 2), 2, **deadline), job(cluster.pod("lone", 4), **deadline)]
     jobs = list(map(cluster.create, jobs))
     cluster.wait(lambda: cluster.states(*jobs) == {"running": 3})
-    past_deadline = in_seconds(9)
+    past_deadline = in_seconds(seconds + 1)
     (owner,) = by_reclaim(cluster)
     sleep_until(past_deadline)
     cluster.finish(owner)

@@ -11,7 +11,6 @@ import pytest
 from tests.queue.simulation import GATE, in_group
 from tests.support.builders import device_class, gpus, namespace, node, pod, policy, resource_slice, template, workload
 from tests.support.control_plane import RequestFailed, eventually
-from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.offline import gpuwarden
 from tests.support.warden import credentials, enforce, installed
 from webhook.controller.queue.cleanup import release_all
@@ -314,7 +313,7 @@ def test_a_release_leaves_a_newer_pod_of_the_same_name_alone(plane):
 def test_gates_come_off_without_the_server(plane, warden):
     async def clean_up():
         async with connect(str(credentials(plane))) as api:
-            return await release_all(api, OWN_NAMESPACE)
+            return await release_all(api)
 
     waiting_pod(plane, schedulingGates=[OTHER])
     warden.stop()

@@ -43,8 +43,13 @@ def test_the_borrower_is_preempted_resumed_and_completes(cluster, monkeypatch):
     assert states(plane) == {"borrower": "Suspended", "owner": "Running"}
     assert plane.list("Pod", "blue") == []
     shown = re.search(r"^ 1 +borrower \(Job\).*", README, re.M)[0]
-    status = gpuwarden("status", "-n", "blue", "--kubeconfig", plane.kubeconfig).stdout
-    assert " ".join(shown.split()) in " ".join(status.split())
+
+    def status_shows_the_line():
+        status = gpuwarden("status", "-n", "blue", "--kubeconfig", plane.kubeconfig).stdout
+        assert " ".join(shown.split()) in " ".join(status.split())
+        return True
+
+    cluster.wait(status_shows_the_line)
 
     finish(cluster, "green", 1)
     finish(cluster, "blue", 2)

@@ -48,7 +48,7 @@ def test_a_clean_list_is_not_doubted():
 def test_one_more_member_anywhere_reads_the_same(member):
     for position in (index + 1 for index, char in enumerate(TEXT) if char == "{"):
         data = f"{TEXT[:position]}{member},{TEXT[position:]}".encode()
-        assert outcome(files._documents, data) == outcome(files._read_whole, data)
+        assert outcome(files.documents_of, data) == outcome(files._read_whole, data)
 
 
 def test_damaged_bytes_read_the_same():
@@ -56,9 +56,9 @@ def test_damaged_bytes_read_the_same():
     for _ in range(500):
         data = bytearray(TEXT.encode())
         data[rng.randrange(len(data))] = rng.choice(b'{}[]":,\\ 0a\xff\x00\t')
-        assert outcome(files._documents, bytes(data)) == outcome(files._read_whole, bytes(data))
+        assert outcome(files.documents_of, bytes(data)) == outcome(files._read_whole, bytes(data))
 
 
 def test_an_item_has_its_line_before_a_later_one_is_found_to_be_unreadable():
     data = b'{"kind": "List", "items": [\n{"kind": "Pod"},\n{"x": ' + b"9" * 5000 + b"}]}"
-    assert next(files._documents("file.json", data)).line(("kind",)) == 2
+    assert next(files.documents_of("file.json", data)).line(("kind",)) == 2

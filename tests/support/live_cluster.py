@@ -223,7 +223,8 @@ class LiveCluster:
     def _describe(self):
         events = self.plane.kubectl("get", "events", "-A", "--sort-by=.metadata.resourceVersion").stdout.splitlines()
         listing = self.plane.kubectl("get", "jobs,pods", "-A", "-o", "wide").stdout.splitlines()
-        return "\n".join(" ".join(line.split()) for line in (*listing[:40], *events[-25:]))
+        log = self.warden.log.read_text().splitlines() if self.warden else []
+        return "\n".join(" ".join(line.split()) for line in (*listing[:40], *events[-25:], *log[-8:]))
 
 
 def _address(obj):
