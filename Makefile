@@ -14,6 +14,7 @@ test-unit: .venv/installed
 
 test-policies: .venv/installed
 	$(BIN)/gpuwarden test -p policies -c policies/demo/cluster.yaml --now 2027-01-15T01:30:00Z policies/tests
+	$(BIN)/gpuwarden test -p policies/five-teams -c policies/five-teams/cluster.yaml --now 2027-01-18T06:00:00Z policies/five-teams/tests
 
 lint: .venv/installed
 	$(BIN)/ruff check .

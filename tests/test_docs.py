@@ -23,7 +23,7 @@ PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
     ROOT / "certs/README.md",
-    ROOT / "policies/README.md",
+    *sorted((ROOT / "policies").rglob("README.md")),
     *sorted((ROOT / "docs").rglob("*.md")),
 ]
 
@@ -37,7 +37,8 @@ def blocks(language):
 
 
 POLICY_FILES = sorted((ROOT / "policies").glob("*.yaml"))
-EXAMPLES = [pytest.param(path.read_text(), id=path.name) for path in POLICY_FILES]
+FIVE_TEAMS = [ROOT / f"policies/five-teams/{name}.yaml" for name in ("shares", "limits", "placement", "reservation")]
+EXAMPLES = [pytest.param(path.read_text(), id=path.name) for path in POLICY_FILES + FIVE_TEAMS]
 
 
 @pytest.mark.parametrize("text", blocks("yaml") + EXAMPLES)
@@ -95,6 +96,13 @@ def test_the_policies_tests_notice_a_missing_file(left_out):
     rest = (flag for path in POLICY_FILES if path.name != left_out for flag in ("-p", path))
     scene = "-c", ROOT / "policies/demo/cluster.yaml", "--now", "2027-01-15T01:30:00Z"
     assert gpuwarden("test", *rest, *scene, ROOT / "policies/tests").exit_code == 1
+
+
+@pytest.mark.parametrize("left_out", FIVE_TEAMS, ids=lambda path: path.name)
+def test_the_five_teams_tests_notice_a_missing_file(left_out):
+    rest = (flag for path in FIVE_TEAMS if path != left_out for flag in ("-p", path))
+    scene = "-c", left_out.with_name("cluster.yaml"), "--now", "2027-01-18T06:00:00Z"
+    assert gpuwarden("test", *rest, *scene, left_out.with_name("tests")).exit_code == 1
 
 
 def test_the_demo():

@@ -174,7 +174,7 @@ def test_files_as_people_save_them(tmp_path, save):
             folder / "demo/workloads.yaml",
         )
 
-    for path in EXAMPLES.rglob("*.yaml"):
+    for path in (*EXAMPLES.glob("*.yaml"), *EXAMPLES.glob("demo/*.yaml")):
         (tmp_path / path.relative_to(EXAMPLES)).parent.mkdir(exist_ok=True)
         (tmp_path / path.relative_to(EXAMPLES)).write_bytes(save(path.read_text()))
     assert run(tmp_path) == run(EXAMPLES)

@@ -158,3 +158,12 @@ def test_standard_input(monkeypatch):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match="absent: No such file"):
         read_documents([str(tmp_path / "absent")])
+
+
+def test_a_folder_leaves_out_what_its_ignore_file_names(tmp_path):
+    (tmp_path / "staging").mkdir()
+    for name in ("kept.yaml", "draft.yaml", "staging/draft.yaml"):
+        (tmp_path / name).write_text("kind: Pod")
+    (tmp_path / ".gpuwardenignore").write_bytes(b"# not yet\r\ndraft.yaml\r\nstaging/\r\n")
+    assert expand([str(tmp_path)]) == [tmp_path / "kept.yaml"]
+    assert expand([str(tmp_path / "staging")]) == [tmp_path / "staging/draft.yaml"]

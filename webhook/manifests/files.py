@@ -17,6 +17,7 @@ from webhook.model.errors import FieldPath, InputError
 
 STDIN, STDIN_SOURCE = "-", "<stdin>"
 SUFFIXES = (".yaml", ".yml", ".json")
+IGNORE_FILE = ".gpuwardenignore"
 
 _OPENS_LIKE_JSON = re.compile(r"\s*[{[]")
 _SURELY_JSON = 1 << 20  # A text that is JSON for this long is not YAML in flow style.
@@ -69,15 +70,23 @@ def expand(paths: Iterable[str]) -> list[Path]:
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     visited.add(folder.resolve())
+    ignored = _ignored_names(folder)
     for entry in sorted(folder.iterdir()):
         # A mounted ConfigMap holds each file a second time under "..data".
-        if entry.name.startswith("."):
+        if entry.name.startswith(".") or entry.name in ignored:
             continue
         if entry.is_dir():
             if entry.resolve() not in visited:
                 yield from _walk(entry, visited)
         elif entry.suffix.lower() in SUFFIXES:
             yield entry
+
+
+def _ignored_names(folder: Path) -> set[str]:
+    """Return the files and subfolders that the folder's ignore file names, one on each line."""
+    listing = folder / IGNORE_FILE
+    lines = listing.read_text("utf-8-sig", "replace").splitlines() if listing.is_file() else ()
+    return {line.strip().removesuffix("/") for line in lines}
 
 
 def documents_of(source: str, data: bytes) -> Iterator[Document]:
