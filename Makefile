@@ -1,20 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More workers than cores, since a test with a control plane spends most of its time waiting.
+WORKERS ?= 5
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-unit test-policies lint bench generate
+.PHONY: demo test test-unit test-policies kube-programs lint bench generate
 
 demo: .venv/installed
 	$(BIN)/python policies/demo/run.py
 
 test: test-policies
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-unit: .venv/installed
-	$(BIN)/pytest -n 3 --dist loadfile -m "not control_plane" $(ARGS)
+	$(PYTEST) -m "not control_plane" $(ARGS)
 
 test-policies: .venv/installed
 	$(BIN)/gpuwarden test -p policies -c policies/demo/cluster.yaml --now 2027-01-15T01:30:00Z policies/tests
 	$(BIN)/gpuwarden test -p policies/five-teams -c policies/five-teams/cluster.yaml --now 2027-01-18T06:00:00Z policies/five-teams/tests
+
+kube-programs: .venv/installed
+	$(BIN)/python -c 'from tests.support.control_plane import programs; print(programs())'
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import gc
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +13,19 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+os.environ.setdefault("GOGC", "400")  # The Kubernetes programs then use more memory and less processor time.
+
+LONG_OFFLINE_FILES = (
+    "tests/forecast/test_against_the_leader.py",
+    "tests/queue/test_all_kinds.py",
+    "tests/queue/test_properties.py",
+    "tests/allocator/test_recorded_rules.py",
+    "tests/allocator/test_against_brute_force.py",
+    "tests/server/test_odd_objects.py",
+    "tests/cli/test_bad_input.py",
+    "tests/admission/test_pauses.py",
+    "tests/e2e/test_install.py",
+)
 
 
 def skip_unless_ci(reason):
@@ -60,3 +75,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "kube_bin" in item.fixturenames:
             item.add_marker(pytest.mark.control_plane)
+    start_long_files_first(items)
+
+
+def start_long_files_first(items):
+    """Sorts the files so that parallel workers end together. The tests of a file keep their order."""
+    live_tests = Counter(item.path for item in items if "kube_bin" in item.fixturenames)
+    items.sort(key=lambda item: (-live_tests[item.path], not item.nodeid.startswith(LONG_OFFLINE_FILES), item.path))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full garbage collection walks through all the collected tests.

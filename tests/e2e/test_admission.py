@@ -23,6 +23,7 @@ from tests.support.builders import (
     workload,
 )
 from tests.support.control_plane import RequestFailed, eventually
+from tests.support.offline import gpuwarden
 from tests.support.warden import enforce, installed
 
 PRODUCT = attribute("productName")
@@ -220,3 +221,9 @@ def test_with_the_server_killed_only_new_gpu_objects_are_refused(plane, warden):
         warden.start()
     ready = eventually(lambda: conditions(plane, "DeviceLimit", "unchecked").get("Ready"))
     assert (ready["status"], ready["reason"]) == ("False", "Invalid")
+
+
+def test_kubectl_applies_what_manifests_prints(control_plane, warden):
+    printed = gpuwarden("manifests", "--url", warden.url, "--cert-dir", warden.certs).stdout
+    applied = control_plane.kubectl("apply", "-f", "-", input=printed).stdout
+    assert len(applied.splitlines()) == printed.count("\nkind: ")

@@ -77,9 +77,11 @@ _ports_given = set()
 
 
 def free_port():
+    """Returns a port to listen on. It is left in TIME_WAIT, so that no other process is given it meanwhile."""
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
             port = listener.getsockname()[1]
+            listener.accept()[0].close()
         if port not in _ports_given:
             _ports_given.add(port)
             return port
@@ -89,7 +91,7 @@ def eventually(fn, timeout=30, interval=0.05):
     """The first truthy result of `fn`. Failed assertions, requests, connections and lookups count as not yet."""
     deadline = time.monotonic() + timeout
     while True:
-        cause = None
+        cause, cpu_before = None, time.thread_time()
         try:
             if last := fn():
                 return last
@@ -97,7 +99,8 @@ def eventually(fn, timeout=30, interval=0.05):
             last = cause = error
         if time.monotonic() > deadline:
             raise AssertionError(f"still {last!r} after {timeout} s") from cause
-        time.sleep(interval)
+        # A costly condition must leave the processor to those that it waits for.
+        time.sleep(max(interval, 3 * (time.thread_time() - cpu_before)))
 
 
 async def until(fn, seconds=30):

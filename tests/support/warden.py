@@ -9,6 +9,7 @@ import tempfile
 import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,8 @@ from tests.support.builders import namespace, policy
 from tests.support.control_plane import RequestFailed, eventually, free_port
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.helm import render
+from tests.support.offline import gpuwarden
+from webhook.kinds.table import POLICY_KINDS
 
 COMMAND = (sys.executable, "-m", "webhook")
 
@@ -81,10 +84,15 @@ class Warden:
             return self.get("/readyz")
 
 
+@cache
+def _chart_permissions():
+    return render("--show-only", "templates/rbac.yaml", eviction=True)
+
+
 def credentials(plane):
     """A kubeconfig of the chart's ServiceAccount, so that a permission which the chart lacks fails the tests."""
     if plane not in _credentials:
-        for obj in (namespace(OWN_NAMESPACE), *render("--show-only", "templates/rbac.yaml", eviction=True)):
+        for obj in (namespace(OWN_NAMESPACE), *_chart_permissions()):
             plane.apply(obj)
         _credentials[plane] = plane.kubeconfig_for(OWN_NAMESPACE, "gpuwarden")
     return _credentials[plane]
@@ -96,9 +104,11 @@ def replica(plane, folder, *flags, port=None):
 
 def register(plane, url, certs):
     """Install the CRDs, and point the webhook configurations at `url`."""
-    command = [*COMMAND, "manifests", "--url", url, "--cert-dir", str(certs)]
-    plane.kubectl("apply", "-f", "-", input=subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-    plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    printed = gpuwarden("manifests", "--url", url, "--cert-dir", certs, "-o", "json")
+    assert printed.exit_code == 0, printed.output
+    for obj in json.loads(printed.stdout)["items"]:
+        plane.apply(obj)
+    eventually(lambda: [plane.list(kind) for kind in POLICY_KINDS])
 
 
 def wait_until_called(plane):
