@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import cap, check, forecast, group, job, live, placement, scale, snapshot, week
-from benchmarks.bench import FULL, QUICK, Bench, Result, py_spy
+from benchmarks import cap, check, forecast, group, live, placement, releases, scale, snapshot, versus, week
+from benchmarks.bench import FULL, QUICK, Bench, PeerMissing, Result, py_spy
 from benchmarks.demand import TRACE_NODES, TRACE_PODS
 from benchmarks.replayer import EVENTS_PER_SECOND
 from tests.support.control_plane import ProgramsMissing
@@ -25,7 +25,8 @@ TOPICS = {
     "memory": ("memory",),
     "create": ("create",),
     "queue": ("queue",),
-    "job": tuple(job.ROWS),
+    "kueue": versus.ROWS,
+    "releases": ("releases",),
     "group": ("group",),
     "placement": tuple(placement.ROWS),
     "week": ("week",),
@@ -39,7 +40,8 @@ RUNS = (
     (scale.measure, ("latency", "stalls", "memory")),
     (live.creation, ("create",)),
     (live.queue, ("queue",)),
-    (job.measure, ("job",)),
+    (versus.measure, ("kueue",)),
+    (releases.measure, ("releases",)),
     (group.measure, ("group",)),
     (placement.measure, ("placement",)),
     (week.measure, ("week",)),
@@ -63,7 +65,8 @@ ROWS (default: all):
   memory     peak memory and time to ready
   create     creating a pod through a real API server
   queue      releases a second, beside the scheduler's binds
-  job        CPU for a large Job, beside the API server's; or one of {", ".join(job.ROWS)}
+  kueue      beside the Kueue in KUEUE and KUEUE_CONFIG; or one of {", ".join(versus.ROWS)}
+  releases   CPU for each release behind a long queue, beside a short one
   group      placing a large group, beside admitting its pods
   placement  GPUs placed, beside the stock scheduler; or one of {", ".join(placement.ROWS)}
   week       idle cards and waits in a week of jobs, with backfill and without
@@ -106,6 +109,7 @@ def main(
         raise click.BadParameter(f"{trace} lacks {' and '.join(missing)}", param_hint="--trace")
     chosen = {row for name in rows or TOPICS for row in TOPICS.get(name, (name,))}
     load, results, failed = os.getloadavg()[0], list[Result](), False
+    left_out = ""
     gc.disable()  # A collection in the load generator would look like a slow answer.
     with tempfile.TemporaryDirectory(prefix="gpuwarden-bench-") as folder:
         sizes = QUICK if quick else FULL
@@ -118,6 +122,9 @@ def main(
                     if profile and py_spy():
                         profile.mkdir(parents=True, exist_ok=True)
                     results += uvloop.run(measure(bench))
+                except PeerMissing as error:
+                    left_out += f"\n\nNot measured: {', '.join(wanted)}, since {error}."
+                    failed = failed or bool(rows)  # They were asked for by name.
                 except Exception as error:  # The other rows are still worth having.
                     print(error if isinstance(error, ProgramsMissing) else traceback.format_exc(), file=sys.stderr)
                     failed = True
@@ -127,7 +134,8 @@ def main(
         goal = f"{'≥' if result.at_least else '≤'} {result.bound}"
         print(f"| {result.what} | {result.figures} | {result.ratio:.2f} | {goal} | {result.verdict} |")
     caveats = " Quick size." * quick + " Profiled, which slows the server." * bool(profile)
-    print(f"\n{_hardware()}; load average {load:.1f} at the start.{caveats}\n\n{METHOD.format(rate=bench.sizes.rate)}")
+    print(f"\n{_hardware()}; load average {load:.1f} at the start.{caveats}{left_out}")
+    print(f"\n{METHOD.format(rate=bench.sizes.rate)}")
     sys.exit(failed or any(result.flaw for result in results))
 
 

@@ -27,6 +27,10 @@ OPA_VERSION = "1.17"
 START_SECONDS = 300
 
 
+class PeerMissing(Exception):
+    """The user has not provided a program to compare with. Its rows are left out, and the run says so."""
+
+
 class Sizes(NamedTuple):
     nodes: int
     seconds: float
@@ -42,6 +46,8 @@ class Sizes(NamedTuple):
     """Of pods leaving and arriving."""
     job: int
     """Pods of the large Job."""
+    jobs: int
+    """How many small Jobs, or bare pods, are submitted at once."""
     days: float
     """Of the replayed jobs."""
     samples: int = 1
@@ -57,10 +63,21 @@ FULL = Sizes(
     node_step=8,
     rounds=10,
     job=800,
+    jobs=500,
     days=7,
 )
 QUICK = Sizes(
-    nodes=500, seconds=2, rate=25, reviews=1500, creates=60, waiting=600, node_step=40, rounds=2, job=80, days=0.5
+    nodes=500,
+    seconds=2,
+    rate=25,
+    reviews=1500,
+    creates=60,
+    waiting=600,
+    node_step=40,
+    rounds=2,
+    job=80,
+    jobs=50,
+    days=0.5,
 )
 
 
@@ -109,7 +126,7 @@ class Bench:
         port = free_port()
         given = ("--port", port, "--cert-dir", self.certs, "-p", write(self.folder / f"{port}.yaml", *policies))
         started = time.perf_counter()
-        with self._running("gpuwarden", port, *GPUWARDEN, "serve", *given, *flags, root=root) as server:
+        with self.running("gpuwarden", port, *GPUWARDEN, "serve", *given, *flags, root=root) as server:
             with self.profiling(profile, server):
                 self._wait_until_ready(port)
                 server.seconds_to_ready = time.perf_counter() - started
@@ -118,7 +135,7 @@ class Bench:
     @contextmanager
     def module(self, name: str, *arguments: object) -> Iterator[Server]:
         port = free_port()
-        with self._running(
+        with self.running(
             name, port, sys.executable, "-m", f"benchmarks.{name}", port, self.certs, *arguments
         ) as server:
             yield server
@@ -128,7 +145,7 @@ class Bench:
         port, policy = free_port(), Path(__file__).with_name("cap.rego")
         flags = ("--server", "--skip-version-check", "--log-level", "error", "--addr", f"127.0.0.1:{port}")
         tls = ("--tls-cert-file", self.certs / "tls.crt", "--tls-private-key-file", self.certs / "tls.key")
-        with self._running("opa", port, _opa(), "run", *flags, *tls, policy) as server:
+        with self.running("opa", port, _opa(), "run", *flags, *tls, policy) as server:
             yield server
 
     @contextmanager
@@ -157,7 +174,7 @@ class Bench:
         raise TimeoutError("gpuwarden did not become ready")
 
     @contextmanager
-    def _running(self, name: str, port: int, *command: object, root: Path = ROOT) -> Iterator[Server]:
+    def running(self, name: str, port: int, *command: object, root: Path = ROOT) -> Iterator[Server]:
         log, deadline = self.folder / f"{name}-{port}.log", time.monotonic() + START_SECONDS
         with (
             log.open("wb") as out,

@@ -58,7 +58,7 @@ async def measure(bench: Bench) -> list[Result]:
             "Cap: reviews per CPU second, over OPA's",
             ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items()),
             rates["gpuwarden"] / rates["OPA"],
-            2,
+            2.5,
             at_least=True,
             flaw=flaw,
         ),

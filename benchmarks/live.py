@@ -155,19 +155,24 @@ def _admission_policy() -> list[Json]:
 
 
 def pod_events(plane: ControlPlane, version: str, where: str = "") -> Iterator[bytes]:
-    """Ends after a silence. The API server drops a watcher that falls behind, so it starts again where it was."""
+    return watch_events(plane, f"/api/v1/namespaces/{where}/pods" if where else "/api/v1/pods", version)
+
+
+def watch_events(
+    plane: ControlPlane, path: str, version: str, silence: float | None = SILENCE_SECONDS
+) -> Iterator[bytes]:
+    """Yield events until a silence. The API server drops a watcher that falls behind, so it resumes where it was."""
     token = yaml.safe_load(Path(plane.kubeconfig).read_text())["users"][0]["user"]["token"]
     tls, headers = ssl.create_default_context(cafile=plane.ca_file), {"Authorization": f"Bearer {token}"}
-    scope = f"/namespaces/{where}" if where else ""
     with (
-        closing(HTTPSConnection("127.0.0.1", plane.port, timeout=SILENCE_SECONDS, context=tls)) as watch,
+        closing(HTTPSConnection("127.0.0.1", plane.port, timeout=silence, context=tls)) as watch,
         suppress(TimeoutError),
     ):
         while True:
-            watch.request("GET", f"/api/v1{scope}/pods?watch=true&resourceVersion={version}", headers=headers)
+            watch.request("GET", f"{path}?watch=true&resourceVersion={version}", headers=headers)
             for line in watch.getresponse():
                 if not (found := _VERSION.search(line)):
-                    raise RuntimeError(f"watching pods failed: {line[:300]!r}")
+                    raise RuntimeError(f"watching {path} failed: {line[:300]!r}")
                 version = found[1].decode()
                 yield line
 
