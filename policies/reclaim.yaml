@@ -1,5 +1,5 @@
 # Two teams own one GPU each. Either may borrow the other's while it is idle, and is preempted when the owner needs it.
-# The README walks through this with the Jobs in jobs/. See docs/concepts/preemption.md.
+# docs/tutorial.md walks through this with the Jobs in jobs/.
 apiVersion: gpuwarden.dev/v1
 kind: FairShare
 metadata:

@@ -37,7 +37,8 @@ def blocks(language):
 
 
 POLICY_FILES = sorted((ROOT / "policies").glob("*.yaml"))
-EXAMPLES = [pytest.param(path.read_text(), id=path.name) for path in POLICY_FILES]
+EXAMPLE_FILES = [*POLICY_FILES, *sorted((ROOT / "docs/examples").glob("*.yaml"))]
+EXAMPLES = [pytest.param(path.read_text(), id=path.name) for path in EXAMPLE_FILES]
 
 
 @pytest.mark.parametrize("text", blocks("yaml") + EXAMPLES)
@@ -82,6 +83,43 @@ def test_named_source_files_exist(page):
     sources = [path.as_posix() for path in (ROOT / "webhook").rglob("*.py")]
     named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text())
     assert [name for name in named if not any(source.endswith(f"/{name}") for source in sources)] == []
+
+
+NOT_CODES = {"invalid-pool", "invalid-selector", "pod-template-hash", "pod-update", "template-edit"}
+"""Strings that are spelled like a code, and are something else."""
+
+
+def codes_in_the_source():
+    """Returns each string that is spelled like a code, in the modules that make findings."""
+    sources = (path.read_text() for path in (ROOT / "webhook").rglob("*.py"))
+    making_findings = "".join(source for source in sources if re.search(r"\b(Finding|Gap)\(", source))
+    return set(re.findall(r'"([a-z]+(?:-[a-z]+)+)"', making_findings)) - NOT_CODES
+
+
+def test_the_reference_lists_every_code():
+    codes, page = codes_in_the_source(), (ROOT / "docs/reference/codes.md").read_text()
+    assert {"pod-cap", "never-fits", "share-broken", "unknown-namespace", "stops-work"} <= codes
+    assert sorted(code for code in codes if f"`{code}`" not in page) == []
+
+
+def test_the_reference_lists_every_annotation_and_label():
+    source = "".join(path.read_text() for path in (ROOT / "webhook").rglob("*.py"))
+    names = set(re.findall(r'"(gpuwarden[.]dev/[A-Za-z-]+)"', source))
+    page = (ROOT / "docs/reference/annotations.md").read_text()
+    assert "gpuwarden.dev/paused" in names
+    assert sorted(name for name in names if f"`{name}" not in page) == []
+
+
+def test_pages_that_the_code_and_the_chart_name_exist():
+    patterns = "webhook/**/*.py", "charts/**/*.yaml", "charts/**/*.txt", "policies/**/*.yaml"
+    text = "".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+    assert [page for page in re.findall(r"docs/[\w/-]+[.]md", text) if not (ROOT / page).exists()] == []
+
+
+def test_every_page_is_linked_from_another():
+    links = ((page, target) for page in PAGES for target in re.findall(r"\]\(([^)#]+[.]md)", page.read_text()))
+    linked = {(page.parent / target).resolve() for page, target in links}
+    assert [page.name for page in PAGES[1:] if page.resolve() not in linked] == []
 
 
 def test_generated_files_are_current():

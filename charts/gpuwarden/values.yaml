@@ -26,7 +26,7 @@ logLevel: info
 viewPolicies:
   # Bind the ClusterRole gpuwarden-view-policies to every authenticated user.
   allUsers: false
-# With --force-conflicts, drop what AKS has added to the webhooks' selectors. See AKS in docs/tasks/install.md.
+# With --force-conflicts, drop what AKS has added to the webhooks' selectors. See AKS in docs/reference/platforms.md.
 resetSelectors: false
 
 replicas: 2

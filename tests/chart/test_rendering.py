@@ -200,7 +200,7 @@ def test_monitoring_files_arrive_whole():
 
 def test_the_manual_names_every_value_and_alert():
     docs = CHART.parent.parent / "docs"
-    manual = (docs / "tasks/install.md").read_text() + (docs / "reference/webhook.md").read_text()
+    manual = (docs / "reference/chart.md").read_text() + (docs / "reference/metrics.md").read_text()
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     alerts = re.findall(r"alert: (\w+)", (CHART / "files/alerts.yaml").read_text())
     assert [name for name in (*values, *alerts) if f"`{name}" not in manual] == []

@@ -156,7 +156,7 @@ def test_alerts_dashboard_and_manual_name_the_metrics_that_exist(running):
         assert used
         assert grouped <= labels or not used[0].samples, query
     documented = set(
-        re.findall(r"^\| `(gpuwarden_\w+)", (CHART.parents[1] / "docs/reference/webhook.md").read_text(), re.M)
+        re.findall(r"^\| `(gpuwarden_\w+)", (CHART.parents[1] / "docs/reference/metrics.md").read_text(), re.M)
     )
     assert documented == {name for name in exported if name.startswith("gpuwarden_") and not name.endswith("_bucket")}
 

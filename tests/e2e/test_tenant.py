@@ -122,7 +122,7 @@ def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
     assert [(each["start"], bool(each["problems"])) for each in shown["reservations"]] == [(START, True)]
 
 
-def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
+def test_each_command_on_the_page_for_tenants(plane, tenant, tmp_path):
     # A pod that names its node cannot wait for the hold to end.
     plane.create(workload("Deployment", gpu_pod(nodeName="l4"), name="refused"))
     plane.create(gpu_pod(0, name="pending", nodeSelector={"disk": "none"}))
@@ -134,6 +134,7 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
     environment = os.environ | {"PATH": path, "KUBECONFIG": str(tenant), "KUBECACHEDIR": str(tmp_path / "cache")}
     expected = {
         "kubectl gpuwarden status -n NAMESPACE": ("b-mine", "uses 3 of 3", "H100", "nightly", "2 of 6"),
+        "kubectl gpuwarden why job/JOB -n NAMESPACE": ('job/train waits in share "shared"', "uses 3 of 3"),
         "kubectl describe job JOB -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl describe pod POD -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl get events -n NAMESPACE --field-selector reason=FailedScheduling": ("pod/pending",),
@@ -141,12 +142,19 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
         "kubectl get gpuwarden": ("cap", "shared", "nightly", "pack"),
         "kubectl describe KIND POLICY": ("Max Per Pod",),
     }
-    for_tenants = PAGE.read_text().partition("\n## For administrators")[0]
+    for_tenants = PAGE.read_text()
     steps = [
         line for block in re.findall(r"^```sh\n(.*?)^```", for_tenants, re.S | re.M) for line in block.splitlines()
     ]
     assert not re.findall(r"`(?:kubectl|gpuwarden) [^`]*`", for_tenants), "a command outside a block is not tested"
-    names = {"NAMESPACE": NAMESPACE, "JOB": "train", "POD": "b-mine", "KIND": "devicelimit", "POLICY": "cap"}
+    names = {
+        "NAMESPACE": NAMESPACE,
+        "JOB": "train",
+        "job/JOB": "job/train",
+        "POD": "b-mine",
+        "KIND": "devicelimit",
+        "POLICY": "cap",
+    }
     for step in dict.fromkeys(steps):
 
         def works(step=step):

@@ -34,7 +34,7 @@ def deployment(release):
 
 @pytest.mark.parametrize("commit", RELEASES)
 def test_reused_values_suffice_and_the_notes_say_that_they_keep_eviction_off(release, source_of, commit):
-    (usual,) = (word for word in documented("docs/tasks/install.md", "Upgrade")[0].split() if word.endswith("-values"))
+    (usual,) = (word for word in documented("docs/tasks/upgrade.md", "Upgrade")[0].split() if word.endswith("-values"))
     release.apply(chart=chart_in(source_of(commit)), **UNSCHEDULABLE)
     for flag, is_off in (("--reuse-values", commit in (FIRST_RELEASE, SECOND_RELEASE)), (usual, False)):
         notes = release.apply(flag).stdout

@@ -45,7 +45,7 @@ class Installation:
 
     def upgrade(self):
         """Follows the manual, and returns once only the working tree's servers run."""
-        (steps,) = documented("docs/tasks/install.md", "Upgrade")
+        (steps,) = documented("docs/tasks/upgrade.md", "Upgrade")
         self.follow(steps)
         self.wait_until_served_by(REPOSITORY)
 
