@@ -129,9 +129,10 @@ def bump_the_borrower(plane, reader):
 
 def hold_blue(cluster, reader):
     page = "tasks/hold-a-team.md"
+    cluster.plane.kubectl("wait", "fairshare/blue", "--for=jsonpath={.status.usage.gpu}=2")
     assert "stops-work" not in reader.follow(page, "Start nothing new")
     assert "[stops-work] this stops 1 running workload: Job blue/borrower" in reader.follow(page, "Stop what runs")
-    assert cluster.plane.list("Pod", "blue") == []
+    assert states(cluster.plane)["borrower"] == "Suspended"
     reader.follow(page, "Let the team run again")
     running_pods(cluster, "blue", 2)
 
@@ -148,7 +149,7 @@ def start_a_pod_by_hand(cluster, reader):
     page, names = "tasks/handle-an-outage.md", {"POD": "urgent", "NAMESPACE": "blue"}
     reader.follow("tasks/hold-a-team.md", "Start nothing new")
     cluster.plane.kubectl("wait", "fairshare/blue", "--for=jsonpath={.status.columns.stopPolicy}=Hold")
-    cluster.create(pod(container("main", 1, "nvidia.com/gpu"), name="urgent", namespace="blue"))
+    cluster.plane.create(pod(container("main", 1, "nvidia.com/gpu"), name="urgent", namespace="blue"))
     assert "SchedulingGated" in cluster.plane.kubectl("get", "pod/urgent", "-n", "blue").stdout
     reader.follow(page, "Start one pod by hand", names)
     running_pods(cluster, "blue", 1)

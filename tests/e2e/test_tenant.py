@@ -117,6 +117,7 @@ def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
     ]
     assert shown["limits"] == [
         {"name": "cap", "maxPerNamespace": 6, "maxTotal": 10, "used": 3, "namespaces": {NAMESPACE: 2}}
+        | {"maxPerDevice": {}, "defaultRuntimeSeconds": None, "maxRuntimeSeconds": None}
     ]
     assert [(each["model"], each["free"], each["held"]) for each in shown["models"]] == [("H100", 6, 0), ("L4", 3, 3)]
     assert [(each["start"], bool(each["problems"])) for each in shown["reservations"]] == [(START, True)]
@@ -265,8 +266,8 @@ def test_under_only_a_placement_and_then_only_a_total(plane, tenant):
     eventually(lambda: view(tenant) == view(plane.kubeconfig))
     queue = view(tenant)["queue"]
     assert [(each["share"], each["position"], each["placement"], each["group"]) for each in queue] == [
-        ("", position, "pack", {"name": "run", "size": 4}) for position in (1, 2, 3, 4)
-    ]
+        ("", 1, "pack", {"name": "run", "size": 4})
+    ] * 4
     eventually(lambda: plane.get("Pod", "lone", NAMESPACE)["spec"].get("nodeName"))
     eventually(lambda: annotations(plane, "copied") == annotations(plane, "lone") == {})
     plane.kubectl("delete", "pods", "-n", NAMESPACE, "-l", "gpuwarden.dev/group")
