@@ -117,12 +117,13 @@ def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
     ]
     assert shown["limits"] == [
         {"name": "cap", "maxPerNamespace": 6, "maxTotal": 10, "used": 3, "namespaces": {NAMESPACE: 2}}
+        | {"maxPerDevice": {}, "defaultRuntimeSeconds": None, "maxRuntimeSeconds": None}
     ]
     assert [(each["model"], each["free"], each["held"]) for each in shown["models"]] == [("H100", 6, 0), ("L4", 3, 3)]
     assert [(each["start"], bool(each["problems"])) for each in shown["reservations"]] == [(START, True)]
 
 
-def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
+def test_each_command_on_the_page_for_tenants(plane, tenant, tmp_path):
     # A pod that names its node cannot wait for the hold to end.
     plane.create(workload("Deployment", gpu_pod(nodeName="l4"), name="refused"))
     plane.create(gpu_pod(0, name="pending", nodeSelector={"disk": "none"}))
@@ -134,6 +135,7 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
     environment = os.environ | {"PATH": path, "KUBECONFIG": str(tenant), "KUBECACHEDIR": str(tmp_path / "cache")}
     expected = {
         "kubectl gpuwarden status -n NAMESPACE": ("b-mine", "uses 3 of 3", "H100", "nightly", "2 of 6"),
+        "kubectl gpuwarden why job/JOB -n NAMESPACE": ('job/train waits in share "shared"', "uses 3 of 3"),
         "kubectl describe job JOB -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl describe pod POD -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl get events -n NAMESPACE --field-selector reason=FailedScheduling": ("pod/pending",),
@@ -141,12 +143,19 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
         "kubectl get gpuwarden": ("cap", "shared", "nightly", "pack"),
         "kubectl describe KIND POLICY": ("Max Per Pod",),
     }
-    for_tenants = PAGE.read_text().partition("\n## For administrators")[0]
+    for_tenants = PAGE.read_text()
     steps = [
         line for block in re.findall(r"^```sh\n(.*?)^```", for_tenants, re.S | re.M) for line in block.splitlines()
     ]
     assert not re.findall(r"`(?:kubectl|gpuwarden) [^`]*`", for_tenants), "a command outside a block is not tested"
-    names = {"NAMESPACE": NAMESPACE, "JOB": "train", "POD": "b-mine", "KIND": "devicelimit", "POLICY": "cap"}
+    names = {
+        "NAMESPACE": NAMESPACE,
+        "JOB": "train",
+        "job/JOB": "job/train",
+        "POD": "b-mine",
+        "KIND": "devicelimit",
+        "POLICY": "cap",
+    }
     for step in dict.fromkeys(steps):
 
         def works(step=step):
@@ -257,8 +266,8 @@ def test_under_only_a_placement_and_then_only_a_total(plane, tenant):
     eventually(lambda: view(tenant) == view(plane.kubeconfig))
     queue = view(tenant)["queue"]
     assert [(each["share"], each["position"], each["placement"], each["group"]) for each in queue] == [
-        ("", position, "pack", {"name": "run", "size": 4}) for position in (1, 2, 3, 4)
-    ]
+        ("", 1, "pack", {"name": "run", "size": 4})
+    ] * 4
     eventually(lambda: plane.get("Pod", "lone", NAMESPACE)["spec"].get("nodeName"))
     eventually(lambda: annotations(plane, "copied") == annotations(plane, "lone") == {})
     plane.kubectl("delete", "pods", "-n", NAMESPACE, "-l", "gpuwarden.dev/group")
