@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.queue import test_tolerations as tainted
 from tests.queue.admission.test_group_admission import (
     AUTO,
     DRA,
@@ -101,3 +102,11 @@ def test_a_node_whose_plugin_is_down_makes_a_group_busy(fit):
     down["status"] |= {"allocatable": {}, "capacity": dict.fromkeys(down["status"]["capacity"], "110")}
     down["status"]["capacity"]["gpu.intel.com/i915"] = "0"
     assert fit(job(5, gpus=8, group=5), cluster=[*NODES, down])[0]["verdict"] == "busy"
+
+
+@pytest.mark.parametrize(("namespace", "verdict"), [("team-a", "fits"), ("other", "never")])
+@pytest.mark.parametrize("pods", [1, 2])
+def test_a_pod_has_the_tolerations_of_its_quotas_and_no_quota_counts(fit, namespace, verdict, pods):
+    members = [pod(name=f"p{at}", gpus=4, namespace=namespace, **in_group("run", pods)) for at in range(pods)]
+    answers = fit(*members, cluster=[*tainted.NODES, *tainted.SHARES])
+    assert {answer["verdict"] for answer in answers} == {verdict}

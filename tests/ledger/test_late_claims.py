@@ -29,6 +29,16 @@ TOGETHER = {
     ),
     "and another pod": ({"maxPerPod": 1, "match": LABELLED}, [pod(claims=["claim"]), claim(request(count=2))], None),
     "another namespace": ({"maxPerPod": 1}, [pod(gpus=1, claims=["claim"]), claim(namespace="team-b")], None),
+    "too many CPUs for each device": (
+        {"maxPerDevice": {"cpu": 8}},
+        [pod(container(limits={"cpu": "17"}), claims=["claim"]), claim(request(count=2))],
+        "per-device-cap",
+    ),
+    "just enough devices": (
+        {"maxPerDevice": {"cpu": 8}},
+        [pod(container(limits={"cpu": "16"}), claims=["claim"]), claim(request(count=2))],
+        None,
+    ),
     "admin access": (
         {"adminAccess": "Deny", "match": LABELLED},
         [pod(claims=["claim"], labels={"capped": "yes"}), claim(request(adminAccess=True))],

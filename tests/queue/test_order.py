@@ -6,8 +6,10 @@ import pytest
 
 from tests.queue.simulation import Simulation, cohort, in_group, team
 from tests.support.builders import node, pod, policy, workload
-from tests.support.offline import check, codes
+from tests.support.offline import check, codes, review
 from webhook.adapters.marks import BUMPED, PRIORITY, PRIORITY_CLASS_LABEL
+from webhook.admission.decide import mutate, validate
+from webhook.admission.review import read_review
 from webhook.queue.waiting import queue_order
 
 GROUPS = policy("Placement", groups="Auto")
@@ -201,3 +203,72 @@ def test_a_workload_is_overtaken_only_by_those_who_take_what_it_lacks():
         queue.submit("b")
         queue.settle()
     assert not queue.history.observed.overtaken
+
+
+@pytest.mark.parametrize(("annotations", "victims"), [({}, 0), ({BUMPED: "true"}, 1)])
+def test_only_a_bumped_workload_of_its_share_preempts_a_bumped_one(annotations, victims):
+    queue = pool(1, preempt="LowerPriority")
+    bumped = queue.start("a", annotations={BUMPED: "true"})
+    queue.submit("a", priority=9, annotations=annotations)
+    queue.step()
+    assert queue.evicted == [bumped] * victims
+
+
+def test_an_owner_reclaims_from_a_bumped_borrower_last():
+    queue = pool(0, a={"nominal": 2}, reclaim="Evict")
+    ordinary, bumped = queue.start("b", priority=9), queue.start("b", annotations={BUMPED: "true"})
+    for victims in ([ordinary], [ordinary, bumped]):
+        queue.submit("a")
+        queue.settle()
+        assert queue.evicted == victims
+
+
+def test_a_controllers_pod_is_created_without_the_bump_of_its_template():
+    created = pod(gpus=1, namespace="a", annotations={BUMPED: "true"})
+    created["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "job", "uid": "uid", "controller": True}]
+    queue = pool()
+    assert mutate(read_review(review(created)), queue.context, queue.now).mutated["metadata"]["annotations"] == {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "in_template", "is_ignored"),
+    [
+        ("Job", BUMPED, True, True),
+        ("Job", PRIORITY, False, False),
+        ("Deployment", PRIORITY, False, True),
+        ("Deployment", PRIORITY, True, False),
+        ("CronJob", PRIORITY, False, True),
+    ],
+)
+def test_an_annotation_in_a_place_where_it_does_nothing_gets_a_warning(kind, key, in_template, is_ignored):
+    obj = workload(kind, pod(gpus=1))
+    (obj["spec"]["template"] if in_template else obj)["metadata"]["annotations"] = {key: "1"}
+    result = check([cohort(), team("team-a", 8)], obj)
+    assert (codes(result), "ignored-annotation" in str(result.decision.outcomes)) == ([], is_ignored)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "waiting_gpus", "expected"),
+    [("StrictFIFO", 4, ["queue-node-name"]), ("StrictFIFO", 5, []), ("BestEffortFIFO", 4, [])],
+)
+def test_under_strict_fifo_a_pod_cannot_overtake_by_naming_its_node(strategy, waiting_gpus, expected):
+    queue = pool()
+    queue.start("a", 1)
+    queue.submit("a", waiting_gpus)
+    policies, cluster = [cohort(nominal=4), team("a", queueingStrategy=strategy)], queue.manifests.values()
+    assert codes(check(policies, pod(gpus=1, namespace="a", nodeName="node"), cluster=cluster)) == expected
+
+
+def test_a_drain_says_which_pods_will_not_come_back():
+    queue = pool(a={"stopPolicy": "HoldAndDrain"})
+    queue.start("a")
+    queue.start("a", controller="replicas", controller_kind="ReplicaSet")
+    outcomes = sorted(take_back.stop.message.partition(", since")[0] for take_back in queue.plan().requeues)
+    assert outcomes == ["evicted, and nothing will create it again", "stopped and requeued"]
+
+
+def test_a_drain_that_may_not_evict_is_warned_of():
+    queue = pool()
+    queue.cluster.forbidden |= {"Pod"}
+    drained = read_review(review(team("a", stopPolicy="HoldAndDrain")))
+    assert "eviction-forbidden" in [notice.code for notice in validate(drained, queue.context, queue.now).notices]

@@ -6,6 +6,7 @@ from tests.queue.simulation import Simulation, cohort, in_group, releases, team,
 from tests.rules.reservation.nightly import OWNER, at, guard, nightly, nodes, restarting
 from tests.support.builders import node, pod, policy
 from tests.support.offline import check
+from webhook.adapters.marks import PRIORITY
 from webhook.model.pods.pod import QUEUE_GATE
 
 OPEN = 70
@@ -145,3 +146,10 @@ def test_it_does_not_wait_if_an_autoscaler_can_add_a_node_that_will_not_be_held(
 def test_its_share_being_too_small_is_only_a_warning(where, allowed):
     result = check([nightly(), cohort(nominal=4), team(where)], pod(gpus=8, namespace=where), cluster=nodes())
     assert (result.decision.allowed, "share-too-small" in str(result.decision.outcomes)) == (allowed, True)
+
+
+def test_a_stated_priority_does_not_take_a_reservation_from_an_owner_in_another_share():
+    queue = simulation(cohort(), team(OWNER), team("other"), pods=1, **{"for": {"namespaces": [OWNER, "other"]}})
+    queue.submit(OWNER, 8, "older")
+    queue.submit("other", 8, "newer", annotations={PRIORITY: "100"})
+    assert list(released(queue)) == ["older"]

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.queue.simulation import Simulation, policy
-from tests.support.builders import container, node, pod, workload
-from tests.support.offline import NOW, check, codes
+from tests.support.builders import container, first_available, node, pod, subrequest, template, workload
+from tests.support.offline import NOW, check, codes, context_of, review
+from webhook.admission.decide import mutate
+from webhook.admission.review import read_review
 from webhook.kinds.reading import PolicyError, read_policy
 from webhook.queue.report import share_reports
 
@@ -99,6 +101,8 @@ def test_a_workloads_pods_without_devices_count_too_while_it_waits_and_while_it_
     [
         (CPU | {"devices": {"resources": ["amd.com/gpu"]}}, "spec.quotas[0].devices"),
         (CPU | {"resource": "cpus"}, "spec.quotas[0].resource"),
+        (CPU | {"resource": "requests.nvidia.com/gpu"}, "spec.quotas[0].resource"),
+        (CPU | {"resource": "example.com/ fpga"}, "spec.quotas[0].resource"),
         (CPU | {"nominal": "lots"}, "spec.quotas[0].nominal"),
         ({"name": "gpu", "tolerations": [{"value": "x"}]}, "spec.quotas[0].tolerations[0].key"),
         ({"name": "gpu", "tolerations": [{"key": "a b"}]}, "spec.quotas[0].tolerations[0].key"),
@@ -125,3 +129,17 @@ def test_a_bad_quota_is_refused_with_its_field(quota, field):
 def test_max_per_device_caps_what_a_pod_requests_beside_its_devices(asked, expected, kind):
     limit = policy("DeviceLimit", maxPerDevice={"cpu": 8, "memory": "64Gi"})
     assert codes(check([limit], pod(**asked) if kind == "Pod" else workload(kind, pod(**asked)))) == expected
+
+
+@pytest.mark.parametrize(("cpu", "expected"), [("8", []), ("9", ["per-device-cap"])])
+def test_max_per_device_goes_by_the_alternative_with_the_fewest_devices(cpu, expected):
+    choice = template(first_available(subrequest("many", count=8), subrequest("few", count=1)))
+    user = pod(container(limits={"cpu": cpu}, claims=["template"]), templates=["template"])
+    assert codes(check([policy("DeviceLimit", maxPerDevice={"cpu": 8})], choice, user)) == expected
+
+
+def test_an_edit_that_raises_a_templates_cpu_past_max_per_device_is_warned_of():
+    old, new = (workload("Deployment", pod(**using(cpu))) for cpu in ("8", "9"))
+    context = context_of([policy("DeviceLimit", maxPerDevice={"cpu": 8})])
+    decision = mutate(read_review(review(new, "UPDATE", old)), context, NOW)
+    assert (decision.allowed, "per-device-cap" in str(decision.outcomes)) == (True, True)

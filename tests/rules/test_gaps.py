@@ -241,3 +241,21 @@ def test_manifests_alone_do_not_say_what_a_cluster_lacks(tmp_path):
     policies = write(tmp_path / "p.yaml", MISSPELLED, policy("DeviceLimit", "empty"))
     (line,) = gpuwarden("check", "-p", policies, write(tmp_path / "m.yaml", *CLUSTER)).stderr.splitlines()
     assert '"empty": [limits-nothing]' in line
+
+
+MISCOUNTED = {
+    "no share says what cpu means": ({}, {}, '"cpu" counts GPUs; add `resource: cpu`'),
+    "the parent does": ({"resource": "cpu"}, {}, ""),
+    "both do": ({"resource": "cpu"}, {"resource": "cpu"}, ""),
+    "they disagree": ({"resource": "cpu"}, {"resource": "memory"}, 'FairShare "root" gives'),
+    "one means devices": ({"resource": "cpu"}, {"devices": {"resources": [I915]}}, 'FairShare "root" gives'),
+    "the parent is yet to be applied": (None, {}, ""),
+}
+
+
+@pytest.mark.parametrize(("of_root", "of_child", "told"), MISCOUNTED.values(), ids=list(MISCOUNTED))
+def test_a_quota_that_counts_something_else_than_it_seems_to(of_root, of_child, told):
+    roots = [] if of_root is None else [policy("FairShare", "root", quotas=[{"name": "cpu", **of_root}])]
+    context = context_of([*roots, policy("FairShare", "child", parent="root", quotas=[{"name": "cpu", **of_child}])])
+    child = next(share for share in context.policies if share.name == "child")
+    assert [told in gap.problem for gap in gaps_of(child, context, NOW)] == [True] * bool(told)

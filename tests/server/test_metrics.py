@@ -84,3 +84,22 @@ async def test_pods_that_wait_under_a_placement_alone_are_counted(serving):
     values = {(sample.name, *sample.labels.values()): sample.value for sample in await scrape(client)}
     assert values["gpuwarden_queue_pods", ""] == values["gpuwarden_groups_partly_bound",] == 1
     assert values["gpuwarden_queue_oldest_seconds",] > 3600
+
+
+async def test_a_shares_quotas_and_settings(serving):
+    quotas = [{"name": "gpu", "nominal": 8}, {"name": "ram", "resource": "memory", "nominal": "1Gi"}]
+    client = await serving(
+        [policy("FairShare", "lab", quotas=quotas, stopPolicy="Hold", queueingStrategy="StrictFIFO")]
+    )
+    client.cache.cluster.apply(pod(gpus=1, schedulingGates=GATE, annotations={"gpuwarden.dev/bumped": "true"}))
+    samples = (sample for sample in await scrape(client) if sample.labels.pop("share", "") == "lab" and sample.value)
+    assert {(sample.name, *sorted(sample.labels.values())): sample.value for sample in samples} == {
+        ("gpuwarden_share_quota", "", "gpu", "nominal"): 8,
+        ("gpuwarden_share_quota", "", "gpu", "max"): 8,
+        ("gpuwarden_share_quota", "memory", "nominal", "ram"): 1 << 30,
+        ("gpuwarden_share_quota", "max", "memory", "ram"): 1 << 30,
+        ("gpuwarden_share_stop_policy", "Hold"): 1,
+        ("gpuwarden_share_strict_fifo",): 1,
+        ("gpuwarden_queue_pods",): 1,
+        ("gpuwarden_queue_bumped_pods",): 1,
+    }

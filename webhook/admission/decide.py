@@ -24,7 +24,7 @@ from webhook.model.errors import FieldError
 from webhook.model.namespaces.settings import Named
 from webhook.model.pods.pod import MIRROR_ANNOTATION, WAIT_REASON, read_pod
 from webhook.policy.fair_share import FairShare
-from webhook.queue.admission.annotations import bad_annotations
+from webhook.queue.admission.annotations import bad_annotations, ignored_on_workload
 from webhook.queue.admission.first_reason import reason_for_object
 from webhook.queue.admission.gate import gets_gate, queued_by
 from webhook.queue.admission.group_admission import may_form_group, validate_groups
@@ -77,8 +77,10 @@ def validate(
             queue = queued_by(attrs, attrs.pod, attrs.match_input, queued=False)
         if may_form_group(attrs):
             grouped.append(attrs)
-    for finding in bad_annotations(decode(review.obj, Named).metadata.annotations, queue) if queue else ():
-        decision.add(finding)
+    if queue:
+        annotations = decode(review.obj, Named).metadata.annotations
+        for finding in (*bad_annotations(annotations, queue), *ignored_on_workload(review.kind, annotations, queue)):
+            decision.add(finding)
     for attrs, finding in _validate_groups(review, grouped) if grouped else ():
         decision.add(for_workload(finding, attrs) if attrs.template else finding)
     return decision

@@ -41,7 +41,9 @@ async def _targets(api: Api, workload: WorkloadName) -> list[tuple[str, str]]:
     if (stored := await api.get(workload.kind, workload.name, workload.namespace)) is None:
         raise InputError(f"there is no {workload} in namespace {workload.namespace}")
     if workload.kind != "Pod" and workload.kind not in WATCHED_KINDS:
-        return [("Pod", pod["metadata"]["name"]) for pod in await pods_of_object(api, workload, stored)]
+        if not (pods := await pods_of_object(api, workload, stored)):
+            raise InputError(f"{workload} has no pods, and the queue knows it only by those")
+        return [("Pod", pod["metadata"]["name"]) for pod in pods]
     owners = (owner for owner in stored["metadata"].get("ownerReferences", ()) if owner.get("controller"))
     parent = next((owner for owner in owners if owner["kind"] in WATCHED_KINDS), None)
     if parent and workload.kind != "Pod":

@@ -41,7 +41,7 @@ def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pau
     problems += [share.problem for name, share in after.items() if name in before and not before[name].problem]
     for problem in list(dict.fromkeys(filter(None, problems)))[:1]:
         yield Finding(policy, _CODE, str(problem))
-    if own.evicts and policy.is_enforced and "Pod" in context.cluster.forbidden:
+    if own.needs_eviction_right and policy.is_enforced and "Pod" in context.cluster.forbidden:
         yield Finding(policy, "eviction-forbidden", CANNOT_EVICT)
     if policy.is_enforced and (old := before.get(policy.name)):
         namespaces = {workload.namespace for workload in index.lines.workloads.values() if workload.share is old}

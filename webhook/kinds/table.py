@@ -84,7 +84,7 @@ _KINDS = (
             "pod-update": (caps.validate, runtime.validate, totals.validate, limit_edits.validate),
             "resize": (resize.validate,),
             "ephemeral": (visible_devices.validate_ephemeral,),
-            "template-edit": (runtime.validate, rollout.validate),
+            "template-edit": (caps.validate_template_edit, runtime.validate, rollout.validate),
             "stored": (caps.validate, runtime.validate, totals.validate_stored),
         },
         review=review_limit,

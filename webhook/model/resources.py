@@ -1,6 +1,7 @@
 """Resource names, and amounts in the scheduler's units."""
 
 import math
+import re
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
@@ -16,6 +17,8 @@ Resources = Mapping[str, int]
 CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 UNREAD = "(the worst case of claims/resources that were not read)"
 """A resource and a device class that every policy counts. The API server lets no tenant write such a name."""
+_OTHER_NAME = re.compile(r"hugepages-\d+[A-Za-z]*|(?!requests\.|limits\.)[a-z0-9][-a-z0-9.]*/\w[-\w.]*", re.ASCII)
+"""The prefixes are those of a ResourceQuota's keys."""
 
 
 def is_extended(resource: str) -> bool:
@@ -59,7 +62,7 @@ def format_resource(name: str, amount: int) -> str:
 
 def is_requested(name: str) -> bool:
     """Whether pods can request a resource of this name. Each also takes one of `pods`."""
-    return name in ("cpu", "memory", "ephemeral-storage", "pods") or name.startswith("hugepages-") or is_extended(name)
+    return name in ("cpu", "memory", "ephemeral-storage", "pods") or bool(_OTHER_NAME.fullmatch(name))
 
 
 def in_units(name: str, amount: int) -> Amount:

@@ -62,7 +62,8 @@ class DeviceLimit(Spec):
 
     @property
     def limits_each_pod(self) -> bool:
-        return self.max_per_container is not None or self.max_per_pod is not None or self.admin_access == "Deny"
+        caps_devices = self.max_per_container is not None or self.max_per_pod is not None
+        return caps_devices or bool(self.max_per_device) or self.admin_access == "Deny"
 
     def stored_pod_matches(self) -> Mapping[FieldPath, Match | None]:
         return self.own_matches() if self.has_totals else {}

@@ -1,6 +1,8 @@
 """While a Reservation's window is open, as many of its owner's pods as it is for go before any share."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from heapq import merge
 from operator import attrgetter
 
 from webhook.model.bitsets import NodeSet
@@ -10,7 +12,7 @@ from webhook.queue.history import Observations
 from webhook.rules.reservation.holds import Hold, HoldIndex, holds_at
 from webhook.rules.reservation.role import devices_of
 from webhook.workloads.index import WorkloadIndex
-from webhook.workloads.workload import PodSet, Workload, identity
+from webhook.workloads.workload import PodSet, SortKey, Workload, identity
 
 WAIT_FOR_HELD_NODE_SECONDS = 120
 """A stopping pod is waited for only from this long before it is overdue until this long after."""
@@ -44,7 +46,10 @@ class OwnerAllowances:
             return []
         gated = (self._index.lines.of_pod[key] for key, pod_set in self._index.owners.items() if pod_set.waits)
         suspended = (workload for workload in self._index.objects.suspended.values() if workload.first.owns)
-        return sorted({*gated, *suspended}, key=attrgetter("sort_key"))
+        by_share = defaultdict(list)
+        for workload in sorted({*gated, *suspended}, key=attrgetter("sort_key")):
+            by_share[workload.share].append(workload)
+        return list(merge(*by_share.values(), key=_place_among_shares))
 
     def holds_for(self, workload: Workload) -> Iterator[tuple[Hold, int]]:
         """The open holds that it is the owner of, each with how many pods it still pays for."""
@@ -84,3 +89,8 @@ class OwnerAllowances:
             if not pod_set.waits and hold.nodes & self._snapshot.nodes_of((pod_set,)):
                 uncounted.add(pod_set)
         return bound.lacking - len(uncounted)
+
+
+def _place_among_shares(workload: Workload) -> SortKey:
+    """Return its place without the priority that its tenant states, which counts only within its share."""
+    return workload.sort_key._replace(lowness=-workload.first.pod.spec.priority)

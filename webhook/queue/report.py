@@ -16,7 +16,9 @@ from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
 from webhook.workloads.index import WorkloadIndex
 
-CANNOT_EVICT = "gpuwarden may not evict pods, so it preempts nobody (grant that with the chart's eviction=true)"
+CANNOT_EVICT = (
+    "gpuwarden may not evict pods, so it preempts and drains nobody (grant that with the chart's eviction=true)"
+)
 
 
 class QuotaReport(NamedTuple):

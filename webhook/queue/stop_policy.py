@@ -1,7 +1,7 @@
 """`stopPolicy`: a share that is held starts nothing, and one that is drained also gives back what runs."""
 
 from webhook.queue.plan import TakeBack
-from webhook.queue.preemption.victims import may_suspend, victim_of, whole_object
+from webhook.queue.preemption.victims import Victim, may_suspend, victim_of, whole_object
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
 from webhook.quota.tree import QuotaNode
@@ -38,7 +38,8 @@ def drain_shares(state: CycleState) -> None:
                     if any(_stays(state, peer.id, peer.is_protected) for peer in whole.members.values())
                     else whole
                 )
-            state.plan.requeues.append(TakeBack(victim.stop("Drained", _message(share), state.now), member.source_id))
+            stop = victim.stop("Drained", _message(share, victim), state.now)
+            state.plan.requeues.append(TakeBack(stop, member.source_id))
             state.note_stopping(victim)
 
 
@@ -46,5 +47,6 @@ def _stays(state: CycleState, pod_id: str, is_protected: bool) -> bool:
     return is_protected or (pod_id in state.spared and pod_id not in state.stopping)
 
 
-def _message(share: QuotaNode) -> str:
-    return f'stopped and requeued, since share "{share.name}" has stopPolicy HoldAndDrain'
+def _message(share: QuotaNode, victim: Victim) -> str:
+    outcome = "evicted, and nothing will create it again" if victim.is_lost else "stopped and requeued"
+    return f'{outcome}, since share "{share.name}" has stopPolicy HoldAndDrain'

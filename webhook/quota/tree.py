@@ -101,6 +101,10 @@ class QuotaNode:
         return self.reclaims or self.preempts
 
     @property
+    def needs_eviction_right(self) -> bool:
+        return self.evicts or self.is_drained
+
+    @property
     def is_held(self) -> bool:
         return self.queues and self.spec.stop_policy in ("Hold", "HoldAndDrain")
 

@@ -40,6 +40,8 @@ class Item(Struct, gc=False):
     admin_access: bool
     missing_class: str = ""
     """A DeviceClass that does not exist, but for which the request would count less."""
+    fewest: int = 0
+    """The devices of its smallest alternative. 0 if it has no choice."""
 
 
 class Count(Struct, gc=False):
@@ -51,6 +53,10 @@ class Count(Struct, gc=False):
     @property
     def devices(self) -> int:
         return sum([item.devices for item in self.items])
+
+    @property
+    def fewest_devices(self) -> int:
+        return sum([item.fewest or item.devices for item in self.items])
 
     @property
     def cards(self) -> Amount:
@@ -193,7 +199,13 @@ def _claim_items(
         if size.devices:
             admin_access = request.subrequests[0].admin_access
             missing_class = "" if claim.allocation else _missing_class(request, size, scope, budget)
-            yield Item(request.name, name, shared_as, size.devices, size.cards, admin_access, missing_class)
+            has_choice = len(request.subrequests) > 1 and not (unread or claim.allocation)
+            fewest = _fewest(request, scope, budget) if has_choice else 0
+            yield Item(request.name, name, shared_as, size.devices, size.cards, admin_access, missing_class, fewest)
+
+
+def _fewest(request: Request, scope: DeviceScope, budget: Budget) -> int:
+    return min(filter(None, (scope.size_of(subrequest, budget).devices for subrequest in request.subrequests)))
 
 
 def _may_be_on(nodes: NodeScope, allocation: Allocation | None) -> bool:

@@ -103,6 +103,11 @@ class PodSet(ChargedPods):
         return any(gate != QUEUE_GATE for gate in self.pod.spec.gates)
 
     @property
+    def possible_tolerations(self) -> tuple[Toleration, ...]:
+        """Those that its quotas add on any GPU model that it could get."""
+        return tuple({toleration: None for each in (self, *self.options) for toleration in each.tolerations})
+
+    @property
     def keep_together(self) -> tuple[TopologyLevel, ...]:
         return self.placement.keep_together if self.placement and self.group else ()
 

@@ -11,6 +11,7 @@ from webhook.cli import options
 from webhook.cli.check import in_turn, readable_pods
 from webhook.cli.fit.answers import PodAnswer, judge_alone
 from webhook.cli.fit.groups import GivenGroups
+from webhook.cli.fit.tolerations import with_quota_tolerations
 from webhook.cli.options import Values
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
 from webhook.cli.sources import visit_cluster
@@ -28,6 +29,8 @@ from webhook.policy.policies import Policies
 from webhook.rules.context import PolicyContext
 
 _MOST_NODES_NAMED = 8
+_POLICY_KINDS = {"Placement": "only labelled groups are known", "FairShare": "the quotas' tolerations are left out"}
+"""Each with what follows if it cannot be listed."""
 
 
 @click.command()
@@ -40,10 +43,11 @@ def fit(cluster: Values, kubeconfig: str | None, default_namespace: str, output:
     """Say whether each pod or group could be scheduled, where, and if not, why.
 
     Each pod in FILES is judged alone, and each group as a whole. Claims and templates in FILES are visible to them.
-    Of the policies in the cluster and in FILES only Placements count, for `groups` and `keepTogether`.
+    Of the policies in the cluster and in FILES only Placements count, for `groups` and `keepTogether`, and the
+    `tolerations` of FairShares.
     """
     documents = load_objects(files, warn)
-    context = _context(cluster, kubeconfig, documents)
+    context, shares = _contexts(cluster, kubeconfig, documents)
     now = datetime.now(UTC)
     state, groups, answers = context.cluster, GivenGroups(context, now), {}
     state.advance(now)
@@ -53,7 +57,9 @@ def fit(cluster: Values, kubeconfig: str | None, default_namespace: str, output:
             kind = kind_of(obj)
             pods: dict[FieldPath, tuple[Json, Pod]] = {(): (obj, read_pod(obj, namespace))} if kind == "Pod" else {}
             if pods or (may_hold_pods(obj) and (pods := readable_pods(document, namespace, name, state))):
-                answers[index] = {path: judge_alone(*pod, state) for path, pod in pods.items()}
+                answers[index] = {
+                    path: judge_alone(*with_quota_tolerations(*pod, shares, now), state) for path, pod in pods.items()
+                }
                 groups.add(kind, obj, name, answers[index])
             elif kind in KINDS and name:
                 store(obj, namespace, name, state)
@@ -72,31 +78,33 @@ def fit(cluster: Values, kubeconfig: str | None, default_namespace: str, output:
     sys.exit(0 if all(answer.verdict in ("fits", "unknown") for answer in ordered) else 1)
 
 
-def _context(snapshots: Values, kubeconfig: str | None, documents: list[Document]) -> PolicyContext:
-    """A Placement in the files takes the place of the cluster's of the same name."""
-    state, placements = ClusterState(), dict[str, Policy[Spec]]()
+def _contexts(snapshots: Values, kubeconfig: str | None, documents: list[Document]) -> list[PolicyContext]:
+    """Return a context for each of `_POLICY_KINDS`. A policy in the files replaces the cluster's of the same name."""
+    state, policies = ClusterState(), dict[tuple[str, str], Policy[Spec]]()
 
     def visit(obj: Json) -> None:
-        if not _is_placement(obj):
+        if not _is_relevant_policy(obj):
             state.apply(obj)
             return
         with suppress(PolicyError):  # It is not in force.
             policy = read_policy(obj)
-            placements[policy.name] = policy
+            policies[policy.kind, policy.name] = policy
 
     visit_cluster(snapshots, kubeconfig, KINDS, visit)
-    if not snapshots:
+    for kind, consequence in _POLICY_KINDS.items() if not snapshots else ():
         try:
-            visit_cluster((), kubeconfig, ("Placement",), visit)
+            visit_cluster((), kubeconfig, (kind,), visit)
         except InputError as error:
-            warn(f"only labelled groups are known: {error}")
+            warn(f"{consequence}: {error}")
     state.listed_kinds.settle()
-    given = policies_in(document for document in documents if _is_placement(document.body))
-    return PolicyContext(Policies((placements | {policy.name: policy for policy in given}).values()), state)
+    given = policies_in(document for document in documents if _is_relevant_policy(document.body))
+    policies |= {(policy.kind, policy.name): policy for policy in given}
+    of_each_kind = ([policy for policy in policies.values() if policy.kind == kind] for kind in _POLICY_KINDS)
+    return [PolicyContext(Policies(of_kind), state) for of_kind in of_each_kind]
 
 
-def _is_placement(obj: Json) -> bool:
-    return obj.get("kind") == "Placement" and is_policy(obj)
+def _is_relevant_policy(obj: Json) -> bool:
+    return obj.get("kind") in tuple(_POLICY_KINDS) and is_policy(obj)
 
 
 def _print(answer: PodAnswer) -> None:

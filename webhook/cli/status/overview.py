@@ -67,7 +67,7 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
         queue_order(context, now),
         partly_bound_groups(index := WorkloadIndex.current(context, now)),
         unshared_use(context, now),
-        can_evict="Pod" not in cluster.forbidden or not any(share.evicts for share in index.trees.shares),
+        can_evict="Pod" not in cluster.forbidden or not any(share.needs_eviction_right for share in index.trees.shares),
     )
 
 

@@ -229,7 +229,7 @@ def _queue(overview: Overview) -> Section:
         f"{group.namespace}/{group.name}: only {group.bound} of the group's {group.size} pods are bound"
         for group in overview.partly_bound
     )
-    headers = ("Position", "Workload", "Pods", "FairShare", "Starts by", "Why it waits")
+    headers = ("Position", "Workload", "Pods", "FairShare", "Priority", "Starts by", "Why it waits")
     notes = [f"and {left:,} more: see -o json"] if left else []
     return Section("Queue", headers, rows, "Nobody is waiting.", notes, problems)
 
@@ -254,6 +254,7 @@ def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
         name + ", bumped" * first.is_bumped,
         count,
         first.share,
+        str(first.priority or ""),
         start,
         shortened(first.reason, _LONGEST_REASON),
     )

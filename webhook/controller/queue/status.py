@@ -46,7 +46,7 @@ class QueueStatusReporter:
             weighted = "infinite" if isinstance(report.share, float) else format_amount(report.share)
             usage = {name: format_amount(quota.usage) for name, quota in report.quotas.items()}
             fields = {"share": weighted, "usage": usage, "waiting": report.waiting, "columns": of_share(report)}
-            conditions = [can_evict] if share.evicts else []
+            conditions = [can_evict] if share.needs_eviction_right else []
             if problem := share.problem:
                 conditions.append(StatusCondition("Ready", False, problem.reason, str(problem)))
             elif not (share.is_leaf or share.children):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from webhook.adapters.marks import RELEASED_WITH
+from webhook.adapters.marks import BUMPED, RELEASED_WITH
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE, LARGEST_GROUP, stated_size
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json, section
@@ -15,7 +15,7 @@ from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
 from webhook.queue.admission import protected
-from webhook.queue.admission.annotations import bad_annotations
+from webhook.queue.admission.annotations import bad_annotations, ignored_in_template
 from webhook.queue.admission.first_reason import reason_for_pod
 from webhook.quota.gpu_models import GpuModels
 from webhook.quota.membership import QuotaTrees
@@ -37,6 +37,9 @@ _GATES = ("spec", "schedulingGates")
 def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
     pod = attrs.pod
     assert pod
+    if pod.controller_kind and BUMPED in pod.annotations:
+        # It comes from a template. The API server would refuse it, and the workload would hold its room without pods.
+        del draft["metadata"]["annotations"][BUMPED]
     if queued_by(attrs, pod, attrs.match_input, queued=True):
         # The API server would refuse a gate beside `nodeName`, with a message that explains less than ours.
         if not pod.node:
@@ -75,6 +78,7 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     if policy := max(policies, key=attrgetter("is_enforced"), default=None):
         yield from _check_group_size(pod, policy)
         yield from bad_annotations(pod.annotations, policy) if attrs.trigger == "devices" else ()
+        yield from ignored_in_template(pod.annotations, policy) if attrs.template else ()
     yield from _check_gate(pod, attrs)
 
 
@@ -102,7 +106,7 @@ def tolerations_to_come(attrs: Attributes) -> tuple[Toleration, ...]:
     if not (pod and context.policies.of(FairShare) and context.index(QuotaTrees, attrs.now).tolerations) or pod.node:
         return ()
     pod_set = Sizer(context, attrs.now).size(pod, attrs.match_input, attrs.budget, waits=waits_in_queue(attrs))
-    return tuple({toleration: None for each in (pod_set, *pod_set.options) for toleration in each.tolerations})
+    return pod_set.possible_tolerations
 
 
 def gets_gate(attrs: Attributes) -> bool:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from webhook.allocator.requirements import resolve_claim
+from webhook.model.budget import paced
 from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy, Spec
 from webhook.queue.admission.gate import queued_by
@@ -93,7 +94,7 @@ def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
         problem = f'a pod with nodeName cannot wait, and what its claim "{missing[0].name}" costs is not known yet'
         yield Finding(leaf.policy, "queue-node-name", problem, "create the claim or template first", _FIELD)
         return
-    WorkloadIndex.current(attrs.context, attrs.now, attrs.budget.pause)
+    yield from _check_strict_order(leaf, WorkloadIndex.current(attrs.context, attrs.now, attrs.budget.pause), attrs)
     quota = NodeNameQuota(attrs, leaf, charge, leaf.protects(attrs.match_input))
     yield from quota.findings(())
     if leaf.queues and any(charge.cards.values()):
@@ -107,3 +108,15 @@ def _check_set_aside(pod: Pod, leaf: QuotaNode | None, attrs: Attributes) -> Ite
     if is_kept and (policy := queued_by(attrs, pod, attrs.match_input, queued=False)):
         problem = "a pod with nodeName cannot wait, and the room or quota that it needs is kept for one that does"
         yield Finding(policy, "queue-node-name", problem, _REMEDY, _FIELD, retryable=True)
+
+
+def _check_strict_order(leaf: QuotaNode, index: WorkloadIndex, attrs: Attributes) -> Iterator[Finding]:
+    """Under StrictFIFO, refuse a pod that would overtake a workload which waits for quota that it can get."""
+    heads = [line[0] for line in index.lines.by_share[leaf].values()] if leaf.is_strict and leaf.queues else []
+    for workload in paced(heads, attrs.budget.pause):
+        cost = index.usage.cost(leaf, workload.charges)
+        is_possible = all(amount <= leaf.bounds[name].max_usable for name, amount in cost.items())
+        if is_possible and index.usage.shortages(leaf, cost):
+            problem = "a pod with nodeName cannot wait, and its share is StrictFIFO and has workloads that do"
+            yield Finding(leaf.policy, "queue-node-name", problem, _REMEDY, _FIELD, retryable=True)
+            return

@@ -261,7 +261,8 @@ class VictimSearch:
     def _is_lower_in_share(self, victim: Victim) -> bool:
         """Without `preempt`, it must also be one that the scheduler would have preempted."""
         is_allowed = self._leaf.preempts or victim.priority < self._preemptor.preemption_priority
-        return is_allowed and victim.rank < _rank_of(self._preemptor)
+        is_ahead = victim.is_bumped and not self._preemptor.is_bumped  # It has started before this one on purpose.
+        return is_allowed and not is_ahead and victim.rank < _rank_of(self._preemptor)
 
     def _is_there(self, victim: Victim) -> bool:
         return any(key not in self._snapshot.gone for key in victim.members)

@@ -60,6 +60,10 @@ class Victim:
         return max((member.priority for member in self.members.values()), default=self.priority)
 
     @cached_property
+    def is_bumped(self) -> bool:
+        return any(member.is_bumped for member in self.members.values())
+
+    @cached_property
     def began(self) -> datetime:
         """A group is as old as its oldest pod, or replacing one at a time would shield it for ever."""
         return min(
@@ -71,10 +75,10 @@ class Victim:
         return self.share.max_grace_period if self.share else DEFAULT_MAX_GRACE_PERIOD
 
     @cached_property
-    def cost(self) -> tuple[int, bool, bool, bool]:
+    def cost(self) -> tuple[bool, int, bool, bool, bool]:
         """Among one share's victims, the lowest goes first."""
         is_slow = any(pod.spec.grace_seconds > self.max_grace_period.total_seconds() for pod in self.pods)
-        return self.rank, self.is_lost, is_slow, not self.is_surplus
+        return self.is_bumped, self.rank, self.is_lost, is_slow, not self.is_surplus
 
     def stop(self, reason: str, message: str, now: datetime, preemptor: str = "") -> Stop:
         """Unbound pods go first, or they would take the nodes that the others leave."""

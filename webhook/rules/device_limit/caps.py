@@ -21,6 +21,7 @@ from webhook.rules.pod_edits import edit_of
 LimitPolicy = Policy[DeviceLimit]
 
 _MOST_LISTED = 6
+_NEVER_ENOUGH = 1 << 31
 
 
 def validate(attrs: Attributes) -> Iterator[Finding]:
@@ -117,12 +118,29 @@ def _check_pod(policy: LimitPolicy, pod: Pod, count: Count, pause: Pause) -> Ite
 
 
 def per_device_caps(policy: LimitPolicy, pod: Pod, count: Count) -> Iterator[Finding]:
-    for name, each in policy.spec.max_per_device.items() if count.devices else ():
-        if (requested := in_units(name, pod.spec.requests.get(name, 0))) > each * count.devices:
-            asks = f"requests {format_quantity(requested)} {name} with {plural(count.devices, 'device')}"
-            remedy = f"request at most {format_quantity(each * count.devices)} {name}, or more devices"
+    """Of a request's alternatives, the worst case here is the one with the fewest devices."""
+    devices = count.fewest_devices if policy.spec.max_per_device else 0
+    for name, each in policy.spec.max_per_device.items() if devices else ():
+        if (requested := in_units(name, pod.spec.requests.get(name, 0))) > each * devices:
+            as_few = "as few as " if devices < count.devices else ""
+            asks = f"requests {format_quantity(requested)} {name} with {as_few}{plural(devices, 'device')}"
+            remedy = f"request at most {format_quantity(each * devices)} {name}" + (", or more devices" if each else "")
             problem = f"the pod {asks}, maxPerDevice is {format_quantity(each)}"
             yield Finding(policy, "per-device-cap", problem, remedy, ("spec", "containers"))
+
+
+def validate_template_edit(attrs: Attributes) -> Iterator[Finding]:
+    """An edit that keeps a template's devices may still raise its requests so far that its pods will be refused."""
+    for policy in attrs.context.policies.of(DeviceLimit):
+        if attrs.pod and policy.spec.max_per_device and attrs.matches(policy, on_error=True):
+            count = count_pod(attrs.pod, attrs.context.scope(policy.spec.devices), attrs.budget)
+            yield from per_device_caps(policy, attrs.pod, counted(policy.spec, count))
+
+
+def devices_needed(spec: DeviceLimit, pod: Pod) -> int:
+    """Return the fewest devices with which `maxPerDevice` allows the pod's requests."""
+    asked = ((in_units(name, pod.spec.requests.get(name, 0)), each) for name, each in spec.max_per_device.items())
+    return max((-(-amount // each) if each else _NEVER_ENOUGH for amount, each in asked if amount), default=0)
 
 
 def _check_alone(policy: LimitPolicy, count: Count) -> Iterator[Finding]:

@@ -16,7 +16,9 @@ from webhook.model.text import plural
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 from webhook.rules.count import Count, count_claim, count_pod
-from webhook.rules.device_limit.caps import LimitPolicy, counted
+from webhook.rules.device_limit.caps import LimitPolicy, counted, devices_needed
+
+_AT_LEAST = ">="
 
 
 class UnknownClaim(NamedTuple):
@@ -27,7 +29,10 @@ class UnknownClaim(NamedTuple):
 
 
 class CappedSum(NamedTuple):
-    """The devices of one container, or without `container` of the whole pod."""
+    """The devices of one container, or without `container` of the whole pod.
+
+    No container's name starts with `_AT_LEAST`. That and a number is what the whole pod needs under `maxPerDevice`.
+    """
 
     policy: str
     container: str
@@ -50,6 +55,8 @@ def sums_of(pod: Pod, policy: LimitPolicy, context: PolicyContext, budget: Budge
     sources = {ref.name: _sources_for(pod, ref) for ref in pod.spec.claims}
     whole = tuple(UnknownClaim(one, ()) for one in dict.fromkeys(sources.values()))
     sums = [CappedSum(policy.name, "", extended.devices, whole)]
+    if (needed := devices_needed(policy.spec, pod)) > 1:
+        sums.append(CappedSum(policy.name, f"{_AT_LEAST}{needed}", extended.devices, whole))
     for container in pod.spec.containers if policy.spec.max_per_container is not None else ():
         requests = defaultdict(set)
         for use in container.claims:
@@ -99,6 +106,12 @@ class ClaimSizes:
             sizes = [size for source in use.sources for size in self._sizes(source, budget)]
             asked += max((_devices(size, use) for size in sizes), default=0)
             is_denied |= any(size.has_denied_admin_access for size in sizes)
+        if (needed := capped.container.removeprefix(_AT_LEAST)) != capped.container:
+            if needed.isdecimal() and 0 < asked < int(needed):
+                asks = f'with the claims that are being created for it, pod "{pod}" asks for {plural(asked, "device")}'
+                problem = f"{asks}, and by maxPerDevice its requests need more"
+                yield Finding(self._policy, "per-device-cap", problem, "request less, or more devices")
+            return
         who, code, field, cap = f'pod "{pod}"', "pod-cap", "maxPerPod", spec.max_per_pod
         if capped.container:
             who = f'container "{capped.container}" of {who}'

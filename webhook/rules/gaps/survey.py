@@ -14,6 +14,7 @@ from webhook.rules.gaps.gap import Gap
 from webhook.rules.gaps.hardware import hardware_gaps
 from webhook.rules.gaps.known_names import KnownNames
 from webhook.rules.gaps.namespaces import namespace_gaps
+from webhook.rules.gaps.quota_names import quota_name_gaps
 
 MOST_GAPS = 5
 
@@ -30,6 +31,8 @@ def _gaps(policy: Policy[Spec], context: PolicyContext, now: datetime, pace: Bud
         selectors = (selector.requirements for selector in (one.namespace_selector, one.selector) if selector)
         if one.in_force(now) and not (one.condition or any(selectors)) and "*" in (one.namespaces or "*"):
             yield Gap("limits-nothing", ("exclude", position), "it excludes everything")
+    if isinstance(spec, FairShare):
+        yield from quota_name_gaps(policy.name, spec, context.policies)
     if cluster.lists("Namespace"):
         yield from namespace_gaps(spec, known, now, pace)
     if cluster.lists("Node"):
@@ -38,9 +41,7 @@ def _gaps(policy: Policy[Spec], context: PolicyContext, now: datetime, pace: Bud
 
 def _why_idle(policy: Policy[Spec], context: PolicyContext) -> str:
     match spec := policy.spec:
-        case DeviceLimit() if not (
-            spec.has_caps or spec.limits_each_pod or spec.max_per_device or spec.default_runtime or spec.max_runtime
-        ):
+        case DeviceLimit() if not (spec.has_caps or spec.limits_each_pod or spec.default_runtime or spec.max_runtime):
             return "it sets no limit; give maxPerContainer, maxPerPod, maxPerNamespace, maxTotal or maxRuntime"
         case CapacityCheck() if {spec.when_never, spec.when_selector_fails, spec.when_busy} == {"Allow"}:
             return "" if spec.scaled_to_zero else "whenNever, whenSelectorFails and whenBusy are all Allow"
