@@ -98,6 +98,14 @@ def view(kubeconfig):
     return json.loads(result.stdout)
 
 
+def wait_until_it_sees_what_an_administrator_does(plane, tenant):
+    def views_agree():
+        assert view(tenant) == view(plane.kubeconfig)
+        return True
+
+    eventually(views_agree)
+
+
 def places(kubeconfig):
     return {each["name"]: (each["share"], each["position"]) for each in view(kubeconfig)["queue"]}
 
@@ -107,7 +115,7 @@ def annotations(plane, name):
 
 
 def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
-    eventually(lambda: view(tenant) == view(plane.kubeconfig))
+    wait_until_it_sees_what_an_administrator_does(plane, tenant)
     shown = view(tenant)
     assert places(tenant) == {"b-mine": ("shared", 2), "d-mine": ("shared", 4)}
     assert all("uses 3 of 3" in each["reason"] for each in shown["queue"])
@@ -115,14 +123,15 @@ def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
         ("root", {"gpu": 3}, 4),
         ("shared", {"gpu": 3}, 4),
     ]
+    unset = {"maxPerDevice": {}, "defaultRuntimeSeconds": None, "maxRuntimeSeconds": None}
     assert shown["limits"] == [
-        {"name": "cap", "maxPerNamespace": 6, "maxTotal": 10, "used": 3, "namespaces": {NAMESPACE: 2}}
+        {"name": "cap", "maxPerNamespace": 6, "maxTotal": 10, **unset, "used": 3, "namespaces": {NAMESPACE: 2}}
     ]
     assert [(each["model"], each["free"], each["held"]) for each in shown["models"]] == [("H100", 6, 0), ("L4", 3, 3)]
     assert [(each["start"], bool(each["problems"])) for each in shown["reservations"]] == [(START, True)]
 
 
-def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
+def test_each_command_on_the_page_for_tenants(plane, tenant, tmp_path):
     # A pod that names its node cannot wait for the hold to end.
     plane.create(workload("Deployment", gpu_pod(nodeName="l4"), name="refused"))
     plane.create(gpu_pod(0, name="pending", nodeSelector={"disk": "none"}))
@@ -134,6 +143,7 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
     environment = os.environ | {"PATH": path, "KUBECONFIG": str(tenant), "KUBECACHEDIR": str(tmp_path / "cache")}
     expected = {
         "kubectl gpuwarden status -n NAMESPACE": ("b-mine", "uses 3 of 3", "H100", "nightly", "2 of 6"),
+        "kubectl gpuwarden why job/JOB -n NAMESPACE": ('job/train waits in share "shared"', "uses 3 of 3"),
         "kubectl describe job JOB -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl describe pod POD -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl get events -n NAMESPACE --field-selector reason=FailedScheduling": ("pod/pending",),
@@ -141,12 +151,19 @@ def test_each_step_of_the_troubleshooting_page(plane, tenant, tmp_path):
         "kubectl get gpuwarden": ("cap", "shared", "nightly", "pack"),
         "kubectl describe KIND POLICY": ("Max Per Pod",),
     }
-    for_tenants = PAGE.read_text().partition("\n## For administrators")[0]
+    for_tenants = PAGE.read_text()
     steps = [
         line for block in re.findall(r"^```sh\n(.*?)^```", for_tenants, re.S | re.M) for line in block.splitlines()
     ]
     assert not re.findall(r"`(?:kubectl|gpuwarden) [^`]*`", for_tenants), "a command outside a block is not tested"
-    names = {"NAMESPACE": NAMESPACE, "JOB": "train", "POD": "b-mine", "KIND": "devicelimit", "POLICY": "cap"}
+    names = {
+        "NAMESPACE": NAMESPACE,
+        "JOB": "train",
+        "job/JOB": "job/train",
+        "POD": "b-mine",
+        "KIND": "devicelimit",
+        "POLICY": "cap",
+    }
     for step in dict.fromkeys(steps):
 
         def works(step=step):
@@ -254,11 +271,11 @@ def test_under_only_a_placement_and_then_only_a_total(plane, tenant):
         plane.create(gpu_pod(4, name=f"run-{index}", **in_group("run", 4)))
     plane.create(gpu_pod(name="copied", annotations={WAIT_REASON: "of the pod that it was copied from"}, nodeName="l4"))
     plane.create(gpu_pod(name="lone"))
-    eventually(lambda: view(tenant) == view(plane.kubeconfig))
+    wait_until_it_sees_what_an_administrator_does(plane, tenant)
     queue = view(tenant)["queue"]
     assert [(each["share"], each["position"], each["placement"], each["group"]) for each in queue] == [
-        ("", position, "pack", {"name": "run", "size": 4}) for position in (1, 2, 3, 4)
-    ]
+        ("", 1, "pack", {"name": "run", "size": 4})
+    ] * 4
     eventually(lambda: plane.get("Pod", "lone", NAMESPACE)["spec"].get("nodeName"))
     eventually(lambda: annotations(plane, "copied") == annotations(plane, "lone") == {})
     plane.kubectl("delete", "pods", "-n", NAMESPACE, "-l", "gpuwarden.dev/group")

@@ -45,7 +45,7 @@ class Installation:
 
     def upgrade(self):
         """Follows the manual, and returns once only the working tree's servers run."""
-        (steps,) = documented("docs/tasks/install.md", "Upgrade")
+        (steps,) = documented("docs/tasks/upgrade.md", "Upgrade")
         self.follow(steps)
         self.wait_until_served_by(REPOSITORY)
 
@@ -112,7 +112,8 @@ def upgradable(source):
         with installation.pods:
             yield installation
             for replica in installation.pods.replicas:
-                assert "Traceback" not in replica.log.read_text()
+                log = replica.log.read_text()
+                assert "Traceback" not in log, f"{replica.command}: {log[log.find('Traceback') :][:3000]}"
 
 
 def _output(*command, statuses=(0,), **options):
