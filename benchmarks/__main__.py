@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import cap, check, forecast, group, live, placement, releases, scale, snapshot, versus, week
+from benchmarks import cap, check, forecast, group, live, placement, releases, reviews, scale, snapshot, versus, week
 from benchmarks.bench import FULL, QUICK, Bench, PeerMissing, Result, py_spy
 from benchmarks.demand import TRACE_NODES, TRACE_PODS
 from benchmarks.replayer import EVENTS_PER_SECOND
@@ -27,6 +27,7 @@ TOPICS = {
     "queue": ("queue",),
     "kueue": versus.ROWS,
     "releases": ("releases",),
+    "reviews": reviews.ROWS,
     "group": ("group",),
     "placement": tuple(placement.ROWS),
     "week": ("week",),
@@ -42,6 +43,7 @@ RUNS = (
     (live.queue, ("queue",)),
     (versus.measure, ("kueue",)),
     (releases.measure, ("releases",)),
+    (reviews.measure, ("reviews",)),
     (group.measure, ("group",)),
     (placement.measure, ("placement",)),
     (week.measure, ("week",)),
@@ -67,6 +69,7 @@ ROWS (default: all):
   queue      releases a second, beside the scheduler's binds
   kueue      beside the Kueue in KUEUE and KUEUE_CONFIG; or one of {", ".join(versus.ROWS)}
   releases   CPU for each release behind a long queue, beside a short one
+  reviews    of a workload with many pods, beside few; or one of {", ".join(reviews.ROWS)}
   group      placing a large group, beside admitting its pods
   placement  GPUs placed, beside the stock scheduler; or one of {", ".join(placement.ROWS)}
   week       idle cards and waits in a week of jobs, with backfill and without

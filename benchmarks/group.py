@@ -5,15 +5,12 @@ from random import Random
 from statistics import median
 from time import process_time
 
-import msgspec
-
 from benchmarks.bench import Bench, Result
-from benchmarks.pods import TEAMS, new_pod, review_of, running
+from benchmarks.pods import TEAMS, new_pod, running
+from benchmarks.reviews import admit
 from tests.support import builders
 from tests.support.builders import policy
 from tests.support.offline import NOW, context_of
-from webhook.admission import decide
-from webhook.admission.review import read_review, write_answer
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.model.decoding import Json
 from webhook.queue.cycle import run_cycle
@@ -68,17 +65,10 @@ def _cluster(rng: Random, nodes: int) -> Iterator[Json]:
 
 
 def _admit(context: PolicyContext, rng: Random, group: str, size: int) -> tuple[float, str]:
-    """The CPU of both reviews, from their bytes to those of the answers, and the name of the pod that is stored."""
-    pod, seconds = new_pod(rng, TEAMS[0], group, group, i915=GPUS_PER_NODE), 0.0
+    """Admit and store one pod. Return the CPU of its reviews, and its name."""
+    pod = new_pod(rng, TEAMS[0], group, group, i915=GPUS_PER_NODE)
     pod["spec"] = new_pod(Random(group), TEAMS[0], group, group, i915=GPUS_PER_NODE)["spec"]
     pod["metadata"]["labels"] |= {GROUP_LABEL: group, GROUP_SIZE: str(size)}
-    for phase in (decide.mutate, decide.validate):
-        body, started = msgspec.json.encode(review_of(rng, pod)), process_time()
-        review = read_review(msgspec.json.decode(body))
-        write_answer(review.uid, decision := phase(review, context, NOW))
-        seconds += process_time() - started
-        if not decision.allowed:
-            raise RuntimeError(decision.message)
-        pod = decision.mutated or pod
-    context.cluster.apply(pod)
-    return seconds, pod["metadata"]["name"]
+    seconds, stored = admit(context, pod)
+    context.cluster.apply(stored)
+    return seconds, stored["metadata"]["name"]
