@@ -18,9 +18,11 @@ from tests.support.builders import (
     resource_slice,
     workload,
 )
+from tests.support.card_hours import period, stored
 from tests.support.control_plane import eventually
 from tests.support.offline import gpuwarden, write
 from tests.support.scheduling import mounts
+from webhook.model.card_hours.stored_format import MONTH_NAMES
 
 SECRET = "hunter2"
 
@@ -46,6 +48,8 @@ def live(control_plane, tmp_path_factory):
         pod(leaky, claims=["claim"], annotations={"note": SECRET}),
         workload("CronJob", pod(container(gpus=2, command=[SECRET]))),
         policy("DeviceLimit", mode="Audit", maxPerPod=1),
+        namespace("gpuwarden"),
+        *(stored(name, period(0, 3600, {("team-a", "", ""): 1})) for name in MONTH_NAMES[:2]),
     ]
     for obj in objects:
         control_plane.kubectl("apply", "-f", "-", input=[obj]) if obj["kind"] != "Node" else control_plane.create(obj)

@@ -1,6 +1,7 @@
 """Takes an object from a watch into the cluster's state, however large or odd it is."""
 
 import logging
+import math
 from functools import partial
 
 from webhook.cache.cooperative import cooperatively
@@ -14,13 +15,21 @@ from webhook.model.pods.unreadable import assume_worst
 log = logging.getLogger(__name__)
 
 _MOST_FIELDS_REPLACED = 16
+_SMALL_BYTES = 12 << 10
+"""Such an object is read in about a millisecond at worst, so it is spared the cost of being able to pause."""
 
 
-async def store(cluster: ClusterState, obj: Json) -> None:
-    """Skipping a pod or claim would hide its devices, or keep an older version, so what is unreadable is replaced."""
+async def store(cluster: ClusterState, obj: Json, size: float = math.inf) -> None:
+    """Apply an object whose JSON has `size` bytes.
+
+    Skipping a pod or claim would hide its devices, or keep an older version, so what is unreadable is replaced.
+    """
     for replaced in range(_MOST_FIELDS_REPLACED + 1):
         try:
-            await cooperatively(partial(cluster.apply, obj))
+            if size <= _SMALL_BYTES:
+                cluster.apply(obj)
+            else:
+                await cooperatively(partial(cluster.apply, obj))
             return
         except FieldError as error:
             if obj["kind"] != "Pod" and obj["kind"] not in SPEC_PATHS:

@@ -22,7 +22,7 @@ from webhook.rules.exemptions import Exemptions
 from webhook.tls.directory import CA, ensure_directory
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
 

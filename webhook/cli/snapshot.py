@@ -22,13 +22,15 @@ def snapshot(kubeconfig: str | None, namespace: str, output: str) -> None:
     """Print the live cluster as --cluster needs it, without environment values, commands or other secrets."""
     parts: list[bytes] = []
 
+    def add(obj: Json) -> None:
+        parts.append(msgspec.json.encode(obj) if output == "json" else as_yaml([obj]).encode())
+
     def keep(obj: Json) -> None:
-        if obj["kind"] == "ReplicaSet" and is_managed("ReplicaSet", obj):
-            return
-        parts.append(msgspec.json.encode(redacted(obj)) if output == "json" else as_yaml([redacted(obj)]).encode())
+        if not (obj["kind"] == "ReplicaSet" and is_managed("ReplicaSet", obj)):
+            add(redacted(obj))
 
     def keep_usage(record: Json) -> None:
-        parts.append(msgspec.json.encode(redacted(record) | {"data": record.get("data") or {}}))
+        add(redacted(record) | {"data": record.get("data") or {}})
 
     # Nothing is printed until all is read: half a snapshot would pass for a small cluster.
     visit_cluster((), kubeconfig, dict.fromkeys((*KINDS, *WORKLOAD_KINDS, *POLICY_KINDS)), keep)

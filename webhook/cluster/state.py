@@ -223,14 +223,8 @@ class ClusterState:
 
     def apply(self, obj: Json, pause: Pause = None) -> None:
         """Add or replace an object. Kinds that play no part are ignored. It pauses only before anything changes."""
-        kind = kind_of(obj)
-        if is_usage_record(obj, (CURRENT_NAME,)):
-            self.past_usage = read_totals(obj).totals or self.past_usage
-        elif obj["kind"] == "ConfigMap" and (obj.get("metadata") or {}).get("name") == QUEUE_RECORD:
-            self.queue_record = str((obj.get("data") or {}).get(QUEUE_RECORD_KEY, ""))
-        elif kind == LISTING_KIND:
-            self._put_listing(*read_listing(obj))
-        if kind not in self._versions:
+        if (kind := kind_of(obj)) not in self._versions:
+            self._apply_bookkeeping(kind, obj)
             return
         meta = obj.get("metadata")
         if not isinstance(meta, dict) or not meta.get("name"):
@@ -297,6 +291,15 @@ class ClusterState:
         self.mark_dirty(self._bound_without_claims)
         self._mark_users_dirty(self._unallocated)
         self.mark_dirty(self.unbound_device_pods)
+
+    def _apply_bookkeeping(self, kind: str, obj: Json) -> None:
+        """Take in gpuwarden's own records and listings, and pass over any other object."""
+        if is_usage_record(obj, (CURRENT_NAME,)):
+            self.past_usage = read_totals(obj).totals or self.past_usage
+        elif obj["kind"] == "ConfigMap" and (obj.get("metadata") or {}).get("name") == QUEUE_RECORD:
+            self.queue_record = str((obj.get("data") or {}).get(QUEUE_RECORD_KEY, ""))
+        elif kind == LISTING_KIND:
+            self._put_listing(*read_listing(obj))
 
     def _read(self, kind: str, key: str, obj: Json, pause: Pause) -> Any:
         match kind:
@@ -410,10 +413,9 @@ class ClusterState:
             return old
         old = put(self.pods, key, new)
         self.workloads.put_pod(key, old, new)
-        self.kueue.put_pod(key, new)
         if (old and GUARD_KEY in old.labels) or (new and GUARD_KEY in new.labels):
             put_under(self.guards, key.partition("/")[0], key, new if new and GUARD_KEY in new.labels else None)
-        before, after = (pod if pod and not pod.finished else None for pod in (old, new))
+        before, after = old if old and not old.finished else None, new if new and not new.finished else None
         if not (before and after and before.node == after.node and before.spec.requests == after.spec.requests):
             for pod, sign in ((before, -1), (after, 1)):
                 if pod and pod.node:
@@ -422,8 +424,10 @@ class ClusterState:
             self.availability.put_resident(after.namespace, key, resident_of(after, self.storage))
         elif before and before.node:
             self.availability.put_resident(before.namespace, key, None)
-        self.services.observe(before, after)
-        self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
+        if (old and old.spec.wants_devices) or (new and new.spec.wants_devices):
+            self.kueue.put_pod(key, new)
+            self.services.observe(before, after)
+            self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
         if before:
             self._index_pod(key, before, None)
         if after:

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Exhausted, OutOfTime
+from webhook.model.nodes.availability import Availability
+from webhook.model.storage.volumes import NO_VOLUMES
 from webhook.placement.checker import WhatIfChecker
 from webhook.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupCapacity
 from webhook.queue.admission.group_trial import GroupTrial
@@ -18,9 +20,14 @@ MOST_PODS_TRIED = 256
 
 class _CheckerAmong(WhatIfChecker):
     among: NodeSet = -1
+    takes_any_node = False
 
     def open_to(self, pod_set: PodSet) -> NodeSet:
         return self.among
+
+    def by_own_preferences(self, pod_set: PodSet, availability: Availability, among: NodeSet) -> list[NodeSet]:
+        """With no tiers, no nodes are ranked, which is most of the work of placing a pod."""
+        return [] if self.takes_any_node else super().by_own_preferences(pod_set, availability, among)
 
 
 def room_now(attrs: Attributes, wanted: int, among: NodeSet = -1) -> int | None:
@@ -30,8 +37,10 @@ def room_now(attrs: Attributes, wanted: int, among: NodeSet = -1) -> int | None:
     checker = _CheckerAmong(attrs.context, attrs.now, Budget(STEPS_PER_TRIAL, attrs.budget.pause))
     checker.among = among
     try:
-        trial = GroupTrial(checker, attrs.context.cluster.availability)
-        return wanted if trial.run([_replica(attrs).times(wanted)]) else None if trial.doubt else trial.room
+        replica, availability = _replica(attrs), attrs.context.cluster.availability
+        checker.takes_any_node = _affects_only_its_node(replica, availability)
+        trial = GroupTrial(checker, availability)
+        return wanted if trial.run([replica.times(wanted)]) else None if trial.doubt else trial.room
     except (Exhausted, OutOfTime):
         return None
 
@@ -42,6 +51,14 @@ def room_if_empty(attrs: Attributes, wanted: int) -> int | None:
         return None
     room = GroupCapacity(attrs.context, attrs.now, attrs.budget.pause).judge([_replica(attrs).times(wanted)], wanted)
     return wanted if room.verdict == "fits" else room.pods if room.verdict in ("never", "short") else None
+
+
+def _affects_only_its_node(replica: PodSet, availability: Availability) -> bool:
+    """Return whether a replica leaves the room on other nodes as it was. Then as many fit in any order of nodes."""
+    requirements = replica.requirements
+    if requirements.has_peer_rules or requirements.volumes is not NO_VOLUMES or replica.shared_claims:
+        return False
+    return not any(view.shared for hardware in availability.equipped for view in hardware.pool_views)
 
 
 def _replica(attrs: Attributes) -> PodSet:

@@ -82,9 +82,9 @@ class Reflector:
         *,
         namespace: str | None = None,
         field_selector: str | None = None,
-        store: Callable[[Object], Awaitable[None]] | None = None,
+        store: Callable[[Object, int], Awaitable[None]] | None = None,
     ) -> None:
-        """`store` takes the place of `sink.apply`, for objects that may take long to read."""
+        """`store` takes the place of `sink.apply`, for objects that may take long to read. It is told their size."""
         self.kind = kind
         self.synced = asyncio.Event()
         self.resource_version = ""  # The sink holds every change up to this one.
@@ -128,7 +128,8 @@ class Reflector:
     async def _list(self) -> bool:
         """Bring the sink up to date in place. False if the cluster does not serve the kind."""
         started = time.monotonic()
-        seen = _SeenKeys()
+        # Nothing can be missing from a sink that starts empty.
+        seen = _SeenKeys() if any(self._sink.keys(self.kind)) else None
         version = ""
         try:
             async for page in self._api.pages(self.kind, self._namespace, self._query):
@@ -137,7 +138,8 @@ class Reflector:
                     await self._pace()
                     metadata = (await decode_sent(item, _decode_header)).metadata
                     key = metadata.key
-                    seen.add(key)
+                    if seen:
+                        seen.add(key)
                     if self._sink.version(self.kind, key) != metadata.resource_version:
                         await self._apply(key, item, apiVersion=page.api_version, kind=self.kind)
         except ApiError as error:
@@ -148,7 +150,8 @@ class Reflector:
         self.is_absent = not version
         if self.kind in KINDS_WITH_LISTING:  # Before the sweep, so that what may not be listed never looks deleted.
             self._sink.apply(listing_of(self.kind, is_complete=not self.is_absent))
-        await self._sweep(seen)
+        if seen:
+            await self._sweep(seen)
         self.resource_version = version
         self._current_at = started
         self.synced.set()
@@ -213,7 +216,7 @@ class Reflector:
         try:
             obj = header | await decode_sent(content, _decode)
             if self._store:
-                await self._store(obj)
+                await self._store(obj, len(content))
             else:
                 self._sink.apply(obj)
         except InputError as error:

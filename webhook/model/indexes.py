@@ -18,7 +18,12 @@ def put(index: dict[K, V], key: K, value: V | None) -> V | None:
 
 def put_under(index: dict[G, dict[K, V]], group: G, key: K, value: V | None) -> None:
     """The same within a group, which goes once it is empty."""
-    entries = index.setdefault(group, {})
-    put(entries, key, value)
-    if not entries:
-        del index[group]
+    if (entries := index.get(group)) is None:
+        if value is not None:
+            index[group] = {key: value}
+    elif value is not None:
+        entries[key] = value
+    else:
+        entries.pop(key, None)
+        if not entries:
+            del index[group]

@@ -91,8 +91,13 @@ class Match(Model):
     condition: ConditionText | None = None
     """CEL over `object` and `request`. For a workload, `object` is the pod that it will create."""
 
+    @cached_property
+    def _wildcards(self) -> list[str]:
+        return [pattern for pattern in self.namespaces if not set(pattern).isdisjoint("*?[")]
+
     def covers_namespace(self, name: str, labels: Mapping[str, str]) -> bool:
-        if self.namespaces and not any(fnmatchcase(name, pattern) for pattern in self.namespaces):
+        is_named = not self.namespaces or name in self.namespaces
+        if not (is_named or any(fnmatchcase(name, pattern) for pattern in self._wildcards)):
             return False
         return self.namespace_selector is None or self.namespace_selector.accepts(labels)
 

@@ -1,6 +1,7 @@
 """ResourceClaims and their templates."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from sys import intern
@@ -23,6 +24,7 @@ _MOST_CAPACITIES = 64
 SPEC_PATHS: dict[str, tuple[str, ...]] = {"ResourceClaim": ("spec",), "ResourceClaimTemplate": ("spec", "spec")}
 POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 EXTENDED_RESOURCE_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
+_NO_LABELS: Mapping[str, str] = {}
 
 Capacities = tuple[tuple[str, Amount], ...]
 PoolId = tuple[str, str]
@@ -98,7 +100,7 @@ class Claim:
     namespace: str
     name: str
     uid: str
-    labels: dict[str, str]
+    labels: Mapping[str, str]
     spec: ClaimSpec
     allocation: Allocation | None = None
     owner_pod: str = ""
@@ -215,16 +217,16 @@ def read_claim(kind: str, raw: Json, namespace: str = "default", pause: Pause = 
     allocation = outer.status.allocation
     allocated = tuple(map(_allocated_device, allocation.devices.results)) if allocation else ()
     return Claim(
-        kind,
+        shared_text(kind),
         shared_text(meta.namespace or namespace),
         meta.name or meta.generate_name,
         meta.uid,
-        inner.metadata.labels,
+        inner.metadata.labels or _NO_LABELS,
         read_claim_spec(inner.spec, SPEC_PATHS[kind], pause),
-        Allocation(allocated, allocation.node_selector) if allocation else None,
+        Allocation(allocated, allocation.node_selector and shared(allocation.node_selector)) if allocation else None,
         owner.name,
         owner.uid,
-        own.annotations.get(POD_CLAIM_ANNOTATION, ""),
+        shared_text(own.annotations.get(POD_CLAIM_ANNOTATION, "")),
         EXTENDED_RESOURCE_ANNOTATION in own.annotations,
         owner_group=group.name,
         owner_group_uid=group.uid,

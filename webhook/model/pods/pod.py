@@ -1,6 +1,5 @@
 """The compact record of a pod."""
 
-import zlib
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -11,6 +10,7 @@ from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json, Metadata, Owner, Partial, decode, read_time
 from webhook.model.memo import MOST_BYTES, Memo, shared_text
 from webhook.model.nodes.constraints import GpuModel
+from webhook.model.pods.compression import compressed, unpacked
 from webhook.model.pods.podspec import ClaimRef, PodSpec, RawPodSpec, stored_spec
 from webhook.model.storage.volumes import NO_VOLUMES, PodVolumes, read_pod_volumes
 
@@ -110,12 +110,12 @@ class Pod(msgspec.Struct, eq=False, gc=False):
 
     def mentions(self, text: str) -> bool:
         """Whether `as_object` may have this word. It is several times quicker to ask."""
-        return bool(self.packed) and text.encode() in _unpacked(self.packed)
+        return bool(self.packed) and text.encode() in unpacked(self.packed)
 
     def as_object(self) -> Json:
         """Metadata and spec, for CEL conditions. A stored pod without devices has metadata only."""
         if self.packed:
-            return msgspec.json.decode(_unpacked(self.packed), type=Json)
+            return msgspec.json.decode(unpacked(self.packed), type=Json)
         metadata = {"name": self.name, "namespace": self.namespace, "labels": dict(self.labels)}
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"priority": self.spec.priority}}
 
@@ -219,7 +219,7 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
         scheduled,
         status.phase in _FINISHED,
         meta.deletion_timestamp is not None,
-        {claim.name: claim.resource_claim_name for claim in generated} if generated else _NONE,
+        {shared_text(claim.name): claim.resource_claim_name for claim in generated} if generated else _NONE,
         status.extended_resource_claim_status.resource_claim_name if status.extended_resource_claim_status else "",
         volumes=read_pod_volumes(pod.spec.volumes) if pod.spec.volumes else NO_VOLUMES,
         succeeded=status.phase == "Succeeded",
@@ -287,7 +287,7 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
             metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
         kept = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
         text = msgspec.json.encode(kept)
-        pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else _compressed(text)
+        pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else compressed(text)
         pod.container_error = _container_error(raw.get("status") or {}, pause) if pod.node else ""
     elif pod.spec.wants_devices and pod.node:
         pod.ended = _ended(raw["status"], pause)
@@ -299,13 +299,3 @@ def _shared_labels(labels: Mapping[str, str]) -> Mapping[str, str]:
         return known
     own = {shared_text(name): shared_text(value) for name, value in labels.items()}
     return _labels.put_weighed(key, own, 2 * len(key) + _BYTES_PER_LABEL * len(own))
-
-
-def _unpacked(packed: bytes) -> bytes:
-    return packed if packed.startswith(b"{") else zlib.decompress(packed)
-
-
-def _compressed(data: bytes) -> bytes:
-    # zlib's default tables take longer to clear than a pod takes to compress.
-    packer = zlib.compressobj(level=1, wbits=11, memLevel=3)
-    return packer.compress(data) + packer.flush()
