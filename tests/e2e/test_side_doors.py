@@ -12,7 +12,7 @@ from tests.support.warden import enforce, installed
 
 GPU = "nvidia.com/gpu"
 ALL = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
-CAP = policy("DeviceLimit", "cap", maxPerPod=1, maxRuntime="1h")
+CAP = policy("DeviceLimit", "cap", maxPerPod=1, maxPerDevice={"cpu": 4}, maxRuntime="1h")
 SHARE = cohort("research", 8, match={"selector": {"matchLabels": {"team": "research"}}})
 IN_SHARE = {"team": "research"}
 
@@ -38,6 +38,17 @@ def resize(plane, name, limits):
     return plane.patch("Pod", name, "team-a", resized, "strategic", "resize")
 
 
+def request_cpu(plane, name, cpu):
+    resized = {"spec": {"containers": [{"name": container()["name"], "resources": {"requests": {"cpu": cpu}}}]}}
+    return plane.patch("Pod", name, "team-a", resized, "strategic", "resize")
+
+
+def create_with_cpu(plane, name, gpus):
+    main = container(gpus=gpus, resource=GPU)
+    main["resources"] = main.get("resources", {}) | {"requests": {"cpu": "1"}}
+    plane.create(pod(main, name=name))
+
+
 def debug(plane, name, **fields):
     added = {"spec": {"ephemeralContainers": [{"name": name, "image": "app", **fields}]}}
     return plane.patch("Pod", "plain", "team-a", added, "strategic", "ephemeralcontainers")
@@ -51,6 +62,18 @@ def pod_reviews(warden):
 def test_a_resize_adds_no_gpu(plane):
     with pytest.raises(RequestFailed, match="devices-resized"):
         resize(plane, "plain", {GPU: "1"})
+
+
+def test_only_a_gpu_pods_growth_is_reviewed(plane, warden):
+    create_with_cpu(plane, "trainer", gpus=1)
+    create_with_cpu(plane, "web", gpus=0)
+    with pytest.raises(RequestFailed, match="per-device-cap"):
+        request_cpu(plane, "trainer", "10")
+    assert request_cpu(plane, "trainer", "2")
+    before = pod_reviews(warden)
+    assert request_cpu(plane, "trainer", "900m")
+    assert request_cpu(plane, "web", "10")
+    assert pod_reviews(warden) == before
 
 
 def test_an_update_of_the_status_moves_no_pod_out_of_its_share(plane):
@@ -100,6 +123,10 @@ def test_an_outage_stops_only_devices_and_loses_no_policy(plane, warden):
     plane.create(pod(container(env=ALL), name="exposing"))
     assert debug(plane, "during", env=ALL)
     assert resize(plane, "member", {"cpu": "2"})
+    assert request_cpu(plane, "trainer", "500m")
+    assert request_cpu(plane, "web", "11")
+    with pytest.raises(RequestFailed, match="failed calling webhook"):
+        request_cpu(plane, "trainer", "10")
     with pytest.raises(RequestFailed, match="failed calling webhook"):
         resize(plane, "plain", {GPU: "1"})
     for each in (CAP, *others):

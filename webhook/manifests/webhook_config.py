@@ -145,7 +145,7 @@ def webhook_configurations(
     labels_differ = "object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})"
     relabelled_in_status = {"relabelled": f"{labels_differ} && ({gpu_pod['gpu']})"}
     resized = f"{_device_fields('oldObject.spec', is_gpu)} != {_device_fields('object.spec', is_gpu)}"
-    resized += f" || ({_requests('oldObject.spec')} != {_requests('object.spec')} && ({gpu_pod['gpu']}))"
+    resized += f" || (({gpu_pod['gpu']}) && {_requests_grow()})"
     claim, template = "ResourceClaim", "ResourceClaimTemplate"
 
     def spared_pod(spec: str) -> str:
@@ -331,10 +331,16 @@ def _wants_resources(spec: str, is_gpu: str) -> str:
     )
 
 
-def _requests(spec: str) -> str:
-    """Return CEL for what the pod and each of its containers request, which `resource` quotas count."""
-    members = f"[dyn({spec})] + {spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])"
-    return f"({members}).map(c, c.?resources.?requests.orValue({{}}))"
+def _requests_grow() -> str:
+    """Return CEL for whether the pod or one of its containers requests more of anything than before."""
+
+    def requests(spec: str) -> str:
+        members = f"[dyn({spec})] + {spec}.?containers.orValue([]) + {spec}.?initContainers.orValue([])"
+        return f"({members}).map(c, c.?resources.?requests.orValue({{}}))"
+
+    is_more = "quantity(now[name]).isGreaterThan(quantity(before[i][?name].orValue('0')))"
+    grows = f"{requests('object.spec')}.exists(i, now, now.exists(name, {is_more}))"
+    return f"[{requests('oldObject.spec')}].exists(before, {grows})"
 
 
 def _device_fields(spec: str, is_gpu: str) -> str:

@@ -709,14 +709,14 @@ configurations:
         || k.startsWith('MORE'), v)), dyn(c.?resources.?requests.orValue({}).transformMap(k, v, k.startsWith('gpu.intel.com/')
         || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
         || k.startsWith('MORE'), v)), dyn(c.?resources.?claims.orValue([])), dyn(c.?env.orValue([]).filter(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))])
-        || (([dyn(oldObject.spec)] + oldObject.spec.?containers.orValue([]) + oldObject.spec.?initContainers.orValue([])).map(c,
-        c.?resources.?requests.orValue({})) != ([dyn(object.spec)] + object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).map(c,
-        c.?resources.?requests.orValue({})) && (has(object.spec.resourceClaims) || object.spec.?overhead.orValue({}).exists(k,
-        k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
-        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE')) || (object.spec.?containers.orValue([])
-        + object.spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
-        m.exists(k, k.startsWith('gpu.intel.com/') || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/')
-        || k.startsWith('deviceclass.resource.kubernetes.io/') || k.startsWith('MORE'))))))
+        || ((has(object.spec.resourceClaims) || object.spec.?overhead.orValue({}).exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE')) || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k.startsWith('gpu.intel.com/')
+        || k.startsWith('intel.com/gpu') || k.startsWith('nvidia.com/') || k.startsWith('amd.com/') || k.startsWith('deviceclass.resource.kubernetes.io/')
+        || k.startsWith('MORE'))))) && [([dyn(oldObject.spec)] + oldObject.spec.?containers.orValue([]) + oldObject.spec.?initContainers.orValue([])).map(c,
+        c.?resources.?requests.orValue({}))].exists(before, ([dyn(object.spec)] + object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).map(c,
+        c.?resources.?requests.orValue({})).exists(i, now, now.exists(name, quantity(now[name]).isGreaterThan(quantity(before[i][?name].orValue('0')))))))
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
