@@ -92,6 +92,29 @@ SIZES = {
     "GKE's shared partitions": (offering({GPU: 14}, {GKE_PARTITION: "1g.5gb", GKE_CLIENTS: "2"}), {GPU: 1}, F(1, 14)),
     "AMD's passthrough": (offering({"amd.com/gpu_pf": 8}), {"amd.com/gpu_pf": 8}, 8),
     "AMD's virtual functions": (offering({"amd.com/gpu_vf": 8}), {"amd.com/gpu_vf": 2}, 2),
+    **{
+        name: (offering({name: 8}), {name: 1}, cards)
+        for name, cards in {
+            "amd.com/spx_nps1": 1,
+            "amd.com/dpx_nps2": F(1, 2),
+            "amd.com/cpx_nps4": F(1, 8),
+            "amd.com/gpu": 1,
+            "nvidia.com/GRID_T4-2Q": F(1, 8),
+            "nvidia.com/NVIDIA_A10-12Q": F(1, 2),
+            "nvidia.com/NVIDIA_A10-24C": 1,
+            "nvidia.com/GRID_A100-3-20C": F(1, 2),
+            "nvidia.com/NVIDIA_Z9-4Q": 1,
+            "nvidia.com/GA102GL_A10": 1,
+        }.items()
+    },
+    "AMD's partitions by one name": (
+        offering(
+            {"amd.com/gpu": 24},
+            {"amd.com/compute-memory-partition": "cpx_nps1", "amd.com/gpu.product-name": "AMD_Instinct_MI300A"},
+        ),
+        {"amd.com/gpu": 3},
+        F(1, 2),
+    ),
     "Intel without labels": (offering({I915: 10}), {I915: 1}, 1),
     "Intel by its millicores": (FLEX, {I915: 1}, F(1, 10)),
     "millicores are for all of the cards": (FLEX, {I915: 2, MILLICORES: 500}, F(1, 2)),

@@ -30,6 +30,26 @@ _EIGHTHS_OF_MEMORY = {
 }
 """By slices and gigabytes, the profiles that on every card take more of its memory than of seven slices."""
 
+_VGPU = re.compile(r"nvidia\.com/(?:GRID|NVIDIA)_(\w+)-(?:([1-7])-)?([1-9]\d{0,2})[ABCQ](?:ME)?")
+"""The board, the slices if MIG backs it, and the gigabytes, as in `GRID_T4-2Q` and `GRID_A100-3-20C`."""
+_VGPU_BOARDS = {
+    8: "M10 M60 P4",
+    16: "A2 A16 P6 P100 P100X T4 V100 V100X",
+    24: "A10 A30 L4 P40 RTX6000 RTX6000P RTXA5000 RTXA5500",
+    32: "V100D V100DX V100S",
+    40: "A100 A100X",
+    48: "A40 L20 L40 L40S RTX8000 RTX8000P RTXA6000",
+    80: "A100D A100DX H100 H100XM",
+    94: "H100L",
+    141: "H200 H200X",
+}
+"""By the gigabytes of one GPU."""
+_VGPU_GIGABYTES = {board: gigabytes for gigabytes, boards in _VGPU_BOARDS.items() for board in boards.split()}
+
+_AMD_GPU = re.compile(r"amd\.com/(?:gpu|(.px)_nps\d+)")
+_AMD_PARTITIONS = {"dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
+_AMD_FEWER_DIES = {"MI300A": 6, "MI308X": 4}
+
 
 class Unit(NamedTuple):
     cards: Amount | None
@@ -85,20 +105,43 @@ class SharedUnits:
 
 
 def may_be_shared(resource: str) -> bool:
-    return resource in INTEL_GPUS or resource.removesuffix(_SHARED) == NVIDIA_GPU or resource.startswith(_MIG)
+    if resource in INTEL_GPUS or resource.removesuffix(_SHARED) == NVIDIA_GPU or resource.startswith(_MIG):
+        return True
+    return bool(_AMD_GPU.fullmatch(resource) or _VGPU.fullmatch(resource))
 
 
 def units_of(labels: Mapping[str, str], installed: Resources, hami_memory: int) -> dict[str, Unit]:
-    return {
-        name: _intel(labels, installed) if name in INTEL_GPUS else _nvidia(name, labels, installed, hami_memory)
-        for name in installed
-        if may_be_shared(name)
-    }
+    return {name: _unit(name, labels, installed, hami_memory) for name in installed if may_be_shared(name)}
 
 
 def unit_by_name(resource: str) -> Unit:
     """For a resource that no node offers."""
-    return Unit(None) if resource in INTEL_GPUS else _nvidia(resource, {}, {}, 0)
+    return _unit(resource, {}, {}, 0)
+
+
+def _unit(resource: str, labels: Mapping[str, str], installed: Resources, hami_memory: int) -> Unit:
+    if resource in INTEL_GPUS:
+        return _intel(labels, installed)
+    if amd := _AMD_GPU.fullmatch(resource):
+        return _amd(amd[1] or labels.get("amd.com/compute-memory-partition", "")[:3], labels)
+    if vgpu := _VGPU.fullmatch(resource):
+        return _vgpu(vgpu[1], vgpu[2], int(vgpu[3]))
+    return _nvidia(resource, labels, installed, hami_memory)
+
+
+def _amd(mode: str, labels: Mapping[str, str]) -> Unit:
+    """Return one partition of a card in this compute mode. In `cpx`, each of the card's dies is one."""
+    partitions, product = _AMD_PARTITIONS.get(mode, 1), labels.get("amd.com/gpu.product-name", "")
+    partitions = min([partitions, *(dies for model, dies in _AMD_FEWER_DIES.items() if model in product)])
+    return Unit(Fraction(1, partitions) if partitions > 1 else None)
+
+
+def _vgpu(board: str, slices: str | None, gigabytes: int) -> Unit:
+    """Return a vGPU's part of its board's memory, or its MIG partition."""
+    memory = _VGPU_GIGABYTES.get(board, 0)
+    if slices:
+        return Unit(_mig_cards(f"{slices}g.{gigabytes}gb", 1024 * memory))
+    return Unit(Fraction(gigabytes, memory) if gigabytes < memory else None)
 
 
 def _nvidia(resource: str, labels: Mapping[str, str], installed: Resources, hami_memory: int) -> Unit:
