@@ -1,5 +1,7 @@
 """Kueue's labels without Kueue, and then with its CRD and the test in the part of its controller."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.queue.simulation import cohort
@@ -7,6 +9,7 @@ from tests.support.builders import namespace, node, pod, workload
 from tests.support.control_plane import eventually
 from tests.support.kueue import CRD, EVERY_MARK, ITS_GATE, POD_SET, QUEUE_NAME, kueue_workload
 from tests.support.warden import enforce, installed
+from tests.support.workloads import controlled_by
 from webhook.adapters.marks import QUEUED
 
 
@@ -65,3 +68,34 @@ def test_past_a_full_share_run_only_the_pods_that_kueue_has_admitted(plane):
     plane.patch("Job", "batch", "team-a", {"spec": {"suspend": False, "template": {"metadata": {"labels": POD_SET}}}})
     eventually(lambda: bound(plane) == ["batch", "batch", "client", "older", "server", "single"])
     assert all(plane.get("Pod", name, "team-a")["spec"]["schedulingGates"] for name in ("marked", "forged"))
+
+
+def test_a_tenants_pods_that_race_for_one_place_get_one(plane):
+    rights = {"roleRef": {"kind": "ClusterRole", "name": "edit"}, "subjects": [{"kind": "User", "name": "tenant"}]}
+    plane.create({"kind": "RoleBinding", "metadata": {"name": "tenant", "namespace": "team-a"}, **rights})
+    owner = plane.create(job("owner", managedBy="example.com/nobody"))
+    plane.create(kueue_workload(owner, name="one-place"))
+    eventually(lambda: not plane.patch("Job", "owner", "team-a", {"spec": {"suspend": False}})["spec"]["suspend"])
+
+    def create(number):
+        racer = controlled_by(pod(name=f"racer-{number}", gpus=1), owner, POD_SET)
+        return plane.kubectl("create", "--as=tenant", "-o", "jsonpath={.spec.schedulingGates}", "-f", "-", input=racer)
+
+    with ThreadPoolExecutor() as pool:
+        assert all(created.stdout for created in pool.map(create, range(3)))
+    eventually(lambda: bound(plane).count("racer") == 1)
+
+
+def test_a_job_without_the_label_is_handed_to_a_kueue_that_takes_it(plane):
+    def stored():
+        return plane.get("Job", "unlabelled", "team-a")
+
+    created = plane.create(workload("Job", pod(gpus=1), "unlabelled"))
+    assert QUEUED in created["metadata"]["annotations"]
+    plane.create(kueue_workload(created, name="unlabelled"))
+    eventually(lambda: QUEUED not in stored()["metadata"].get("annotations", ()))
+    assert stored()["spec"]["suspend"]
+    resumed = {"spec": {"suspend": False, "template": {"metadata": {"labels": POD_SET}}}}
+    plane.patch("Job", "unlabelled", "team-a", resumed)
+    eventually(lambda: "unlabelled" in bound(plane))
+    assert bound(plane).count("racer") == 1

@@ -37,6 +37,11 @@ JOB = with_metadata(workload("Job", pod(gpus=1)), uid="job-uid")
 JOB_SET, WRAPPER = owner("jobset.x-k8s.io/v1alpha2", "JobSet"), owner("workload.codeflare.dev/v1beta2", "AppWrapper")
 ADMITTED = kueue_workload(JOB)
 ELSEWHERE = with_metadata(ADMITTED, namespace="team-b")
+MEMBER = pod_of(owner("v1", "ConfigMap"), "member")
+POD_GROUP, SET_OF_PODS = kueue_workload(MEMBER, pods=2), kueue_workload(WRAPPER, pods=2)
+SET_OF_PODS["metadata"]["ownerReferences"] += POD_GROUP["metadata"]["ownerReferences"]
+HALF_DONE = kueue_workload(JOB, pods=2)
+HALF_DONE["status"]["reclaimablePods"] = [{"name": "main", "count": 1}]
 
 GATED = {
     "every mark, without Kueue": (pod(gpus=1, **EVERY_MARK), [], True),
@@ -57,6 +62,9 @@ GATED = {
         [ADMITTED, pod_of(JOB, "first") | {"status": {"phase": "Failed"}}],
         False,
     ),
+    "in place of one whose quota Kueue took back": (pod_of(JOB), [HALF_DONE, pod_of(JOB, "first")], True),
+    "owned by a member of a pod group": (pod_of(MEMBER), [POD_GROUP, MEMBER], True),
+    "naming a Workload that lists its pods": (pod_of(JOB), [SET_OF_PODS], True),
     "of an admitted JobSet": (pod_of(JOB), [kueue_workload(JOB_SET), controlled_by(JOB, JOB_SET)], False),
     "of a kind that gpuwarden does not follow": (pod_of(JOB), [kueue_workload(WRAPPER)], False),
 }
@@ -67,6 +75,31 @@ GATED = {
 def test_only_kueues_admission_spares_a_pod_the_gate(limit, manifest, cluster, is_gated):
     result = check([limit], manifest, cluster=cluster)
     assert (GATE[0] in result.obj["spec"].get("schedulingGates", ()), codes(result)) == (is_gated, [])
+
+
+def admitted(manifest, context, **user):
+    """Return whether the pod gets the gate, and the codes that refuse it."""
+    stored = mutate(read_review(review(manifest, **user)), context, NOW).mutated or manifest
+    refusals = validate(read_review(review(stored, **user)), context, NOW).violations
+    return "schedulingGates" in stored["spec"], [finding.code for finding in refusals]
+
+
+def test_only_the_control_planes_pods_take_a_place_without_the_leader():
+    context, large = context_of([SHARE], [node(gpus=8), kueue_workload(JOB, gpus=4)]), pod_of(JOB, gpus=4)
+    assert admitted(large, context, groups=["system:serviceaccounts:kube-system"]) == (False, [])
+    assert admitted(large, context, user="system:kube-controller-manager") == (False, [])
+    assert admitted(large, context) == (True, [])
+    assert "share-too-small" in admitted(pod_of(JOB, gpus=4, nodeName="node"), context)[1]
+
+
+@pytest.mark.parametrize("shed", [{"ownerReferences": []}, {"labels": {}}], ids=["owner", "label"])
+def test_a_pod_that_sheds_its_tie_keeps_the_place_taken_until_it_ends(shed):
+    first = pod_of(JOB, "first", nodeName="node")
+    context = context_of([SHARE], [ADMITTED, first])
+    context.cluster.apply(with_metadata(first, **shed))
+    assert admitted(pod_of(JOB), context, groups=["system:masters"]) == (True, [])
+    context.cluster.apply(with_metadata(first, **shed) | {"status": {"phase": "Failed"}})
+    assert admitted(pod_of(JOB), context, groups=["system:masters"]) == (False, [])
 
 
 def test_a_share_can_queue_kueues_pods_too():

@@ -26,6 +26,8 @@ from webhook.rules.reservation.admission import pod_to_bind
 STEPS_PER_REVIEW = 400_000
 _MOST_PODS_AWAITED = 8
 MIRROR_POD_CREATORS = ("system:nodes", "system:masters")
+_CONTROL_PLANE = ("system:masters", "system:serviceaccounts:kube-system", "system:kube-controller-manager")
+"""Groups and a user. Where the controllers have other names, Kueue's pods merely pass through the gate."""
 
 
 def build_attributes(
@@ -62,6 +64,8 @@ def build_attributes(
         return Attributes(context, now, budget, KIND_HOOKS, *about, offline=offline)
 
     if kind == "Pod" and not _is_mirror(pod := read_pod(review.obj, namespace, pause), request):
+        if operation == "CREATE" and context.cluster.kueue.manages_pod(pod, only_admitted=True):
+            _leave_to_leader(pod, request)
         yield of(review.obj, pod)
     elif kind in WORKLOAD_KINDS or (offline and not kind):
         tolerant, managed = may_gain_tolerations(kind, review.obj), is_managed(kind, review.obj)
@@ -120,6 +124,22 @@ def unproven_pod(attrs: Attributes) -> Pod | None:
     if pod and attrs.is_new_pod and pod.controller_kind and KUEUE_POD_SET_LABEL in pod.labels:
         return pod if kueue.is_installed and not kueue.manages_pod(pod) else None
     return None
+
+
+def _leave_to_leader(pod: Pod, request: Json) -> None:
+    """Have a new pod that claims a place in Kueue's quota get the gate, unless the control plane creates it.
+
+    Pods that are created together would all find the same place free. The leader sees them in order, and releases
+    those that have one. A pod with `nodeName` cannot wait for that, so it is judged as if it were not Kueue's.
+    """
+    if not isinstance(user := request.get("userInfo"), dict):
+        return
+    if any(name in _CONTROL_PLANE for name in (user.get("username"), *(user.get("groups") or ()))):
+        return
+    if pod.node:
+        pod.labels = {key: value for key, value in pod.labels.items() if key != KUEUE_POD_SET_LABEL}
+    else:
+        pod.spec.gates += (KUEUE_GATE,)
 
 
 def _goes_to_kueue(review: Review, pod: Pod, cluster: ClusterState) -> bool:

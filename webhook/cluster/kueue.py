@@ -26,11 +26,12 @@ PATIENCE = timedelta(minutes=5)
 """How long Kueue may take to make a Workload for an object with its queue label."""
 PATIENCE_IF_UNUSED = timedelta(seconds=10)
 """The same where it has made none at all, so that it has no backlog either."""
-_TRACEABLE_OWNERS = {"Pod", *SUSPENDABLE_KINDS} - {"SparkApplication"}
+_TRACEABLE_OWNERS = set(SUSPENDABLE_KINDS) - {"SparkApplication"}
 """The cache has every owner between these and their pods. Spark's executors belong to the driver's pod."""
 
 _Link = tuple[str, str, str]
-"""What ties a pod to a Workload: a namespace, and then `uid` and an owner's uid, or `name` and the Workload's name."""
+"""What ties a pod to a Workload: a namespace, and then `pod` and the pod's uid, `uid` and the uid of one of its
+owners, or `name` and the Workload's name."""
 _PodSetKey = tuple[_Link, str]
 
 
@@ -68,7 +69,7 @@ class Kueue:
         for link in self._links_of(pod):
             for workload in self._workloads_by_link.get(link, {}).values():
                 # Kueue names single pods, and members of its pod groups, as owners itself.
-                if link[1:] == ("uid", pod.uid):
+                if link[1] == "pod":
                     return True
                 pod_set = workload.admitted.get(name)
                 if pod_set and pod_set.covers(pod.spec) and self._is_among_first(pod, (link, name), pod_set.pods):
@@ -107,10 +108,13 @@ class Kueue:
         return old
 
     def put_pod(self, key: str, pod: Pod | None) -> None:
-        """Take in a pod that has come, changed or gone."""
+        """Take in a pod that has come, changed or gone. One that sheds its owner or label keeps its place taken."""
         name = pod.labels.get(KUEUE_POD_SET_LABEL) if pod and pod.spec.wants_devices else None
         is_live = pod is not None and not (pod.finished or pod.deleting)
         claimed = [(link, name) for link in self._links_of(pod)] if pod and name is not None and is_live else []
+        if pod and is_live:
+            earlier = self._pod_sets_of.get(key, ())
+            claimed += [each for each in earlier if each not in claimed and self._claimants[each][key].uid == pod.uid]
         for pod_set_key in put(self._pod_sets_of, key, claimed or None) or ():
             if pod_set_key not in claimed:
                 put_under(self._claimants, pod_set_key, key, None)
@@ -126,7 +130,9 @@ class Kueue:
                 self._mark_dirty((pod.key,))
 
     def _links_of(self, pod: Pod) -> Iterator[_Link]:
-        uids = pod.uid, pod.controller_uid, *self._objects.parent_uids(self._objects.controller_of(pod))
+        if pod.uid:
+            yield pod.namespace, "pod", pod.uid
+        uids = pod.controller_uid, *self._objects.parent_uids(self._objects.controller_of(pod))
         yield from ((pod.namespace, "uid", uid) for uid in dict.fromkeys(uids) if uid)
         if pod.controller_kind and (name := pod.annotations.get(KUEUE_WORKLOAD_ANNOTATION)):
             yield pod.namespace, "name", name
@@ -147,11 +153,13 @@ class Kueue:
 
 
 def _links_to(workload: KueueWorkload) -> set[_Link]:
-    """Pods that cannot be traced to the Workload's owner are found by the name in their annotation."""
-    links = set()
-    for owner in workload.owners:
-        if known_kind(owner.api_version.rpartition("/")[0], owner.kind) in _TRACEABLE_OWNERS:
-            links.add((workload.namespace, "uid", owner.uid))
-        else:
-            links.add((workload.namespace, "name", workload.name))
-    return links
+    """Return what a pod must have to be of this Workload.
+
+    A Workload that names pods has no others. Pods that cannot be traced to its owner go by their annotation.
+    """
+    namespace = workload.namespace
+    kinds = {owner.uid: known_kind(owner.api_version.rpartition("/")[0], owner.kind) for owner in workload.owners}
+    return {(namespace, "pod", uid) for uid, kind in kinds.items() if kind == "Pod"} or {
+        (namespace, "uid", uid) if kind in _TRACEABLE_OWNERS else (namespace, "name", workload.name)
+        for uid, kind in kinds.items()
+    }

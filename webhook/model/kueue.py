@@ -71,6 +71,8 @@ class _Condition(Partial):
 
 class _Status(Partial):
     admission: _Admission | None = None
+    reclaimable_pods: tuple[_Assignment, ...] = ()
+    """Those that have finished for good, and whose quota Kueue has taken back."""
     conditions: tuple[_Condition, ...] = ()
 
 
@@ -87,8 +89,10 @@ def read_kueue_workload(raw: Json, pause: Pause = None) -> KueueWorkload:
     admitted = {}
     if status.admission and "Admitted" in conditions and "Finished" not in conditions:
         counts = {assignment.name: assignment.count for assignment in status.admission.pod_set_assignments}
+        reclaimed = {finished.name: finished.count or 0 for finished in status.reclaimable_pods}
         for pod_set in workload.spec.pod_sets:
             spec, count = PodSpec(pod_set.template.spec, pause), counts.get(pod_set.name, 0)
-            pods = pod_set.count if count is None else max(count, 0)
+            needed = pod_set.count - reclaimed.get(pod_set.name, 0)
+            pods = max(needed if count is None else min(count, needed), 0)
             admitted[pod_set.name] = AdmittedPodSet(pods, spec.extended, frozenset(spec.claims))
     return KueueWorkload(meta.namespace or "default", meta.name, meta.owner_references, admitted)
