@@ -47,6 +47,8 @@ SAID = {
     "status -p empty -c node": (2, "no policies in empty"),
     "status -o json -c node": (0, "no policies in node"),
     "status -p cap -c list": (0, "no objects in list"),
+    "plan -p empty -c node -c cap": (2, "there is no policy to judge by"),
+    "plan -p empty --prune -c node -c cap": (0, "no policies in empty"),
     "usage --since 1d -c empty": (0, "no objects in empty"),
 }
 

@@ -7,7 +7,7 @@ import click
 
 from webhook.cli import options
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
-from webhook.cli.sources import Inputs, load_context
+from webhook.cli.sources import Inputs, given_policies, load_context
 from webhook.forecast.preview import Change, preview, refusals
 from webhook.kinds.reading import after_edits
 from webhook.manifests.loading import load_policies
@@ -32,7 +32,7 @@ def plan(policies: options.Values, prune: bool, output: str, **flags: Any) -> No
 
     They replace those of the same kind and name. The exit status is 1 if anything would stop.
     """
-    inputs, given = Inputs((), **flags), load_policies(policies, warn)
+    inputs, given = Inputs((), **flags), load_policies(policies, warn) if prune else given_policies(policies)
     old = load_context(inputs)
     new = old.with_policies(after_edits(old.policies, given, deleted=old.policies if prune else ()))
     refused = refusals(new, old, inputs.now)
