@@ -27,6 +27,8 @@ UNFINISHED = {
     "a parameter": custom("Workflow", {"templates": [{"container": MAIN, "nodeSelector": {PRODUCT: "{{model}}"}}]}),
     "a SparkApplication": custom("SparkApplication", {"executor": {"template": {"spec": pod(MAIN)["spec"]}}}),
     "Kueue's flavor": KUEUES,
+    "Kueue's flavor, before Kueue has suspended it": KUEUES | {"spec": KUEUES["spec"] | {"suspend": False}},
+    "Kueue's flavor for a service": workload("Deployment", pod(MAIN, labels=KUEUES["metadata"]["labels"])),
 }
 each_unfinished = pytest.mark.parametrize("manifest", UNFINISHED.values(), ids=list(UNFINISHED))
 

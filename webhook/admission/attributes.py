@@ -72,14 +72,14 @@ def build_attributes(
         for template, obj, pod in (unchanged_pods if same_devices else changed_pods)(
             review, context.cluster, pause, unread
         ):
-            if _goes_to_kueue(review, pod, context.cluster):
+            is_for_kueue = _has_queue_label(review, pod)
+            if is_for_kueue and context.cluster.kueue.is_installed:  # Each pod is judged again when it comes.
                 pod.spec.gates += (KUEUE_GATE,)
             attrs = of(obj, pod)
             attrs.path, attrs.template = template.path, template
             attrs.may_gain_tolerations, attrs.is_managed = tolerant, managed
-            attrs.may_gain_selector = tolerant or has_node_selector(
-                context.cluster.namespace_annotations.get(namespace)
-            )
+            annotations = context.cluster.namespace_annotations.get(namespace)
+            attrs.may_gain_selector = tolerant or is_for_kueue or has_node_selector(annotations)
             attrs.may_gain_labels = kind in WORKLOAD_KINDS and WORKLOAD_KINDS[kind].is_partial
             yield attrs
     elif kind in SPEC_PATHS:
@@ -142,10 +142,8 @@ def _leave_to_leader(pod: Pod, request: Json) -> None:
         pod.spec.gates += (KUEUE_GATE,)
 
 
-def _goes_to_kueue(review: Review, pod: Pod, cluster: ClusterState) -> bool:
-    """Return whether a template's pods can be expected to wait for Kueue. Each is judged again when it comes."""
-    if not cluster.kueue.is_installed:
-        return False
+def _has_queue_label(review: Review, pod: Pod) -> bool:
+    """Return whether the workload, or the pod of one of its templates, names a queue of Kueue's."""
     return KUEUE_QUEUE_LABEL in pod.labels or KUEUE_QUEUE_LABEL in decode(review.obj, Named).metadata.labels
 
 
