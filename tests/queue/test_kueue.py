@@ -62,7 +62,7 @@ GATED = {
         [ADMITTED, pod_of(JOB, "first") | {"status": {"phase": "Failed"}}],
         False,
     ),
-    "in place of one whose quota Kueue took back": (pod_of(JOB), [HALF_DONE, pod_of(JOB, "first")], True),
+    "in place of one whose quota Kueue took back": (pod_of(JOB), [redacted(HALF_DONE), pod_of(JOB, "first")], True),
     "owned by a member of a pod group": (pod_of(MEMBER), [POD_GROUP, MEMBER], True),
     "naming a Workload that lists its pods": (pod_of(JOB), [SET_OF_PODS], True),
     "of an admitted JobSet": (pod_of(JOB), [kueue_workload(JOB_SET), controlled_by(JOB, JOB_SET)], False),

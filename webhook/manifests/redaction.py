@@ -126,6 +126,7 @@ def _kueue_workload(obj: Json) -> Json:
     if admission := status.get("admission"):
         assignments = admission.get("podSetAssignments") or ()
         kept["admission"] = {"podSetAssignments": [_picked(item, ("name", "count")) for item in assignments]}
+        kept["reclaimablePods"] = [_picked(item, ("name", "count")) for item in status.get("reclaimablePods") or ()]
     parts = {"metadata": _metadata(obj), "spec": {"podSets": pod_sets}, "status": kept}
     return _picked(obj, ("apiVersion", "kind")) | parts
 
