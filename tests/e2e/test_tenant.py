@@ -98,6 +98,14 @@ def view(kubeconfig):
     return json.loads(result.stdout)
 
 
+def wait_until_it_sees_what_an_administrator_does(plane, tenant):
+    def views_agree():
+        assert view(tenant) == view(plane.kubeconfig)
+        return True
+
+    eventually(views_agree)
+
+
 def places(kubeconfig):
     return {each["name"]: (each["share"], each["position"]) for each in view(kubeconfig)["queue"]}
 
@@ -107,7 +115,7 @@ def annotations(plane, name):
 
 
 def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
-    eventually(lambda: view(tenant) == view(plane.kubeconfig))
+    wait_until_it_sees_what_an_administrator_does(plane, tenant)
     shown = view(tenant)
     assert places(tenant) == {"b-mine": ("shared", 2), "d-mine": ("shared", 4)}
     assert all("uses 3 of 3" in each["reason"] for each in shown["queue"])
@@ -115,9 +123,9 @@ def test_a_tenant_sees_what_an_administrator_works_out(plane, tenant):
         ("root", {"gpu": 3}, 4),
         ("shared", {"gpu": 3}, 4),
     ]
+    unset = {"maxPerDevice": {}, "defaultRuntimeSeconds": None, "maxRuntimeSeconds": None}
     assert shown["limits"] == [
-        {"name": "cap", "maxPerNamespace": 6, "maxTotal": 10, "used": 3, "namespaces": {NAMESPACE: 2}}
-        | {"maxPerDevice": {}, "defaultRuntimeSeconds": None, "maxRuntimeSeconds": None}
+        {"name": "cap", "maxPerNamespace": 6, "maxTotal": 10, **unset, "used": 3, "namespaces": {NAMESPACE: 2}}
     ]
     assert [(each["model"], each["free"], each["held"]) for each in shown["models"]] == [("H100", 6, 0), ("L4", 3, 3)]
     assert [(each["start"], bool(each["problems"])) for each in shown["reservations"]] == [(START, True)]
@@ -263,7 +271,7 @@ def test_under_only_a_placement_and_then_only_a_total(plane, tenant):
         plane.create(gpu_pod(4, name=f"run-{index}", **in_group("run", 4)))
     plane.create(gpu_pod(name="copied", annotations={WAIT_REASON: "of the pod that it was copied from"}, nodeName="l4"))
     plane.create(gpu_pod(name="lone"))
-    eventually(lambda: view(tenant) == view(plane.kubeconfig))
+    wait_until_it_sees_what_an_administrator_does(plane, tenant)
     queue = view(tenant)["queue"]
     assert [(each["share"], each["position"], each["placement"], each["group"]) for each in queue] == [
         ("", 1, "pack", {"name": "run", "size": 4})

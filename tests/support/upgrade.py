@@ -112,7 +112,8 @@ def upgradable(source):
         with installation.pods:
             yield installation
             for replica in installation.pods.replicas:
-                assert "Traceback" not in replica.log.read_text()
+                log = replica.log.read_text()
+                assert "Traceback" not in log, f"{replica.command}: {log[log.find('Traceback') :][:3000]}"
 
 
 def _output(*command, statuses=(0,), **options):
