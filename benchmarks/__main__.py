@@ -16,6 +16,7 @@ from benchmarks import cap, check, forecast, group, live, placement, releases, r
 from benchmarks.bench import FULL, QUICK, Bench, PeerMissing, Result, py_spy
 from benchmarks.demand import TRACE_NODES, TRACE_PODS
 from benchmarks.replayer import EVENTS_PER_SECOND
+from benchmarks.tables import PAGE, as_table, with_block
 from tests.support.control_plane import ProgramsMissing
 
 TOPICS = {
@@ -74,7 +75,7 @@ ROWS (default: all):
   placement  GPUs placed, beside the stock scheduler; or one of {", ".join(placement.ROWS)}
   week       idle cards and waits in a week of jobs, with backfill and without
   forecast   the commands on a long queue; or one of {", ".join(forecast.ROWS)}
-  check      the start of `gpuwarden check`
+  check      each command on small inputs
   snapshot   the commands on a large snapshot; or one of {", ".join(snapshot.ROWS)}"""
 
 
@@ -98,6 +99,9 @@ ROWS (default: all):
     "--samples", type=click.IntRange(1), default=1, help="How many seeds to use for placement and for the week."
 )
 @click.option("--node-step", type=click.IntRange(1, 1000), metavar="N", help="Placement uses every Nth node.")
+@click.option(
+    "--update", is_flag=True, help="Rewrite the tables in docs/performance.md of which all rows were measured."
+)
 def main(
     rows: tuple[str, ...],
     quick: bool,
@@ -106,10 +110,13 @@ def main(
     trace: Path | None,
     samples: int,
     node_step: int | None,
+    update: bool,
 ) -> None:
     """Measure gpuwarden against its goals. Exits with 1 if a row could not be measured."""
     if trace and (missing := [name for name in (TRACE_NODES, TRACE_PODS) if not (trace / name).is_file()]):
         raise click.BadParameter(f"{trace} lacks {' and '.join(missing)}", param_hint="--trace")
+    if update and (quick or profile or rate):
+        raise click.UsageError("--update takes only figures without --quick, --profile and --rate")
     chosen = {row for name in rows or TOPICS for row in TOPICS.get(name, (name,))}
     load, results, failed = os.getloadavg()[0], list[Result](), False
     left_out = ""
@@ -119,12 +126,16 @@ def main(
         sizes = sizes._replace(rate=rate or sizes.rate, samples=samples, node_step=node_step or sizes.node_step)
         bench = Bench(Path(folder), sizes, chosen, profile and profile.absolute(), trace)
         for measure, topics in RUNS:
-            if wanted := [row for topic in topics for row in TOPICS[topic] if row in chosen]:
+            offered = [row for topic in topics for row in TOPICS[topic]]
+            if wanted := [row for row in offered if row in chosen]:
                 print(f"measuring {', '.join(wanted)}", file=sys.stderr)
                 try:
                     if profile and py_spy():
                         profile.mkdir(parents=True, exist_ok=True)
-                    results += uvloop.run(measure(bench))
+                    results += (measured := uvloop.run(measure(bench)))
+                    if update and wanted == offered and not any(result.flaw for result in measured):
+                        page = with_block(PAGE.read_text(), topics[0], as_table(measured))
+                        PAGE.write_text(with_block(page, "machine", f"{_hardware()}."))
                 except PeerMissing as error:
                     left_out += f"\n\nNot measured: {', '.join(wanted)}, since {error}."
                     failed = failed or bool(rows)  # They were asked for by name.
@@ -132,10 +143,7 @@ def main(
                     print(error if isinstance(error, ProgramsMissing) else traceback.format_exc(), file=sys.stderr)
                     failed = True
                 gc.collect()
-    print("| What | Measured | Ratio | Goal | Result |\n|---|---|---|---|---|")
-    for result in results:
-        goal = f"{'≥' if result.at_least else '≤'} {result.bound}"
-        print(f"| {result.what} | {result.figures} | {result.ratio:.2f} | {goal} | {result.verdict} |")
+    print(as_table(results))
     caveats = " Quick size." * quick + " Profiled, which slows the server." * bool(profile)
     print(f"\n{_hardware()}; load average {load:.1f} at the start.{caveats}{left_out}")
     print(f"\n{METHOD.format(rate=bench.sizes.rate)}")

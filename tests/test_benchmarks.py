@@ -2,8 +2,12 @@
 
 from collections import Counter
 
+from click.testing import CliRunner
+
+from benchmarks.__main__ import RUNS, main
 from benchmarks.cluster import objects
 from benchmarks.demand import LOAD, TRACE_NODES, TRACE_PODS, Population, Sample, Size, generated, traced
+from benchmarks.tables import PAGE, with_block
 from tests.support.builders import I915
 from webhook.allocator.utilization import utilization
 from webhook.cluster.state import ClusterState
@@ -53,3 +57,19 @@ def test_a_trace_gives_its_gpu_pods_with_whole_gpus(tmp_path):
     (tmp_path / TRACE_NODES).write_text("sn,cpu_milli,memory_mib,gpu,model\nn,32000,1024,4,X\n")
     (tmp_path / TRACE_PODS).write_text("name,cpu_milli,memory_mib,num_gpu,gpu_milli\na,500,64,1,250\nb,100,1,0,0\n")
     assert traced(tmp_path) == Population([Size(4, 32000, 1024)], [Size(1, 500, 64)])
+
+
+def test_each_table_but_placement_has_one_place_in_the_manual():
+    page = PAGE.read_text()
+    for name in {topics[0] for _, topics in RUNS} - {"placement"}:
+        updated = with_block(page, name, "| new \\1 |")
+        assert updated.count("| new \\1 |") == 1, name
+        assert updated.count("<!--") == page.count("<!--")
+
+
+def test_without_a_kueue_the_run_says_so(monkeypatch):
+    monkeypatch.delenv("KUEUE", raising=False)
+    monkeypatch.setattr("gc.disable", lambda: None)
+    result = CliRunner().invoke(main, ["backlog"])
+    assert result.exit_code == 1
+    assert "Not measured: backlog, since there is no Kueue to compare with: set KUEUE" in result.output
