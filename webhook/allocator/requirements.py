@@ -147,6 +147,6 @@ def requirements_of(
 def _labels_and_rules(pod: Pod) -> tuple[Mapping[str, str], PeerRules]:
     labels, rules = pod.labels, pod.spec.peer_rules
     if not (pod.uid or pod.controller_kind):  # It may be a template, which lacks the labels that its controller adds.
-        labels = with_foreseen_labels(labels, rules, pod.name)
+        labels = with_foreseen_labels(labels, rules, pod.name.partition("#")[0])
         rules = without_unforeseeable_rules(rules, labels)
     return labels, rules.of_pod(pod.namespace, labels, is_stored=bool(pod.uid))

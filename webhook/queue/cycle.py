@@ -19,7 +19,7 @@ from webhook.queue.steering import Steering
 from webhook.queue.stop_policy import drain_shares
 from webhook.queue.turns import Turns
 from webhook.queue.underway import count_released_pods, pods_of_resumed, rest_of_groups
-from webhook.queue.withdrawn import protect_others_from_withdrawn
+from webhook.queue.withdrawn import fail_withdrawn_with_devices, protect_others_from_withdrawn
 from webhook.queue.without_room import goes_without_room
 from webhook.workloads.index import WorkloadIndex
 
@@ -71,6 +71,7 @@ def run_cycle(
     Steering(state).release(turns.admitted, turns.promised)
     if state.plan.is_complete:
         recovery.suspend_idle_objects()
+        fail_withdrawn_with_devices(state)
         plan_stand_ins(state)
     unsized = (owner for owner, obstacle in index.objects.unsized.values() if not obstacle)
     state.plan.unsized = [owner for owner in unsized if not history.backoff_of(owner.uid, now)]

@@ -1,4 +1,7 @@
-"""A withdrawn pod has no gate, so the scheduler would still preempt for it. That must cost no other share a pod."""
+"""A withdrawn pod has no gate, so the scheduler would still preempt and allocate devices for it.
+
+That must cost no other share anything. Such a pod has never run, and is marked as failed where nothing else will do.
+"""
 
 import math
 
@@ -7,18 +10,35 @@ from webhook.queue.state import CycleState
 from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT
 from webhook.workloads.workload import PodSet
 
+_PASSING = ("turn", "reclaim", "ahead", "stopping", "backoff")
 _THIRD_BACKOFF_SECONDS = 4 * UNSCHEDULABLE_TIMEOUT.total_seconds()
 
 
 def protect_others_from_withdrawn(state: CycleState) -> None:
     """Keep lower priorities off the nodes of each such pod, and fail it once it has had its chances."""
-    withdrawn = filter(None, map(state.index.members.get, list(state.index.withdrawn)))
-    for pod_set in (pod_set for pod_set in withdrawn if pod_set.waits and _outranks_anyone(pod_set, state)):
+    for pod_set in (pod_set for pod_set in _withdrawn(state) if _outranks_anyone(pod_set, state)):
         state.exposure.note_without_room(pod_set)
         if state.may_stop and _has_had_its_chances(pod_set, state):
             why = "it was released and could not be bound, and the scheduler would preempt other shares' pods for it"
             state.plan.failures.append(Withdrawal(pod_set, why))
             state.stopping[pod_set.id] = pod_set.pod
+
+
+def fail_withdrawn_with_devices(state: CycleState) -> None:
+    """Call after the turns. Devices that the scheduler has allocated are freed only when their pod ends."""
+    for pod_set in _withdrawn(state) if state.may_stop else ():
+        pod, workload = pod_set.pod, state.index.lines.of_pod.get(pod_set.pod.key)
+        claims = (state.cluster.claims.get(claim.key) for claim in pod_set.requirements.claims)
+        if workload and any(claim and claim.allocation and claim.owner_uid == pod.uid for claim in claims):
+            code = state.plan.reason_for(workload).code
+            if code not in _PASSING or (code == "backoff" and _has_had_its_chances(pod_set, state)):
+                why = "it was released and could not be bound in time, and now holds devices while it is not its turn"
+                state.plan.failures.append(Withdrawal(pod_set, why))
+
+
+def _withdrawn(state: CycleState) -> list[PodSet]:
+    members = map(state.index.members.get, list(state.index.withdrawn))
+    return [pod_set for pod_set in members if pod_set and pod_set.waits]
 
 
 def _outranks_anyone(pod_set: PodSet, state: CycleState) -> bool:

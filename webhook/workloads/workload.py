@@ -110,6 +110,11 @@ class PodSet(ChargedPods):
         return tuple({toleration: None for each in (self, *self.options) for toleration in each.tolerations})
 
     @property
+    def needs_partner(self) -> bool:
+        """Whether it has required pod affinity."""
+        return bool(self.requirements.peer_rules.affinity)
+
+    @property
     def keep_together(self) -> tuple[TopologyLevel, ...]:
         return self.placement.keep_together if self.placement and self.group else ()
 
@@ -255,9 +260,9 @@ class Workload:
 
     @cached_property
     def pods(self) -> list[PodSet]:
-        """One pod set for each pod, the largest first."""
+        """One pod set for each pod, the largest first. Those that need another pod beside them come last."""
         pods: list[PodSet] = []
-        for pod_set in sorted(self.pod_sets, key=lambda pod_set: -pod_set.devices.cards):
+        for pod_set in sorted(self.pod_sets, key=lambda pod_set: (pod_set.needs_partner, -pod_set.devices.cards)):
             names = (f"{pod_set.pod.name}#{number}" for number in range(pod_set.count))
             pods += (pod_set,) if pod_set.count == 1 else map(pod_set.renamed, names)
         return pods
