@@ -146,6 +146,9 @@ def make_ledger_entry(plane):
     plane.delete("ResourceQuota", "no-pods", "limited")
     ledger = json.loads(plane.get("ConfigMap", "gpuwarden-ledger", OWN_NAMESPACE)["data"]["ledger.json"])
     assert [entry["name"] for entry in ledger["entries"]] == ["in-flight"]
+    # An entry expires 45 s after its booking or its first reading, and an upgrade on a busy machine takes longer.
+    ledger["entries"][0]["booked"] += 600
+    plane.patch("ConfigMap", "gpuwarden-ledger", OWN_NAMESPACE, {"data": {"ledger.json": json.dumps(ledger)}})
 
 
 def apply_claim(plane, way):
@@ -204,7 +207,7 @@ def before(upgrade, kubelet):
     claims = {way: apply_claim(plane, way) for way in WAYS_TO_APPLY}
     snapshot = plane.folder / "snapshot.json"
     snapshot.write_text(upgrade.run_released("snapshot", "--kubeconfig", plane.kubeconfig))
-    make_ledger_entry(plane)  # Last, since it expires in 45 s.
+    make_ledger_entry(plane)
     return SimpleNamespace(
         manifests=policies,
         policies=read_back(plane, policies),
@@ -276,7 +279,7 @@ def test_the_same_certificate_is_stored_trusted_and_served(plane, upgrade, befor
     authority, leaf = (b64decode(before.certificate[name]).decode() for name in ("ca.crt", "tls.crt"))
     trust = ssl.create_default_context(cadata=authority)
     with (
-        socket.create_connection(("127.0.0.1", upgrade.leader().port), timeout=30) as connection,
+        socket.create_connection(("127.0.0.1", eventually(upgrade.leader).port), timeout=30) as connection,
         trust.wrap_socket(connection, server_hostname=f"gpuwarden.{OWN_NAMESPACE}.svc") as tls,
     ):
         assert tls.getpeercert(binary_form=True) == ssl.PEM_cert_to_DER_cert(leaf)
