@@ -140,7 +140,16 @@ def test_no_permission_is_listed_twice():
 def test_it_may_evict_only_when_told():
     without, with_ = (grants(the("ClusterRole", render(eviction=each))) for each in (False, True))
     assert with_ - without == {("", "pods/eviction", "create"), ("", "pods", "delete")}
-    assert not {grant for grant in without if {"*", "delete", "secrets", "configmaps"} & set(grant)}
+
+
+def test_beyond_its_namespace_it_may_delete_or_read_no_data_but_two_config_maps():
+    rules = the("ClusterRole", render(eviction=False))["rules"]
+    sensitive = {"*", "delete", "secrets", "configmaps"}
+    found = [rule for rule in rules if sensitive & {*rule["apiGroups"], *rule["resources"], *rule["verbs"]}]
+    assert [(rule["resources"], rule.get("resourceNames"), rule["verbs"]) for rule in found] == [
+        (["configmaps"], ["cluster-autoscaler-status"], ["get"]),
+        (["configmaps"], ["gpuwarden-card-hours"], ["list", "create", "patch", "delete"]),
+    ]
 
 
 def test_with_cert_manager_it_serves_the_mounted_secret_and_may_read_none():
@@ -204,8 +213,3 @@ def test_the_manual_names_every_value_and_alert():
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     alerts = re.findall(r"alert: (\w+)", (CHART / "files/alerts.yaml").read_text())
     assert [name for name in (*values, *alerts) if f"`{name}" not in manual] == []
-
-
-def test_outside_its_namespace_it_may_touch_only_config_maps_of_two_names():
-    rules = [rule for rule in the("ClusterRole", render())["rules"] if "configmaps" in rule["resources"]]
-    assert [rule["resourceNames"] for rule in rules] == [["cluster-autoscaler-status"], ["gpuwarden-card-hours"]]
