@@ -184,3 +184,9 @@ def test_a_running_pod_counts_by_the_model_of_its_node(tmp_path, policies):
 def test_a_pod_that_came_before_a_runtime_cap_is_not_told_to_retry(tmp_path):
     text = audit(tmp_path, [policy("DeviceLimit", maxRuntime="1h")], [running("old", 1, gpus=1)]).stdout
     assert "is not set, maxRuntime is 1h (set activeDeadlineSeconds to 3600 or less)" in text
+
+
+def test_what_runs_in_a_held_share_is_not_denied(tmp_path):
+    held = policy("FairShare", quotas=[{"name": "gpu", "nominal": 4}], stopPolicy="Hold")
+    cluster = write(tmp_path / "cluster.yaml", held, node(gpus=4), running("old", 1, gpus=1))
+    assert gpuwarden("audit", "-c", cluster).exit_code == 0

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.queue.simulation import cohort, team
 from tests.rules.reservation.nightly import OWNER, at, nightly, nodes, running, whole_pool
 from tests.support.builders import I915, pod, policy
 from tests.support.offline import NOW, context_of, review
@@ -10,6 +11,7 @@ from webhook.admission.review import review_of
 from webhook.conflicts.risks import reservation_reports
 
 ONE_OFF = {"schedule": None, "leadTime": "0s"}
+HUNGRY = nightly(perPod={"devices": 8, "cpu": 16})
 FOR_OWNER = {"for": {"namespaces": [OWNER]}}
 
 
@@ -49,6 +51,10 @@ AT_APPLY = {
     "every node, within it": (whole_pool(**FOR_OWNER), [limit(maxTotal=16, maxPerPod=1)], []),
     "maintenance needs no cards": (whole_pool(), [limit(maxTotal=1)], []),
     "over a cap": (nightly(), [limit(maxPerPod=4)], ["over-limit"]),
+    "over a cap for each device": (HUNGRY, [limit(maxPerDevice={"cpu": 1})], ["over-limit"]),
+    "within it": (HUNGRY, [limit(maxPerDevice={"cpu": 2})], []),
+    "the owner's share is held": (nightly(), [cohort(nominal=8, stopPolicy="Hold"), team(OWNER)], ["over-limit"]),
+    "another share is": (nightly(), [cohort(nominal=8), team(OWNER), team("other", stopPolicy="Hold")], []),
     "a limit for others": (nightly(), [limit(maxPerPod=4, exclude=[{"namespaces": [OWNER]}])], []),
     "a limit on other devices": (nightly(), [limit(maxPerPod=4, devices={"resources": ["amd.com/gpu"]})], []),
     "a limit that comes second": (limit(maxPerNamespace=7), [nightly()], ["over-limit"]),

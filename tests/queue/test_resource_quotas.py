@@ -105,6 +105,7 @@ def test_a_workloads_pods_without_devices_count_too_while_it_waits_and_while_it_
         (CPU | {"resource": "example.com/ fpga"}, "spec.quotas[0].resource"),
         (CPU | {"nominal": "lots"}, "spec.quotas[0].nominal"),
         ({"name": "gpu", "tolerations": [{"value": "x"}]}, "spec.quotas[0].tolerations[0].key"),
+        ({"name": "gpu", "tolerations": [{"key": "a..b/c"}]}, "spec.quotas[0].tolerations[0].key"),
         ({"name": "gpu", "tolerations": [{"key": "a b"}]}, "spec.quotas[0].tolerations[0].key"),
         ({"name": "gpu", "tolerations": [{"key": "a", "effect": "Never"}]}, "spec.quotas[0].tolerations[0].effect"),
     ],
@@ -143,3 +144,9 @@ def test_an_edit_that_raises_a_templates_cpu_past_max_per_device_is_warned_of():
     context = context_of([policy("DeviceLimit", maxPerDevice={"cpu": 8})])
     decision = mutate(read_review(review(new, "UPDATE", old)), context, NOW)
     assert (decision.allowed, "per-device-cap" in str(decision.outcomes)) == (True, True)
+
+
+@pytest.mark.parametrize("value", [True, 1.5, "high", 1 << 31])
+def test_a_bad_priority_class_is_refused_with_its_field(value):
+    with pytest.raises(PolicyError, match=r"spec\.priorityClasses\.high"):
+        read_policy(policy("FairShare", priorityClasses={"high": value}))

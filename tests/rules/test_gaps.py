@@ -259,3 +259,9 @@ def test_a_quota_that_counts_something_else_than_it_seems_to(of_root, of_child, 
     context = context_of([*roots, policy("FairShare", "child", parent="root", quotas=[{"name": "cpu", **of_child}])])
     child = next(share for share in context.policies if share.name == "child")
     assert [told in gap.problem for gap in gaps_of(child, context, NOW)] == [True] * bool(told)
+
+
+@pytest.mark.parametrize(("name", "gaps"), [("nvidia.com/gpus", 1), ("nvidia.com/gpu", 0), ("memory", 0)])
+def test_a_requested_resource_that_no_node_offers(name, gaps):
+    for manifest in (limit(maxPerDevice={name: 1}), share(quotas=[{"name": "other", "resource": name}])):
+        assert ['mean "nvidia.com/gpu"' in text for text in found(context_of([manifest], CLUSTER))] == [True] * gaps

@@ -23,6 +23,9 @@ from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.visible_devices import exposures
 from webhook.rules.exemptions import Exemptions
 
+_CANNOT_WAIT = ("queue-node-name", "share-held")
+"""The refusals of a new pod for naming its node."""
+
 
 class Audit:
     """Admits the cluster's GPU objects again, oldest first, so that a total blames those that overshot it."""
@@ -94,7 +97,7 @@ def _gets_devices(manifest: Json, pod: Pod) -> bool:
 
 def stands(finding: Finding, is_running: bool) -> bool:
     """A running pod keeps its node, which says what model it has. It need not have been created with one."""
-    if is_running and (finding.code == "queue-node-name" or POLICY_KINDS[finding.policy.kind].audit != "always"):
+    if is_running and (finding.code in _CANNOT_WAIT or POLICY_KINDS[finding.policy.kind].audit != "always"):
         return False
     return finding.code != "busy"
 

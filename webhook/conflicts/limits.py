@@ -5,13 +5,14 @@ from datetime import datetime
 
 from webhook.model.bitsets import NodeSet, members
 from webhook.model.budget import Budget
-from webhook.model.quantity import Amount, format_amount
-from webhook.model.resources import is_extended
+from webhook.model.quantity import Amount, format_amount, format_quantity
+from webhook.model.resources import format_resource, in_units, is_extended
 from webhook.model.text import plural
 from webhook.policy.common import Policy
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
+from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.caps import LimitPolicy
 from webhook.rules.device_limit.usage import LimitUsageIndex
@@ -29,6 +30,7 @@ def limits_in_the_way(
     """With `bound_pods`, the hold has begun, and what other pods use of a total counts too."""
     for limit in context.policies.of(DeviceLimit):
         yield from against_limit(limit, policy.spec, bound_pods, context, now, pace)
+    yield from _against_stop_policies(policy.spec, context, now, pace)
     if bound_pods is not None:
         yield from _against_resource_quotas(policy.spec, bound_pods, context, now, pace)
 
@@ -52,6 +54,12 @@ def against_limit(
     if not spec.nodes and limit.spec.max_per_pod is not None and devices > limit.spec.max_per_pod:
         cap = f"{name} has maxPerPod {limit.spec.max_per_pod}"
         yield f"each of the owner's pods needs {plural(devices, 'device')}, and {cap}"
+    for resource, amount in spec.per_pod.requests.items() if devices and not spec.nodes else ():
+        if (each := limit.spec.max_per_device.get(resource)) is not None and in_units(
+            resource, amount
+        ) > each * devices:
+            needs = f"{format_resource(resource, amount)} {resource} with {plural(devices, 'device')}"
+            yield f"each of the owner's pods needs {needs}, and {name} has maxPerDevice {format_quantity(each)}"
     totals = {"maxPerNamespace": limit.spec.max_per_namespace, "maxTotal": limit.spec.max_total}
     for field, total in totals.items():
         if total is None:
@@ -65,6 +73,23 @@ def against_limit(
             if cards > max(left := total - min(kept), 0):
                 others = f"other pods leave it {format_amount(max(left, 0))} of {name}'s {field}"
                 yield f"the owner needs {plural(cards, 'more card')}, and {others}"
+
+
+def _against_stop_policies(spec: Reservation, context: PolicyContext, now: datetime, pace: Budget) -> Iterator[str]:
+    """A Reservation passes a share's quota, but not its `stopPolicy`. Yield that if all the owners are held."""
+    trees = context.index(QuotaTrees, now)
+    if not any(share.is_held for share in trees.shares):
+        return
+    held = []
+    for namespace in owner_namespaces(spec, context, pace):
+        pace.spend(20)
+        owner = _owner_in(namespace, spec, context)
+        leaves = (leaf for leaf in trees.leaves_for(owner) if leaf.spec.applies_to(owner, now, on_error=True))
+        if (share := next(leaves, None)) is None or not share.is_held:
+            return
+        held.append(share)
+    if held:
+        yield f'the owner\'s share "{held[0].name}" has stopPolicy {held[0].spec.stop_policy}'
 
 
 def _devices_needed(

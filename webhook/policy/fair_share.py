@@ -10,11 +10,11 @@ from pydantic import Field, model_validator
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.resources import is_requested
 from webhook.policy.common import Devices, Spec
-from webhook.policy.fields import Model, Name, Number, PositiveTimeSpan, Priority, TimeSpan
+from webhook.policy.fields import SUBDOMAIN, Model, Name, Number, PositiveTimeSpan, Priority, TimeSpan
 from webhook.policy.matching import Match
 
 LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
-QUALIFIED_NAME = re.compile(rf"([a-z0-9][-a-z0-9.]{{0,252}}/)?{LABEL_VALUE.pattern}", re.ASCII)
+QUALIFIED_NAME = re.compile(rf"((?=[^/]{{1,253}}/){SUBDOMAIN}/)?{LABEL_VALUE.pattern}", re.ASCII)
 _SMALLEST_WEIGHT = Fraction(1, 10**9)
 
 

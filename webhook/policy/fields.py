@@ -51,6 +51,12 @@ def _whole(value: Any) -> Amount:
     return amount
 
 
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number")
+    return value
+
+
 def _quantity(text: str) -> str:
     _number(text)
     return text
@@ -98,7 +104,12 @@ def _compiled_by(compile_text: Any) -> AfterValidator:
 Number = Annotated[Amount, PlainValidator(_number), WithJsonSchema({"type": ["number", "string"]})]
 Whole = Annotated[int, BeforeValidator(_whole), WithJsonSchema({"type": ["integer", "string"]})]
 Positive = Annotated[Whole, Field(ge=1)]
-Priority = Annotated[int, Field(ge=-(1 << 31), lt=1 << 31), WithJsonSchema({"type": ["integer", "string"]})]
+Priority = Annotated[
+    int,
+    Field(ge=-(1 << 31), lt=1 << 31),
+    BeforeValidator(_not_boolean),
+    WithJsonSchema({"type": ["integer", "string"]}),
+]
 TimeSpan = Annotated[timedelta, PlainValidator(parse_duration), WithJsonSchema({"type": "string"})]
 PositiveTimeSpan = Annotated[TimeSpan, AfterValidator(_not_zero)]
 Moment = Annotated[datetime, PlainValidator(parse_moment), WithJsonSchema({"type": "string", "format": "date-time"})]

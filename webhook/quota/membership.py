@@ -41,7 +41,7 @@ class QuotaTrees(Index):
         self, pod: Pod, match_input: MatchInput, budget: Budget, queued: bool, find_claim: FindClaim | None = None
     ) -> tuple[QuotaNode, ShareCharge] | None:
         """With `queued`, the pod has or needs the gate, and counts as Kueue's only once Kueue has admitted it."""
-        leaves = self._leaves_for(match_input)
+        leaves = self.leaves_for(match_input)
         # A condition that cannot be evaluated holds only if no other share wants the pod.
         for on_error in (False, True):
             for leaf in leaves:
@@ -53,7 +53,8 @@ class QuotaTrees(Index):
                     return leaf, charge
         return None
 
-    def _leaves_for(self, match_input: MatchInput) -> list[QuotaNode]:
+    def leaves_for(self, match_input: MatchInput) -> list[QuotaNode]:
+        """Return the leaves whose `match` covers the namespace, in the order in which they are offered a pod."""
         name, labels = match_input.namespace, match_input.namespace_labels
         known = self._by_namespace.get(name)
         if known is None or (known[0] is not labels and known[0] != labels):

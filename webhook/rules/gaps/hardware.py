@@ -9,8 +9,10 @@ from webhook.model.budget import Budget, Exhausted
 from webhook.model.decoding import Reference
 from webhook.model.errors import FieldPath
 from webhook.model.nodes.constraints import Requirement, spelled
+from webhook.model.resources import is_extended
 from webhook.policy.claim_defaults import ClaimDefaults
 from webhook.policy.common import Devices, Spec
+from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.fair_share import FairShare, Quota
 from webhook.policy.matching import LabelSelector
 from webhook.policy.placement import Placement
@@ -29,6 +31,10 @@ def hardware_gaps(spec: Spec, known: KnownNames, pace: Budget) -> Iterator[Gap]:
         for position, quota in enumerate(spec.quotas):
             if quota.devices and not _closes_other_nodes(quota):
                 yield from _in_devices(quota.devices, ("quotas", position, "devices"), known, pace)
+            yield from _in_requests(quota.resource or "", ("quotas", position, "resource"), known, pace)
+    elif isinstance(spec, DeviceLimit):
+        for name in spec.max_per_device:
+            yield from _in_requests(name, ("maxPerDevice", name), known, pace)
     elif isinstance(spec, Reservation):
         yield from _in_node_selector(spec.node_selector, ("nodeSelector",), known, pace)
     elif isinstance(spec, ClaimDefaults):
@@ -68,6 +74,12 @@ def _in_devices(devices: Devices, path: FieldPath, known: KnownNames, pace: Budg
             yield Gap("unknown-resource", (*path, "weights"), problem, is_hardware=True)
     if devices.node_selector:
         yield from _in_node_selector(devices.node_selector, (*path, "nodeSelector"), known, pace)
+
+
+def _in_requests(name: str, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:
+    if is_extended(name) and name not in (resources := known.resources()) and not is_qualifier(name):
+        problem = f'no node offers the extended resource "{name}"{hint(name, resources, pace)}'
+        yield Gap("unknown-resource", path, problem, is_hardware=True)
 
 
 def _drivers_in(devices: Devices) -> list[str]:
