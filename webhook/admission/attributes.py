@@ -26,6 +26,8 @@ from webhook.rules.reservation.admission import pod_to_bind
 STEPS_PER_REVIEW = 400_000
 _MOST_PODS_AWAITED = 8
 MIRROR_POD_CREATORS = ("system:nodes", "system:masters")
+_CONTROL_PLANE = ("system:masters", "system:serviceaccounts:kube-system", "system:kube-controller-manager")
+"""Groups and a user. Where the controllers have other names, Kueue's pods merely pass through the gate."""
 
 
 def build_attributes(
@@ -62,20 +64,22 @@ def build_attributes(
         return Attributes(context, now, budget, KIND_HOOKS, *about, offline=offline)
 
     if kind == "Pod" and not _is_mirror(pod := read_pod(review.obj, namespace, pause), request):
+        if operation == "CREATE" and context.cluster.kueue.manages_pod(pod, only_admitted=True):
+            _leave_to_leader(pod, request)
         yield of(review.obj, pod)
     elif kind in WORKLOAD_KINDS or (offline and not kind):
         tolerant, managed = may_gain_tolerations(kind, review.obj), is_managed(kind, review.obj)
         for template, obj, pod in (unchanged_pods if same_devices else changed_pods)(
             review, context.cluster, pause, unread
         ):
-            if _goes_to_kueue(review, pod, context.cluster):
+            is_for_kueue = _has_queue_label(review, pod)
+            if is_for_kueue and context.cluster.kueue.is_installed:  # Each pod is judged again when it comes.
                 pod.spec.gates += (KUEUE_GATE,)
             attrs = of(obj, pod)
             attrs.path, attrs.template = template.path, template
             attrs.may_gain_tolerations, attrs.is_managed = tolerant, managed
-            attrs.may_gain_selector = tolerant or has_node_selector(
-                context.cluster.namespace_annotations.get(namespace)
-            )
+            annotations = context.cluster.namespace_annotations.get(namespace)
+            attrs.may_gain_selector = tolerant or is_for_kueue or has_node_selector(annotations)
             attrs.may_gain_labels = kind in WORKLOAD_KINDS and WORKLOAD_KINDS[kind].is_partial
             yield attrs
     elif kind in SPEC_PATHS:
@@ -122,10 +126,24 @@ def unproven_pod(attrs: Attributes) -> Pod | None:
     return None
 
 
-def _goes_to_kueue(review: Review, pod: Pod, cluster: ClusterState) -> bool:
-    """Return whether a template's pods can be expected to wait for Kueue. Each is judged again when it comes."""
-    if not cluster.kueue.is_installed:
-        return False
+def _leave_to_leader(pod: Pod, request: Json) -> None:
+    """Have a new pod that claims a place in Kueue's quota get the gate, unless the control plane creates it.
+
+    Pods that are created together would all find the same place free. The leader sees them in order, and releases
+    those that have one. A pod with `nodeName` cannot wait for that, so it is judged as if it were not Kueue's.
+    """
+    if not isinstance(user := request.get("userInfo"), dict):
+        return
+    if any(name in _CONTROL_PLANE for name in (user.get("username"), *(user.get("groups") or ()))):
+        return
+    if pod.node:
+        pod.labels = {key: value for key, value in pod.labels.items() if key != KUEUE_POD_SET_LABEL}
+    else:
+        pod.spec.gates += (KUEUE_GATE,)
+
+
+def _has_queue_label(review: Review, pod: Pod) -> bool:
+    """Return whether the workload, or the pod of one of its templates, names a queue of Kueue's."""
     return KUEUE_QUEUE_LABEL in pod.labels or KUEUE_QUEUE_LABEL in decode(review.obj, Named).metadata.labels
 
 
