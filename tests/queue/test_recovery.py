@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.queue.simulation import UNSCHEDULABLE, Simulation, cohort, in_group, team
-from tests.support.builders import node, policy
+from tests.support.builders import allocated, claim, device_class, gpus, node, policy, request, resource_slice, template
 from tests.support.offline import review
 from tests.support.scheduling import ephemeral, mounts, storage_class, volume_claim
 from webhook.admission.decide import validate
@@ -276,3 +276,24 @@ def test_a_replacement_keeps_its_room_while_its_ephemeral_volume_is_provisioned(
     other = queue.submit("b", 4)
     queue.step()
     assert other not in queue.released
+
+
+def test_a_withdrawn_pod_that_gets_devices_out_of_turn_fails():
+    hardware = [device_class(), node(), resource_slice("node", gpus(2)), template(request(count=1), namespace="a")]
+    queue = Simulation([cohort(), team("a", 1, borrowingLimit=0)], hardware)
+    by_claim = {"gpus": 0, "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "template"}]}
+    stuck = queue.submit("a", **by_claim)
+    queue.step(bind=False)
+    queue.edit(stuck, "status", conditions=UNSCHEDULABLE)
+    wait(queue, timedelta(seconds=15))
+    queue.submit("a", **by_claim)
+    queue.step(bind=False)
+    generated = allocated(claim(request(count=1), name="own", namespace="a"), "node", "gpu-0")
+    generated["metadata"]["ownerReferences"] = [
+        {"kind": "Pod", "uid": queue.cluster.pods[stuck].uid, "controller": True}
+    ]
+    queue.cluster.apply(generated)
+    queue.edit(stuck, "status", resourceClaimStatuses=[{"name": "gpu", "resourceClaimName": "own"}])
+    queue.now += timedelta(seconds=15)
+    queue.step(bind=False)
+    assert queue.manifests[stuck]["status"]["phase"] == "Failed"

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, team
-from tests.support.builders import container, node, policy
+from tests.support.builders import container, node, pod, policy
 from tests.support.offline import review
-from tests.support.scheduling import ephemeral, storage_class, volume_claim
+from tests.support.scheduling import HOST, ephemeral, near, storage_class, term, volume_claim
 from webhook.adapters.marks import GRANT, PAUSED, QUEUED
 from webhook.admission.decide import mutate
 from webhook.admission.review import read_review
@@ -205,6 +205,24 @@ def test_status_lists_a_suspended_job_with_its_kind_and_size():
     (entry,) = queue_order(queue.context, queue.now)
     assert (entry.kind, entry.name, entry.pods, entry.position) == ("Job", "train", 3, 1)
     assert "its group asks for 6 gpu" in entry.reason
+
+
+@pytest.mark.parametrize(
+    ("master_gpus", "partner"),
+    [(1, {"training.kubeflow.org/job-name": "train"}), (0, {"role": "master"}), (1, {"role": "master"})],
+    ids=["its operator's label", "its master without devices", "its smaller master"],
+)
+def test_affinity_to_its_own_pods_does_not_keep_a_workload_suspended(master_gpus, partner):
+    def role(replicas, manifest):
+        return {"replicas": replicas, "template": {"metadata": manifest["metadata"], "spec": manifest["spec"]}}
+
+    queue = Simulation([cohort(nominal=8), team("a")], [node(gpus=8, labels={HOST: "node"})])
+    master = role(1, pod(namespace="a", gpus=master_gpus, labels={"role": "master"}))
+    workers = role(2, pod(namespace="a", gpus=2, affinity=near(term(**partner))))
+    metadata = {"name": "train", "namespace": "a", "uid": "train", "annotations": {QUEUED: "1"}}
+    spec = {"runPolicy": {"suspend": True}, "pytorchReplicaSpecs": {"Master": master, "Worker": workers}}
+    queue.cluster.apply({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": metadata, "spec": spec})
+    assert [start.workload.id for start in queue.plan().starts] == ["train"]
 
 
 def test_a_group_keeps_its_room_while_its_ephemeral_volumes_are_provisioned():

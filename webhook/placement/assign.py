@@ -44,6 +44,17 @@ def would_assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, fr
         return assign(workload, snapshot, among, free_pods)
 
 
+def reason_against(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) -> WaitReason | None:
+    """Return the reason that `assign` would give. For a lone pod, it does not look for the best node."""
+    if reason := snapshot.quotas.shortage(workload.pod_sets):
+        return reason
+    first, checker = workload.first, snapshot.checker
+    is_lone = workload.pod_count == 1 and not first.keep_together
+    if is_lone and checker.fit(first, snapshot.availability, among & checker.open_to(first)).node:
+        return None
+    return would_assign(workload, snapshot, among).reason
+
+
 def assign_nodes(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) -> Assignment:
     """The part of `assign` that is about room."""
     pods = pods_to_place(workload, snapshot)

@@ -11,7 +11,7 @@ from datetime import datetime
 from webhook.allocator.volume_claims import awaits_ephemeral_volume
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.pods.pod import Pod
-from webhook.placement.assign import Assignment, assign, pods_to_place, would_assign
+from webhook.placement.assign import Assignment, assign, pods_to_place, reason_against, would_assign
 from webhook.placement.nodes import try_pod
 from webhook.placement.snapshot import Snapshot
 from webhook.quota.charged import WaitReason
@@ -76,7 +76,7 @@ class SetAside:
         if reason := self.resource_quota_shortage(workload):
             return Assignment(reason)
         if reason := self._against(workload, free_pods):
-            return Assignment(would_assign(workload, present, among).reason or reason)
+            return Assignment(reason_against(workload, present, among) or reason)
         closed = self._kept_from(workload)
         for nodes in dict.fromkeys((among & ~self.nodes, among & ~closed & ~self.promised_nodes, among & ~closed)):
             with present.transaction() as transaction:

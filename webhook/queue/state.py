@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
 from webhook.model.pods.pod import Pod
@@ -10,7 +11,7 @@ from webhook.placement.assign import would_assign
 from webhook.placement.checker import FitChecker, Leanings
 from webhook.placement.snapshot import Snapshot
 from webhook.queue.exposure import Exposure
-from webhook.queue.history import History
+from webhook.queue.history import History, Stop
 from webhook.queue.plan import Plan
 from webhook.queue.preemption.victims import STUCK_TERMINATING, Victim
 from webhook.queue.set_aside import SetAside
@@ -40,7 +41,7 @@ class CycleState:
         self.set_aside, self.exposure = SetAside(self.present), Exposure(index, self.present)
         self.stopping = {identity(pod): pod for stop in history.stops for pod in stop.remaining(cluster)}
         """The pods that the leader is stopping, by id."""
-        self.suspending = {stop.owner.uid for stop in history.stops if stop.owner}
+        self.suspending = {stop.owner.uid for stop in history.stops if stop.owner and not _is_over(stop, cluster)}
         self.spared = {*self.stopping, *history.spared}
         """The ids of the pods that the queue does not stop now."""
         self.ending = _about_to_end(index, now)
@@ -98,6 +99,13 @@ class CycleState:
             return True
         owner = self.cluster.workloads.with_uid(workload.namespace, uid) if workload.stage == "gated" else None
         return owner is not None and owner.adapter.is_suspended and uid not in self.history.in_flight.granted
+
+
+def _is_over(stop: Stop, cluster: ClusterState) -> bool:
+    """For the stop of an object. The stored record, which commands read, still has it for a few seconds."""
+    owner = stop.owner and cluster.workloads.with_uid(stop.namespace, stop.owner.uid)
+    is_seen = bool(owner and stop.owner and owner.is_queued and owner.generation > stop.owner.generation)
+    return is_seen and not any(stop.remaining(cluster))
 
 
 def _about_to_end(index: WorkloadIndex, now: datetime) -> dict[PodSet, None]:

@@ -3,7 +3,7 @@
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.bitsets import NodeSet
 from webhook.model.text import listed
-from webhook.placement.assign import would_assign
+from webhook.placement.assign import reason_against, would_assign
 from webhook.queue.owners import OwnerAllowances
 from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
 from webhook.queue.preemption.search import VictimSearch, could_preempt
@@ -139,7 +139,7 @@ class Turns:
         return True
 
     def _shortage_of(self, workload: Workload) -> WaitReason | None:
-        return self._set_aside.resource_quota_shortage(workload) or would_assign(workload, self._state.present).reason
+        return self._set_aside.resource_quota_shortage(workload) or reason_against(workload, self._state.present)
 
     def _unready_volume(self, workload: Workload) -> WaitReason | None:
         pod_sets = () if is_only_passing_through(workload) else workload.pod_sets

@@ -90,7 +90,7 @@ def is_expired(resumed: Resumed, state: CycleState) -> bool:
 
 
 def arrived_for(uid: str, state: CycleState) -> Workload | None:
-    """The first of a workload object's gated pods that could start. None while they wait for the object's other parts."""
+    """The first of a workload object's gated pods that could start. None while they wait for its other parts."""
     gated = {state.index.lines.of_pod[key] for key in state.index.waiting_of.get(uid, ())}
     for workload in sorted((workload for workload in gated if not workload.obstacle), key=attrgetter("sort_key")):
         if not any(_awaits_other_parts(pod_set, state.cluster) for pod_set in workload.pod_sets):

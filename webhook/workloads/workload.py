@@ -301,6 +301,8 @@ class Workload:
 
     def gone_by(self, start: datetime) -> datetime:
         """When its pods will have left if it starts then. `FOREVER` unless all have a time limit."""
+        if self.first.time_limit is NO_LIMIT:
+            return FOREVER
         ends = [(pod_set.time_limit.end(start), grace_of(pod_set.pod)) for pod_set in self.pod_sets]
         return max(end + grace if end < FOREVER else end for end, grace in ends)
 
