@@ -1,5 +1,6 @@
 """The `gpuwarden` command. Each subcommand is imported when it runs, which keeps `check` quick to start."""
 
+import atexit
 import gc
 import io
 import sys
@@ -42,6 +43,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Imports and snapshots make many objects and little garbage. `serve` chooses its own thresholds.
         gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)  # Python's last collections would only delay the exit.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # On Windows, a pipe's code page lacks most characters.
         try:
