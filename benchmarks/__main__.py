@@ -70,7 +70,7 @@ ROWS (default: all):
   queue      releases a second, beside the scheduler's binds
   kueue      beside the Kueue in KUEUE and KUEUE_CONFIG; or one of {", ".join(versus.ROWS)}
   releases   CPU for each release behind a long queue, beside a short one
-  reviews    of a workload with many pods, beside few; or one of {", ".join(reviews.ROWS)}
+  reviews    of a large workload, beside those of its pods; or one of {", ".join(reviews.ROWS)}
   group      placing a large group, beside admitting its pods
   placement  GPUs placed, beside the stock scheduler; or one of {", ".join(placement.ROWS)}
   week       idle cards and waits in a week of jobs, with backfill and without

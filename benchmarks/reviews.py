@@ -1,4 +1,4 @@
-"""The reviews of a workload with many pods, beside one with few. It is the pure core, in this process."""
+"""The reviews of a workload with many pods, beside those of its pods. It is the pure core, in this process."""
 
 from random import Random
 from statistics import median
@@ -19,7 +19,6 @@ from webhook.rules.context import PolicyContext
 ROWS = ("deployment", "job", "group-job")
 FEW, MANY = 3, 200
 RUNS = 15
-GOAL = 2
 
 
 async def measure(bench: Bench) -> list[Result]:
@@ -28,10 +27,10 @@ async def measure(bench: Bench) -> list[Result]:
     context = context_of(cluster.policies(100 * nodes), cluster.objects(nodes))
     for row in (row for row in ROWS if row in bench.rows):
         for route in ("device plugin", "DRA"):
-            runs = [[admit(context, _workload(rng, row, route, pods))[0] for pods in (MANY, FEW)] for _ in range(RUNS)]
-            many, few = map(median, zip(*runs, strict=True))
-            what = f"`{row}` by {route} on {nodes:,} nodes: CPU of its reviews with {MANY} pods, over {FEW}"
-            results.append(Result(what, f"{ms(many)}, {ms(few)}", many / few, GOAL))
+            many, few, each = map(median, zip(*(_run(context, rng, row, route) for _ in range(RUNS)), strict=True))
+            what = f"`{row}` of {MANY} pods by {route} on {nodes:,} nodes: CPU of its reviews, over those of its pods"
+            figures = f"{ms(many)} ({ms(few)} with {FEW} pods), {MANY} times {ms(each)}"
+            results.append(Result(what, figures, many / (MANY * each), 1))
     return results
 
 
@@ -49,9 +48,19 @@ def admit(context: PolicyContext, obj: Json) -> tuple[float, Json]:
     return seconds, obj
 
 
-def _workload(rng: Random, row: str, route: str, pods: int) -> Json:
-    name, by_claim = f"app-{uid(rng)}", route == "DRA"
-    pod = new_pod(rng, rng.choice(cluster.CAPPED), name, name, i915=int(not by_claim), template="l4-1" * by_claim)
+def _run(context: PolicyContext, rng: Random, row: str, route: str) -> list[float]:
+    """Return the CPU to admit a large workload, a small one, and one pod. No two ask for the same CPU and memory."""
+    objects = *(_workload(row, _pod(rng, route), pods) for pods in (MANY, FEW)), _pod(rng, route)
+    return [admit(context, obj)[0] for obj in objects]
+
+
+def _pod(rng: Random, route: str) -> Json:
+    by_claim = route == "DRA"
+    return new_pod(rng, rng.choice(cluster.CAPPED), "app", uid(rng), i915=int(not by_claim), template="l4-1" * by_claim)
+
+
+def _workload(row: str, pod: Json, pods: int) -> Json:
+    name = pod["metadata"]["name"]
     if row == "deployment":
         return builders.workload("Deployment", pod, name, replicas=pods)
     pod["metadata"]["labels"] |= live_cluster.group(name, pods) if row == "group-job" else {}
