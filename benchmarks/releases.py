@@ -49,10 +49,10 @@ def seconds_per_release(nodes: int, waiting: int, releases: int) -> float:
     def end_of(pod: Pod, now: datetime) -> datetime:
         return now + timedelta(seconds=rng.uniform(1, 600))
 
-    def timed_cycle(*arguments: Any) -> Plan:
+    def timed_cycle(*arguments: Any, **options: Any) -> Plan:
         nonlocal seconds
         started = process_time()
-        plan = run_cycle(*arguments)
+        plan = run_cycle(*arguments, **options)
         seconds += process_time() - started
         return plan
 

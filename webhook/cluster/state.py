@@ -427,7 +427,8 @@ class ClusterState:
         if (old and old.spec.wants_devices) or (new and new.spec.wants_devices):
             self.kueue.put_pod(key, new)
             self.services.observe(before, after)
-            self.overdue.put(key, after.overdue_at if after and after.spec.wants_devices else None)
+        if (after and after.overdue_at) or (before and before.overdue_at):
+            self.overdue.put(key, after.overdue_at if after else None)
         if before:
             self._index_pod(key, before, None)
         if after:

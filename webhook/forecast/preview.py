@@ -1,14 +1,11 @@
-"""What other policies would start, stop or refuse, if they were applied now."""
+"""What other policies would start or stop, if they were applied now."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple
 
 from webhook.adapters.stored import WorkloadObject
-from webhook.admission.offline import judge
-from webhook.forecast.imitation import Imitation
-from webhook.forecast.rehearsal import Rehearsal, Started
+from webhook.forecast.rehearsal import Rehearsal, Started, Stopped
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
 from webhook.model.pods.pod import Pod
@@ -42,7 +39,8 @@ def preview(context: PolicyContext, before: Policies, history: History, now: dat
     """`context` has the new policies. It changes the context's cluster and the history."""
     if _specs(context.policies.of(FairShare)) != _specs(before.of(FairShare)):
         forget_standings(history)
-    existing = set(context.cluster.pods)
+    cluster, existing = context.cluster, set(context.cluster.pods)
+    running = {(pod.namespace, pod.name) for pod in cluster.pods.values() if not pod.is_queued}
     rehearsal = Rehearsal(context, history, now, lambda pod, now: FOREVER, Budget.unlimited(pause))
     for _ in range(MOST_CYCLES):
         has_started = len(rehearsal.started)
@@ -59,9 +57,19 @@ def preview(context: PolicyContext, before: Policies, history: History, now: dat
             return Change("Pod", subject.namespace, rehearsal.imitation.original_name(subject), reason)
         return Change(subject.api_kind, subject.namespace, subject.name, reason)
 
+    def goes_on(subject: Pod | WorkloadObject) -> bool:
+        pods = [cluster.pods.get(subject.key)] if isinstance(subject, Pod) else cluster.workloads.pods_of(subject)
+        return any(pod and not (pod.is_queued or pod.deleting or pod.finished) for pod in pods)
+
+    def ran_before(stopped: Stopped) -> bool:
+        names = [stopped.subject.name] if isinstance(stopped.subject, Pod) else (name for name, _ in stopped.stop.pods)
+        return any((stopped.stop.namespace, name) in running for name in names)
+
+    # A workload that would start, only to make way for another at once, is in neither list.
+    lasting = (start for start in rehearsal.started if start.workload is None or goes_on(start.subject))
     return Preview(
-        _once_each(change(start.subject, _why_it_starts(start)) for start in rehearsal.started),
-        _once_each(change(stopped.subject, stopped.stop.message) for stopped in rehearsal.stopped),
+        once_each(change(start.subject, _why_it_starts(start)) for start in lasting),
+        once_each(change(stopped.subject, stopped.stop.message) for stopped in filter(ran_before, rehearsal.stopped)),
     )
 
 
@@ -77,37 +85,12 @@ def could_stop_work(live: PolicyContext, after: Policies, now: datetime, pause: 
     return bool(after.of(FairShare) and WorkloadIndex.current(live, now, pause).lines.workloads)
 
 
-def refusals(new: PolicyContext, old: PolicyContext, now: datetime) -> list[Change]:
-    """The workloads whose pods are admitted today, and would not be. What runs is not stopped for that."""
-    cluster, imitation = new.cluster, Imitation(new.cluster)
-    suspended = WorkloadIndex.current(new, now).objects.suspended.values()
-    templates = ((workload.owner, pod_set.pod) for workload in suspended for pod_set in workload.pod_sets)
-    stored = ((cluster.workloads.owner_of(pod), pod) for pod in cluster.device_pods.values() if not pod.deleting)
-    messages: dict[object, str] = {}
-
-    def refused(pods: Iterable[tuple[WorkloadObject | None, Pod]]) -> Iterator[Change]:
-        for owner, pod in pods:
-            alike = pod.namespace, pod.spec, (owner and owner.uid) or pod.controller_uid or pod.key
-            if alike not in messages and not new.is_exempt(pod):
-                manifest = imitation.new_pod(pod, now)
-                manifest["spec"]["schedulingGates"] = []
-                verdict = partial(judge, manifest, pod.namespace, manifest["metadata"]["name"], now=now)
-                decision = verdict(context=new).decision
-                is_new = not decision.allowed and verdict(context=old).decision.allowed
-                messages[alike] = decision.message if is_new else ""
-            if message := messages.get(alike):
-                kind = owner.api_kind if owner else "Pod"
-                yield Change(kind, pod.namespace, (owner or pod).name, message)
-
-    return _once_each(refused((*templates, *stored)))
-
-
 def _why_it_starts(start: Started) -> str:
     share = start.workload.share.name if start.workload else ""
     return f'share "{share}" has quota and room for it' if share else "nothing holds it back"
 
 
-def _once_each(changes: Iterable[Change]) -> list[Change]:
+def once_each(changes: Iterable[Change]) -> list[Change]:
     found: dict[tuple[str, ...], Change] = {}
     for change in changes:
         found.setdefault(change[:3], change)

@@ -19,8 +19,11 @@ from webhook.queue.steering import Steering
 from webhook.queue.stop_policy import drain_shares
 from webhook.queue.turns import Turns
 from webhook.queue.underway import count_released_pods, pods_of_resumed, rest_of_groups
+from webhook.queue.withdrawn import fail_withdrawn_with_devices, protect_others_from_withdrawn
 from webhook.queue.without_room import goes_without_room
 from webhook.workloads.index import WorkloadIndex
+
+MOST_EXPLAINED = 32
 
 
 def run_cycle(
@@ -31,11 +34,16 @@ def run_cycle(
     *,
     most: int | None = None,
     may_borrow: bool = True,
+    explained: int = MOST_EXPLAINED,
 ) -> Plan:
-    """Call straight after `index.refresh`. The cycle ends early once `most` workloads have gone ahead."""
+    """Call straight after `index.refresh`. The cycle ends early once `most` workloads have gone ahead.
+
+    Of the workloads that need no turn, the first `explained` get a reason in full, and the others a short one.
+    """
     if index.is_idle:
         return Plan()
     state = CycleState(index, history, now, pause)
+    state.plan.quotas = state.present.quotas
     state.present.goes_without_room = partial(goes_without_room, state)
 
     # 1. Released pods keep their room, and stopping pods will give theirs back.
@@ -49,6 +57,7 @@ def run_cycle(
     drain_shares(state)
     recovery.undo_releases(overdue)
     recovery.stop_broken_groups()
+    protect_others_from_withdrawn(state)
 
     # 3. What is under way goes first, then Reservations' owners, then earlier preemptors, then all in fair order.
     finish_what_is_underway(state, turns, chain(rest_of_groups(state), pods_of_resumed(state, had_room=True)))
@@ -56,12 +65,13 @@ def run_cycle(
     serve_preemptors(state, turns)
     finish_what_is_underway(state, turns, pods_of_resumed(state, had_room=False))
     state.granted_nodes.clear()  # A grant is for the pods that start first. A sweep's others choose for themselves.
-    serve_in_fair_order(state, turns, most, may_borrow)
+    serve_in_fair_order(state, turns, most, may_borrow, explained)
 
     # 4. The decisions become writes.
     Steering(state).release(turns.admitted, turns.promised)
     if state.plan.is_complete:
         recovery.suspend_idle_objects()
+        fail_withdrawn_with_devices(state)
         plan_stand_ins(state)
     unsized = (owner for owner, obstacle in index.objects.unsized.values() if not obstacle)
     state.plan.unsized = [owner for owner in unsized if not history.backoff_of(owner.uid, now)]

@@ -1,6 +1,6 @@
 """Others may pass a blocked workload until they have taken as much as it asks for. Then room is set aside."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from webhook.placement.clearing import clear_room
@@ -15,6 +15,8 @@ from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload
 
 RECONSIDER_AFTER = timedelta(minutes=1)
+_PUT_FIRST = 10**9
+"""More cards than any workload asks for, or is overtaken by."""
 
 
 class Starvation:
@@ -26,20 +28,46 @@ class Starvation:
         """`stuck` are released pods that may never run, and so never finish."""
         self._index, self._before, self._set_aside, self._stuck = index, before, set_aside, stuck
         self._checker = set_aside.present.checker
+        self._overtaken = dict(before.overtaken)
         self._timers: dict[str, StarvationTimer] = {}
         self.overtaking = Overtaking(set_aside.present)
 
     def is_starving(self, workload: Workload) -> bool:
-        overtaken = self._before.overtaken
-        return workload.is_bumped or (bool(overtaken) and overtaken.get(_line_of(workload), -1) >= workload.cards)
+        return workload.is_bumped or self._overtaken.get(_line_of(workload), -1) >= workload.cards
+
+    def put_first(self, workload: Workload) -> None:
+        """Count it as starving from now on, so that those who have made way for it do not take its place again."""
+        self._overtaken[_line_of(workload)] = _PUT_FIRST
+
+    def was_put_first(self, workload: Workload) -> bool:
+        return self._before.overtaken.get(_line_of(workload), 0) >= _PUT_FIRST
+
+    def may_keep_resource_quota(self, workload: Workload) -> bool:
+        """Return whether others still wait for it. After each timeout they go first for as long, and that doubles."""
+        line, now = _line_of(workload), self._checker.now
+        timer = self._before.timers.get(line, StarvationTimer())
+        if timer.since and now - timer.since >= timer.timeout:
+            timer = StarvationTimer(2 * timer.timeout, rests_until=now + timer.timeout)
+        if not (timer.rests_until and now < timer.rests_until):
+            timer = timer._replace(since=timer.since or now, rests_until=None)
+        self._timers[line] = timer
+        return timer.since is not None
 
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
-        if self.is_starving(workload):
+        if not self.is_starving(workload):
+            self.overtaking.note_blocked(workload, reason)
+        # Quota and nodes would be kept from the gated pods that hold the ResourceQuota, and only free it by running.
+        elif reason.code != "resource-quota":
             whose = f' of share "{workload.share.name}"' if workload.share.name else ""
             why = "an administrator has bumped" if workload.is_bumped else "others have overtaken"
             self.set_aside_for(workload, f"room is kept for a workload{whose} that {why}")
-        else:
-            self.overtaking.note_blocked(workload, reason)
+
+    def note_passed_over(self, workloads: Iterable[Workload], reasons: Mapping[Hashable, WaitReason]) -> None:
+        """Count how far these were overtaken, so that each gets its room as soon as it has a turn."""
+        for workload in workloads if self.overtaking.has_starts else ():
+            self._checker.pace.spend()
+            if not self.is_starving(workload):
+                self.overtaking.note_blocked(workload, reasons[workload.shape])
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
         """It keeps nothing for a workload that would not fit even if all the pods that may yet finish did."""
@@ -73,7 +101,7 @@ class Starvation:
             self.overtaking.note_start(
                 pod_set.share, pod.namespace, pod_set.cards, pod_set.charge.cards, named((pod.node,))
             )
-        overtaken = {line: cards for line, cards in self._before.overtaken.items() if line.partition(" ")[0] in waiting}
+        overtaken = {line: cards for line, cards in self._overtaken.items() if line.partition(" ")[0] in waiting}
         for workload, cards in self.overtaking.overtaken():
             overtaken[_line_of(workload)] = overtaken.get(_line_of(workload), 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))

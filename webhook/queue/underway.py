@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
+from webhook.allocator.volume_claims import awaits_ephemeral_volume
+from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
 from webhook.model.pods.pod import Pod
 from webhook.placement.nodes import place_pod
@@ -87,9 +90,22 @@ def is_expired(resumed: Resumed, state: CycleState) -> bool:
 
 
 def arrived_for(uid: str, state: CycleState) -> Workload | None:
-    """The first of a workload object's gated pods that could start."""
+    """The first of a workload object's gated pods that could start. None while they wait for the object's other parts."""
     gated = {state.index.lines.of_pod[key] for key in state.index.waiting_of.get(uid, ())}
-    return min((workload for workload in gated if not workload.obstacle), key=lambda one: one.sort_key, default=None)
+    for workload in sorted((workload for workload in gated if not workload.obstacle), key=attrgetter("sort_key")):
+        if not any(_awaits_other_parts(pod_set, state.cluster) for pod_set in workload.pod_sets):
+            return workload
+    return None
+
+
+def _awaits_other_parts(pod_set: PodSet, cluster: ClusterState) -> bool:
+    """Return whether it waits for its ephemeral volume, or may have to be beside its workload's pod without devices."""
+    owner = cluster.workloads.owner_of(pod_set.pod) if pod_set.needs_partner else None
+    if owner and any(role.path not in owner.device_paths for role in owner.roles):
+        companions = [pod for pod in cluster.workloads.pods_of(owner) if not (pod.spec.wants_devices or pod.finished)]
+        if not (companions and all(pod.node for pod in companions)):
+            return True
+    return awaits_ephemeral_volume(pod_set.requirements, cluster)
 
 
 def _pods_of(state: CycleState, resumed: Resumed) -> Workload | None:

@@ -11,11 +11,15 @@ from webhook.adapters.adapter import Role
 from webhook.adapters.marks import PRIORITY
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.groups import GROUP_LABEL, LARGEST_GROUP, Group, stated_size
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json, section
 from webhook.model.errors import FieldError, FieldPath
+from webhook.model.memo import hashed_once
+from webhook.model.nodes.constraints import all_accept
+from webhook.model.pods.controller_labels import with_foreseen_labels
 from webhook.model.pods.pod import Pod, read_stored_pod
 from webhook.quota.charged import WaitReason
 from webhook.quota.resource_quotas import pods_to_create
@@ -65,9 +69,11 @@ def expected_workload(
         return None
     roles = [role for role in roles if role.path in templates]
     sizer, pod_sets = Sizer(context, now), dict[FieldPath, PodSet]()
+    companions = [pod for path, (_, pod) in templates.items() if path not in source.device_paths]
     for path in dict.fromkeys(role.path for role in roles if role.path in source.device_paths):
         pod, budget = templates[path][1], Budget(_STEPS_PER_TEMPLATE, pause)
-        pod_sets[path] = sizer.size(pod, context.match_input_of(pod, budget), budget)
+        requirements = _without_affinity_to(companions, requirements_of(pod, context.cluster))
+        pod_sets[path] = sizer.size(pod, context.match_input_of(pod, budget), budget, requirements=requirements)
         sizer.add_companions(pod_sets[path], source)
         note_rank(pod_sets[path], owner, is_template=True)
     counts, is_group = _starting_together([role for role in roles if role.path in pod_sets], pod_sets, owner)
@@ -78,14 +84,15 @@ def expected_workload(
     workload = replace(
         Workload.of(*members), stage="suspended", owner=owner, group_size=group.size or 0 if group else 0
     )
-    for role in (role for role in roles if role in counts or not role.comes_later):
+    created_at_once = [role for role in roles if role in counts or not role.comes_later]
+    for role in created_at_once if context.cluster.resource_quotas.get(owner.namespace) else ():
         minimum = (
             counts.get(role, 0) if role.path in pod_sets else max(role.minimum - role.finished, 0) if is_group else 1
         )
         workload.to_create += (
             pods_to_create(*templates[role.path], minimum, role.pods - role.finished, context.cluster),
         )
-    workload.shape = *(pod_set.shape for pod_set in workload.pod_sets), is_group, workload.to_create
+    workload.shape = hashed_once((*(pod_set.shape for pod_set in workload.pod_sets), is_group, workload.to_create))
     return workload
 
 
@@ -143,6 +150,16 @@ def _starting_together(
     if not forms_groups or first.group is None or first.followers_only or stated_size(pod) == 1 or pod.pod_group:
         return {first: 1}, False
     return {role: max(role.minimum - role.finished, 0) for role in roles if role.group == first.group}, True
+
+
+def _without_affinity_to(companions: list[Pod], requirements: PodRequirements) -> PodRequirements:
+    """Its workload's pods without devices are not placed by the queue, so where they will be is not known yet."""
+    rules = requirements.peer_rules
+    for companion in companions if rules.affinity else ():
+        labels = with_foreseen_labels(companion.labels, rules, companion.name.partition("#")[0])
+        if any(all_accept(term.labels, labels) for term in rules.affinity):
+            return replace(requirements, peer_rules=msgspec.structs.replace(rules, affinity=()))
+    return requirements
 
 
 def _as_member(pod_set: PodSet, owner: WorkloadObject, group: Group | None) -> PodSet:
