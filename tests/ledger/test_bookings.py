@@ -15,7 +15,7 @@ from webhook.admission.review import review_of
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyFiles
 from webhook.ledger.batch import MOST_BYTES, MOST_BYTES_PER_NAMESPACE, OVERDUE_SECONDS
-from webhook.ledger.expiry import FAILING_SECONDS, failing, failures_after
+from webhook.ledger.expiry import FAILING_SECONDS, failing, updated_failures
 from webhook.ledger.format import Contents, UnreadableLedger, as_config_map, read_contents
 from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
@@ -121,10 +121,10 @@ def test_a_namespace_that_fails_twice_over_cannot_take_the_total_with_one_pod():
             LedgerEntry("Pod", "team-a", name, name, "", booked, (LimitCharge("policy", name, 8),)) for name in "ab"
         ]
 
-    once = failures_after({}, failed(0), {"policy"}, 45)
-    twice = failures_after(once, failed(46), {"policy"}, 91)
+    once = updated_failures({}, failed(0), {"policy"}, 45)
+    twice = updated_failures(once, failed(46), {"policy"}, 91)
     assert [failing(once, 45), failing(twice, 91), failing(twice, 91 + FAILING_SECONDS)] == [set(), {"team-a"}, set()]
-    assert failures_after(once, failed(46), set(), 91) == once
+    assert updated_failures(once, failed(46), set(), 91) == once
     replica = Replica(policy("DeviceLimit", maxTotal=16))
     assert replica.codes(created(pod(gpus=16)), failing={"team-a"}) == ["total-retry"]
     assert replica.admits(pod(gpus=4), failing={"team-a"})

@@ -101,7 +101,7 @@ async def test_any_content_is_refused_or_outlived(monkeypatch):
         clock[0] += 2 * expiry.EXPIRY_SECONDS + 1
         await sweeper.sweep(contents.entries)
         assert all(entry in sweeper for entry in contents.entries), seed
-        failures = expiry.failures_after(contents.failures, contents.entries, {"policy"}, NOW.timestamp())
+        failures = expiry.updated_failures(contents.failures, contents.entries, {"policy"}, NOW.timestamp())
         assert not expiry.failing(failures, NOW.timestamp() + expiry.FORGIVEN_SECONDS * 2), seed
     assert min(outcomes["read"], outcomes["refused"]) > SEEDS / 10
 

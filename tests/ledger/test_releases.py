@@ -116,7 +116,7 @@ async def test_only_the_api_server_can_say_that_a_release_never_happened(stored,
     for clock[0], expected in (expiry.EXPIRY_SECONDS, False), (expiry.EXPIRY_SECONDS + 1, expires):
         await sweeper.sweep([entry])
         assert (entry in sweeper) == expected
-    assert expiry.failures_after({}, [entry], {"policy"}, entry.booked) == {}
+    assert expiry.updated_failures({}, [entry], {"policy"}, entry.booked) == {}
 
 
 async def test_a_clock_that_is_ahead_expires_no_entry_at_first_sight():

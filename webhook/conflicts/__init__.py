@@ -1,1 +1,1 @@
-"""What can keep a Reservation's owner from running, other policies included."""
+"""Warnings about policies that get in the way of a Reservation, of a rollout or of each other."""

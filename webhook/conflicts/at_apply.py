@@ -23,7 +23,7 @@ MOST_WINDOWS_COMPARED = 100
 
 
 def review_reservation(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
-    """Warnings for a Reservation that is being applied."""
+    """Yield a warning for each reason why the Reservation that is being applied cannot be met."""
     spec, pace = policy.spec, Budget.unlimited(pause)
     if (window := next(spec.windows(now), None)) is None:
         yield Finding(policy, "window-passed", "its window has already ended", "check `start` and `timeZone`")
@@ -34,18 +34,18 @@ def review_reservation(policy: Policy[Any], context: PolicyContext, now: datetim
         yield Finding(policy, "over-limit", problem, "raise that limit, or exclude the owner from it")
     if not context.cluster.nodes.everyone:
         return
-    alone = select_nodes([HoldRequest(policy, window)], context, NEVER, pause)[policy.name]
-    if alone.falls_short:
+    selection = select_nodes([HoldRequest(policy, window)], context, NEVER, pause)[policy.name]
+    if selection.falls_short:
         remedy = "check `nodeSelector` and `perPod`"
-        if alone.levels.required:
+        if selection.levels.required:
             remedy += ", or set `keepTogether: []` if the pods need not run together"
-        yield Finding(policy, "not-enough-nodes", describe_shortfall(spec, alone), remedy)
+        yield Finding(policy, "not-enough-nodes", describe_shortfall(spec, selection), remedy)
     elif spec.mode == "Enforce":
         yield from islice(_double_bookings(policy, context, now, pace), 1)
 
 
 def review_limit(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
-    """Warnings for a DeviceLimit that is being applied."""
+    """Yield a warning for each Reservation that the DeviceLimit being applied would keep from being met."""
     for reservation in context.policies.of(Reservation):
         if next(reservation.spec.windows(now), None):
             for problem in against_limit(policy, reservation.spec, None, context, now, Budget.unlimited(pause)):
@@ -54,14 +54,17 @@ def review_limit(policy: Policy[Any], context: PolicyContext, now: datetime, pau
 
 def review_placement(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
     """Warn of each Reservation that has enough nodes now, and would not with the Placement that is being applied."""
-    others = (placement for placement in context.policies.of(Placement) if placement.name != policy.name)
-    placements = sorted((*others, policy), key=lambda placement: placement.name)
+    other_placements = (placement for placement in context.policies.of(Placement) if placement.name != policy.name)
+    placements = sorted((*other_placements, policy), key=lambda placement: placement.name)
     for reservation in context.policies.of(Reservation):
         if window := next(reservation.spec.windows(now), None):
             requests = [HoldRequest(reservation, window)]
-            after = select_nodes(requests, context, NEVER, pause, placements)[reservation.name]
-            if after.falls_short and not select_nodes(requests, context, NEVER, pause)[reservation.name].falls_short:
-                shortfall = describe_shortfall(reservation.spec, after)
+            selection = select_nodes(requests, context, NEVER, pause, placements)[reservation.name]
+            if (
+                selection.falls_short
+                and not select_nodes(requests, context, NEVER, pause)[reservation.name].falls_short
+            ):
+                shortfall = describe_shortfall(reservation.spec, selection)
                 problem = f'Reservation "{reservation.name}" cannot be met: {shortfall}'
                 yield Finding(policy, "not-enough-nodes", problem, "give that Reservation its own `keepTogether`")
 
@@ -69,19 +72,20 @@ def review_placement(policy: Policy[Any], context: PolicyContext, now: datetime,
 def _double_bookings(
     policy: Policy[Reservation], context: PolicyContext, now: datetime, pace: Budget
 ) -> Iterator[Finding]:
-    others = [other for other in context.policies.of(Reservation) if other.name != policy.name]
-    others = [other for other in others if other.spec.mode == "Enforce"]
+    """Yield a warning for each window that overlaps other Reservations when there are too few nodes for all."""
+    reservations = [other for other in context.policies.of(Reservation) if other.name != policy.name]
+    reservations = [other for other in reservations if other.spec.mode == "Enforce"]
     for window in sorted(
-        {window for other in others if (window := _first_overlap(policy.spec, other.spec, now, pace))}
+        {window for other in reservations if (window := _first_overlap(policy.spec, other.spec, now, pace))}
     ):
         rivals = []
-        for other in others:
-            theirs = next(other.spec.windows(max(window.hold_start, now)), None)
-            if theirs and theirs.hold_start < window.end:
-                rivals.append(HoldRequest(other, theirs))
-        without = select_nodes(rivals, context, NEVER, pace.pause)
-        together = select_nodes([*rivals, HoldRequest(policy, window)], context, NEVER, pace.pause)
-        if _lacking(together) > _lacking(without):
+        for other in reservations:
+            other_window = next(other.spec.windows(max(window.hold_start, now)), None)
+            if other_window and other_window.hold_start < window.end:
+                rivals.append(HoldRequest(other, other_window))
+        before = select_nodes(rivals, context, NEVER, pace.pause)
+        after = select_nodes([*rivals, HoldRequest(policy, window)], context, NEVER, pace.pause)
+        if _pods_without_room(after) > _pods_without_room(before):
             names = listed(f'"{rival.policy.name}"' for rival in rivals)
             problem = (
                 f"its window at {timestamp(window.start)} overlaps {names}, and there are not enough nodes for all"
@@ -89,17 +93,20 @@ def _double_bookings(
             yield Finding(policy, "double-booked", problem, "move it, or select other nodes")
 
 
-def _lacking(selections: Mapping[str, NodeSelection]) -> int:
+def _pods_without_room(selections: Mapping[str, NodeSelection]) -> int:
     return sum(max(selection.wanted - selection.pods, 0) for selection in selections.values())
 
 
-def _first_overlap(ours: Reservation, theirs: Reservation, now: datetime, pace: Budget) -> Window | None:
-    """Whichever window ends first is skipped, up to the other's hold."""
+def _first_overlap(spec: Reservation, other_spec: Reservation, now: datetime, pace: Budget) -> Window | None:
+    """Return the first window of `spec` whose hold overlaps a hold of `other_spec`, or None.
+
+    Each round skips the window that ends first, by moving on to the start of the later hold.
+    """
     for _ in range(MOST_WINDOWS_COMPARED):
         pace.spend(200)
-        window, other = next(ours.windows(now), None), next(theirs.windows(now), None)
-        if window is None or other is None:
+        window, other_window = next(spec.windows(now), None), next(other_spec.windows(now), None)
+        if window is None or other_window is None:
             return None
-        if (now := max(window.hold_start, other.hold_start, now)) < min(window.end, other.end):
+        if (now := max(window.hold_start, other_window.hold_start, now)) < min(window.end, other_window.end):
             return window
     return None

@@ -12,13 +12,17 @@ from webhook.rules.reservation.admission import end_of, holds_against
 def validate(attrs: Attributes) -> Iterator[Finding]:
     if not (attrs.template and attrs.pod and attrs.pod.service and (holds := holds_against(attrs))):
         return
-    cluster, enforced = attrs.context.cluster, union(hold.nodes for hold in holds if hold.is_enforced)
+    cluster, enforced_nodes = attrs.context.cluster, union(hold.nodes for hold in holds if hold.is_enforced)
     replicas = cluster.services.bound_on(attrs.pod)
     for hold in holds:
-        held = sum(count for node, count in replicas.items() if cluster.nodes.named((node,)) & hold.nodes)
-        if held and (room := room_now(attrs, held, ~(enforced | hold.nodes))) is not None and room < held:
+        held_replicas = sum(count for node, count in replicas.items() if cluster.nodes.named((node,)) & hold.nodes)
+        if (
+            held_replicas
+            and (room := room_now(attrs, held_replicas, ~(enforced_nodes | hold.nodes))) is not None
+            and room < held_replicas
+        ):
             problem = (
-                f"it has {plural(held, 'replica')} on nodes that are held until {end_of(hold)}, and other nodes have "
+                f"it has {plural(held_replicas, 'replica')} on nodes that are held until {end_of(hold)}, and other nodes have "
                 f"room for {room}, so those that this rollout stops may not come back until then"
             )
             yield Finding(hold.policy, "rollout-held", problem, "roll out after that", refuses=False)

@@ -27,7 +27,10 @@ from webhook.rules.vendors import is_monitoring
 def limits_in_the_way(
     policy: Policy[Reservation], bound_pods: BoundOwnerPods | None, context: PolicyContext, now: datetime, pace: Budget
 ) -> Iterator[str]:
-    """With `bound_pods`, the hold has begun, and what other pods use of a total counts too."""
+    """Yield a message for each DeviceLimit, `stopPolicy` or ResourceQuota that stops the Reservation's owner.
+
+    `bound_pods` is given once the hold has begun. What other pods use of a total then counts too.
+    """
     for limit in context.policies.of(DeviceLimit):
         yield from against_limit(limit, policy.spec, bound_pods, context, now, pace)
     yield from _against_stop_policies(policy.spec, context, now, pace)
@@ -43,7 +46,10 @@ def against_limit(
     now: datetime,
     pace: Budget,
 ) -> Iterator[str]:
-    """An owner may have several namespaces, so a limit is in its way only if it is in all of them."""
+    """Yield a message for each field of the DeviceLimit that the Reservation's owner would exceed.
+
+    An owner may have several namespaces, so a limit is in its way only if it applies in all of them.
+    """
     if limit.spec.mode != "Enforce" or not (namespaces := owner_namespaces(spec, context, pace)):
         return
     if not all(limit.spec.applies_to(_owner_in(name, spec, context), now, on_error=True) for name in namespaces):
@@ -55,11 +61,11 @@ def against_limit(
         cap = f"{name} has maxPerPod {limit.spec.max_per_pod}"
         yield f"each of the owner's pods needs {plural(devices, 'device')}, and {cap}"
     for resource, amount in spec.per_pod.requests.items() if devices and not spec.nodes else ():
-        if (each := limit.spec.max_per_device.get(resource)) is not None and in_units(
+        if (per_device := limit.spec.max_per_device.get(resource)) is not None and in_units(
             resource, amount
-        ) > each * devices:
+        ) > per_device * devices:
             needs = f"{format_resource(resource, amount)} {resource} with {plural(devices, 'device')}"
-            yield f"each of the owner's pods needs {needs}, and {name} has maxPerDevice {format_quantity(each)}"
+            yield f"each of the owner's pods needs {needs}, and {name} has maxPerDevice {format_quantity(per_device)}"
     totals = {"maxPerNamespace": limit.spec.max_per_namespace, "maxTotal": limit.spec.max_total}
     for field, total in totals.items():
         if total is None:
@@ -69,33 +75,41 @@ def against_limit(
         elif bound_pods is not None:
             scopes = namespaces if field == "maxPerNamespace" else [""]
             cards = _devices_needed(spec, bound_pods, context, now, pace) * weight
-            kept = (_kept_by_others(limit, scope, total - cards, bound_pods, context, now, pace) for scope in scopes)
-            if cards > max(left := total - min(kept), 0):
-                others = f"other pods leave it {format_amount(max(left, 0))} of {name}'s {field}"
-                yield f"the owner needs {plural(cards, 'more card')}, and {others}"
+            used = (
+                _used_by_other_pods(limit, scope, total - cards, bound_pods, context, now, pace) for scope in scopes
+            )
+            if cards > max(left := total - min(used), 0):
+                leftover = f"other pods leave it {format_amount(max(left, 0))} of {name}'s {field}"
+                yield f"the owner needs {plural(cards, 'more card')}, and {leftover}"
 
 
 def _against_stop_policies(spec: Reservation, context: PolicyContext, now: datetime, pace: Budget) -> Iterator[str]:
-    """A Reservation passes a share's quota, but not its `stopPolicy`. Yield that if all the owners are held."""
+    """Yield a message if a `stopPolicy` stops the owner's share in every one of the owner's namespaces.
+
+    A Reservation lets its owner pass a share's quota, but not its `stopPolicy`.
+    """
     trees = context.index(QuotaTrees, now)
     if not any(share.is_held for share in trees.shares):
         return
-    held = []
+    stopped_shares = []
     for namespace in owner_namespaces(spec, context, pace):
         pace.spend(20)
         owner = _owner_in(namespace, spec, context)
         leaves = (leaf for leaf in trees.leaves_for(owner) if leaf.spec.applies_to(owner, now, on_error=True))
         if (share := next(leaves, None)) is None or not share.is_held:
             return
-        held.append(share)
-    if held:
-        yield f'the owner\'s share "{held[0].name}" has stopPolicy {held[0].spec.stop_policy}'
+        stopped_shares.append(share)
+    if stopped_shares:
+        yield f'the owner\'s share "{stopped_shares[0].name}" has stopPolicy {stopped_shares[0].spec.stop_policy}'
 
 
 def _devices_needed(
     spec: Reservation, bound_pods: BoundOwnerPods | None, context: PolicyContext, now: datetime, pace: Budget
 ) -> int:
-    """With `bound_pods`, those that the owner has yet to get. `nodes: All` books every device of its nodes."""
+    """Return how many devices the owner needs or, with `bound_pods`, how many it has yet to get.
+
+    A Reservation with `nodes: All` books every device of its nodes.
+    """
     if not spec.nodes:
         return (spec.pods if bound_pods is None else bound_pods.lacking) * spec.per_pod.devices
     capacity, booked = NodeCapacity(spec, context, now), 0
@@ -108,7 +122,7 @@ def _devices_needed(
     return booked
 
 
-def _kept_by_others(
+def _used_by_other_pods(
     limit: LimitPolicy,
     namespace: str,
     harmless: Amount,
@@ -117,7 +131,10 @@ def _kept_by_others(
     now: datetime,
     pace: Budget,
 ) -> Amount:
-    """Of a total, what will not be there for the owner's remaining pods. Without a namespace, in all of them."""
+    """Return how much of the limit's total will not be free for the owner's remaining pods at the window's start.
+
+    An empty `namespace` stands for all namespaces. Usage up to `harmless` is returned without looking at pods.
+    """
     usage, policy, start = context.index(LimitUsageIndex, now), bound_pods.policy, max(bound_pods.window.start, now)
     usage.refresh(pace.pause)
     account = usage.accounts[limit.name]
@@ -136,6 +153,7 @@ def _kept_by_others(
 def _against_resource_quotas(
     spec: Reservation, bound_pods: BoundOwnerPods, context: PolicyContext, now: datetime, pace: Budget
 ) -> Iterator[str]:
+    """Yield a message for each ResourceQuota that leaves too few devices to an owner with a single namespace."""
     if len(namespaces := owner_namespaces(spec, context, pace)) != 1:
         return
     if not (quotas := list(context.cluster.resource_quotas.get(namespaces[0], {}).items())):
@@ -154,12 +172,13 @@ def _against_resource_quotas(
 
 
 def _owner_in(namespace: str, spec: Reservation, context: PolicyContext) -> MatchInput:
-    """As much as is known of an owner's pod. Conditions fail on it."""
+    """Return what is known of an owner's pod in this namespace, for matching. A CEL condition fails on it."""
     labels = spec.owner.selector.match_labels if spec.owner and spec.owner.selector else {}
     return MatchInput(namespace, context.cluster.labels_of_namespace(namespace), labels, dict)
 
 
 def _plugin_resources(spec: Reservation, context: PolicyContext, pace: Budget) -> list[str]:
+    """Return the extended resources through which the Reservation's nodes offer the reserved devices."""
     index, scope = context.cluster.nodes, context.scope(spec.devices)
     nodes = index.meeting(spec.node_requirements)
     offered = [name for name, advertising in index.advertising.items() if advertising & nodes and is_extended(name)]
@@ -167,7 +186,7 @@ def _plugin_resources(spec: Reservation, context: PolicyContext, pace: Budget) -
 
 
 def _weight_under(limited: DeviceScope, spec: Reservation, context: PolicyContext, pace: Budget) -> Amount | None:
-    """The least that one of the reserved devices counts under a limit; None if some of them do not count at all."""
+    """Return the fewest cards that a reserved device counts under a limit, or None if some do not count at all."""
     nodes = context.cluster.nodes.meeting(spec.node_requirements)
     if limited.nodes and nodes & ~limited.nodes.nodes:
         return None
@@ -182,7 +201,10 @@ def _weight_under(limited: DeviceScope, spec: Reservation, context: PolicyContex
 
 
 def _least_unit(resource: str, nodes: NodeSet, limited: DeviceScope, pace: Budget) -> Amount | None:
-    """Return the least that one unit on these nodes counts. None if it does not count, or a pod can choose its size."""
+    """Return the fewest cards that one unit of the resource counts on these nodes.
+
+    Return None if the resource does not count, or if a pod can choose the unit's size.
+    """
     size = limited.resource_unit(resource, pace)
     if not size.devices:
         return None

@@ -15,10 +15,12 @@ from webhook.workloads.sizing import Sizer
 from webhook.workloads.workload import PodSet
 
 MOST_PODS_TRIED = 256
-"""A warning is not worth a longer wait."""
+"""Larger rollouts are not checked, because a warning is not worth a longer wait."""
 
 
 class _CheckerAmong(WhatIfChecker):
+    """A checker that places pods only on the nodes in `among`."""
+
     among: NodeSet = -1
     takes_any_node = False
 
@@ -26,7 +28,10 @@ class _CheckerAmong(WhatIfChecker):
         return self.among
 
     def by_own_preferences(self, pod_set: PodSet, availability: Availability, among: NodeSet) -> list[NodeSet]:
-        """With no tiers, no nodes are ranked, which is most of the work of placing a pod."""
+        """Return the tiers of preferred nodes, or none if any node will do.
+
+        Ranking nodes is most of the work of placing a pod, so it is skipped where possible.
+        """
         return [] if self.takes_any_node else super().by_own_preferences(pod_set, availability, among)
 
 

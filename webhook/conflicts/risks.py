@@ -29,7 +29,7 @@ RiskReason = Literal[
     "GuardPreemptible",
     "CannotHold",
 ]
-"""Only a running server can tell the last: a snapshot may be of a cluster that has no guards yet."""
+"""Only a running server reports `CannotHold`, since a snapshot may be of a cluster that has no guard pods yet."""
 REASONS: tuple[RiskReason, ...] = get_args(RiskReason)
 
 LOOKAHEAD = timedelta(days=7)
@@ -40,7 +40,7 @@ PENDING_TOO_LONG = timedelta(seconds=30)
 class Risk(NamedTuple):
     reason: RiskReason
     message: str
-    """Tenants may read it, so it names no pod."""
+    """Tenants may read the message, so it names no pod."""
     pods: str = ""
 
     @property
@@ -49,7 +49,11 @@ class Risk(NamedTuple):
 
 
 class ReservationReport(NamedTuple):
-    """Times are in UTC, for the current window or else the next; None once a single window has passed."""
+    """The state of one Reservation.
+
+    The times are in UTC, and are those of the current window or else the next. They are None once a Reservation's only
+    window has passed.
+    """
 
     policy: Policy[Reservation]
     phase: Phase
@@ -57,9 +61,9 @@ class ReservationReport(NamedTuple):
     start: datetime | None
     end: datetime | None
     nodes: tuple[str, ...]
-    """Held now. Under `Warn` and `Audit`, those that would be."""
+    """The nodes that are held now or, under `Warn` and `Audit`, those that would be."""
     bound: int
-    """The owner's pods that count towards this window."""
+    """How many of the owner's pods count towards this window."""
     upcoming: tuple[Window, ...]
     """The windows of the next seven days, the current one first; at most MOST_UPCOMING."""
     risks: tuple[Risk, ...]
@@ -105,14 +109,14 @@ def reservation_reports(context: PolicyContext, now: datetime, pause: Pause = No
 
 
 def upcoming_windows(spec: Reservation, now: datetime) -> tuple[Window, ...]:
-    return tuple(islice(takewhile(lambda later: later.start <= now + LOOKAHEAD, spec.windows(now)), MOST_UPCOMING))
+    return tuple(islice(takewhile(lambda window: window.start <= now + LOOKAHEAD, spec.windows(now)), MOST_UPCOMING))
 
 
 def _node_risks(
     policy: Policy[Reservation],
     window: Window,
     selection: NodeSelection,
-    held: tuple[str, ...],
+    held_nodes: tuple[str, ...],
     context: PolicyContext,
     now: datetime,
     pace: Budget,
@@ -122,20 +126,23 @@ def _node_risks(
     if unavailable := sorted(candidate.node for candidate in selection.candidates if not candidate.is_available):
         moves = f"the hold moves once that has lasted {spelled(MOVE_GRACE)}"
         yield Risk("NodeUnavailable", f"{listed(unavailable)} cannot take the owner's pods at the moment; {moves}")
-    is_open, non_owners = now >= window.start, non_owners_on(held, policy, context, now, pace)
+    is_open, non_owners = now >= window.start, non_owners_on(held_nodes, policy, context, now, pace)
     remaining = [pod for pod in non_owners if is_open or gone_by(pod, now) > window.start]
     if remaining:
         names = listed(sorted(f"{pod.key} on {pod.node}" for pod in remaining))
         when = "are still running" if is_open else "may still be running at the start"
         yield Risk("OutsidersRemain", f"non-owner pods {when}", names)
-    explained = {pod.node for pod in remaining}
-    late = (candidate.node for candidate in selection.candidates if candidate.free_at > max(window.start, now))
-    if held and (crowded := sorted(set(late) - explained)):
-        yield Risk("NoRoom", f"pods that the hold is not against leave too little room on {listed(crowded)}")
+    explained_nodes = {pod.node for pod in remaining}
+    late_nodes = (candidate.node for candidate in selection.candidates if candidate.free_at > max(window.start, now))
+    if held_nodes and (crowded_nodes := sorted(set(late_nodes) - explained_nodes)):
+        yield Risk("NoRoom", f"pods that the hold is not against leave too little room on {listed(crowded_nodes)}")
 
 
 def _pending_owners(bound_pods: BoundOwnerPods, context: PolicyContext, now: datetime, pace: Budget) -> Iterator[Risk]:
-    """For whatever else stops the owner, such as a taint of the held nodes or a group that lacks pods."""
+    """Yield a risk if the owner's pods still have no node well into the window.
+
+    This catches causes that have no risk of their own, such as a taint on the held nodes or a group that lacks pods.
+    """
     overdue = now - PENDING_TOO_LONG
     if bound_pods.window.start > overdue or bound_pods.lacking <= 0:
         return

@@ -54,7 +54,7 @@ class _Deployment(Partial):
 
 
 class _Room(NamedTuple):
-    """Under one limit, in pods of the Deployment's size."""
+    """The room under one limit, counted in pods of the Deployment's size."""
 
     policy: Policy[Spec]
     limit: str
@@ -66,11 +66,14 @@ class _Room(NamedTuple):
 class _Rollout(NamedTuple):
     replicas: int
     available: int
-    """While no more than these are, Kubernetes stops no old pod."""
+    """Kubernetes stops no old pod while at most this many replicas are available."""
     old_replicas: int | None
 
     def stalls_at(self, room: _Room, offline: bool) -> int | None:
-        """How many pods there is room for, if that is too few. Offline, its own pods cannot be told from others."""
+        """Return how many pods there is room for if the rollout stalls at that number, or else None.
+
+        Offline, the Deployment's pods cannot be told apart from other pods, so current use is ignored.
+        """
         pods = room.most
         if self.old_replicas is not None:
             pods = min(pods, room.free + min(self.old_replicas, room.used))
@@ -92,16 +95,17 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
 
 
 def _under_limits(pod: Pod, rollout: _Rollout, attrs: Attributes) -> list[_Room]:
+    """Return the room under each total and quota that applies to the pod, whichever GPU model it gets."""
     by_model = [
-        [*_under_totals(one, attrs), *(_under_share(*assigned, rollout, attrs) if assigned else ())]
-        for one, assigned in _choices(pod, attrs)
+        [*_under_totals(pod_on_model, attrs), *(_under_share(*assigned, rollout, attrs) if assigned else ())]
+        for pod_on_model, assigned in _choices(pod, attrs)
     ]
     if not all(by_model):
         return []
-    rooms = [room for room in by_model[0] if all(room in others for others in by_model)]
+    rooms = [room for room in by_model[0] if all(room in model_rooms for model_rooms in by_model)]
     if len(rooms) < max(map(len, by_model)):
         # Each GPU model takes as many pods as its tightest limit does.
-        tightest = [map(min, zip(*(room[2:] for room in own), strict=True)) for own in by_model]
+        tightest = [map(min, zip(*(room[2:] for room in model_rooms), strict=True)) for model_rooms in by_model]
         policy = min(by_model[0], key=attrgetter("most")).policy
         rooms.append(_Room(policy, "the quota of all GPU models", *map(sum, zip(*tightest, strict=True))))
     return rooms
@@ -137,14 +141,16 @@ def _fits_a_spare_node(check: Policy[CapacityCheck], attrs: Attributes) -> bool:
 
 
 def _choices(pod: Pod, attrs: Attributes) -> list[tuple[Pod, tuple[QuotaNode, ShareCharge] | None]]:
-    """The pod on each GPU model that the queue may give it, with its share there."""
-    context, about = attrs.context, (pod, attrs.match_input)
-    assigned = context.index(QuotaTrees, attrs.now).assign(*about, attrs.budget, queued=False)
+    """Return the pod as it would be on each GPU model that the queue may give it, with its share and charge there."""
+    context, pod_and_match = attrs.context, (pod, attrs.match_input)
+    assigned = context.index(QuotaTrees, attrs.now).assign(*pod_and_match, attrs.budget, queued=False)
     assigned = assigned if assigned and assigned[0].queues else None
-    placement = placement_of(*about, context, attrs.now, attrs.budget, queued=False)
+    placement = placement_of(*pod_and_match, context, attrs.now, attrs.budget, queued=False)
     is_queued = assigned or (placement and placement.is_enforced)
-    options = context.index(GpuModels, attrs.now).options(*about, attrs.budget) if is_queued else ()
-    return [(on_model(pod, one.model), one.assigned) for one in options if one.has_nodes] or [(pod, assigned)]
+    options = context.index(GpuModels, attrs.now).options(*pod_and_match, attrs.budget) if is_queued else ()
+    return [(on_model(pod, option.model), option.assigned) for option in options if option.has_nodes] or [
+        (pod, assigned)
+    ]
 
 
 def _under_totals(pod: Pod, attrs: Attributes) -> Iterator[_Room]:
@@ -187,13 +193,16 @@ def _rollout_of(attrs: Attributes) -> _Rollout | None:
         return None
     if spec.strategy.type == "Recreate" or not 0 < spec.replicas < 1 << 31:
         return None
-    given = spec.strategy.rolling_update or _RollingUpdate()
-    surge, unavailable = (_pods(amount, spec.replicas) for amount in (given.max_surge, given.max_unavailable))
+    rolling_update = spec.strategy.rolling_update or _RollingUpdate()
+    surge, unavailable = (
+        _pods(amount, spec.replicas) for amount in (rolling_update.max_surge, rolling_update.max_unavailable)
+    )
     # Kubernetes rounds the surge up and the other down, and takes one pod away if both are then 0.
     return _Rollout(spec.replicas, spec.replicas - max(math.floor(unavailable), 0 if surge else 1), old_replicas)
 
 
 def _pods(amount: int | str, replicas: int) -> float:
+    """Return a `maxSurge` or `maxUnavailable` as a number of pods, before rounding."""
     if isinstance(amount, int):
         return amount
     return int(amount[:-1]) * replicas / 100 if re.fullmatch(r"[0-9]{1,9}%", amount) else 0

@@ -22,26 +22,26 @@ _CODE = "share-broken"
 
 
 def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Finding]:
-    """Its own problem, and those that it brings on others."""
+    """Yield warnings for what is wrong with the FairShare being applied, and for what it breaks in other shares."""
     if context.is_off:
         return  # The other shares are not known then.
     before = {share.name: share for share in context.index(QuotaTrees, now).shares}
-    others = (share for share in context.policies.of(FairShare) if share.name != policy.name)
-    written = (share for share in others if not (isinstance(share, KeptShare) and share.is_deleted))
+    other_shares = (share for share in context.policies.of(FairShare) if share.name != policy.name)
+    stored_shares = (share for share in other_shares if not (isinstance(share, KeptShare) and share.is_deleted))
     records = records_of(context.policies, {})
     index = WorkloadIndex.current(context, now, pause)
     for name, record in records.items():
         record.waiting = waits_without_match(before[name], index)
-    in_force = with_last_valid(Policies([*written, policy]), records)
+    in_force = with_last_valid(Policies([*stored_shares, policy]), records)
     after = {share.name: share for share in build_trees(in_force.of(FairShare))}
-    own = after[policy.name]
+    applied_share = after[policy.name]
     # A root without quotas is often applied just before the children that have them.
-    is_new_root = own.is_detached and not (policy.spec.parent or own.children)
-    problems = [] if is_new_root else [own.problem]
+    is_new_root = applied_share.is_detached and not (policy.spec.parent or applied_share.children)
+    problems = [] if is_new_root else [applied_share.problem]
     problems += [share.problem for name, share in after.items() if name in before and not before[name].problem]
     for problem in list(dict.fromkeys(filter(None, problems)))[:1]:
         yield Finding(policy, _CODE, str(problem))
-    if own.needs_eviction_right and policy.is_enforced and "Pod" in context.cluster.forbidden:
+    if applied_share.needs_eviction_right and policy.is_enforced and "Pod" in context.cluster.forbidden:
         yield Finding(policy, "eviction-forbidden", CANNOT_EVICT)
     if policy.is_enforced and (old := before.get(policy.name)):
         namespaces = {workload.namespace for workload in index.lines.workloads.values() if workload.share is old}
@@ -52,7 +52,9 @@ def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pau
 
 def _is_queued(namespace: str, shares: Iterable[QuotaNode], context: PolicyContext, now: datetime) -> bool:
     labels = context.cluster.labels_of_namespace(namespace)
-    return any(one.is_leaf and one.queues and one.spec.covers_namespace(namespace, labels, now) for one in shares)
+    return any(
+        share.is_leaf and share.queues and share.spec.covers_namespace(namespace, labels, now) for share in shares
+    )
 
 
 def review_deletion(name: str, context: PolicyContext) -> Iterator[Finding]:

@@ -26,6 +26,7 @@ _LONGEST_ITEM = 128
 
 
 def of_limit(policy: Policy[DeviceLimit], context: PolicyContext, now: datetime, pace: Budget) -> Json:
+    """Return a DeviceLimit's usage in all, by namespace, and in its busiest namespace."""
     report = limit_report(policy, context, now, pace.pause)
     if report.used is None:
         return {}
@@ -43,7 +44,7 @@ def of_limit(policy: Policy[DeviceLimit], context: PolicyContext, now: datetime,
 
 def of_defaults(policy: Policy[ClaimDefaults], *_: object) -> Json:
     lists = {"prefer": policy.spec.prefer, "fallback": policy.spec.fallback}
-    return {"columns": {name: _cell(default.name for default in own) for name, own in lists.items()}}
+    return {"columns": {name: _cell(default.name for default in defaults) for name, defaults in lists.items()}}
 
 
 def of_check(policy: Policy[CapacityCheck], *_: object) -> Json:
@@ -59,7 +60,10 @@ def of_placement(policy: Policy[Placement], *_: object) -> Json:
 
 
 def of_share(report: ShareReport) -> Json:
-    """A parent's quota has what its children lend, as its use has what they borrow."""
+    """Return a FairShare's columns.
+
+    A parent's quota includes what its children lend, just as its usage includes what they borrow.
+    """
     quotas = report.quotas.items()
     return {
         "quota": _by_name((name, quota.quota) for name, quota in quotas),

@@ -1,4 +1,4 @@
-"""From YAML or a custom resource to a policy, with every problem named."""
+"""Reads a policy from YAML or a custom resource, and names every problem with it."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ from webhook.quota.last_valid import record_in, records_of, with_last_valid
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
-_PLAINER = {
+_MESSAGE_BY_ERROR_TYPE = {
     "missing": "is required",
     "model_type": "must be an object",
     "dict_type": "must be an object",
@@ -32,7 +32,7 @@ class PolicyError(InputError):
 
 
 def is_policy(obj: Json) -> bool:
-    """Whether an object is meant as a policy, however misspelled."""
+    """Return whether an object is meant as a policy, even if its kind or group is misspelled."""
     group, kind = str(obj.get("apiVersion")).partition("/")[0], str(obj.get("kind"))
     if kind == "Reservation":  # Other projects have a kind of this name.
         return "." not in group or nearest(group, [API_VERSION.partition("/")[0]]) is not None
@@ -68,7 +68,7 @@ def last_valid_version(obj: Json) -> Policy[Spec] | None:
 
 
 def stored_policies(objects: Iterable[Json], warn: Callable[[str], None]) -> Policies:
-    """What a replica that starts on these custom resources puts in force."""
+    """Return the policies that a replica puts in force when it starts with these custom resources."""
     policies, records = [], {}
     for obj in objects:
         try:
@@ -76,9 +76,9 @@ def stored_policies(objects: Iterable[Json], warn: Callable[[str], None]) -> Pol
         except PolicyError as error:
             name = obj["metadata"].get("name") if isinstance(obj.get("metadata"), dict) else ""
             warn(f"{obj.get('kind')} {name} is invalid: {error}")
-            if not name or (kept := last_valid_version(obj)) is None:
+            if not name or (last_valid := last_valid_version(obj)) is None:
                 continue
-            policy = kept
+            policy = last_valid
         policies.append(policy)
         if policy.kind == "FairShare" and (record := record_in(obj)):
             records[policy.name] = record
@@ -86,7 +86,7 @@ def stored_policies(objects: Iterable[Json], warn: Callable[[str], None]) -> Pol
 
 
 def after_edits(before: Policies, applied: Iterable[Policy[Spec]], deleted: Iterable[Policy[Spec]] = ()) -> Policies:
-    """What is in force once these have been applied and deleted. A broken tree keeps its last valid version."""
+    """Return the policies in force after these applies and deletions. A broken tree keeps its last valid version."""
     by_name = {(policy.kind, policy.name): policy for policy in before}
     for policy in deleted:
         by_name.pop((policy.kind, policy.name), None)
@@ -120,7 +120,7 @@ def _problem(error: ErrorDetails, spec_type: type[Spec]) -> FieldError:
         known = _fields_at(spec_type, path[:-1])
         hint = did_you_mean(str(path[-1]), known) or f"; known here: {', '.join(known)}"
         return FieldError(("spec", *path), f"unknown field{hint}")
-    message = _PLAINER.get(error["type"]) or str(cause or error["msg"])
+    message = _MESSAGE_BY_ERROR_TYPE.get(error["type"]) or str(cause or error["msg"])
     return FieldError(("spec", *path), re.sub(r"^(Input|String|Tuple) should", "must", message))
 
 
@@ -138,7 +138,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """`match:` with nothing after it means no match, as it does to the API server."""
+    """Return the value without its null fields, since the API server too takes an empty `match:` as absent."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -7,12 +7,12 @@ from webhook.model.decoding import Json
 from webhook.policy.common import API_VERSION
 
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "maxItems")
-_KEPT = ("description", "type", "enum", "pattern", *_BOUNDS, "required")
+_STRUCTURAL_KEYWORDS = ("description", "type", "enum", "pattern", *_BOUNDS, "required")
 _PRESERVE = {"x-kubernetes-preserve-unknown-fields": True}
 
 
 def spec_schema(kind: str) -> Json:
-    """JSON Schema of a kind's `spec`, with no references left in it."""
+    """Return the JSON Schema of a kind's `spec`, with no references left in it."""
     schema = POLICY_KINDS[kind].spec.model_json_schema()
     return _inlined(schema, schema.get("$defs", {}))
 
@@ -39,6 +39,7 @@ def editor_schema() -> Json:
 
 
 def definition(kind: str) -> Json:
+    """Return the CustomResourceDefinition of a policy kind."""
     plural = POLICY_KINDS[kind].plural
     group, _, version = API_VERSION.partition("/")
     spec = _structural(spec_schema(kind))
@@ -65,25 +66,28 @@ def definition(kind: str) -> Json:
 
 
 def _inlined(schema: Json, definitions: Json) -> Json:
-    own = {key: value for key, value in schema.items() if key not in ("$defs", "$ref", "anyOf", "title")}
-    if own.get("default", "") in (None, []):
-        del own["default"]
+    keywords = {key: value for key, value in schema.items() if key not in ("$defs", "$ref", "anyOf", "title")}
+    if keywords.get("default", "") in (None, []):
+        del keywords["default"]
     if "$ref" in schema:
-        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions) | own
+        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions) | keywords
     if "anyOf" in schema:
-        (given,) = (branch for branch in schema["anyOf"] if branch != {"type": "null"})
-        return _inlined(given, definitions) | own
+        (non_null,) = (branch for branch in schema["anyOf"] if branch != {"type": "null"})
+        return _inlined(non_null, definitions) | keywords
     for key in ("items", "additionalProperties"):
-        if isinstance(own.get(key), dict):
-            own[key] = _inlined(own[key], definitions)
-    if "properties" in own:
-        own["properties"] = {name: _inlined(field, definitions) for name, field in own["properties"].items()}
-    return own
+        if isinstance(keywords.get(key), dict):
+            keywords[key] = _inlined(keywords[key], definitions)
+    if "properties" in keywords:
+        keywords["properties"] = {name: _inlined(field, definitions) for name, field in keywords["properties"].items()}
+    return keywords
 
 
 def _structural(schema: Json) -> Json:
-    """Unknown fields are kept, not pruned, so that a misspelling is reported instead of silently dropped."""
-    result: dict[str, Any] = {key: schema[key] for key in _KEPT if key in schema}
+    """Return a JSON Schema as the structural schema that a CRD needs.
+
+    Unknown fields are preserved, so that a misspelling is reported instead of silently dropped.
+    """
+    result: dict[str, Any] = {key: schema[key] for key in _STRUCTURAL_KEYWORDS if key in schema}
     if isinstance(schema.get("type"), list):
         # A structural schema has one type for each field, and numbers may come quoted.
         either = {"x-kubernetes-int-or-string": True} if "integer" in schema["type"] else _PRESERVE

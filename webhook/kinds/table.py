@@ -36,31 +36,34 @@ from webhook.workloads.index import WorkloadIndex
 
 Validator = Callable[[Attributes], Iterable[Finding | Booking | LeftToKueue]]
 Mutator = Callable[[Attributes, Json], Iterable[Finding]]
-"""Edits the draft, a copy of the object, if its policy is enforced. They run in the table's order."""
+"""A mutator edits a draft copy of the object if its policy is enforced. Mutators run in the table's order."""
 PolicyReviewer = Callable[[Policy[Any], PolicyContext, datetime, Pause], Iterable[Finding]]
 
 
 @dataclass(frozen=True)
 class PolicyKind:
-    """A kind's functions run only while a policy of that kind exists, and once if two kinds share them."""
+    """One kind of policy, with its rules.
+
+    A kind's functions run only while a policy of that kind exists. A function that two kinds share runs once.
+    """
 
     spec: type[Spec]
     plural: str
     columns: Mapping[str, str] = field(default_factory=dict)
-    """For `kubectl get`, with their JSON paths."""
+    """The columns of `kubectl get`, with their JSON paths."""
     status: Callable[[Policy[Any], PolicyContext, datetime, Budget], Json] = lambda *_: {}
-    """The fields for those columns that no controller reports."""
+    """Returns the status fields behind those columns, where no controller reports them."""
     mutate: Mapping[str, Mutator] = field(default_factory=dict)
-    """By the kind of the new object."""
+    """The mutator for each kind of new object."""
     mutates: Callable[[Any], bool] = lambda spec: True
-    """Whether a policy with this spec has use for them."""
+    """Returns whether a policy with this spec needs the mutators."""
     validate: Mapping[Trigger, tuple[Validator, ...]] = field(default_factory=dict)
     review: PolicyReviewer | None = None
     """Warns about a policy of this kind that is being applied. It runs for the first one too."""
     default_claim: ClaimDefaulter | None = None
     permits_claim: ClaimGuard | None = None
     indexes: tuple[type[Index], ...] = ()
-    """Kept current between requests."""
+    """The indexes that the server keeps current between requests."""
     audit: Literal["always", "unless-running", "never"] = "always"
 
 

@@ -18,7 +18,7 @@ class Branch:
     children: list["Branch"] = field(default_factory=list)
 
     def walk(self) -> Iterator["Branch"]:
-        """Yield it, and then all that is below it."""
+        """Yield this branch, and then every branch below it."""
         yield self
         for child in self.children:
             yield from child.walk()
@@ -43,7 +43,7 @@ def build_cohorts(setup: KueueSetup) -> list[Branch]:
 
 
 def unique_name(wanted: str, taken: set[str]) -> str:
-    """Return the name, with a number if it is taken, and add it to those."""
+    """Return `wanted`, with a number appended if it is in `taken`, and add the result to `taken`."""
     name, number = wanted, 1
     while name in taken:
         name = f"{wanted}-{(number := number + 1)}"
@@ -52,6 +52,7 @@ def unique_name(wanted: str, taken: set[str]) -> str:
 
 
 def _check_ancestors(branch: Branch) -> None:
+    """Raise InputError if the branch's parents form a cycle, or if it lies too deep."""
     chain = [branch]
     while (parent := chain[-1].parent) and parent not in chain and len(chain) <= DEEPEST:
         chain.append(parent)

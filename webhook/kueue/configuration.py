@@ -36,7 +36,7 @@ _KNOWN_FRAMEWORKS = {"pod", *(kind.lower() for kind in WORKLOAD_KINDS)}
 
 @dataclass
 class KueueSettings:
-    """The defaults are those of an input without a Configuration."""
+    """What Kueue's Configuration says. The defaults are those of an input without a Configuration."""
 
     section: FieldReader | None = None
     has_fair_sharing: bool = False

@@ -1,4 +1,4 @@
-"""From Kueue's objects to policies, and to the list of what they do not carry over."""
+"""Turns Kueue's objects into policies, and lists what the policies do not carry over."""
 
 from collections.abc import Iterator, Mapping
 from textwrap import wrap
@@ -17,7 +17,7 @@ from webhook.model.decoding import Json
 from webhook.model.text import spelled
 
 _MOST_PRIORITY_CLASSES = 256
-_ALWAYS = (
+_GENERAL_DIFFERENCES = (
     "Imported from Kueue. Whatever its objects say, gpuwarden differs from it in these ways:",
     "- It queues every workload that asks for devices in the matched namespaces, with or without a queue's label.",
     "  Workloads without devices start at once, and their CPU and memory count against no quota.",
@@ -54,7 +54,7 @@ def convert(setup: KueueSetup) -> Conversion:
     policies += placements_of(setup, intakes, sorts)
     warnings = list(_unseen_resources(sorts)) if roots else ["there is no ClusterQueue or Cohort, and so no policy"]
     losses = [loss for _, source in sorted(setup.sources.items()) for loss in source.losses()]
-    return Conversion(rendered([*_ALWAYS, *_preface(setup, warnings)], policies), losses, warnings)
+    return Conversion(rendered([*_GENERAL_DIFFERENCES, *_preface(setup, warnings)], policies), losses, warnings)
 
 
 def _shares(
@@ -69,7 +69,7 @@ def _shares(
         elif not branch.children:
             spec |= Intake(is_empty=True).written()
             queue.remarks.append("It has no members, and without `exclude` would take every GPU pod.")
-        spec |= {"quotas": given} if (given := quotas.of(branch)) else {}
+        spec |= {"quotas": share_quotas} if (share_quotas := quotas.of(branch)) else {}
         spec |= queue.settings | (inherited if branch is root else {})
         origin = f"From the {queue.kind} {queue.name}{'' if queue.spec else ', which its members only name'}."
         yield ImportedPolicy("FairShare", branch.share_name, spec, [origin, *dict.fromkeys(queue.remarks)])
@@ -118,8 +118,8 @@ def _report_flavors(setup: KueueSetup, queues: list[KueueQueue], sorts: Mapping[
 
 def _node_fields(setup: KueueSetup, flavor_name: str) -> list[str]:
     flavor = setup.flavor(flavor_name)
-    given = {"nodeLabels": flavor.labels, "tolerations": flavor.tolerations, "topologyName": flavor.topology}
-    return [key for key, value in given.items() if value]
+    fields = {"nodeLabels": flavor.labels, "tolerations": flavor.tolerations, "topologyName": flavor.topology}
+    return [key for key, value in fields.items() if value]
 
 
 def _report_queues(setup: KueueSetup, with_devices: set[str]) -> None:

@@ -45,8 +45,8 @@ class KueueObject:
 
     def losses(self) -> list[str]:
         """Return a message for each field that was reported, and for each that nothing has used."""
-        found = dict.fromkeys((*self.reports, *self._unused((), self.body)))
-        return [self.message(path, text) for path, text in found]
+        reports = dict.fromkeys((*self.reports, *self._unused((), self.body)))
+        return [self.message(path, text) for path, text in reports]
 
     def _unused(self, path: FieldPath, members: Json | list[Any]) -> Iterator[tuple[FieldPath, str]]:
         for key, value in members.items() if isinstance(members, dict) else enumerate(members):
@@ -103,13 +103,13 @@ class FieldReader:
     def sections(self, key: str) -> list["FieldReader"]:
         """Return the mappings in a list."""
         self.source.opened.add(path := (*self.path, key))
-        found = []
+        readers = []
         for position, item in enumerate(self._list(key)):
             if not isinstance(item, dict):
                 raise self.error((key, position), "must be an object")
             self.source.opened.add((*path, position))
-            found.append(FieldReader(self.source, (*path, position), item))
-        return found
+            readers.append(FieldReader(self.source, (*path, position), item))
+        return readers
 
     def text(self, key: str, form: TextForm = ANY_TEXT) -> str:
         """Return the text, which is empty if it is absent."""
@@ -125,8 +125,8 @@ class FieldReader:
         return [self._checked((key, position), item, form) for position, item in enumerate(self._list(key))]
 
     def labels(self, key: str) -> dict[str, str]:
-        given = self.section(key)
-        return {self._checked((key, name), name, QUALIFIED): given.text(name, LABEL) for name in given.names()}
+        section = self.section(key)
+        return {self._checked((key, name), name, QUALIFIED): section.text(name, LABEL) for name in section.names()}
 
     def choice(self, key: str, choices: Sequence[str]) -> str:
         """Return one of the choices. The first is the default."""

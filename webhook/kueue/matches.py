@@ -11,13 +11,13 @@ from webhook.model.kueue import KUEUE_GROUP, KUEUE_QUEUE_LABEL
 from webhook.model.nodes.constraints import LabelRequirements, Requirement, all_accept
 
 LOCAL_QUEUE_LABEL = f"{KUEUE_GROUP}/local-queue-name"
-"""Kueue puts it on the pods that it admits, and never acts on it. So it is safe to set while Kueue still runs."""
+"""Kueue puts this label on the pods that it admits and never acts on it, so it is safe to set while Kueue runs."""
 _QUEUE_LABELS = (LOCAL_QUEUE_LABEL, KUEUE_QUEUE_LABEL)
 
 
 @dataclass
 class Intake:
-    """The pods of one FairShare."""
+    """The pods that one FairShare takes."""
 
     namespaces: list[str] = field(default_factory=list)
     selector: LabelRequirements = ()
@@ -25,15 +25,15 @@ class Intake:
     is_empty: bool = False
 
     def written(self) -> Json:
-        """Return `match` and `exclude`."""
+        """Return the FairShare's `match` and `exclude`."""
         if self.is_empty:
             return {"exclude": [{"namespaces": ["*"]}]}
-        match = _given(namespaces=self.namespaces, namespaceSelector=written_selector(self.selector))
-        return _given(match=match, exclude=self.exclude)
+        match = _non_empty(namespaces=self.namespaces, namespaceSelector=written_selector(self.selector))
+        return _non_empty(match=match, exclude=self.exclude)
 
 
 def intakes_of(setup: KueueSetup, with_devices: Collection[str]) -> dict[str, Intake]:
-    """Return the intake of each ClusterQueue, by name. `with_devices` names those that give any."""
+    """Return the intake of each ClusterQueue, by name. `with_devices` names the ClusterQueues that give devices."""
     intakes = {name: Intake(selector=queue.namespaces or ()) for name, queue in setup.cluster_queues.items()}
     feeding: dict[str, list[LocalQueue]] = {}
     for namespace, local_queues in _by_namespace(setup).items():
@@ -57,15 +57,15 @@ def intakes_of(setup: KueueSetup, with_devices: Collection[str]) -> dict[str, In
 
 def _by_namespace(setup: KueueSetup) -> dict[str, list[LocalQueue]]:
     """Return the LocalQueues that lead somewhere, with the one that Kueue would default to first."""
-    found: dict[str, list[LocalQueue]] = {}
+    by_namespace: dict[str, list[LocalQueue]] = {}
     for local in sorted(setup.local_queues, key=lambda local: (local.namespace, local.name != "default", local.name)):
         if (queue := setup.cluster_queues.get(local.cluster_queue)) is None:
             local.spec.report("clusterQueue", f'"{local.cluster_queue}" is not in the input, so this is left out')
         elif queue.namespaces is None:
             _report_unadmitted(local, "has no namespaceSelector, and so admits nothing")
         else:
-            found.setdefault(local.namespace, []).append(local)
-    return found
+            by_namespace.setdefault(local.namespace, []).append(local)
+    return by_namespace
 
 
 def _is_admitted(local: LocalQueue, setup: KueueSetup) -> bool:
@@ -83,18 +83,18 @@ def _report_unadmitted(local: LocalQueue, why: str) -> None:
 
 
 def _divide(namespace: str, local_queues: list[LocalQueue], intakes: dict[str, Intake]) -> None:
-    """Give the namespace to the first one's ClusterQueue, except for the pods whose labels name another's."""
+    """Give the namespace to the ClusterQueue of its first LocalQueue, except for pods labelled for another one."""
     names: dict[str, list[str]] = {}
     for local in local_queues:
         names.setdefault(local.cluster_queue, []).append(local.name)
-    default, *others = names
+    default, *other_queues = names
     for cluster_queue in names:
         intakes[cluster_queue].namespaces.append(namespace)
-    for cluster_queue in others:
+    for cluster_queue in other_queues:
         values, intake = tuple(names[cluster_queue]), intakes[cluster_queue]
         unlabelled = tuple(Requirement(key, "NotIn", values) for key in _QUEUE_LABELS)
         intake.exclude.append({"namespaces": [namespace], "selector": written_selector(unlabelled)})
-        where = _given(namespaces=[namespace], namespaceSelector=written_selector(intake.selector))
+        where = _non_empty(namespaces=[namespace], namespaceSelector=written_selector(intake.selector))
         for key in _QUEUE_LABELS:
             intakes[default].exclude.append(where | {"selector": written_selector((Requirement(key, "In", values),))})
     for local in (local for local in local_queues if local.cluster_queue != default):
@@ -116,7 +116,7 @@ def _apply_stop_policies(queue: KueueQueue, local_queues: list[LocalQueue]) -> N
 
 
 def _match_by_selector(setup: KueueSetup, intakes: dict[str, Intake], with_devices: Collection[str]) -> None:
-    """Settle the ClusterQueues that got no namespace from a LocalQueue."""
+    """Decide which pods go to the ClusterQueues that got no namespace from a LocalQueue."""
     claimed = sorted({namespace for intake in intakes.values() for namespace in intake.namespaces})
     named = {local.cluster_queue for local in setup.local_queues}
     rest = (name for name, intake in intakes.items() if not intake.namespaces)
@@ -154,5 +154,5 @@ def _is_met_by_name(rule: Requirement, namespaces: list[str]) -> bool:
     return bool(namespaces) and rule.key == NAME_LABEL and all(map(rule.accepts, namespaces))
 
 
-def _given(**parts: object) -> Json:
+def _non_empty(**parts: object) -> Json:
     return {name: part for name, part in parts.items() if part}

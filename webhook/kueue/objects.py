@@ -11,7 +11,7 @@ from webhook.model.nodes.constraints import LabelRequirements, Taint, Toleration
 from webhook.model.quantity import Amount
 
 STOP_POLICIES = ("None", "Hold", "HoldAndDrain")
-"""The mildest first."""
+"""The values of `stopPolicy`, the mildest first."""
 NO_ADMISSION_CHECKS = "workloads start without admission checks; by default, an autoscaler is asked for room first"
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 _MOST_LEVELS = 8
@@ -34,17 +34,17 @@ class KueueQueue:
     kind: str
     name: str
     spec: FieldReader | None = None
-    """None for a cohort that is only named."""
+    """The spec is None for a cohort that has no object, and that its members only name."""
     parent_name: str = ""
     weight: Amount = 1
     quotas: list[FlavorQuota] = field(default_factory=list)
     namespaces: LabelRequirements | None = None
-    """None admits no namespace."""
+    """The `namespaceSelector`. Without one, a ClusterQueue admits no namespace."""
     settings: Json = field(default_factory=dict)
     """Fields of a FairShare that differ from their defaults."""
     borrows_before_next_flavor: bool = False
     remarks: list[str] = field(default_factory=list)
-    """For the comment above its FairShare."""
+    """Sentences for the comment above its FairShare."""
 
     @property
     def is_cohort(self) -> bool:
@@ -118,13 +118,13 @@ def read_local_queue(namespace: str, name: str, spec: FieldReader) -> LocalQueue
 
 
 def read_flavor(spec: FieldReader) -> Flavor:
-    tolerations = [_read_toleration(given) for given in spec.sections("tolerations")]
-    for given in spec.sections("nodeTaints"):
-        key, value = given.required_text("key", QUALIFIED), given.text("value", LABEL)
-        taint = Taint(key=key, value=value, effect=given.choice("effect", _EFFECTS))
-        given.skip("timeAdded")
+    tolerations = [_read_toleration(section) for section in spec.sections("tolerations")]
+    for section in spec.sections("nodeTaints"):
+        key, value = section.required_text("key", QUALIFIED), section.text("value", LABEL)
+        taint = Taint(key=key, value=value, effect=section.choice("effect", _EFFECTS))
+        section.skip("timeAdded")
         if taint.effect != "PreferNoSchedule" and not any(toleration.tolerates(taint) for toleration in tolerations):
-            given.report((), f'gpuwarden goes by the taints that nodes have; make sure that these nodes have "{key}"')
+            section.report((), f'gpuwarden goes by the taints that nodes have; make sure that these nodes have "{key}"')
     return Flavor(spec.labels("nodeLabels"), tolerations, spec.text("topologyName", OBJECT_NAME), spec)
 
 
@@ -160,7 +160,7 @@ def _read_weight(spec: FieldReader) -> Amount:
 def _read_quotas(spec: FieldReader) -> list[FlavorQuota]:
     quotas: dict[tuple[str, str], FlavorQuota] = {}
     for group in spec.sections("resourceGroups"):
-        covered, given = group.texts("coveredResources", QUALIFIED), set()
+        covered, with_quota = group.texts("coveredResources", QUALIFIED), set()
         for flavor in group.sections("flavors"):
             flavor_name = flavor.required_text("name", OBJECT_NAME)
             for resource in flavor.sections("resources"):
@@ -171,9 +171,9 @@ def _read_quotas(spec: FieldReader) -> list[FlavorQuota]:
                     raise resource.error("name", f'{name} of the flavor "{flavor_name}" is given twice')
                 limits = resource.amount("borrowingLimit"), resource.amount("lendingLimit")
                 quotas[flavor_name, name] = FlavorQuota(flavor_name, name, nominal, *limits, resource, flavor)
-                given.add(name)
+                with_quota.add(name)
         for position, name in enumerate(covered):
-            if name not in given:
+            if name not in with_quota:
                 group.report(("coveredResources", position), f"no flavor of this group gives a quota for {name}")
     return list(quotas.values())
 
@@ -211,13 +211,13 @@ def _read_fungibility(fungibility: FieldReader) -> bool:
     return fungibility.choice("whenCanBorrow", ("MayStopSearch", "Borrow", "TryNextFlavor")) != "TryNextFlavor"
 
 
-def _read_toleration(given: FieldReader) -> Toleration:
-    key, value = given.text("key", QUALIFIED), given.text("value", LABEL)
-    operator = given.choice("operator", ("Equal", "Exists"))
+def _read_toleration(section: FieldReader) -> Toleration:
+    key, value = section.text("key", QUALIFIED), section.text("value", LABEL)
+    operator = section.choice("operator", ("Equal", "Exists"))
     if operator == "Exists" and value:
-        raise given.error("value", "must be empty with the operator Exists")
+        raise section.error("value", "must be empty with the operator Exists")
     if operator == "Equal" and not key:
-        raise given.missing("key")
-    if given.has("tolerationSeconds"):
-        given.report("tolerationSeconds", "a quota's toleration has no time limit")
-    return Toleration(key, operator, value, given.choice("effect", _EFFECTS))
+        raise section.missing("key")
+    if section.has("tolerationSeconds"):
+        section.report("tolerationSeconds", "a quota's toleration has no time limit")
+    return Toleration(key, operator, value, section.choice("effect", _EFFECTS))

@@ -15,7 +15,7 @@ from webhook.model.text import listed
 def placements_of(
     setup: KueueSetup, intakes: Mapping[str, Intake], sorts: Mapping[str, DeviceSort]
 ) -> Iterator[ImportedPolicy]:
-    """Yield one for all the ClusterQueues that one `match` and one topology can serve."""
+    """Yield one Placement for each set of ClusterQueues that one `match` and one topology can serve."""
     served: dict[tuple[str, LabelRequirements | None], list[KueueQueue]] = {}
     for name, queue in sorted(setup.cluster_queues.items()):
         if not intakes[name].is_empty and any(quota.resource in sorts for quota in queue.quotas):
@@ -44,7 +44,7 @@ def placements_of(
 
 
 def _topology_of(queue: KueueQueue, setup: KueueSetup, sorts: Mapping[str, DeviceSort]) -> str:
-    """Return the topology of its first flavor with devices that has one, and report those that differ."""
+    """Return the topology of the queue's first flavor that has devices and a topology. Report flavors that differ."""
     chosen = ""
     for quota in (quota for quota in queue.quotas if quota.resource in sorts):
         flavor = setup.flavor(quota.flavor)

@@ -52,22 +52,22 @@ class TreeQuotas:
         self._names.remove(OTHER_DEVICES)
 
     def of(self, branch: Branch) -> list[Json]:
-        """Return the quotas of its FairShare, and report where they differ from Kueue's."""
+        """Return the quotas of the branch's FairShare, and report where they differ from Kueue's."""
         queue, owned = branch.queue, dict[_Pool, list[FlavorQuota]]()
         for quota in queue.quotas:
             owned.setdefault(self._pool_of(quota), []).append(quota)
         self._report_added_up(queue, owned)
-        quotas = [self._owned(branch, pool, owned) for pool in owned]
+        quotas = [self._listed_quota(branch, pool, owned) for pool in owned]
         if not queue.is_cohort:
-            closed = [zero for pool in self._pools.values() if (zero := self._closed(queue, pool, owned))]
-            if closed:
+            zero_quotas = [zero for pool in self._pools.values() if (zero := self._zero_quota(queue, pool, owned))]
+            if zero_quotas:
                 queue.remarks.append("It may not borrow what the ClusterQueue does not list, hence the quotas of zero.")
             if queue.borrows_before_next_flavor and branch.parent and _has_choice_of_flavors(owned):
                 queue.remarks.append("It uses its own quota of a later flavor before it borrows, unlike in Kueue.")
-            quotas += closed
-        if branch.parent is None and (others := list(self._other_devices())):
+            quotas += zero_quotas
+        if branch.parent is None and (other_devices := list(self._other_devices())):
             queue.remarks.append(f"{OTHER_DEVICES} keeps workloads off the devices that no flavor here gives.")
-            quotas += others
+            quotas += other_devices
         if excess := [quota["name"] for quota in quotas[MOST_QUOTAS:]]:
             outcome = f"{listed(excess, len(excess))} are left out, and do not limit it"
             queue.report("resourceGroups", f"a FairShare has at most {MOST_QUOTAS} quotas, so {outcome}")
@@ -78,7 +78,8 @@ class TreeQuotas:
         labels = self._setup.flavor(quota.flavor).labels if sort else {}
         return self._pools.setdefault((quota.resource, having(labels)), _Pool(quota.resource, sort, labels))
 
-    def _owned(self, branch: Branch, pool: _Pool, owned: Mapping[_Pool, list[FlavorQuota]]) -> Json:
+    def _listed_quota(self, branch: Branch, pool: _Pool, owned: Mapping[_Pool, list[FlavorQuota]]) -> Json:
+        """Return the FairShare's quota for a pool that the ClusterQueue or Cohort lists."""
         per_card = pool.sort.per_card if pool.sort else 1
         amounts = self._amounts(branch, pool, owned[pool]).items()
         quota: Json = {"name": pool.name, **({} if pool.sort else {"resource": pool.resource})}
@@ -86,14 +87,18 @@ class TreeQuotas:
         if pool.sort is None:
             return quota
         rivals = (other for other in owned if other.resource == pool.resource and other is not pool)
-        inner = [other.labels for other in rivals if pool.labels.items() < other.labels.items()]
-        nodes, *further = islice(nodes_outside(pool.labels, inner), 2)
-        if inner and not branch.queue.is_cohort:
+        inner_labels = [other.labels for other in rivals if pool.labels.items() < other.labels.items()]
+        nodes, *further = islice(nodes_outside(pool.labels, inner_labels), 2)
+        if inner_labels and not branch.queue.is_cohort:
             outcome = "count against both" if further else "count only against that"
             owned[pool][0].flavor_section.report((), f"its nodes include another flavor's, and pods there {outcome}")
         quota["devices"] = pool.sort.written(having(pool.labels) if further else nodes)
-        added = (added for given in owned[pool] for added in self._setup.flavor(given.flavor).tolerations)
-        if not branch.queue.is_cohort and (tolerations := list(map(msgspec.structs.asdict, dict.fromkeys(added)))):
+        toleration = (
+            toleration
+            for flavor_quota in owned[pool]
+            for toleration in self._setup.flavor(flavor_quota.flavor).tolerations
+        )
+        if not branch.queue.is_cohort and (tolerations := list(map(msgspec.structs.asdict, dict.fromkeys(toleration)))):
             quota["tolerations"] = [{key: text for key, text in parts.items() if text} for parts in tolerations]
         return quota
 
@@ -114,7 +119,7 @@ class TreeQuotas:
             "lendingLimit": lent if lending else None,
         }
 
-    def _closed(self, queue: KueueQueue, pool: _Pool, owned: Mapping[_Pool, list[FlavorQuota]]) -> Json | None:
+    def _zero_quota(self, queue: KueueQueue, pool: _Pool, owned: Mapping[_Pool, list[FlavorQuota]]) -> Json | None:
         """Return the quota that keeps a ClusterQueue from a pool that it does not list, if it needs one."""
         if pool in owned:
             return None
@@ -151,6 +156,7 @@ class TreeQuotas:
             }
 
     def _report_added_up(self, queue: KueueQueue, owned: Mapping[_Pool, list[FlavorQuota]]) -> None:
+        """Report the flavors whose quotas are added up into one."""
         resources: dict[tuple[str, bool], list[str]] = {}
         for pool in (pool for pool in owned if len(pool.flavors) > 1):
             resources.setdefault((listed(sorted(pool.flavors)), pool.sort is None), []).append(pool.resource)

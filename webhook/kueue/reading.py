@@ -27,7 +27,7 @@ _VERSIONS = {
     "WorkloadPriorityClass": _BETA,
     "Configuration": _BETA,
 }
-_OTHERS_HAVE_TOO = ("Topology", "Configuration")
+_KINDS_OF_OTHER_PROJECTS_TOO = ("Topology", "Configuration")
 _KINDS_WITHOUT_EQUIVALENT = {
     "AdmissionCheck": objects.NO_ADMISSION_CHECKS,
     "ProvisioningRequestConfig": "gpuwarden asks an autoscaler for room with stand-in pods; see `whenNoRoom`",
@@ -54,7 +54,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 @dataclass
 class KueueSetup:
     sources: dict[str, KueueObject] = field(default_factory=dict)
-    """By title."""
+    """Every object that was read, by its title."""
     settings: KueueSettings = field(default_factory=KueueSettings)
     cluster_queues: dict[str, KueueQueue] = field(default_factory=dict)
     cohorts: dict[str, KueueQueue] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class KueueSetup:
 
 
 def read_setup(sources: Iterable[KueueObject], default_namespace: str) -> KueueSetup:
-    """Read Kueue's objects and pass over the others. Raises InputError with the first problem of each bad one."""
+    """Read Kueue's objects and skip all other objects. Raises InputError with the first problem of each bad one."""
     setup, errors = KueueSetup(), []
     for source in sources:
         try:
@@ -102,7 +102,7 @@ def _add(setup: KueueSetup, top: FieldReader, default_namespace: str) -> None:
         metadata = top.section("metadata")
         with suppress(InputError):  # Labels that cannot be read are as unknown as those of an absent namespace.
             setup.namespace_labels[metadata.text("name")] = metadata.labels("labels")
-    if not (KUEUE_GROUP in api_version or (kind in _VERSIONS and kind not in _OTHERS_HAVE_TOO)):
+    if not (KUEUE_GROUP in api_version or (kind in _VERSIONS and kind not in _KINDS_OF_OTHER_PROJECTS_TOO)):
         return
     _check_type(top, kind, group, version)
     metadata = top.section("metadata")
@@ -134,7 +134,10 @@ def _check_type(top: FieldReader, kind: str, group: str, version: str) -> None:
 
 
 def _read_metadata(setup: KueueSetup, metadata: FieldReader) -> None:
-    """Labels and annotations are not copied: they would make Helm or Argo CD take a policy for their own."""
+    """Account for an object's metadata.
+
+    Labels and annotations are not copied, since they would make Helm or Argo CD take a policy for their own.
+    """
     for key in _SET_BY_THE_SERVER:
         metadata.skip(key)
     for entries in (metadata.section("labels"), metadata.section("annotations")):

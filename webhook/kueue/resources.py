@@ -29,7 +29,7 @@ class DeviceSort(NamedTuple):
     """How much of Kueue's resource makes one card."""
 
     def written(self, nodes: LabelRequirements = ()) -> Json:
-        """Return a policy's `devices` for them."""
+        """Return a policy's `devices` field that selects these devices on these nodes."""
         parts = {
             "resources": list(self.resources),
             "deviceClasses": list(self.classes),
@@ -41,7 +41,7 @@ class DeviceSort(NamedTuple):
 
 
 def united(sorts: Iterable[DeviceSort]) -> DeviceSort:
-    """Return all their devices, without weights."""
+    """Return one sort with the devices of all these sorts, without weights."""
     sorts = list(sorts)
     resources = sorted({name for sort in sorts for name in sort.resources})
     return DeviceSort(tuple(resources), tuple(sorted({name for sort in sorts for name in sort.classes})))
@@ -61,7 +61,7 @@ def sort_resources(queues: Iterable[KueueQueue], settings: KueueSettings) -> dic
 
 
 def written_amount(amount: Amount, round_up: bool = True) -> int | str:
-    """Return `8`, `64Gi`, `500G` or `0.75`."""
+    """Return an amount as a policy states it, such as `8`, `64Gi`, `500G` or `0.75`."""
     whole, part = divmod((math.ceil if round_up else math.floor)(amount * 10**_DECIMALS), 10**_DECIMALS)
     if part:
         return f"{whole}.{part:0{_DECIMALS}}".rstrip("0")
@@ -76,7 +76,10 @@ def _unit_of(name: str, sort: DeviceSort) -> str:
 
 
 def _is_accelerator(name: str) -> bool:
-    """Network cards, licences and amounts of GPU memory are not, and must not be billed as card-hours."""
+    """Return whether a resource name stands for GPUs or similar devices.
+
+    Network cards, licences and amounts of GPU memory do not, and must not be billed as card-hours.
+    """
     is_amount = is_qualifier(name) or name in NEVER_COUNTED
     return is_extended(name) and not is_amount and (is_gpu_resource(name) or bool(_ACCELERATOR.search(name)))
 
@@ -95,6 +98,7 @@ def _device_sort(name: str, settings: KueueSettings) -> DeviceSort | None:
 
 
 def _is_counted(quota: FlavorQuota, queue: KueueQueue, settings: KueueSettings) -> bool:
+    """Return whether a FairShare can count this quota. If it cannot, report why."""
     name, left_out = quota.resource, f"the quota of {quota.resource} is left out"
     is_defined = name in settings.inputs or name in settings.device_classes
     if not is_defined and (name.startswith(settings.ignored_prefixes) or name in settings.replaced):

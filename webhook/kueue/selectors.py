@@ -26,6 +26,7 @@ def read_selector(parent: FieldReader, key: str) -> LabelRequirements | None:
 
 
 def having(labels: NodeLabels) -> LabelRequirements:
+    """Return the requirements that select the nodes with all these labels."""
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
 
 
@@ -43,7 +44,7 @@ def written_selector(requirements: LabelRequirements) -> Json:
 
 
 def are_disjoint(first: LabelRequirements, second: LabelRequirements) -> bool:
-    """Return whether no set of labels can meet both."""
+    """Return whether no set of labels can meet both selectors."""
     pairs = ((left, right) for left, right in product(first, second) if left.key == right.key)
     return any(_rules_out(left, right) or _rules_out(right, left) for left, right in pairs)
 
@@ -54,9 +55,9 @@ def _rules_out(rule: Requirement, other: Requirement) -> bool:
     return (rule.operator, other.operator) == ("Exists", "DoesNotExist")
 
 
-def nodes_outside(labels: NodeLabels, others: Sequence[NodeLabels]) -> Iterator[LabelRequirements]:
-    """Yield disjoint selectors that together pick the nodes with `labels` that have none of the `others`."""
-    overlapping = (other for other in others if all(labels.get(key, value) == value for key, value in other.items()))
+def nodes_outside(labels: NodeLabels, excluded: Sequence[NodeLabels]) -> Iterator[LabelRequirements]:
+    """Yield disjoint selectors that together pick the nodes that have `labels` and match none of `excluded`."""
+    overlapping = (other for other in excluded if all(labels.get(key, value) == value for key, value in other.items()))
     rest = [{key: value for key, value in other.items() if key not in labels} for other in overlapping]
     if not rest:
         yield having(labels)

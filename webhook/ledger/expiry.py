@@ -33,36 +33,43 @@ class Expiry:
         self._first_read: dict[_Key, float] = {}
         self._expired: set[_Key] = set()
         self._newest_pod: dict[_Key, int] = {}
-        """For a prebooking that its replica has left behind, a version that no pod admitted on it came after."""
+        """For each abandoned prebooking, a resourceVersion at least as new as every pod that was admitted on it."""
 
     def __contains__(self, entry: LedgerEntry) -> bool:
         return _key(entry) in self._expired
 
     def track(self, entries: Iterable[LedgerEntry]) -> None:
-        """These are all that the ledger holds now."""
+        """Note when each entry was first read, and forget the entries that are gone. Pass all that the ledger has."""
         now = time.monotonic()
         self._first_read = {key: self._first_read.get(key, now) for key in map(_key, entries)}
         self._expired &= self._first_read.keys()
         self._newest_pod = {key: version for key, version in self._newest_pod.items() if key in self._first_read}
 
     async def sweep(self, entries: Iterable[LedgerEntry]) -> None:
+        """Mark as expired each old entry whose object will not appear."""
         for entry in entries:
             with suppress(ApiError):
                 if entry not in self and self._age(entry) > EXPIRY_SECONDS and not await self._is_on_its_way(entry):
                     self._expired.add(_key(entry))
 
     def known_for(self, entry: LedgerEntry) -> float:
-        """Seconds since this replica first read it. No other replica's clock comes into that."""
+        """Return the seconds since this replica first read the entry. No other replica's clock affects that."""
         now = time.monotonic()
         return now - self._first_read.get(_key(entry), now)
 
     def _age(self, entry: LedgerEntry) -> float:
-        """Whatever time it states, it was booked before this replica first read it."""
+        """Return the entry's age in seconds.
+
+        Whatever time it states, it was booked before this replica first read it.
+        """
         known = self.known_for(entry)
         return known if known < USUAL_SECONDS else max(time.time() - entry.booked, known)
 
     async def _is_on_its_way(self, entry: LedgerEntry) -> bool:
-        """A watch that is open may be any distance behind, so only the API server can say that a create failed."""
+        """Return whether the entry is still needed, because the cache has yet to show its write.
+
+        An open watch may be any distance behind, so only the API server can say that a create failed.
+        """
         # A release also counts as arrived where a cache that lags has not even seen its pod.
         if not entry.is_release and self._progress.has_arrived(entry):
             return entry.kind != "Pod" and self._age(entry) < 2 * EXPIRY_SECONDS
@@ -80,7 +87,10 @@ class Expiry:
         return bool(int(metadata["resourceVersion"]) > entry.edits if entry.edits else metadata["uid"] == entry.uid)
 
     async def _newest_pod_under(self, entry: LedgerEntry) -> int:
-        """Nobody knows its pods' names, so the cache must have every pod that the namespace had when it expired."""
+        """Return the resourceVersion that the cache must reach before this prebooking can go.
+
+        Nobody knows the names of its pods, so the cache must have every pod that the namespace had when it expired.
+        """
         if (newest := self._newest_pod.get(_key(entry))) is None:
             pods = self._api.list("Pod", entry.namespace)
             newest = max([int(pod["metadata"]["resourceVersion"]) async for pod in pods], default=0)
@@ -88,20 +98,25 @@ class Expiry:
         return newest
 
 
-def failures_after(
+def updated_failures(
     before: Mapping[str, Failures], failed: Iterable[LedgerEntry], enforced: Container[str], now: float
 ) -> dict[str, Failures]:
-    failures = {name: known for name, known in before.items() if abs(now - known.latest) < FORGIVEN_SECONDS}
+    """Return each namespace's record of failed creates, with those in `failed` added and old records dropped."""
+    failures = {name: record for name, record in before.items() if abs(now - record.latest) < FORGIVEN_SECONDS}
     for entry in (entry for entry in failed if not (entry.is_release or isinstance(entry, PrebookedEntry))):
-        if _NAME.fullmatch(entry.namespace) and any(one.cards and one.policy in enforced for one in entry.charges):
-            known = failures.pop(entry.namespace, None)
-            is_further = known is not None and (known.rounds > 1 or entry.booked > known.latest)
+        if _NAME.fullmatch(entry.namespace) and any(
+            charge.cards and charge.policy in enforced for charge in entry.charges
+        ):
+            record = failures.pop(entry.namespace, None)
+            is_further = record is not None and (record.rounds > 1 or entry.booked > record.latest)
             failures[entry.namespace] = Failures(2 if is_further else 1, now)
     return dict(list(failures.items())[-_MOST_FAILING:])
 
 
-def failing(failures: Mapping[str, Failures], now: float) -> set[str]:
-    return {name for name, known in failures.items() if known.rounds > 1 and abs(now - known.latest) < FAILING_SECONDS}
+def failing_namespaces(failures: Mapping[str, Failures], now: float) -> set[str]:
+    return {
+        name for name, record in failures.items() if record.rounds > 1 and abs(now - record.latest) < FAILING_SECONDS
+    }
 
 
 def _key(entry: LedgerEntry) -> _Key:

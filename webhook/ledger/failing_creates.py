@@ -15,15 +15,18 @@ LOOKUP_SECONDS = 1
 
 
 async def foreseen_refusal(booking: Booking, api: Api) -> Decision | None:
-    """The cache raises the suspicion, and the API server confirms it. In doubt, there is none."""
+    """Return the refusal that the API server would give this create after admission, or None.
+
+    The cache raises the suspicion, and a call to the API server confirms it. In doubt, the result is None.
+    """
     if booking.is_edit or not (booking.enforced or booking.quota):
         return None
     with suppress(ApiError, TimeoutError):
-        return await _name_taken(booking, api) or await _over_resource_quota(booking, api)
+        return await _refusal_for_taken_name(booking, api) or await _refusal_by_resource_quota(booking, api)
     return None
 
 
-async def _name_taken(booking: Booking, api: Api) -> Decision | None:
+async def _refusal_for_taken_name(booking: Booking, api: Api) -> Decision | None:
     attrs = booking.attrs
     new = attrs.pod or attrs.claim
     if new is None or attrs.context.cluster.version(attrs.kind, new.key) is None:
@@ -35,7 +38,7 @@ async def _name_taken(booking: Booking, api: Api) -> Decision | None:
     return Decision(error=f'{attrs.kind} "{new.name}" already exists', status=409)
 
 
-async def _over_resource_quota(booking: Booking, api: Api) -> Decision | None:
+async def _refusal_by_resource_quota(booking: Booking, api: Api) -> Decision | None:
     pod, quotas = booking.attrs.pod, booking.attrs.context.cluster.resource_quotas
     if pod is None or not any(_shortage(pod, quota.headroom) for quota in quotas.get(pod.namespace, {}).values()):
         return None
@@ -49,6 +52,7 @@ async def _over_resource_quota(booking: Booking, api: Api) -> Decision | None:
 
 
 def _shortage(pod: Pod, headroom: Resources) -> str:
+    """Return what a ResourceQuota with this headroom lacks for the pod, or "" if the pod fits."""
     for resource, amount in pod.spec.requests.items():
         for name in ("pods", "count/pods") if resource == "pods" else (f"requests.{resource}",):
             if amount > headroom.get(name, amount):

@@ -26,11 +26,11 @@ _Cards = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,400}(/[1-9][0-9]{0,400})
 
 
 class UnreadableLedger(Exception):
-    """It is not version 1."""
+    """The ConfigMap does not hold a ledger of version 1."""
 
 
 class PrebookedEntry(LedgerEntry):
-    """Holds cards for pods that its replica has yet to be asked about."""
+    """An entry that books cards for pods that its replica has yet to be asked about."""
 
     __slots__ = ()
 
@@ -39,7 +39,7 @@ class Failures(NamedTuple):
     """A namespace's creates that were booked and never stored."""
 
     rounds: int
-    """Those that were in flight together count once."""
+    """How often that happened. Creates that were in flight together count once."""
     latest: float
 
 
@@ -101,17 +101,35 @@ def _decoded(entry: _Entry) -> LedgerEntry:
     charges = tuple(LimitCharge(policy, key, _amount(cards), source) for policy, key, cards, source in entry.charges)
     sums, sizes = tuple(map(_bounded_sum, entry.sums)), tuple(map(_bounded_size, entry.sizes))
     prefix = next(filter(entry.uid.startswith, (_RELEASE, _PREBOOKING)), "") if entry.kind == "Pod" else ""
-    about = entry.kind, entry.namespace, entry.name, entry.uid.removeprefix(prefix), entry.controller, entry.booked
+    leading_fields = (
+        entry.kind,
+        entry.namespace,
+        entry.name,
+        entry.uid.removeprefix(prefix),
+        entry.controller,
+        entry.booked,
+    )
     entry_class = PrebookedEntry if prefix == _PREBOOKING else LedgerEntry
-    return entry_class(*about, charges, sums, sizes, entry.edits, is_release=prefix == _RELEASE)
+    return entry_class(*leading_fields, charges, sums, sizes, entry.edits, is_release=prefix == _RELEASE)
 
 
 def _encoded(entry: LedgerEntry) -> _Entry:
     charges = [(policy, key, str(_bounded(cards)), template) for policy, key, cards, template in entry.charges]
     prefix = _PREBOOKING if isinstance(entry, PrebookedEntry) else _RELEASE if entry.is_release else ""
-    about = cast(EntryKind, entry.kind), entry.namespace, entry.name, prefix + entry.uid, entry.controller, entry.booked
+    leading_fields = (
+        cast(EntryKind, entry.kind),
+        entry.namespace,
+        entry.name,
+        prefix + entry.uid,
+        entry.controller,
+        entry.booked,
+    )
     return _Entry(
-        *about, charges, list(map(_bounded_sum, entry.sums)), list(map(_bounded_size, entry.sizes)), entry.edits
+        *leading_fields,
+        charges,
+        list(map(_bounded_sum, entry.sums)),
+        list(map(_bounded_size, entry.sizes)),
+        entry.edits,
     )
 
 
@@ -120,7 +138,7 @@ def _amount(text: str) -> Amount:
 
 
 def _bounded(cards: Amount) -> Amount:
-    """Short enough for every reader, and for sums to stay cheap. Only absurd amounts change."""
+    """Return the amount cut to a size that every reader accepts and that sums cheaply. Only absurd amounts change."""
     cards = min(max(cards, 0), _LARGEST)
     return cards if cards.denominator <= _FINEST else Fraction(math.ceil(cards * _FINEST), _FINEST)
 

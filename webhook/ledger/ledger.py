@@ -18,7 +18,7 @@ from webhook.kube.client import Api
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
 from webhook.ledger.batch import Batch
-from webhook.ledger.expiry import EXPIRY_SECONDS, Expiry, failing, failures_after
+from webhook.ledger.expiry import EXPIRY_SECONDS, Expiry, failing_namespaces, updated_failures
 from webhook.ledger.format import NAME, Contents, UnreadableLedger, as_config_map, read_contents
 from webhook.ledger.prebooking import OPEN_SECONDS, Prebookings, basis_of, may_be_prebooked
 from webhook.ledger.progress import Progress
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FORGET_SECONDS = 600
-"""Versions this old hold nobody back: they may be of no object that a watch will ever pass."""
+"""No replica waits for resourceVersions this old, since a watch may never pass them."""
 ROUND_SECONDS = 6
 CATCH_UP_SECONDS = 3
 UNENFORCED_SECONDS = 1
@@ -48,7 +48,7 @@ _FAILED = "the ledger of totals failed; gpuwarden's log has the details"
 
 
 class _Unavailable(Exception):
-    """The text is for whoever made the request."""
+    """The ledger cannot be used. The message is shown to whoever made the request."""
 
 
 class _Behind(_Unavailable):
@@ -57,9 +57,9 @@ class _Behind(_Unavailable):
 
 class _Request(NamedTuple):
     judge: Callable[[Batch], Any]
-    """The answer, or None to be asked again."""
+    """Returns the answer, or None to be asked again later."""
     fail: Callable[[str, bool], Any]
-    """The answer if the ledger cannot be used, given why, and whether this replica's cache is known to be behind."""
+    """Returns the answer if the ledger cannot be used, given why, and whether this replica's cache is behind."""
     dry_run: bool
     answer: asyncio.Future[Any]
 
@@ -75,13 +75,13 @@ class Ledger:
         self._progress = Progress(cache, self._object_changed)
         self._requests: list[_Request] = []
         self._deferred: list[_Request] = []
-        """Those that wait for earlier creates to appear."""
+        """The requests that wait for earlier creates to appear."""
         self._wake = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
         self._settling: asyncio.TimerHandle | None = None
         self._last = _Reading(Contents(), "")
         self._uids: set[str] = set()
-        self._own_version: str | None = None
+        self._last_written_version: str | None = None
         self._expiry = Expiry(api, self._progress)
         self._prebookings = Prebookings()
         self._unreached: Mapping[str, int] = {}
@@ -90,7 +90,10 @@ class Ledger:
         self._errors = ErrorLog(log)
 
     async def book(self, booking: Booking, dry_run: bool, seconds: float) -> list[Finding]:
-        """The totals' last word. Unless an enforced policy objects, or it is a dry run, the booking is made."""
+        """Return the final findings of the totals, and make the booking unless an enforced policy objects.
+
+        A dry run books nothing.
+        """
 
         is_needed = booking.quota or any(policy.is_enforced for policy in booking.policies)
         if not is_needed and self._cache.reflectors and self._cache.reflectors["Pod"].age() > RELISTING_SECONDS:
@@ -121,11 +124,14 @@ class Ledger:
             return booking.retry("the ledger of totals did not answer in time")
 
     async def book_releases(self, releases: Sequence[Release]) -> list[Pod]:
-        """The pods that were booked. Their gates must come off within `RELEASE_WITHIN_SECONDS`."""
+        """Book the releases, and return the pods that were booked.
+
+        Their gates must come off within `RELEASE_WITHIN_SECONDS`.
+        """
         return await self._ask(lambda batch: batch.book_releases(releases), lambda problem, is_behind: [], False)
 
     async def drain(self) -> None:
-        """Give back what is prebooked, which would otherwise be held until it expires."""
+        """Give back the prebooked cards, which would otherwise stay booked until they expire."""
         if self._prebookings.stop():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ask(lambda batch: True, lambda *_: True, False), CATCH_UP_SECONDS)
@@ -161,22 +167,24 @@ class Ledger:
         return Requeue()
 
     def _fail(self, problem: str, is_behind: bool = False) -> None:
-        self._own_version = None
+        self._last_written_version = None
         requests, self._requests = self._requests, []
         for request in requests:
             if not request.answer.done():
                 request.answer.set_result(request.fail(problem, is_behind))
 
     async def _attempt(self) -> bool:
-        """False if the ledger must be read again."""
+        """Judge the waiting requests, write the ledger and answer them. Return False if it must be read again first."""
         # Most often nobody else has written since, and the write itself will tell.
-        is_guess = self._last.resource_version == self._own_version and any(not r.dry_run for r in self._requests)
+        is_guess = self._last.resource_version == self._last_written_version and any(
+            not pending.dry_run for pending in self._requests
+        )
         # A request that comes during the read may be newer than what is read, so it waits for the next round.
         count = min(len(self._requests), _LARGEST_BATCH)
         contents, version = self._last if is_guess else await self._read()
         if self._cache.age() > STALE_SECONDS:
             raise _Unavailable("gpuwarden's cache is out of date")
-        if version != self._own_version:
+        if version != self._last_written_version:
             await self._catch_up(contents)
         usage = await self._cache.evaluate(LimitUsageIndex.current)
         # No await from here to the write: usage, entries and versions must be of one moment.
@@ -186,14 +194,18 @@ class Ledger:
         unsettled = self._progress.unsettled([entry for entry in entries if entry not in self._expiry])
         failed = [entry for entry in expired if not self._progress.has_arrived(entry)]
         enforced = {name for name, policy in usage.policies.items() if policy.is_enforced}
-        failures = failures_after(contents.failures, failed, enforced, now)
-        batch = Batch(usage, unsettled, now, self._expiry.known_for, failing(failures, now), contents.contended)
+        failures = updated_failures(contents.failures, failed, enforced, now)
+        batch = Batch(
+            usage, unsettled, now, self._expiry.known_for, failing_namespaces(failures, now), contents.contended
+        )
         requests = [request for request in self._requests[:count] if not request.answer.done()]
         answers = [_answer(batch, request) for request in requests]
         can_settle = len(unsettled) < len(entries)
         if batch.has_booked or replaced or batch.contended != contents.contended or (can_settle and not requests):
-            after = Contents(tuple(batch.entries.values()), self._progress.seen(), now, failures, batch.contended)
-            if not await self._write(after, version):
+            new_contents = Contents(
+                tuple(batch.entries.values()), self._progress.seen(), now, failures, batch.contended
+            )
+            if not await self._write(new_contents, version):
                 return False
             if self._prebookings.written(replaced):
                 asyncio.get_running_loop().call_later(OPEN_SECONDS, self._wake.set)
@@ -214,6 +226,7 @@ class Ledger:
         return True
 
     async def _catch_up(self, contents: Contents) -> None:
+        """Wait until this replica's cache has come as far as that of the ledger's last writer, or raise _Behind."""
         deadline = time.monotonic() + CATCH_UP_SECONDS
         is_recent = abs(time.time() - contents.written) < FORGET_SECONDS
         seen = {
@@ -247,15 +260,16 @@ class Ledger:
             raise _Unavailable(f"the ledger of totals cannot be read and will be replaced: {error}") from None
 
     async def _write(self, contents: Contents, version: str) -> bool:
+        """Store the ledger by compare-and-swap. Return False if another replica wrote it first."""
         config_map = as_config_map(contents, self._cache.namespace, version)
         try:
             stored = await (self._api.replace if version else self._api.create)(config_map)
         except ApiError as error:
             if error.status != 409 and not (version and error.status == 404):
                 raise
-            self._own_version = None
+            self._last_written_version = None
             return False
-        self._own_version = self._remember(contents, stored["metadata"]["resourceVersion"]).resource_version
+        self._last_written_version = self._remember(contents, stored["metadata"]["resourceVersion"]).resource_version
         return True
 
     def _remember(self, contents: Contents, version: str) -> _Reading:
@@ -266,11 +280,14 @@ class Ledger:
     def _object_changed(self, uid: str) -> None:
         if uid in self._uids:
             if self._deferred:
-                self._resume()
+                self._retry_deferred()
             self._settle_later()
 
     def _settle_later(self) -> None:
-        """Every replica passes over an entry whose object it has, so removing those can wait and be done at once."""
+        """Schedule the removal of the entries whose objects have arrived.
+
+        Every replica ignores such an entry, so removals can wait and share one write.
+        """
 
         def ring() -> None:
             self._settling = None
@@ -278,7 +295,7 @@ class Ledger:
 
         self._settling = self._settling or asyncio.get_running_loop().call_later(SETTLE_SECONDS, ring)
 
-    def _resume(self) -> None:
+    def _retry_deferred(self) -> None:
         # At the back, because a round that is under way has counted those in front.
         self._requests += self._deferred
         self._deferred = []
@@ -287,12 +304,12 @@ class Ledger:
     def _wake_soon(self) -> None:
         def ring() -> None:
             self._alarm = None
-            self._resume()
+            self._retry_deferred()
 
         self._alarm = self._alarm or asyncio.get_running_loop().call_later(POLL_SECONDS, ring)
 
     async def _sweep(self) -> Requeue:
-        """Finds the entries of creates that failed, and has those settled that a dead replica left behind."""
+        """Find the entries of creates that failed, and start a round that settles those left by a dead replica."""
         await self._expiry.sweep(self._last.contents.entries)
         with suppress(ApiError):
             await self._find_impossible_versions()
@@ -301,7 +318,7 @@ class Ledger:
         return Requeue(SWEEP_SECONDS)
 
     async def _find_impossible_versions(self) -> None:
-        """Those that the cluster itself has not come to, as after a restore."""
+        """Note the awaited resourceVersions that the cluster itself has not reached, as after a restore of etcd."""
         unreached, self._unreached = self._unreached, {}
         for kind, version in unreached.items():
             if not self._progress.has_reached({kind: version}):
@@ -311,7 +328,7 @@ class Ledger:
 
 
 def _answer(batch: Batch, request: _Request) -> object:
-    """One booking's fault is not the whole batch's."""
+    """Return the answer to one request. An exception fails only that request, and not the whole batch."""
     try:
         return request.judge(batch)
     except Exception:
@@ -320,7 +337,7 @@ def _answer(batch: Batch, request: _Request) -> object:
 
 
 class MemoryLedger:
-    """For a snapshot, which never shows what was admitted: entries stay until the server stops."""
+    """The ledger for serving a snapshot, which never shows what was admitted. Entries stay until the server stops."""
 
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
@@ -341,7 +358,7 @@ class MemoryLedger:
         return findings
 
     async def drain(self) -> None:
-        """Nothing is prebooked."""
+        """Do nothing, since nothing is prebooked."""
 
     async def run(self) -> None:
-        """Nothing arrives or expires."""
+        """Do nothing, since no entry arrives or expires."""

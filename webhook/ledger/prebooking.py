@@ -24,7 +24,7 @@ BUSY_SECONDS = 0.5
 PART_OF_ROOM = Fraction(1, 8)
 FEWEST_PODS, MOST_PODS = 8, 64
 MOST_UNREPLACED = 32
-"""While writes fail, each leaves a closed prebooking behind."""
+"""The most closed prebookings that may await replacement. While writes fail, each one leaves another behind."""
 
 
 @dataclass
@@ -38,18 +38,24 @@ class _Prebooking:
 
 
 def may_be_prebooked(booking: Booking) -> bool:
-    """What a pod with claims holds can depend on other entries, and a share's quota is not prebooked."""
+    """Return whether a prebooking may cover this booking, which must be the create of a pod.
+
+    What a pod with claims is charged can depend on other entries, and a share's quota is not prebooked.
+    """
     pod = booking.attrs.pod
     return pod is not None and not (pod.spec.claims or booking.is_edit or booking.quota)
 
 
 def basis_of(context: PolicyContext) -> object:
-    """What can change a total, or what stored pods hold of it, with no booking. A prebooking ends when it changes."""
+    """Return a value that changes whenever a total, or what stored pods use of it, can change without a booking.
+
+    A prebooking ends when this value changes.
+    """
     return context.policies, context.cluster.namespace_revision, context.cluster.catalog_revision
 
 
 def space_for(entry: LedgerEntry) -> int:
-    """Bytes of the ledger. A prebooking needs them for the entries that will replace it."""
+    """Return the bytes of the ledger that an entry needs. A prebooking needs those of the entries that replace it."""
     return size_of(entry) * (MOST_PODS if isinstance(entry, PrebookedEntry) else 1)
 
 
@@ -62,7 +68,7 @@ def prebooking_like(entry: LedgerEntry, pods: int, now: float) -> PrebookedEntry
 
 
 class Prebookings:
-    """Those of one replica. One is offered, opens once it is written, and is closed until it has been replaced."""
+    """One replica's prebookings. Each is offered, opens once it is written, and stays closed until it is replaced."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -73,56 +79,70 @@ class Prebookings:
         self._has_stopped = False
 
     def admit(self, entry: LedgerEntry, basis: object) -> bool:
-        """Whether an open prebooking covers this create. If not, the namespace's is closed."""
-        if (own := self._open.get(entry.namespace)) is None:
+        """Charge the create to its namespace's open prebooking, and return whether that covered it.
+
+        A prebooking that cannot cover the create is closed.
+        """
+        if (prebooking := self._open.get(entry.namespace)) is None:
             return False
         cards, size = _cards(entry), size_of(entry)
-        is_valid = own.basis == basis and self._clock() < own.closes_at and size <= own.bytes_left
-        if not (is_valid and all(amount <= own.left.get(policy, 0) for policy, amount in cards.items())):
+        is_valid = prebooking.basis == basis and self._clock() < prebooking.closes_at and size <= prebooking.bytes_left
+        if not (is_valid and all(amount <= prebooking.left.get(policy, 0) for policy, amount in cards.items())):
             self._closed.append(self._open.pop(entry.namespace))
             return False
         for policy, amount in cards.items():
-            own.left[policy] -= amount
-        own.bytes_left -= size
-        own.admitted.append(entry)
+            prebooking.left[policy] -= amount
+        prebooking.bytes_left -= size
+        prebooking.admitted.append(entry)
         return True
 
     def is_busy(self, namespace: str) -> bool:
-        """Ask once for each create."""
+        """Note a create in the namespace, and return whether it closely follows the last.
+
+        Call it once for each create.
+        """
         now, last = self._clock(), self._last_create.get(namespace)
         self._last_create.put_weighed(namespace, now, len(namespace))
         return last is not None and now - last < BUSY_SECONDS
 
     def is_wanted(self, namespace: str) -> bool:
-        is_offered = any(own.entry.namespace == namespace for own in self._offered)
+        is_offered = any(prebooking.entry.namespace == namespace for prebooking in self._offered)
         return not (self._has_stopped or is_offered or namespace in self._open or len(self._closed) >= MOST_UNREPLACED)
 
     def offer(self, entry: LedgerEntry, basis: object) -> None:
-        """Its time runs from before the write."""
+        """Note a prebooking that is about to be written. Its time runs from now, before the write."""
         self._offered.append(_Prebooking(entry, basis, self._clock() + OPEN_SECONDS, _cards(entry), space_for(entry)))
 
     def stop(self) -> bool:
-        """For a replica that is shutting down. Whether it has any to replace."""
+        """Stop prebooking, because the replica is shutting down.
+
+        Return whether any prebooking must still be replaced.
+        """
         self._has_stopped = True
         return bool(self._offered or self._open or self._closed)
 
     def replaced_in(self, entries: Iterable[LedgerEntry]) -> tuple[list[LedgerEntry], int]:
-        """Starts a round: the entries with what closed prebookings have admitted in their place, and how many did."""
+        """Start a round: return the entries with each closed prebooking replaced by the creates that it admitted.
+
+        The second value is the number of prebookings that were replaced.
+        """
         # The write of an offer that is still here has failed, which does not say that it was not stored.
         self._closed += self._offered
         self._offered, now = [], self._clock()
-        for namespace in [name for name, own in self._open.items() if self._has_stopped or now >= own.closes_at]:
+        for namespace in [
+            name for name, prebooking in self._open.items() if self._has_stopped or now >= prebooking.closes_at
+        ]:
             self._closed.append(self._open.pop(namespace))
-        closed = {own.entry.identity for own in self._closed}
-        kept = {entry.identity: entry for entry in entries if entry.identity not in closed}
-        kept |= {entry.identity: entry for own in self._closed for entry in own.admitted}
-        return list(kept.values()), len(closed)
+        closed = {prebooking.entry.identity for prebooking in self._closed}
+        by_identity = {entry.identity: entry for entry in entries if entry.identity not in closed}
+        by_identity |= {entry.identity: entry for prebooking in self._closed for entry in prebooking.admitted}
+        return list(by_identity.values()), len(closed)
 
     def written(self, replaced: int) -> bool:
-        """Ends a round that has stored its entries. Whether a prebooking has opened."""
+        """End a round that has stored its entries. Return whether a prebooking has opened."""
         del self._closed[:replaced]
         offered, self._offered = self._offered, []
-        self._open |= {own.entry.namespace: own for own in offered}
+        self._open |= {prebooking.entry.namespace: prebooking for prebooking in offered}
         return bool(offered)
 
 

@@ -13,7 +13,7 @@ KINDS = ("Pod", "ResourceClaim", "ResourceClaimTemplate")
 
 class Progress:
     def __init__(self, cache: ClusterCache, on_change: Callable[[str], None]) -> None:
-        """`on_change` is given the uid of each device pod, claim or template that arrives or changes."""
+        """Follow the cache, and call `on_change` with the uid of each device pod, claim or template that changes."""
         self._cache = cache
         self._on_change = on_change
         self._newest: dict[str, int] = {}
@@ -27,7 +27,11 @@ class Progress:
         return all(self._position(kind) >= version for kind, version in seen.items())
 
     def seen(self) -> dict[str, int]:
-        """Versions of real objects, which every watch passes. It might wait a minute for that of a bookmark."""
+        """Return the resourceVersion of the newest object of each kind.
+
+        These are versions of real objects, which every watch passes. A watch might wait a minute for that of a
+        bookmark.
+        """
         for kind, version in self._newest.items():
             if version > self._position(kind) and not self._cache.reflectors[kind].age():
                 self._newest[kind] = self._position(kind)  # etcd was restored.
@@ -44,7 +48,7 @@ class Progress:
         return (record is not None and record.uid == entry.uid) or bool(self._departed.get(entry.uid))
 
     def unsettled(self, entries: Sequence[LedgerEntry]) -> list[LedgerEntry]:
-        """The entries that still say something that the cache does not."""
+        """Return the entries that still say something that the cache does not."""
         pods = [entry for entry in entries if entry.kind == "Pod" and not self.has_arrived(entry)]
         lightest: dict[tuple[str, str], Any] = {}
         for policy, usage_key, cards, template in (charge for entry in pods for charge in entry.charges):

@@ -33,7 +33,7 @@ def ensure_directory(path: str | Path, hosts: Iterable[str] = ()) -> Path:
         lock = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            _fill(folder, hosts)
+            _issue_if_missing(folder, hosts)
         finally:
             os.close(lock)
     except OSError as error:
@@ -41,7 +41,7 @@ def ensure_directory(path: str | Path, hosts: Iterable[str] = ()) -> Path:
     return folder
 
 
-def _fill(folder: Path, hosts: Iterable[str]) -> None:
+def _issue_if_missing(folder: Path, hosts: Iterable[str]) -> None:
     present = [name for name in (CA, CERTIFICATE, KEY) if (folder / name).exists()]
     missing = [name for name in (CERTIFICATE, KEY) if name not in present]
     if present and missing:

@@ -21,7 +21,7 @@ _OTHER_USAGES |= dict.fromkeys(("key_agreement", "encipher_only", "decipher_only
 
 @dataclass(frozen=True, slots=True)
 class Issued:
-    """All in PEM. The CA's key is not kept, so there is none to steal."""
+    """A CA, a certificate and its key, all in PEM. The CA's key is thrown away, so there is none to steal."""
 
     ca: bytes
     certificate: bytes
@@ -60,7 +60,7 @@ def pem(*certificates: x509.Certificate) -> bytes:
 
 
 def normalized(hosts: Iterable[str]) -> set[str]:
-    """The hosts as `hosts_of` would spell them."""
+    """Return the hosts spelled as `hosts_of` would spell them."""
     return {str(_general_name(host).value) for host in hosts if host}
 
 

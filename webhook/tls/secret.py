@@ -43,7 +43,7 @@ class _Stored:
 
     @classmethod
     def parse(cls, secret: Object) -> Self | None:
-        """None unless the key, the certificate and one of the CAs belong together."""
+        """Return the Secret's contents, or None unless the key, the certificate and one of the CAs belong together."""
         try:
             certificate, key, bundle = (b64decode(secret["data"][name]) for name in ("tls.crt", "tls.key", "ca.crt"))
             trusted = tuple(x509.load_pem_x509_certificates(bundle))
@@ -54,7 +54,7 @@ class _Stored:
         return stored if matches and stored.issuers(stored.leaf) else None
 
     def issuers(self, leaf: x509.Certificate) -> tuple[x509.Certificate, ...]:
-        return tuple(ca for ca in self.trusted if _signed(leaf, ca))
+        return tuple(ca for ca in self.trusted if _is_signed_by(leaf, ca))
 
     def data(self) -> dict[str, str]:
         files = {"tls.crt": pem(self.leaf), "tls.key": self.key, "ca.crt": pem(*self.trusted)}
@@ -62,7 +62,11 @@ class _Stored:
 
 
 class SecretSource(CertificateSource):
-    """Await `start` before listening. `configurations` are the kinds and names of the webhook configurations."""
+    """Serves the certificate in a Secret, and renews it.
+
+    Await `start` before listening. `configurations` are the kinds and names of the webhook configurations that must
+    trust it.
+    """
 
     def __init__(
         self,
@@ -104,10 +108,13 @@ class SecretSource(CertificateSource):
                 errors.report(f"cannot keep the certificate current: {error}")
 
     async def _reconcile(self) -> bool:
-        """False if another writer came first."""
+        """Bring the Secret, the CA bundles and the served certificate up to date.
+
+        Return False if another writer came first.
+        """
         # Read before the Secret and patched conditionally, so that a slow replica cannot publish an older bundle.
-        found = [await self._api.get(kind, name) for kind, name in self._configurations]
-        configurations = [configuration for configuration in found if configuration]
+        responses = [await self._api.get(kind, name) for kind, name in self._configurations]
+        configurations = [configuration for configuration in responses if configuration]
         try:
             stored = await self._settle_secret(configurations)
             for configuration in configurations:
@@ -125,19 +132,20 @@ class SecretSource(CertificateSource):
         return True
 
     def _should_wait(self, stored: _Stored) -> bool:
-        """Whether the old certificate is, for now, the safer one to serve."""
+        """Return whether the old certificate is, for now, the safer one to serve."""
         if not self._serving or self.expires <= datetime.now(UTC) or not stored.issuers(self._serving):
             return False
         return time.monotonic() < self._published_since + self._settle
 
     async def _settle_secret(self, configurations: list[Object]) -> _Stored:
+        """Create or update the Secret if it needs that, and return what it then holds."""
         existing = await self._api.get("Secret", self._name, self._namespace)
         metadata: Object = existing["metadata"] if existing else {"namespace": self._namespace, "name": self._name}
         annotations = metadata.get("annotations", {})
         stored = _Stored.parse(existing) if existing else None
         if (written_as := annotations.get(FORMAT_ANNOTATION, FORMAT)) != FORMAT:
             if stored:
-                return stored  # A newer release looks after it.
+                return stored  # A newer version of gpuwarden looks after it.
             raise InputError(f"Secret {self._namespace}/{self._name} has unknown format {written_as!r}; delete it")
         wanted = self._wanted(stored, configurations)
         if wanted != stored:
@@ -148,6 +156,7 @@ class SecretSource(CertificateSource):
         return wanted
 
     def _wanted(self, stored: _Stored | None, configurations: list[Object]) -> _Stored:
+        """Return what the Secret should hold: a renewed certificate, the same one without old CAs, or what it has."""
         if not stored:
             # Other replicas may still serve what the lost Secret held.
             return self._renewed(self._hosts, _trusted_by(configurations))
@@ -190,7 +199,7 @@ def _trusted_by(configurations: list[Object]) -> list[x509.Certificate]:
     return list(dict.fromkeys(trusted))
 
 
-def _signed(leaf: x509.Certificate, ca: x509.Certificate) -> bool:
+def _is_signed_by(leaf: x509.Certificate, ca: x509.Certificate) -> bool:
     try:
         leaf.verify_directly_issued_by(ca)
     except (ValueError, TypeError, InvalidSignature):

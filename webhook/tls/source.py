@@ -14,7 +14,11 @@ from webhook.model.errors import InputError
 
 
 class CertificateSource(ABC):
-    """Listen with `context` and keep `run` going. With `client_ca`, clients may present a certificate from it."""
+    """The TLS context of the server.
+
+    Listen with `context`, and keep `run` going. With `client_ca`, clients may present a certificate that this CA
+    signed.
+    """
 
     expires: datetime
 
@@ -60,7 +64,9 @@ class CertificateSource(ABC):
 
 
 def peer_allowed(peer_certificate: dict[str, Any] | None, names: Collection[str] = ()) -> bool:
-    """Whether a transport's "peercert" was verified and, if names are given, has one as its common or DNS name."""
+    """Return whether a transport's "peercert" was verified and, if `names` are given, has one as its common or DNS
+    name.
+    """
     if not peer_certificate:
         return False
     fields = [field for part in peer_certificate.get("subject", ()) for field in part]
