@@ -31,7 +31,7 @@ from tests.support.builders import NAMESPACE, pod, workload
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.helm import NAMESPACE as OWN_NAMESPACE
 from tests.support.warden import credentials, enforce, installed
-from webhook.controller.reservation.cleanup import release_all
+from webhook.controller.reservation.cleanup import end_all_holds
 from webhook.kube.client import connect
 
 
@@ -132,7 +132,7 @@ def test_both_binding_resources_are_guarded_for_held_nodes_only_and_again_after_
 
     async def release():
         async with connect(str(credentials(plane))) as api:
-            return await release_all(api, OWN_NAMESPACE)
+            return await end_all_holds(api, OWN_NAMESPACE)
 
     assert asyncio.run(release()) == ["plugin-a"]
     eventually(lambda: binding_rules(plane) == narrowed and held(plane) == ["plugin-a"])

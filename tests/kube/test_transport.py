@@ -110,7 +110,7 @@ class Guard:
 async def test_the_guard_is_asked_after_a_back_off(plane, throttled, namespace):
     (api, throttle), guard = throttled, Guard()
     throttle.lined_up = [(429, "2")]
-    write = asyncio.create_task(api.guarded_by(guard).create(config_map(namespace, "a")))
+    write = asyncio.create_task(api.with_write_check(guard).create(config_map(namespace, "a")))
     await until(lambda: throttle.calls)
     guard.closed = True
     with pytest.raises(ApiError, match="too late"):
@@ -122,20 +122,22 @@ async def test_a_second_guard_leaves_the_first_in_place(api, namespace):
     first = Guard()
     first.closed = True
     with pytest.raises(ApiError, match="too late"):
-        await api.guarded_by(first).guarded_by(Guard()).create(config_map(namespace, "a"))
+        await api.with_write_check(first).with_write_check(Guard()).create(config_map(namespace, "a"))
 
 
 async def test_a_throttled_release_is_not_sent_again_after_its_booking_has_run_out(throttled, namespace):
     api, throttle = throttled
     throttle.lined_up = [(429, "2")]
     with pytest.raises(ApiError, match="booking has run out"):
-        await remove_gate(api.guarded_by(partial(in_time, time.monotonic() + 1)), read_pod(pod(namespace, "queued")))
+        await remove_gate(
+            api.with_write_check(partial(in_time, time.monotonic() + 1)), read_pod(pod(namespace, "queued"))
+        )
     assert len(throttle.calls) <= 1
 
 
 async def test_the_guard_is_asked_after_the_wait_for_a_connection(plane, api, namespace):
     guard = Guard()
-    guarded = api.guarded_by(guard)
+    guarded = api.with_write_check(guard)
     # One finds an open connection, some need a handshake, and the rest wait for the pool.
     writes = [asyncio.create_task(guarded.create(config_map(namespace, f"map-{index}"))) for index in range(100)]
     await asyncio.sleep(0)

@@ -85,7 +85,7 @@ class MemoryApi:
 
     # What the leader calls.
 
-    def guarded_by(self, guard):
+    def with_write_check(self, guard):
         return self
 
     async def get(self, kind, name, namespace=None):

@@ -27,7 +27,10 @@ STEPS_PER_REVIEW = 400_000
 _MOST_PODS_AWAITED = 8
 MIRROR_POD_CREATORS = ("system:nodes", "system:masters")
 _CONTROL_PLANE = ("system:masters", "system:serviceaccounts:kube-system", "system:kube-controller-manager")
-"""Groups and a user. Where the controllers have other names, Kueue's pods merely pass through the gate."""
+"""The control plane's groups and user.
+
+Where controllers have other names, Kueue's pods merely pass through the gate.
+"""
 
 
 def build_attributes(
@@ -39,9 +42,10 @@ def build_attributes(
     unread: list[FieldError],
     same_devices: bool = False,
 ) -> Iterator[Attributes]:
-    """One for each pod template of a workload. None for deletions, exempt objects and edits that ask for nothing.
+    """Yield what the rules are given for a review: one `Attributes`, or one for each pod template of a workload.
 
-    With `same_devices`, it is the other way round for an edited workload: the templates that ask for what they did.
+    Nothing is yielded for deletions, exempt objects and edits that ask for no other devices. With `same_devices`, it is
+    the other way round for an edited workload: the templates that ask for what they did before are yielded.
     """
     kind, namespace, operation, request = review.kind, review.namespace, review.operation, review.request
     if context.exempts(namespace) or operation not in ("CREATE", "UPDATE"):
@@ -53,20 +57,20 @@ def build_attributes(
     budget = Budget(STEPS_PER_REVIEW, pause)
     context.cluster.advance(now)
 
-    def of(obj: Json, pod: Pod | None = None, claim: Claim | None = None) -> Attributes:
+    def attributes_of(obj: Json, pod: Pod | None = None, claim: Claim | None = None) -> Attributes:
         if pod and pod.spec.claims:
             context.warm_selector_cache(pod, pause)
         labels = pod.labels if pod else claim.labels if claim else {}
         namespace_labels = context.cluster.labels_of_namespace(namespace)
         variables, pace = {"object": obj, "request": request}, Budget.unlimited(pause)
         match_input = MatchInput(namespace, namespace_labels, labels, lambda: variables, budget=pace)
-        about = request, kind, operation, namespace, obj, match_input, pod, claim
-        return Attributes(context, now, budget, KIND_HOOKS, *about, offline=offline)
+        request_fields = request, kind, operation, namespace, obj, match_input, pod, claim
+        return Attributes(context, now, budget, KIND_HOOKS, *request_fields, offline=offline)
 
     if kind == "Pod" and not _is_mirror(pod := read_pod(review.obj, namespace, pause), request):
         if operation == "CREATE" and context.cluster.kueue.manages_pod(pod, only_admitted=True):
             _leave_to_leader(pod, request)
-        yield of(review.obj, pod)
+        yield attributes_of(review.obj, pod)
     elif kind in WORKLOAD_KINDS or (offline and not kind):
         tolerant, managed = may_gain_tolerations(kind, review.obj), is_managed(kind, review.obj)
         for template, obj, pod in (unchanged_pods if same_devices else changed_pods)(
@@ -75,7 +79,7 @@ def build_attributes(
             is_for_kueue = _has_queue_label(review, pod)
             if is_for_kueue and context.cluster.kueue.is_installed:  # Each pod is judged again when it comes.
                 pod.spec.gates += (KUEUE_GATE,)
-            attrs = of(obj, pod)
+            attrs = attributes_of(obj, pod)
             attrs.path, attrs.template = template.path, template
             attrs.may_gain_tolerations, attrs.is_managed = tolerant, managed
             annotations = context.cluster.namespace_annotations.get(namespace)
@@ -87,12 +91,13 @@ def build_attributes(
         if operation == "CREATE" or (
             claim.offer and claim.offer != read_claim(kind, review.old, namespace, pause).offer
         ):
-            yield of(review.obj, claim=claim)
+            yield attributes_of(review.obj, claim=claim)
     elif kind == "Binding":
-        yield of(review.obj)
+        yield attributes_of(review.obj)
 
 
 def missing_from_cache(attrs: Attributes) -> list[Reference]:
+    """Return the objects that the verdict depends on and that the cache lacks."""
     cluster, namespace = attrs.context.cluster, attrs.namespace
     if not namespace:
         return []
@@ -148,7 +153,10 @@ def _has_queue_label(review: Review, pod: Pod) -> bool:
 
 
 def _missing_volume_claims(pod: Pod, cluster: ClusterState) -> list[Reference]:
-    """A claim that is applied together with its pod may not have reached the cache yet."""
+    """Return the pod's PersistentVolumeClaims that the cache lacks.
+
+    One that is applied together with its pod may not have reached the cache yet.
+    """
     if not (pod.spec.wants_devices and cluster.lists("PersistentVolumeClaim")):
         return []
     names = (volume.name for volume in pod.volumes.claims if volume.name and not volume.template)
@@ -157,7 +165,10 @@ def _missing_volume_claims(pod: Pod, cluster: ClusterState) -> list[Reference]:
 
 
 def _is_mirror(pod: Pod, request: Json) -> bool:
-    """Anyone can write the annotation, so it exempts a pod only from a kubelet or an administrator."""
+    """Return whether this is a mirror pod, which is exempt.
+
+    Anyone can write the annotation, so it counts only on a pod from a kubelet or an administrator.
+    """
     if MIRROR_ANNOTATION not in pod.annotations:
         return False
     user = request.get("userInfo")

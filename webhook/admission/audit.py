@@ -1,4 +1,4 @@
-"""What already exists that the policies would refuse."""
+"""Finds the existing objects that the policies would refuse, for `gpuwarden audit`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -66,18 +66,21 @@ class Audit:
             self.unread[f"{workload['kind']} {object_key(meta.namespace, meta.name)}"] = unread[0]
 
     def overuse(self, policies: Policies, namespace: str, exempt: Exemptions, now: datetime) -> Overuse:
-        """Of all the pods at once. Ask before `run`, which takes them out and brings them back one by one."""
-        context = PolicyContext(_judging(policies), self.cluster, namespace, exempt)
-        found = Overuse(context, now)
+        """Return where all the pods together exceed a quota or total.
+
+        Call it before `run`, which takes the pods out and brings them back one by one.
+        """
+        context = PolicyContext(_audited_policies(policies), self.cluster, namespace, exempt)
+        overuse = Overuse(context, now)
         context.release()
-        return found
+        return overuse
 
     def run(
         self, policies: Policies, namespace: str, exempt: Exemptions, now: datetime, overuse: Overuse | None = None
     ) -> Iterator[Checked]:
         for key in list(self.cluster.pods):
             self.cluster.remove("Pod", key)
-        context = PolicyContext(_judging(policies), self.cluster, namespace, exempt)
+        context = PolicyContext(_audited_policies(policies), self.cluster, namespace, exempt)
         for obj in sorted(self.objects, key=_claims_then_oldest):
             is_running = kind_of(obj) == "Pod" and bool(obj["spec"].get("nodeName"))
             # With the gate, a pod that is running would hold no total.
@@ -85,9 +88,10 @@ class Audit:
             decision = result.decision
             decision.notices.clear()
             decision.violations = [finding for finding in decision.violations if stands(finding, is_running)]
-            late = overuse.findings.get(object_key(result.namespace, result.name)) if overuse else None
-            if late and result.kind == "Pod" and all(found.code != "share-too-small" for found in decision.violations):
-                decision.violations.append(late)
+            over_quota = overuse.findings.get(object_key(result.namespace, result.name)) if overuse else None
+            codes = {finding.code for finding in decision.violations}
+            if over_quota and result.kind == "Pod" and "share-too-small" not in codes:
+                decision.violations.append(over_quota)
             yield result._replace(obj=obj)
 
 
@@ -96,14 +100,20 @@ def _gets_devices(manifest: Json, pod: Pod) -> bool:
 
 
 def stands(finding: Finding, is_running: bool) -> bool:
-    """A running pod keeps its node, which says what model it has. It need not have been created with one."""
+    """Return whether a finding holds against an object that already exists.
+
+    A running pod keeps its node, which says what model it has. It need not have been created with one.
+    """
     if is_running and (finding.code in _CANNOT_WAIT or POLICY_KINDS[finding.policy.kind].audit != "always"):
         return False
     return finding.code != "busy"
 
 
-def _judging(policies: Policies) -> Policies:
-    """Every policy is taken as enforced. Reservations and waiting for capacity say nothing of an object itself."""
+def _audited_policies(policies: Policies) -> Policies:
+    """Return the policies that an audit applies, all taken as enforced.
+
+    Reservations and waiting for capacity say nothing about an object itself.
+    """
     return Policies(_enforced(policy) for policy in policies if POLICY_KINDS[policy.kind].audit != "never")
 
 

@@ -41,7 +41,10 @@ from webhook.rules.gaps.survey import gaps_of
 def mutate(
     review: Review, context: PolicyContext, now: datetime, pause: Pause = None, offline: bool = False
 ) -> Decision:
-    """Never refuses: an object that cannot be read here is left for the API server to reject."""
+    """Return the patch and the warnings for a review.
+
+    Mutation never refuses: an object that cannot be read here is left for the API server to reject.
+    """
     decision = Decision()
     try:
         if review.kind in WORKLOAD_KINDS and review.kind not in SUSPENDABLE_KINDS and review.operation == "UPDATE":
@@ -57,13 +60,16 @@ def mutate(
 def validate(
     review: Review, context: PolicyContext, now: datetime, pause: Pause = None, offline: bool = False
 ) -> Decision:
-    """Raises FieldError for an object that cannot be read."""
+    """Run the rules of every policy kind on a review, and return the decision.
+
+    Raises FieldError for an object that cannot be read.
+    """
     if review.kind == "Policy":
         return _validate_policy(review, context, now, pause)
     decision = Decision()
     kinds, grouped, queue = kinds_in(context.policies), [], None
     for attrs in build_attributes(review, context, now, pause, offline, decision.unread) if kinds else ():
-        decision.error = decision.error or _uncountable(attrs)
+        decision.error = decision.error or _why_uncountable(attrs)
         decision.missing += missing_from_cache(attrs)
         decision.unproven_pod = unproven_pod(attrs)
         for result in (result for rule in validators_in(context.policies, attrs.trigger) for result in rule(attrs)):
@@ -86,16 +92,16 @@ def validate(
     return decision
 
 
-def _uncountable(attrs: Attributes) -> str:
-    """Why no policy could count the object rightly once it is stored."""
+def _why_uncountable(attrs: Attributes) -> str:
+    """Return why no policy could count the object rightly once it is stored, or ""."""
     pod, claim = attrs.pod, attrs.claim
     if attrs.is_new_pod and pod and MIRROR_ANNOTATION in pod.annotations and pod.spec.wants_devices:
         return f"only a kubelet may create a pod with devices and the annotation {MIRROR_ANNOTATION}"
     if claim and claim.offer:
         offered = attrs.context.cluster.claims_offered(claim.namespace, *claim.offer)
-        if len(others := [other for other in offered if other.name != claim.name]) >= MOST_OFFERS:
+        if len(other_claims := [other for other in offered if other.name != claim.name]) >= MOST_OFFERS:
             return (
-                f'its owner has several claims for "{claim.pod_claim_name}" already, such as "{others[0].name}"; '
+                f'its owner has several claims for "{claim.pod_claim_name}" already, such as "{other_claims[0].name}"; '
                 "delete those that it does not use"
             )
     return ""
@@ -104,15 +110,16 @@ def _uncountable(attrs: Attributes) -> str:
 def _validate_groups(review: Review, changed: list[Attributes]) -> Iterator[tuple[Attributes, Finding]]:
     templates, first = changed, changed[0]
     if review.operation == "UPDATE":  # A group has the pods of its other templates too.
-        anew = msgspec.structs.replace(review, operation="CREATE")
-        every = build_attributes(anew, first.context, first.now, first.budget.pause, first.offline, [])
-        templates = list(filter(may_form_group, every))
+        as_create = msgspec.structs.replace(review, operation="CREATE")
+        all_templates = build_attributes(as_create, first.context, first.now, first.budget.pause, first.offline, [])
+        templates = list(filter(may_form_group, all_templates))
     return validate_groups(review.obj, review.name, templates, {attrs.path for attrs in changed})
 
 
 def _draft(
-    review: Review, context: PolicyContext, now: datetime, pause: Pause, offline: bool, into: Decision
+    review: Review, context: PolicyContext, now: datetime, pause: Pause, offline: bool, decision: Decision
 ) -> Json | None:
+    """Return a mutated copy of the object, or None if no mutation applies. Findings are added to `decision`."""
     if review.kind == "ResourceClaim" and review.operation == "UPDATE" and not review.request.get("subResource"):
         for obj in (review.obj, review.old):
             read_claim(review.kind, obj, pause=pause)
@@ -127,27 +134,29 @@ def _draft(
         restore_tolerations(review.old, draft, context.index(QuotaTrees, now).tolerations)
         return draft
     if review.kind in SUSPENDABLE_KINDS and not (offline or review.request.get("subResource")):
-        return _suspended(review, context, now, pause)
+        return _draft_of_workload(review, context, now, pause)
     mutators = mutators_in(context.policies, review.kind)
-    found = build_attributes(review, context, now, pause, offline, [])
-    if not mutators or review.operation != "CREATE" or (attrs := next(found, None)) is None:
+    all_attrs = build_attributes(review, context, now, pause, offline, [])
+    if not mutators or review.operation != "CREATE" or (attrs := next(all_attrs, None)) is None:
         return None
-    into.missing, draft = missing_from_cache(attrs), copy_of(review.obj, pause)
-    into.unproven_pod = unproven_pod(attrs)
+    decision.missing, draft = missing_from_cache(attrs), copy_of(review.obj, pause)
+    decision.unproven_pod = unproven_pod(attrs)
     for mutator in mutators:
         if draft != attrs.obj:  # Each sees the edits of those before it, as validation will.
             edited = msgspec.structs.replace(review, obj=draft)
             attrs = next(build_attributes(edited, context, now, pause, offline, []))
             draft = copy_of(draft, pause)
         for finding in mutator(attrs, draft):
-            into.add(finding)
+            decision.add(finding)
     return draft
 
 
-def _suspended(review: Review, context: PolicyContext, now: datetime, pause: Pause) -> Json | None:
+def _draft_of_workload(review: Review, context: PolicyContext, now: datetime, pause: Pause) -> Json | None:
+    """Return a copy of a workload that can be suspended, with the edits that keep it in the queue."""
+
     def is_queued() -> bool:
-        anew = msgspec.structs.replace(review, operation="CREATE")
-        templates = build_attributes(anew, context, now, pause, False, [])
+        as_create = msgspec.structs.replace(review, operation="CREATE")
+        templates = build_attributes(as_create, context, now, pause, False, [])
         return any(not attrs.is_managed and gets_gate(attrs) for attrs in templates)
 
     if review.operation not in ("CREATE", "UPDATE"):
@@ -161,7 +170,10 @@ def _suspended(review: Review, context: PolicyContext, now: datetime, pause: Pau
 
 
 def _warn_of_edit(review: Review, context: PolicyContext, now: datetime, pause: Pause) -> Decision:
-    """Part of mutation, where no fault can refuse a new image."""
+    """Return the warnings for an edit that leaves a workload's devices alone.
+
+    They are part of mutation, so that no fault here can refuse a new image.
+    """
     decision, rules = Decision(), validators_in(context.policies, "template-edit")
     for attrs in build_attributes(review, context, now, pause, False, [], same_devices=True) if rules else ():
         for result in (result for rule in rules for result in rule(attrs) if isinstance(result, Finding)):

@@ -19,9 +19,9 @@ _PASSING_CODES = ("busy", "node-held", "queue-gate-missing")
 
 class Decision(Struct):
     violations: list[Finding] = field(default_factory=list)
-    """What it is refused for."""
+    """The findings for which the object is refused."""
     notices: list[Finding] = field(default_factory=list)
-    """What the user is warned of."""
+    """The findings that the user is warned of."""
     audited: list[Finding] = field(default_factory=list)
     """What policies in `Audit` mode would have said."""
     error: str = ""
@@ -50,15 +50,15 @@ class Decision(Struct):
             self.notices.append(finding)
 
     def add_unless_said(self, finding: Finding) -> None:
-        said = (finding for _, findings in self.outcomes for finding in findings)
-        if not any(_gist(known) == _gist(finding) for known in said):
+        findings_so_far = (finding for _, findings in self.outcomes for finding in findings)
+        if not any(_gist(earlier) == _gist(finding) for earlier in findings_so_far):
             self.add(finding)
 
     def _refuse(self, finding: Finding) -> None:
-        """One refusal that waiting cannot cure makes the whole answer final."""
+        """Add a violation. One refusal that waiting cannot cure makes the whole answer final."""
         if not self.is_final and not finding.retryable and finding.code not in _PASSING_CODES:
             self.is_final = True
-            self.violations = [known._replace(retryable=False) for known in self.violations]
+            self.violations = [earlier._replace(retryable=False) for earlier in self.violations]
         self.violations.append(finding._replace(retryable=False) if self.is_final else finding)
 
     @property
@@ -67,15 +67,16 @@ class Decision(Struct):
 
     @property
     def mistakes(self) -> list[FieldError]:
-        """What is unread because it is malformed."""
+        """Return the problems of the parts that were not checked because they are malformed."""
         return [problem for problem in self.unread if not isinstance(problem, NotRead)]
 
     @property
     def message(self) -> str:
-        """A policy's own message comes once, after the last of its findings."""
-        last = {finding.policy: at for at, finding in enumerate(self.violations[:MOST_FINDINGS])}
+        """Return the text of the refusal. A policy's own message comes once, after the last of its findings."""
+        last = {finding.policy: position for position, finding in enumerate(self.violations[:MOST_FINDINGS])}
         texts = (
-            str(each) if last.get(each.policy) == at else each.without_note for at, each in enumerate(self.violations)
+            str(violation) if last.get(violation.policy) == position else violation.without_note
+            for position, violation in enumerate(self.violations)
         )
         return printable(self.error or listed(texts, MOST_FINDINGS, "; "))
 
@@ -87,7 +88,7 @@ class Decision(Struct):
 
     @property
     def outcomes(self) -> list[tuple[str, list[Finding]]]:
-        """The findings, by what came of them. Outcomes without any are left out."""
+        """Return the findings, grouped by what came of them. Outcomes without any are left out."""
         if not (self.violations or self.notices or self.audited):
             return []
         groups = ("refused", self.violations), ("warned", self.notices), ("audited", self.audited)
@@ -95,11 +96,11 @@ class Decision(Struct):
 
 
 def _warning(text: str, note: str) -> str:
-    """If both are long, each gets half the room."""
+    """Return a warning with the policy's note, cut to size. If both are long, each gets half the room."""
     room = _LONGEST_WARNING - len(with_note("", note))
     return shortened(with_note(shortened(text, max(room, _LONGEST_WARNING // 2)), note), _LONGEST_WARNING)
 
 
 def _gist(finding: Finding) -> tuple[str, ...]:
-    """With the mode, which may have changed since the review began."""
+    """Return what identifies a finding. That includes the mode, which may have changed since the review began."""
     return finding.policy.name, finding.policy.spec.mode, finding.code

@@ -22,17 +22,20 @@ class Checked(NamedTuple):
     name: str
     decision: Decision
     obj: Json
-    """As it would be stored."""
+    """The object as it would be stored."""
 
 
 def turn_of(obj: Json) -> int:
-    """Objects are admitted in this order, so that a pod sees its namespace and claims wherever they stand in a file."""
+    """Return an object's place in the order of admission.
+
+    With this order, a pod sees its namespace and claims wherever they stand in a file.
+    """
     kind = kind_of(obj)
     return KINDS.index(kind) if kind in KINDS else len(KINDS)
 
 
 def prepare(obj: Json, cluster: ClusterState, namespace: str) -> tuple[str, str, Json]:
-    """The namespace, the name, and the object as a webhook would first see it."""
+    """Return the namespace, the name, and the object as a webhook would first see it."""
     kind, meta = kind_of(obj), decode(obj, Named).metadata
     if kind in WORKLOAD_KINDS:
         namespace = meta.namespace or namespace if WORKLOAD_KINDS[kind].namespaced else ""

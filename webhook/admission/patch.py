@@ -9,7 +9,7 @@ _MOST_ITEMS_COMPARED = 64
 
 
 def json_patch(before: Any, after: Any, path: str = "") -> Iterator[Json]:
-    """For two values that differ."""
+    """Yield the operations that turn `before` into `after`, which must differ."""
     if type(before) is dict and type(after) is dict:
         yield from ({"op": "remove", "path": _below(path, name)} for name in before if name not in after)
         for name, value in after.items():

@@ -17,7 +17,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class MalformedReview(InputError):
-    """Not something that an API server would send."""
+    """The body is not something that an API server would send."""
 
 
 class Review(msgspec.Struct, gc=False):
@@ -50,9 +50,9 @@ def read_review(envelope: object) -> Review:
 
 
 def review_of(request: object) -> Review:
-    if type(request) is not dict or type(of := request.get("kind")) is not dict:
+    if type(request) is not dict or type(gvk := request.get("kind")) is not dict:
         raise MalformedReview("request needs uid, kind and operation")
-    uid, operation, kind, group = request.get("uid"), request.get("operation"), of.get("kind"), of.get("group") or ""
+    uid, operation, kind, group = request.get("uid"), request.get("operation"), gvk.get("kind"), gvk.get("group") or ""
     if type(uid) is not str or type(operation) is not str or type(kind) is not str:
         raise MalformedReview("request needs uid, kind and operation")
     obj, old = request.get("object"), request.get("oldObject") or {}

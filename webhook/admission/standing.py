@@ -16,13 +16,13 @@ from webhook.rules.context import PolicyContext
 
 # Work is counted in pauses, since the rules make budgets of their own. One comes every 200 steps.
 FREE_PAUSES = 25
-"""For each object."""
+"""The work that each object may take without charge to its namespace."""
 PAUSES_PER_NAMESPACE = 500
-"""In one round, beyond the free ones. So one team's costly selectors do not hold up the others' counts."""
+"""The further work that a namespace may take in a round, so that its costly selectors delay no other team's counts."""
 PAUSES_PER_BATCH = 1000
 
 ObjectId = tuple[str, str]
-"""Kind and key."""
+"""An object's kind and key."""
 
 
 class ViolationGroup(NamedTuple):
@@ -40,7 +40,7 @@ class Tally(NamedTuple):
 
 
 class _Allowance:
-    """Ends the work as a deadline would, so that nothing remembers it as an answer."""
+    """A bound on work, which ends it as a deadline would, so that nothing remembers the result as an answer."""
 
     def __init__(self, pauses: int, pause: Pause) -> None:
         self._most, self._pause, self.used = pauses, pause, 0
@@ -54,17 +54,20 @@ class _Allowance:
 
 
 class StandingAudit:
-    """Judges an object again only when something that its verdict depends on has changed. Subscribed until closed."""
+    """Judges an object again only when something that its verdict depends on has changed.
+
+    It follows the cluster's changes until it is closed.
+    """
 
     def __init__(self, context: PolicyContext) -> None:
         self._context, cluster = context, context.cluster
         self.policies = [policy for policy in context.policies if POLICY_KINDS[policy.kind].audit != "never"]
         self._dirty = DirtyPods(cluster, cluster.device_pods)
         self._due: list[ObjectId] = []
-        self._found: dict[ObjectId, Breaches | None] = {}
-        """Only those with a breach, or None for one that could not be checked."""
+        self._breaches: dict[ObjectId, Breaches | None] = {}
+        """The objects that have a breach. The value is None for an object that could not be checked."""
         self._claims: dict[ObjectId, tuple[Claim, object, object]] = {}
-        """What each was last judged with."""
+        """Each claim with the namespace labels and hardware that it was last judged with."""
         self._hardware: object = None
         self._late: list[tuple[str, Policy[Spec], str]] | None = None
         self._spent = Counter[str]()
@@ -104,22 +107,22 @@ class StandingAudit:
         self._due += before
 
     def judge(self, now: datetime, pause: Pause = None) -> bool:
-        """One batch. Whether the round has more."""
+        """Judge one batch of objects, and return whether the round has more."""
         context, judge, left = self._context, StoredJudge(self._context, now), PAUSES_PER_BATCH
         while self._due and left > 0:
             kind, key = self._due.pop()
-            self._found[kind, key] = None  # It stays so if a rule fails.
+            self._breaches[kind, key] = None  # It stays so if a rule fails.
             namespace = key.partition("/")[0]
             allowance = _Allowance(FREE_PAUSES + max(PAUSES_PER_NAMESPACE - self._spent[namespace], 0), pause)
-            found: Breaches | None = NO_BREACHES
+            breaches: Breaches | None = NO_BREACHES
             if kind == "Pod" and (pod := context.cluster.device_pods.get(key)) and not context.is_exempt(pod):
-                found = judge.of_pod(pod, allowance.pause)
+                breaches = judge.of_pod(pod, allowance.pause)
             elif (stamp := self._claims.get((kind, key))) and not context.exempts(namespace):
-                found = judge.of_claim(stamp[0], allowance.pause)
-            if found == NO_BREACHES:
-                del self._found[kind, key]
+                breaches = judge.of_claim(stamp[0], allowance.pause)
+            if breaches == NO_BREACHES:
+                del self._breaches[kind, key]
             else:
-                self._found[kind, key] = found
+                self._breaches[kind, key] = breaches
             self._spent[namespace] += max(allowance.used - FREE_PAUSES, 0)
             left -= 1 + allowance.used
             if pause:
@@ -131,14 +134,14 @@ class StandingAudit:
         pace = Budget.unlimited(pause)
         if self._late is None:
             self._late = list(latecomers(self._context, now, pace))
-        found, unchecked = self._found.copy(), Counter[str]()
+        by_object, unchecked = self._breaches.copy(), Counter[str]()
         for key, policy, code in self._late:
             pace.spend(2)
-            known = found.get(("Pod", key)) or NO_BREACHES
-            if code != "over-quota" or (policy, "share-too-small") not in known:
-                found["Pod", key] = known | {(policy, code)}
+            known_breaches = by_object.get(("Pod", key)) or NO_BREACHES
+            if code != "over-quota" or (policy, "share-too-small") not in known_breaches:
+                by_object["Pod", key] = known_breaches | {(policy, code)}
         objects, groups = Counter[Policy[Spec]](), defaultdict[Policy[Spec], Counter[ViolationGroup]](Counter)
-        for (kind, key), breaches in found.items():
+        for (kind, key), breaches in by_object.items():
             pace.spend(5)
             if breaches is None:
                 unchecked[key.partition("/")[0]] += 1

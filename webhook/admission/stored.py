@@ -21,13 +21,13 @@ from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.visible_devices import VARIABLE, exposures
 
 Breaches = frozenset[tuple[Policy[Spec], str]]
-"""Each with its code."""
+"""The policies that an object breaks, each with the finding's code."""
 
 NO_BREACHES: Breaches = frozenset()
 
 
 class StoredJudge:
-    """Alike pods share a verdict, so one serves only a short run of them."""
+    """Judges the objects in the cache. Alike pods share a verdict, so use one judge only for a short run of pods."""
 
     def __init__(self, context: PolicyContext, now: datetime) -> None:
         self._context, self._now = context, now
@@ -42,22 +42,25 @@ class StoredJudge:
         """How often the rules have run."""
 
     def of_pod(self, pod: Pod, pause: Pause) -> Breaches | None:
-        """None if it cannot be told."""
+        """Return what the pod breaks, or None if that cannot be told."""
         pace = Budget.unlimited(pause)
         match_input = self._context.match_input_of(pod, pace)
         # Unpacking costs more than all the rest, and only this variable is read from the object.
         obj = pod.as_object() if pod.mentions(VARIABLE) else {"spec": {}}
         try:
             key = self._likeness(pod, obj, match_input, pause)
-            if (known := self._verdicts.get(key)) is None:
+            if (breaches := self._verdicts.get(key)) is None:
                 self._context.warm_selector_cache(pod, pause)
-                known = self._verdicts.put(key, self._judge(obj, match_input, pod, None, pause))
+                breaches = self._verdicts.put(key, self._judge(obj, match_input, pod, None, pause))
         except (Exhausted, OutOfTime, FieldError):
             return None
-        return known
+        return breaches
 
     def of_claim(self, claim: Claim, pause: Pause) -> Breaches | None:
-        """The cache keeps too little of a claim for a condition to read `object`."""
+        """Return what the claim breaks, or None if that cannot be told.
+
+        The cache keeps too little of a claim for a condition to read `object`.
+        """
         request = {"operation": "CREATE", "namespace": claim.namespace, "name": claim.name}
         labels = self._context.cluster.labels_of_namespace(claim.namespace)
         pace = Budget.unlimited(pause)
@@ -68,7 +71,7 @@ class StoredJudge:
             return None
 
     def _likeness(self, pod: Pod, obj: Json, match_input: MatchInput, pause: Pause) -> Hashable:
-        """Equal for pods that the rules cannot tell apart."""
+        """Return a key that is equal for pods that the rules cannot tell apart."""
         context, cluster = self._context, self._context.cluster
         claims = (resolve_claim(pod, ref, cluster) for ref in pod.spec.claims)
         return (
@@ -86,13 +89,15 @@ class StoredJudge:
         self, obj: Json, match_input: MatchInput, pod: Pod | None, claim: Claim | None, pause: Pause
     ) -> Breaches:
         self.judged += 1
-        about = claim.kind if claim else "Pod", STORED, match_input.namespace, obj, match_input, pod, claim
-        attrs = Attributes(self._context, self._now, Budget(STEPS_PER_REVIEW, pause), KIND_HOOKS, {}, *about)
+        request_fields = claim.kind if claim else "Pod", STORED, match_input.namespace, obj, match_input, pod, claim
+        attrs = Attributes(self._context, self._now, Budget(STEPS_PER_REVIEW, pause), KIND_HOOKS, {}, *request_fields)
         is_running = bool((pod and pod.node) or (claim and claim.allocation))
         kinds = (kind for kind in kinds_in(self._context.policies) if kind.audit == "always" or not is_running)
         rules = dict.fromkeys(rule for kind in kinds for rule in kind.validate.get("stored", ()))
-        findings = (found for rule in rules for found in rule(attrs) if isinstance(found, Finding) and found.refuses)
-        breaches = frozenset((one.policy, one.code) for one in findings if stands(one, is_running))
+        findings = (
+            result for rule in rules for result in rule(attrs) if isinstance(result, Finding) and result.refuses
+        )
+        breaches = frozenset((finding.policy, finding.code) for finding in findings if stands(finding, is_running))
         if pause:
             pause()  # A search that was cut short only says `unknown`. This raises again.
         return breaches or NO_BREACHES

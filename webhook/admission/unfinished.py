@@ -31,7 +31,7 @@ def _turns_on_node(finding: Finding, attrs: Attributes) -> bool:
 
 
 def _turns_on_labels(spec: Spec) -> bool:
-    """Whether a label could take a pod out of the policy."""
+    """Return whether a label could take a pod out of the policy."""
     asked = spec.match.selector.requirements if spec.match and spec.match.selector else ()
     is_negative = any(requirement.operator in ("NotIn", "DoesNotExist") for requirement in asked)
     return is_negative or any(exclusion.selector for exclusion in spec.exclude)

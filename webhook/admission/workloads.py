@@ -1,4 +1,4 @@
-"""A workload as the pods that it will create, and findings about those as findings about it."""
+"""Turns a workload into the pods that it will create, and findings about those pods into findings about it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -36,45 +36,49 @@ def template_pods(
     pause: Pause = None,
     skipped: list[FieldError] | None = None,
 ) -> dict[FieldPath, tuple[Json, Pod]]:
-    """The pods that a workload will create, as a webhook will see them. `skipped` gets what cannot be read."""
-    found = _pods(kind, workload, namespace, name, cluster, pause, skipped)
-    return {template.path: (obj, pod) for template, obj, pod in found}
+    """Return the pods that a workload will create, as a webhook will see them. `skipped` gets what cannot be read."""
+    pods = _pods(kind, workload, namespace, name, cluster, pause, skipped)
+    return {template.path: (obj, pod) for template, obj, pod in pods}
 
 
 def changed_pods(review: Review, cluster: ClusterState, pause: Pause, unread: list[FieldError]) -> list[TemplatePod]:
-    """Those that ask for other devices than before. A template that has only moved in its list is not among them."""
+    """Return the pods of the templates that ask for other devices than before.
+
+    A template that has only moved in its list is not among them.
+    """
     place = review.namespace, review.name, cluster, pause
-    known: list[FieldError] = []
+    old_problems: list[FieldError] = []
     skipped: list[FieldError] = []
     pods = list(_pods(review.kind, review.obj, *place, skipped))
-    old = _pods(review.kind, review.old, *place, known) if review.operation == "UPDATE" else ()
-    if before := {found.template.path: _asks(found, pause) for found in old}:
-        asking = [(found, _asks(found, pause)) for found in pods]
-        edited = [(found, asks) for found, asks in asking if before.get(found.template.path) != asks]
-        for path in {found.template.path for found in pods} - {found.template.path for found, _ in edited}:
+    old = _pods(review.kind, review.old, *place, old_problems) if review.operation == "UPDATE" else ()
+    if before := {entry.template.path: _asks(entry, pause) for entry in old}:
+        asking = [(entry, _asks(entry, pause)) for entry in pods]
+        edited = [(entry, asks) for entry, asks in asking if before.get(entry.template.path) != asks]
+        for path in {entry.template.path for entry in pods} - {entry.template.path for entry, _ in edited}:
             del before[path]
         pods = []
-        for found, asks in edited:
+        for entry, asks in edited:
             if pause:
                 pause()
             # Only the items of one list can change places.
             alike = (
-                path for path, asked in before.items() if asked == asks and _in_one_list(path, found.template.path)
+                path for path, asked in before.items() if asked == asks and _in_one_list(path, entry.template.path)
             )
             if before.pop(next(alike, ()), None) is None:
-                pods.append(found)
-    said = set(map(str, known))
-    unread += [problem for problem in skipped if str(problem) not in said]
+                pods.append(entry)
+    old_messages = set(map(str, old_problems))
+    unread += [problem for problem in skipped if str(problem) not in old_messages]
     return pods
 
 
 def unchanged_pods(review: Review, cluster: ClusterState, pause: Pause, unread: list[FieldError]) -> list[TemplatePod]:
-    changed = {found.template.path for found in changed_pods(review, cluster, pause, unread)}
+    changed = {entry.template.path for entry in changed_pods(review, cluster, pause, unread)}
     pods = _pods(review.kind, review.obj, review.namespace, review.name, cluster, pause, [])
-    return [found for found in pods if found.template.path not in changed]
+    return [entry for entry in pods if entry.template.path not in changed]
 
 
 def for_workload(finding: Finding, attrs: Attributes) -> Finding:
+    """Return a finding about a template's pod as one about the workload. It only warns if the refusal is in doubt."""
     assert attrs.template
     finding = finding._replace(path=attrs.template.source_of(finding.path))
     if attrs.is_managed or (not attrs.namespace and _depends_on_namespace(finding.policy)):
@@ -83,7 +87,10 @@ def for_workload(finding: Finding, attrs: Attributes) -> Finding:
 
 
 def _depends_on_namespace(policy: Policy[Spec]) -> bool:
-    """Then a cluster-scoped template may be fine wherever it is used."""
+    """Return whether the policy applies to some namespaces only.
+
+    A cluster-scoped template may then be fine wherever it is used.
+    """
     matches = (match for match in (policy.spec.match, *policy.spec.exclude) if match)
     is_narrowed = any(match.namespaces or match.namespace_selector or match.condition for match in matches)
     return is_narrowed or isinstance(policy.spec, FairShare)
@@ -112,10 +119,11 @@ def _pods(
             yield TemplatePod(template, obj, pod)
 
 
-def _asks(found: TemplatePod, pause: Pause) -> object:
-    spec = found.pod.spec
+def _asks(template_pod: TemplatePod, pause: Pause) -> object:
+    """Return a value that is equal for templates that ask for the same devices."""
+    spec = template_pod.pod.spec
     containers = [(container.extended, container.claims) for container in spec.containers]
-    return spec.extended, spec.claims, containers, len(list(exposures(found.obj, pause)))
+    return spec.extended, spec.claims, containers, len(list(exposures(template_pod.obj, pause)))
 
 
 def _in_one_list(path: FieldPath, other: FieldPath) -> bool:

@@ -47,7 +47,7 @@ class ClusterCache:
         namespace: str = DEFAULT_NAMESPACE,
         exempt: Exemptions = NO_EXEMPTIONS,
     ) -> None:
-        """With `api`, `run` follows the cluster; without, `cluster` is all there is."""
+        """Create the cache. With `api`, `run` follows the cluster. Without it, `cluster` is all there is."""
         self.source = source
         self.cluster = cluster or ClusterState()
         self.api = api
@@ -73,7 +73,10 @@ class ClusterCache:
 
     @property
     def context(self) -> PolicyContext:
-        """Replaced whenever the policies change. To use it across an `await`, hold it with `with`."""
+        """Return the current context, which is replaced whenever the policies change.
+
+        To use it across an `await`, enter it with `with`.
+        """
         if self._context is None or self._context.is_outdated:
             self._drop_context()
             policies = Policies() if self.is_off else self.source.policies
@@ -90,11 +93,11 @@ class ClusterCache:
         return self.cluster.labels_of_namespace(self.namespace).get(OFF_LABEL) == "true"
 
     def age(self) -> float:
-        """Seconds since every kind was last known to be current."""
+        """Return the seconds since every kind was last known to be current."""
         return max([reflector.age() for reflector in self.reflectors.values()], default=0.0)
 
     def subscribe(self) -> AbstractContextManager[asyncio.Event]:
-        """An event that is set on every change of the cluster or the policies. The subscriber clears it."""
+        """Return an event that is set on every change of the cluster or the policies. The subscriber clears it."""
         return subscribed(self._subscribers, asyncio.Event())
 
     async def run(self) -> None:
@@ -114,7 +117,10 @@ class ClusterCache:
                 tasks.create_task(self._report_unavailable_owners())
 
     async def _report_unavailable_owners(self) -> None:
-        """A kind fails only while the others do not: after an outage, pods must not overtake their owners."""
+        """Keep noting which kinds of workload cannot be watched, so that their pods stop waiting for their owners.
+
+        A kind counts as failing only while the others work: after an outage, pods must not overtake their owners.
+        """
         watched = self._owner_reflectors | {"PodGroup": self.reflectors["PodGroup"]}
         failing = dict.fromkeys(watched, 0.0)
         while True:
@@ -129,7 +135,7 @@ class ClusterCache:
             await asyncio.sleep(_OWNER_POLL_SECONDS)
 
     async def catch_up(self, missing: Iterable[Reference], seconds: float) -> bool:
-        """Wait for those of these objects that exist to reach the cache. Whether any did."""
+        """Wait for those of these objects that exist to reach the cache. Return whether any did."""
         wanted = list(missing)[:_MOST_LOOKUPS]
         if self.api is None:
             return False

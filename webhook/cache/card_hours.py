@@ -15,7 +15,10 @@ REST_SECONDS, IDLE_SECONDS = 0.5, 30
 
 
 class CardHours:
-    """Apart from the cache's own reflectors, so that neither readiness nor any verdict depends on it."""
+    """Follows and meters card-hours.
+
+    It is apart from the cache's own reflectors, so that neither readiness nor any verdict depends on it.
+    """
 
     def __init__(self, cache: ClusterCache, api: Api) -> None:
         self._cache = cache
@@ -36,7 +39,7 @@ class CardHours:
         return Requeue(REST_SECONDS, IDLE_SECONDS)
 
     def apply(self, obj: Json) -> None:
-        """While the stored totals are garbled or gone, the last good ones stand."""
+        """Take in the stored totals. While they are garbled or gone, the last good ones stand."""
         cluster, record = self._cache.cluster, read_totals(obj, time.time())
         cluster.past_usage = record.totals or cluster.past_usage
         cluster.model_totals = record.model_totals or cluster.model_totals

@@ -9,7 +9,7 @@ from webhook.model.decoding import Json
 
 class ConfigMapFollower:
     def __init__(self, api: Api, namespace: str, name: str, apply: Callable[[Json], None]) -> None:
-        """While it is gone, what was last applied stands."""
+        """Call `apply` with each version of the ConfigMap. While it is gone, what was last applied stands."""
         self._apply = apply
         self._reflector = Reflector(api, "ConfigMap", self, namespace=namespace, field_selector=f"metadata.name={name}")
 

@@ -20,7 +20,7 @@ Work = Callable[[Callable[[], None]], T]
 
 
 class _Worker:
-    """Reused, because a new greenlet maps fresh memory for its frames, which costs as much as checking a cap."""
+    """A greenlet that is reused, because a new one maps fresh memory, which costs as much as checking a cap."""
 
     def __init__(self) -> None:
         self.greenlet = greenlet(self._serve)

@@ -82,7 +82,7 @@ class PolicyResources:
 
     @property
     def policies(self) -> Policies:
-        return Policies([*(one for one in self._good.values() if one.kind != _SHARE), *self._resolved()[0]])
+        return Policies([*(loaded for loaded in self._good.values() if loaded.kind != _SHARE), *self._resolved()[0]])
 
     def record_to_keep(self, kind: str, name: str, waiting: bool | None) -> LastValid | None:
         """Return what a policy's status should keep, so that a replica that starts later knows a valid version."""
@@ -92,7 +92,7 @@ class PolicyResources:
         return LastValid(1, {name: policy.written}) if policy else None
 
     def record_of(self, name: str, waiting: bool | None) -> LastValid | None:
-        """What the status of a FairShare should keep. `waiting` is None until the leader has seen the queue."""
+        """Return what the status of a FairShare should keep. `waiting` is None until the leader has seen the queue."""
         if (record := self._resolved()[1].get(name)) is None:
             return None
         if waiting is None:
@@ -101,7 +101,7 @@ class PolicyResources:
 
     def _resolved(self) -> tuple[Policies, Records]:
         if self._shares is None:
-            shares = with_last_valid((one for one in self._good.values() if one.kind == _SHARE), self._stored)
+            shares = with_last_valid((loaded for loaded in self._good.values() if loaded.kind == _SHARE), self._stored)
             self._shares = shares, records_of(shares, self._stored)
             # Until the leader has written one. A role is left out: the rest of the tree may be on its way.
             for name in (self._shares[1].keys() & self.objects[_SHARE].keys()) - self._stored.keys():
@@ -150,7 +150,10 @@ class PolicyResources:
         return True
 
     def _store_record(self, name: str, record: LastValid | None) -> bool:
-        """Whether it could change what is in force. Mostly it is what this replica would have written too."""
+        """Remember the record from a FairShare's status, and return whether it could change what is in force.
+
+        Mostly it is what this replica would have written too.
+        """
         if record is None or record == (before := self._stored.get(name)):
             return False
         self._stored[name] = record

@@ -26,7 +26,7 @@ async def keep_asking(api: Api, cluster: ClusterState, on_change: Callable[[], N
 
 
 async def ask_about_surroundings(api: Api, cluster: ClusterState) -> None:
-    """Where a call fails, the last answer stands."""
+    """Ask which neighbours run, and which kinds gpuwarden may stop. Where a call fails, the last answer stands."""
     with suppress(ApiError):
         if (is_served := await serves(api, KUEUE_GROUP)) != cluster.kueue.is_served:
             cluster.kueue.is_served = is_served
@@ -41,7 +41,7 @@ async def ask_about_surroundings(api: Api, cluster: ClusterState) -> None:
 
 
 async def serves(api: Api, group: str) -> bool:
-    """Discovery needs no permission."""
+    """Return whether the cluster serves an API group. Discovery needs no permission."""
     with ignoring(404):
         await api.request("GET", f"/apis/{group}", retries=0)
         return True

@@ -37,7 +37,10 @@ async def _bump(workload: WorkloadName, value: str | None, kubeconfig: str | Non
 
 
 async def _targets(api: Api, workload: WorkloadName) -> list[tuple[str, str]]:
-    """Kinds and names. The queue reads the topmost object that it follows, and for other kinds each pod."""
+    """Return the kinds and names of the objects to annotate.
+
+    The queue reads the topmost object that it follows, and for other kinds each pod.
+    """
     if (stored := await api.get(workload.kind, workload.name, workload.namespace)) is None:
         raise InputError(f"there is no {workload} in namespace {workload.namespace}")
     if workload.kind != "Pod" and workload.kind not in WATCHED_KINDS:

@@ -23,14 +23,14 @@ class ReportCase(NamedTuple):
     title: str
     document: Document
     remarks: list[Remark]
-    """It fails if one of these is an error."""
+    """The case fails if one of the remarks is an error."""
 
 
 def case_of(result: Checked, document: Document) -> ReportCase:
     decision = result.decision
     remarks = [Remark("error", "uncountable", decision.error)] if decision.error else []
-    remarks += (Remark("error", found.code, str(found), found.path) for found in decision.violations)
+    remarks += (Remark("error", finding.code, str(finding), finding.path) for finding in decision.violations)
     remarks += (Remark("warning", NOT_CHECKED, f"not checked: {problem}", problem.path) for problem in decision.unread)
-    remarks += (Remark("warning", found.code, str(found), found.path) for found in decision.notices)
-    remarks += (Remark("note", found.code, f"audit: {found}", found.path) for found in decision.audited)
+    remarks += (Remark("warning", finding.code, str(finding), finding.path) for finding in decision.notices)
+    remarks += (Remark("note", finding.code, f"audit: {finding}", finding.path) for finding in decision.audited)
     return ReportCase(title_of(result), document, remarks)

@@ -43,9 +43,9 @@ def check(default_namespace: str, output: str, files: options.Values, **flags: A
     if output == "json":
         print_json([as_json(result) for result, _ in judged])
     elif output == "sarif":
-        print_json(as_sarif([case_of(*each) for each in judged]))
+        print_json(as_sarif([case_of(result, document) for result, document in judged]))
     elif output == "junit":
-        click.echo(as_junit([case_of(*each) for each in judged], inputs.now))
+        click.echo(as_junit([case_of(result, document) for result, document in judged], inputs.now))
     else:
         for result, document in judged:
             print_verdict(result, document)
@@ -54,7 +54,7 @@ def check(default_namespace: str, output: str, files: options.Values, **flags: A
 
 
 def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> list[tuple[Checked, Document]]:
-    """The verdicts on documents that are applied together, in the order given."""
+    """Return the verdicts on documents that are applied together, in the order given."""
     state = ClusterState()
     if inputs.cluster or inputs.kubeconfig:
         in_force = visit_with_policies(inputs, KINDS, state.apply, required=True)
@@ -62,7 +62,7 @@ def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> 
         in_force = given_policies(inputs.policies)
     else:
         raise click.UsageError("give -p / --policies, or --kubeconfig or --cluster for a cluster's own policies")
-    given = {(policy.kind, policy.name, policy.spec.cache_key) for policy in policies_in(documents, warn)}
+    in_documents = {(policy.kind, policy.name, policy.spec.cache_key) for policy in policies_in(documents, warn)}
     state.listed_kinds.settle()
     context = PolicyContext(in_force, state, inputs.namespace, inputs.exempt)
     results = {}
@@ -74,13 +74,15 @@ def judge(documents: list[Document], inputs: Inputs, default_namespace: str) -> 
             _read_numbers(document.body)
     # A policy among the documents has its warnings in its own verdict.
     warn_of_gaps(
-        [one for one in in_force if (one.kind, one.name, one.spec.cache_key) not in given], context, inputs.now
+        [policy for policy in in_force if (policy.kind, policy.name, policy.spec.cache_key) not in in_documents],
+        context,
+        inputs.now,
     )
     return [(results[index], document) for index, document in enumerate(documents)]
 
 
 def in_turn(documents: list[Document]) -> Iterator[tuple[int, Document]]:
-    """The documents with their positions, each after those that it may refer to."""
+    """Return the documents with their positions, each after those that it may refer to."""
     turns = []
     for document in documents:
         with located(document):
@@ -91,7 +93,7 @@ def in_turn(documents: list[Document]) -> Iterator[tuple[int, Document]]:
 def readable_pods(
     document: Document, namespace: str, name: str, cluster: ClusterState
 ) -> dict[FieldPath, tuple[Json, Pod]]:
-    """A workload's pods. A mistake in it is an error, and what else cannot be read is a warning."""
+    """Return a workload's pods. A mistake in it is an error, and anything else that cannot be read is a warning."""
     kind, decision = kind_of(document.body), Decision()
     pods = template_pods(kind, document.body, namespace, name, cluster, skipped=decision.unread)
     for mistake in decision.mistakes:

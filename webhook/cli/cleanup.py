@@ -57,7 +57,7 @@ async def _clean(kubeconfig: str | None, namespace: str, workloads_only: bool) -
 
 
 async def _open_nodes(api: Api, namespace: str) -> None:
-    names = await holds.release_all(api, namespace)
+    names = await holds.end_all_holds(api, namespace)
     listed = f": {', '.join(names)}" if names else ""
     click.echo(f"ended the hold on {plural(len(names), 'node')}{listed}")
 
@@ -71,7 +71,10 @@ async def _release_pods(api: Api) -> None:
 
 
 async def _wait_out_leader(api: Api, namespace: str) -> None:
-    """A leader would put the holds back. A dead one is told from a live one by its Lease staying as it is."""
+    """Wait until the last leader's Lease has run out, since a leader would put the holds back.
+
+    Raises InputError if the Lease changes meanwhile, which shows that its holder is alive.
+    """
 
     async def lease() -> Json:
         return dict((await api.get("Lease", LEASE_NAME, namespace) or {}).get("spec", {}))

@@ -25,7 +25,10 @@ class Expectation(NamedTuple):
         return cls(decision.allowed, frozenset(finding.code for finding in decision.violations))
 
     def is_met_by(self, actual: "Expectation") -> bool:
-        """Codes that are named must be all that there are: a second refusal could hide that the first is gone."""
+        """Return whether the actual verdict is the expected one.
+
+        Codes that are named must be all that there are, since a second refusal could hide that the first is gone.
+        """
         return self == actual if self.codes else self.allowed == actual.allowed
 
     def __str__(self) -> str:
@@ -44,7 +47,7 @@ def expectation_of(obj: Json) -> Expectation | None:
 
 
 def stray_expectations(value: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
-    """Keys that were probably meant as the annotation: misspelled, among the labels, or in a pod template."""
+    """Yield the keys that were probably meant as the annotation: misspelled, among the labels, or in a pod template."""
     members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, member in members:
         if isinstance(key, str) and get_close_matches(key.lower(), [EXPECT], cutoff=0.85):

@@ -18,9 +18,9 @@ def as_junit(cases: Sequence[ReportCase], now: datetime) -> bytes:
     for case in cases:
         by_file[printable(case.document.source)].append(case)
     root = Element("testsuites")
-    for number, (file, own) in enumerate(by_file.items()):
+    for number, (file, file_cases) in enumerate(by_file.items()):
         suite = SubElement(root, "testsuite", name=file, package="gpuwarden", id=str(number), hostname="localhost")
-        _fill(suite, file, own)
+        _fill(suite, file, file_cases)
         tests, failures, skipped = (str(len(suite.findall(f".//{tag}"))) for tag in ("testcase", "failure", "skipped"))
         suite.attrib |= {"tests": tests, "failures": failures, "errors": "0", "skipped": skipped}
         suite.attrib |= {"time": "0", "timestamp": timestamp(now).removesuffix("Z")}
@@ -30,7 +30,7 @@ def as_junit(cases: Sequence[ReportCase], now: datetime) -> bytes:
 
 def _fill(suite: Element, file: str, cases: list[ReportCase]) -> None:
     SubElement(suite, "properties")
-    seen, said = Counter[str](), []
+    seen, output_lines = Counter[str](), []
     for case in cases:
         seen[case.title] += 1
         # GitLab shows only one of the tests that share a name.
@@ -42,8 +42,8 @@ def _fill(suite: Element, file: str, cases: list[ReportCase]) -> None:
             continue
         if unread := next((remark for remark in case.remarks if remark.code == NOT_CHECKED), None):
             SubElement(test, "skipped", message=_located(case, unread))
-        said += lines
-    SubElement(suite, "system-out").text = "\n".join(said)
+        output_lines += lines
+    SubElement(suite, "system-out").text = "\n".join(output_lines)
     SubElement(suite, "system-err")
 
 

@@ -66,5 +66,5 @@ def main() -> None:
 
 
 def kubectl_plugin() -> None:
-    """`kubectl-gpuwarden`, which kubectl runs for `kubectl gpuwarden`."""
+    """Run as `kubectl-gpuwarden`, which kubectl starts for `kubectl gpuwarden`."""
     main(prog_name="kubectl gpuwarden")

@@ -13,7 +13,7 @@ from webhook.rules.exemptions import Exemptions, ExemptLabel
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 Values = tuple[str, ...]
-"""Of a repeatable flag or argument."""
+"""The values of a repeatable flag or argument."""
 
 
 def duration(flag: str, default: str, meaning: str) -> Decorator:
@@ -33,7 +33,7 @@ def policies() -> Decorator:
 
 
 def exempt(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Two flags, which the command gets as one `Exemptions`."""
+    """Add --exempt and --exempt-label, which the command gets as one `Exemptions`."""
 
     @repeatable("--exempt", metavar="NAMESPACE", meaning="Another exempt namespace")
     @repeatable(
@@ -47,7 +47,7 @@ def exempt(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inputs(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The flags of `sources.Inputs`."""
+    """Add the flags of `sources.Inputs`."""
     for option in reversed((policies(), cluster, kubeconfig, now, namespace, exempt)):
         command = option(command)
     return command

@@ -16,7 +16,7 @@ from webhook.model.text import plural
 from webhook.queue.record import stored_history
 
 MOST_SHOWN = 40
-"""Of each list, in text."""
+"""The most entries of each list that the text output shows."""
 
 
 @click.command()
@@ -33,9 +33,9 @@ def plan(policies: options.Values, prune: bool, output: str, **flags: Any) -> No
 
     They replace those of the same kind and name. The exit status is 1 if anything would stop.
     """
-    inputs, given = Inputs((), **flags), load_policies(policies, warn) if prune else given_policies(policies)
+    inputs, new_policies = Inputs((), **flags), load_policies(policies, warn) if prune else given_policies(policies)
     old = load_context(inputs)
-    new = old.with_policies(after_edits(old.policies, given, deleted=old.policies if prune else ()))
+    new = old.with_policies(after_edits(old.policies, new_policies, deleted=old.policies if prune else ()))
     refused = refusals(new, old, inputs.now)
     before = old.policies
     old.release()

@@ -39,7 +39,7 @@ def _result(case: ReportCase, remark: Remark, codes: list[str]) -> Json:
 
 
 def _uri(source: str) -> str:
-    """Relative to the working directory where it can be, since viewers look for it in the repository."""
+    """Return a file's URI, relative to the working directory if possible, since viewers look in the repository."""
     path = Path(os.path.abspath(source))
     if path.is_relative_to(here := Path.cwd()):
         return quote(os.fsencode(path.relative_to(here).as_posix()))
@@ -47,5 +47,5 @@ def _uri(source: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """Even in plain text, viewers take `{0}` for a placeholder and `[a](b)` for a link."""
+    """Escape a message. Even in plain text, viewers take `{0}` for a placeholder and `[a](b)` for a link."""
     return printable(text).replace("{", "{{").replace("}", "}}").replace("](", "] (")

@@ -88,11 +88,11 @@ def given_policies(paths: Sequence[str]) -> Policies:
 
 
 def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, required: bool = False) -> Policies:
-    """Like `visit_cluster`. Returns the policies that were given or, with none, the cluster's own.
+    """Visit the cluster as `visit_cluster` does, and return the policies of `-p` or, with none, the cluster's own.
 
-    If they are `required`, a cluster without any is an error.
+    If policies are `required`, a cluster without any is an error.
     """
-    given = given_policies(inputs.policies) if inputs.policies else None
+    from_files = given_policies(inputs.policies) if inputs.policies else None
     stored: list[Json] = []
 
     def sort(obj: Json) -> None:
@@ -102,18 +102,18 @@ def visit_with_policies(inputs: Inputs, kinds: Iterable[str], visit: Visit, requ
             visit(obj)
 
     visit_cluster(inputs.cluster, inputs.kubeconfig, kinds if inputs.policies else (*kinds, *POLICY_KINDS), sort)
-    if given is not None:
-        return given
-    if not (own := stored_policies(stored, warn)):
+    if from_files is not None:
+        return from_files
+    if not (in_cluster := stored_policies(stored, warn)):
         problem = f"no policies in {', '.join(inputs.cluster) or 'the cluster'}"
         if required:
             raise InputError(f"{problem}; give some with --policies")
         warn(problem)
-    return own
+    return in_cluster
 
 
 def load_context(inputs: Inputs, usage_records: Sequence[str] = (), also: Visit = lambda obj: None) -> PolicyContext:
-    """The whole cluster with the queue's history, as the leader sees it. `also` is shown every object."""
+    """Return the whole cluster with the queue's history, as the leader sees it. `also` is shown every object."""
     cluster = ClusterState()
 
     def visit(obj: Json) -> None:
@@ -134,7 +134,7 @@ def load_cluster(snapshots: Sequence[str], kubeconfig: str | None) -> ClusterSta
 
 
 def show_progress(text: str, done: int) -> None:
-    """Small clusters stay silent. A terminal gets one line that is rewritten; a log, a line now and then."""
+    """Report progress through a large cluster. A terminal gets one rewritten line, and a log a line now and then."""
     if done % _PROGRESS_EVERY == 0 and sys.stderr.isatty():
         click.echo(f"\r\x1b[K{text}: {done:,}\r", err=True, nl=False)
     elif done % (5 * _PROGRESS_EVERY) == 0:

@@ -57,7 +57,9 @@ def test(default_namespace: str, output: str, files: options.Values, **flags: An
     if not trials:
         raise InputError(f"no object in {', '.join(files)} has the annotation {EXPECT}")
     if output == "json":
-        print_json([as_json(each.result) | {"expected": str(each.expected), "passed": each.passed} for each in trials])
+        print_json(
+            [as_json(trial.result) | {"expected": str(trial.expected), "passed": trial.passed} for trial in trials]
+        )
     elif output == "sarif":
         print_json(as_sarif([_as_case(trial) for trial in trials if not trial.passed or trial.result.decision.unread]))
     elif output == "junit":
@@ -76,14 +78,14 @@ def _warn_of_untested(result: Checked, document: Document) -> None:
 
 
 def _as_case(trial: _Trial) -> ReportCase:
-    """Only a difference is an error. Refusals explain it."""
+    """Return a trial as a report's case. Only a difference is an error, and refusals are notes that explain it."""
     case = case_of(trial.result, trial.document)
     difference = [] if trial.passed else [Remark("error", "unexpected-verdict", trial.difference, EXPECT_PATH)]
     rest = [remark._replace(severity="note") if remark.severity == "error" else remark for remark in case.remarks]
     return case._replace(remarks=difference + rest)
 
 
-def _print(trials: list[_Trial], others: int) -> None:
+def _print(trials: list[_Trial], untested: int) -> None:
     for trial in trials:
         if trial.passed:
             print_heading("passed", f"{title_of(trial.result)} is {trial.expected}")
@@ -94,5 +96,6 @@ def _print(trials: list[_Trial], others: int) -> None:
             print_findings(trial.result, trial.document)
     passed = sum(trial.passed for trial in trials)
     click.echo(
-        f"\n{passed} passed, {len(trials) - passed} failed" + (f", {others} without an expectation" if others else "")
+        f"\n{passed} passed, {len(trials) - passed} failed"
+        + (f", {untested} without an expectation" if untested else "")
     )

@@ -86,7 +86,10 @@ def usage(
 
 
 def _as_text_cell(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, also after a semicolon where that separates."""
+    """Return a name as a CSV cell that no spreadsheet runs.
+
+    A spreadsheet would run a cell that starts like a formula, also after a semicolon where that separates cells.
+    """
     return re.sub(r"""(^|;)(?=[\s"]*[-=+@])""", r"\1'", printable(name))
 
 

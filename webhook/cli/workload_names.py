@@ -19,7 +19,7 @@ _SHORT_NAMES = {"po": "Pod", "deploy": "Deployment", "sts": "StatefulSet", "rs":
 
 
 def workload_argument(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds WORKLOAD and `-n`, and passes both on as `workload`."""
+    """Add WORKLOAD and `-n`, and pass both on as `workload`."""
 
     @click.argument("workload")
     @click.option("-n", "workload_namespace", default="default", metavar="NAMESPACE", help="The workload's namespace.")
@@ -31,7 +31,7 @@ def workload_argument(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_workload_name(text: str, namespace: str) -> WorkloadName:
-    """The kind may be singular, plural or short, with its API group or without."""
+    """Parse `kind/name`. The kind may be singular, plural or short, with its API group or without."""
     written, _, name = text.partition("/")
     if not name or "/" in name:
         raise InputError(f'"{text}" is not like job/train or pod/notebook')
@@ -46,7 +46,7 @@ def read_workload_name(text: str, namespace: str) -> WorkloadName:
 
 
 async def pods_of_object(api: "Api", workload: WorkloadName, stored: Json) -> list[Json]:
-    """The pods of a kind that has a label selector, such as a Deployment."""
+    """Return the pods of a workload that has a label selector, such as a Deployment."""
     if not (labels := (stored.get("spec", {}).get("selector") or {}).get("matchLabels")):
         raise InputError(f"the queue does not follow the kind {workload.kind}: name the Job or pod that it has made")
     selector = ",".join(f"{key}={value}" for key, value in labels.items())

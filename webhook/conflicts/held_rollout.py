@@ -15,14 +15,14 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     cluster, enforced_nodes = attrs.context.cluster, union(hold.nodes for hold in holds if hold.is_enforced)
     replicas = cluster.services.bound_on(attrs.pod)
     for hold in holds:
-        held_replicas = sum(count for node, count in replicas.items() if cluster.nodes.named((node,)) & hold.nodes)
+        on_held = sum(count for node, count in replicas.items() if cluster.nodes.named((node,)) & hold.nodes)
         if (
-            held_replicas
-            and (room := room_now(attrs, held_replicas, ~(enforced_nodes | hold.nodes))) is not None
-            and room < held_replicas
+            on_held
+            and (room := room_now(attrs, on_held, ~(enforced_nodes | hold.nodes))) is not None
+            and room < on_held
         ):
             problem = (
-                f"it has {plural(held_replicas, 'replica')} on nodes that are held until {end_of(hold)}, and other nodes have "
+                f"it has {plural(on_held, 'replica')} on nodes that are held until {end_of(hold)}, and other nodes have "
                 f"room for {room}, so those that this rollout stops may not come back until then"
             )
             yield Finding(hold.policy, "rollout-held", problem, "roll out after that", refuses=False)

@@ -27,7 +27,7 @@ MOST_GROUPS = 20
 SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS = 5, 300
 REST_PER_CPU_SECOND = 100
 REST_PER_BATCH_SECOND = 3
-"""Within a round, which is what an administrator waits for after an edit."""
+"""The rest between the batches of one round is short, since an administrator waits for the round after an edit."""
 WRITES_PER_SECOND = 1
 _POLL_SECONDS = 1
 
@@ -42,7 +42,7 @@ class Auditor:
             await run_loop("auditing existing objects", self._reconcile)
 
     async def _reconcile(self) -> Requeue:
-        """For as long as one set of policies stands."""
+        """Audit in rounds until the policies change or one of their exclusions expires."""
         with self._cache.context as context, closing(StandingAudit(context)) as audit:
             expired, rest, seen = context.policies.expired_exclusions(datetime.now(UTC)), 0.0, -1
             while self._cache.context is context and expired == context.policies.expired_exclusions(datetime.now(UTC)):
@@ -55,7 +55,7 @@ class Auditor:
         return Requeue()
 
     async def _round(self, audit: StandingAudit, context: PolicyContext, is_first: bool) -> float:
-        """How long to rest."""
+        """Audit what has changed, hand the counts to the status writer, and return how many seconds to rest."""
         now, spent, rested_for = datetime.now(UTC), Stopwatch(), 0.0
         await spent.run(partial(audit.begin, now))
         while await self._judge_some(audit, now, spent):
@@ -65,14 +65,18 @@ class Auditor:
                 return 0
         fields, before = await spent.run(partial(_all_fields, audit, now)), self._status.audited
         self._status.audited = fields
-        writes = sum(own != before.get(key, own) for key, own in fields.items())
+        writes = sum(policy_fields != before.get(key, policy_fields) for key, policy_fields in fields.items())
         # A first round judges everything, and says nothing of what the next will cost.
         cost = 0 if is_first else spent.seconds
         rest = max(SHORTEST_REST_SECONDS, REST_PER_CPU_SECOND * cost, writes / WRITES_PER_SECOND)
         return min(rest, LONGEST_REST_SECONDS)
 
     async def _judge_some(self, audit: StandingAudit, now: datetime, spent: Stopwatch) -> bool:
-        """One object on which a rule fails must not make the audit start again and again."""
+        """Judge one batch, and return whether more remain.
+
+        An exception is only logged, so that one object on which a rule fails does not restart the audit again and
+        again.
+        """
         try:
             return await spent.run(partial(audit.judge, now))
         except Exception:
@@ -86,7 +90,10 @@ def _all_fields(audit: StandingAudit, now: datetime, pause: Pause) -> dict[tuple
 
 
 def status_fields(tally: Tally, policy: Policy[Spec], pace: Budget) -> Json:
-    """Groups stay the same while a workload's pods are replaced, so that causes no write."""
+    """Return the audit's fields for a policy's status.
+
+    Violations are grouped by namespace, kind and code, so replacing a workload's pods causes no write.
+    """
     groups = tally.groups.get(policy) or Counter()
     pace.spend(5 + len(groups))
     largest = nsmallest(MOST_GROUPS, groups.items(), key=lambda item: (-item[1], item[0]))

@@ -22,7 +22,7 @@ class BindingRules:
     def __init__(self, api: Api) -> None:
         self.nodes: frozenset[str] | None = None
         self.pods: frozenset[str] | None = None
-        """By key. Until both are known, nothing is taken out of what the last leader has left."""
+        """The keys of withdrawn pods. Until `nodes` and `pods` are known, the last leader's rules are not emptied."""
         self._api, self._writing = api, asyncio.Lock()
         self._applied: tuple[object, float] = None, -math.inf
 
@@ -30,7 +30,10 @@ class BindingRules:
         await run_loop("keeping the rules for bindings", self._reconcile)
 
     async def apply(self) -> None:
-        """Looks again now and then, since applying the configuration anew may remove the rules."""
+        """Write the rules if they have changed.
+
+        They are also checked now and then, since applying the webhook configuration anew may remove them.
+        """
         async with self._writing:
             wanted = nodes, pods = self.nodes or frozenset(), self.pods or frozenset()
             is_due = wanted != self._applied[0] or monotonic() > self._applied[1]
@@ -44,7 +47,10 @@ class BindingRules:
 
 
 async def set_binding_rules(api: Api, nodes: Collection[str] = (), pods: Collection[str] = ()) -> None:
-    """With neither, leaves the two entries as they were installed."""
+    """Send bindings to these nodes, and of these pods, to the webhook.
+
+    With neither, the two entries return to how they were installed.
+    """
     configuration = await api.get(_KIND, CONFIGURATION_NAME)
     patch: list[Json] = []
     for index, entry in enumerate((configuration or {}).get("webhooks") or ()):
@@ -63,7 +69,9 @@ def _fields(resource: str, nodes: Collection[str], pods: Collection[str]) -> dic
     target = {"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource]}
     rule = {**target, "operations": ["CREATE"], "scope": "Namespaced"}
     tests = {"object.target.name": nodes, "request.namespace + '/' + object.metadata.name": pods}
-    listed = (f"{what} in {msgspec.json.encode(sorted(names)).decode()}" for what, names in tests.items() if names)
+    listed = (
+        f"{variable} in {msgspec.json.encode(sorted(names)).decode()}" for variable, names in tests.items() if names
+    )
     is_narrowed = 0 < len(expression := " || ".join(listed)) <= _LONGEST_EXPRESSION
     conditions = [{"name": "held", "expression": expression}] if is_narrowed else None
     return {"rules": [rule] if expression else None, "matchConditions": conditions}

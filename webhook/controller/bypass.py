@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 INTERVAL_SECONDS, IDLE_INTERVAL_SECONDS = 2, 5
 _KIND = "ValidatingWebhookConfiguration"
 _NEVER = {"name": "closed", "expression": "false"}
-"""A condition of its own, since Helm owns the entry's other fields."""
+"""Closing adds this extra match condition, since Helm owns the entry's other fields."""
 
 
 class BypassReconciler:
@@ -59,6 +59,7 @@ class BypassReconciler:
 
 
 def reason_to_close(classes: list[str], context: PolicyContext, now: datetime, pause: Pause) -> str:
+    """Return why these DeviceClasses must not bypass the webhook, or "" if they may."""
     for policy in (policy for policy in context.policies if policy.is_enforced):
         for name in classes:
             if counts_class(policy.spec, name, context, Budget.unlimited(pause)):

@@ -17,23 +17,23 @@ _LONGEST_MESSAGE = 1000
 
 
 async def record_event(
-    api: Api, on: Pod | WorkloadObject | Policy[Spec], reason: str, message: str, warning: bool = False
+    api: Api, subject: Pod | WorkloadObject | Policy[Spec], reason: str, message: str, warning: bool = False
 ) -> None:
-    if isinstance(on, Pod):
-        about = {"apiVersion": "v1", "kind": "Pod", "namespace": on.namespace}
-    elif isinstance(on, WorkloadObject):
-        row = WORKLOAD_KINDS[on.kind]
-        about = {"apiVersion": row.api_version, "kind": row.kind or on.kind, "namespace": on.namespace}
+    if isinstance(subject, Pod):
+        involved = {"apiVersion": "v1", "kind": "Pod", "namespace": subject.namespace}
+    elif isinstance(subject, WorkloadObject):
+        row = WORKLOAD_KINDS[subject.kind]
+        involved = {"apiVersion": row.api_version, "kind": row.kind or subject.kind, "namespace": subject.namespace}
     else:
-        about = {"apiVersion": API_VERSION, "kind": on.kind}
-    about |= {"name": on.name, "uid": on.uid}
+        involved = {"apiVersion": API_VERSION, "kind": subject.kind}
+    involved |= {"name": subject.name, "uid": subject.uid}
     now = timestamp(datetime.now(UTC))
     event = {
         "apiVersion": "v1",
         "kind": "Event",
         # Events about cluster-scoped objects live in `default`.
-        "metadata": {"namespace": about.get("namespace", "default"), "generateName": f"{about['name'][:200]}-"},
-        "involvedObject": about,
+        "metadata": {"namespace": involved.get("namespace", "default"), "generateName": f"{involved['name'][:200]}-"},
+        "involvedObject": involved,
         "type": "Warning" if warning else "Normal",
         "reason": reason,
         "message": printable(message)[:_LONGEST_MESSAGE],
@@ -45,4 +45,4 @@ async def record_event(
     try:
         await api.create(event)
     except ApiError as error:
-        log.warning("cannot record the event %s for %s %s: %s", reason, about["kind"], about["name"], error)
+        log.warning("cannot record the event %s for %s %s: %s", reason, involved["kind"], involved["name"], error)

@@ -16,7 +16,7 @@ from webhook.rules.context import STALE_SECONDS, PolicyContext
 SHORTEST_REST_SECONDS = 2
 REST_PER_CPU_SECOND = 20
 PAUSE_SECONDS = 0.001
-"""After each slice of work, so that no review and no cycle shares the processor with it for long."""
+"""The rest after each slice of work, so that no review or cycle shares the processor with the forecast for long."""
 
 
 class Forecaster:

@@ -19,7 +19,7 @@ REST_PER_CPU_SECOND = 100
 class GapTracker:
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
-        self._found: dict[Policy[Spec], list[Gap]] = {}
+        self._gaps_by_policy: dict[Policy[Spec], list[Gap]] = {}
         self._since: dict[Policy[Spec], dict[FieldPath, datetime]] = {}
         """When each field's hardware was first missed."""
         self._started, self._spent = monotonic(), Stopwatch()
@@ -27,22 +27,26 @@ class GapTracker:
         """Whether the last answer covers hardware."""
 
     async def current(self, policy: Policy[Spec], was_matched: bool) -> list[Gap]:
-        """If the policy `was_matched`, its hardware must stay away for a while. That also covers a new leader."""
+        """Return the policy's gaps.
+
+        If the policy `was_matched`, missing hardware counts only once it has stayed away for a while. That also covers
+        a new leader.
+        """
         rest = min(max(REST_PER_CPU_SECOND * self._spent.seconds, SHORTEST_REST_SECONDS), LONGEST_REST_SECONDS)
         had_nodes, self.has_nodes = self.has_nodes, self._cache.cluster.lists("Node")
         if had_nodes != self.has_nodes or monotonic() - self._started > rest + self._spent.seconds:
-            self._since = {known: self._since[known] for known in self._found}
-            self._found, self._started, self._spent = {}, monotonic(), Stopwatch()
+            self._since = {seen_policy: self._since[seen_policy] for seen_policy in self._gaps_by_policy}
+            self._gaps_by_policy, self._started, self._spent = {}, monotonic(), Stopwatch()
         now = datetime.now(UTC)
-        if policy not in self._found:
+        if policy not in self._gaps_by_policy:
             with self._cache.context as context:
                 gaps = await self._spent.run(partial(gaps_of, policy, context, now))
             before = self._since.get(policy, {})
-            self._found[policy] = gaps
+            self._gaps_by_policy[policy] = gaps
             self._since[policy] = {gap.path: before.get(gap.path, now) for gap in gaps}
         since = self._since[policy]
         return [
             gap
-            for gap in self._found[policy]
+            for gap in self._gaps_by_policy[policy]
             if not (was_matched and gap.is_hardware and now - since[gap.path] < REMEMBERED_FOR)
         ]

@@ -42,14 +42,14 @@ class HoursPublisher:
         """The record's `through` and the hour, when all reports were last up to date."""
         self._listed_for: object = None
         self._published: dict[str, list[HoursRow] | None] = {}
-        """By namespace. None is a report that cannot be read."""
+        """The published rows, by namespace. None stands for a report that cannot be read."""
         self._tried: dict[str, float] = {}
         self._refused: dict[str, float] = {}
         """When a namespace last refused its report."""
         self._filed_for: object = None
         self._filed_use: Mapping[UsageAccount, float] = {}
         self._filed_through: dict[int, int] = {}
-        """By version."""
+        """The end of the last filed period, for each version of the format."""
 
     async def run(self) -> None:
         await run_loop("publishing tenants' card-hours", self._reconcile)
@@ -114,7 +114,7 @@ class HoursPublisher:
         return reports
 
     async def _write_all(self, reports: Mapping[str, list[HoursRow] | None], owners: list[Json]) -> None:
-        """A namespace that refuses its report, as one with a full ResourceQuota does, holds up no other."""
+        """Write the reports. A namespace that refuses its own, as with a full ResourceQuota, delays no other."""
         for namespace, rows in reports.items():
             self._tried[namespace] = time.time()
             try:

@@ -47,14 +47,17 @@ class Leader:
         await self.elector.run(self._lead)
 
     async def _lead(self, api: Api) -> None:
-        """Everything here starts from nothing, and rebuilds its state from the cluster. `api` is for this term."""
+        """Run the controllers for one term as leader, with the `api` of that term.
+
+        Each controller starts from nothing, and rebuilds its state from the cluster.
+        """
         cache = self._cache
         status = StatusWriter(cache, api)
         rules, clock = BindingRules(api), partial(datetime.now, UTC)
-        around = Surroundings(
+        surroundings = Surroundings(
             cache.cluster, cache.namespace, clock, self._ledger.book_releases, rules, self._guard_image
         )
-        queue = QueueReconciler(cache, api, status, around)
+        queue = QueueReconciler(cache, api, status, surroundings)
         forecaster = Forecaster(cache, queue.leader.history, lambda: queue.status.order)
         controllers = (
             forecaster,
@@ -72,7 +75,7 @@ class Leader:
         await run_all(*(controller.run() for controller in controllers))
 
     async def _ensure_namespace(self) -> None:
-        """A server outside the cluster has no namespace of its own yet."""
+        """Create gpuwarden's namespace, which a server outside the cluster does not have yet."""
         name = self._cache.namespace
         if name not in self._cache.cluster.namespace_labels:
             with suppress(ApiError):

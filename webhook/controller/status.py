@@ -32,9 +32,9 @@ class StatusCondition(NamedTuple):
     status: bool
     reason: str
     message: str = ""
-    """Tenants may read it, so it names no pod."""
+    """Tenants may read the message, so it names no pod."""
     detail: str = ""
-    """For Events and logs, in its place."""
+    """The text for Events and logs, in place of the message."""
 
 
 class StatusWriter:
@@ -44,15 +44,15 @@ class StatusWriter:
         self._cache, self._api = cache, api
         self._gaps = GapTracker(cache)
         self.audited: dict[tuple[str, int], Json] = {}
-        """By the uid and generation of the policy."""
+        """The audit's fields, by the uid and generation of the policy."""
         self._reports: dict[tuple[str, str], tuple[str, Json, tuple[StatusCondition, ...]]] = {}
         self.published: dict[str, Json] = {}
         """More fields, by the uid of the policy."""
         self.waiting_without_match: dict[str, bool] = {}
-        """By the uid of each FairShare."""
+        """Whether workloads wait in a share that has no `match`, by the uid of each FairShare."""
 
     def report(self, policy: Policy[Spec], fields: Json, conditions: Iterable[StatusCondition] = ()) -> None:
-        """Replaces the last report for this policy. A condition of type `Ready` overrides the writer's own."""
+        """Replace the last report for this policy. A condition of type `Ready` overrides the writer's own."""
         self._reports[policy.kind, policy.name] = policy.uid, fields, tuple(conditions)
 
     async def run(self) -> None:
@@ -73,15 +73,15 @@ class StatusWriter:
         if uid != meta["uid"] or self._cache.is_off:
             fields, reported = {}, ()
         fields = fields | self.published.get(meta["uid"], {})
-        own = [self._ready()]
+        base_conditions = [self._ready()]
         if policy := source.in_force(kind, meta["name"]):
-            so_far = old if old.get("observedGeneration") == meta["generation"] else {}
-            fields = fields | self._audit_of(policy, so_far)
-            own.append(await self._matched(policy, configuration, so_far))
-        conditions = {condition.type: condition for condition in (*own, *reported)}
+            current_status = old if old.get("observedGeneration") == meta["generation"] else {}
+            fields = fields | self._audit_of(policy, current_status)
+            base_conditions.append(await self._matched(policy, configuration, current_status))
+        conditions = {condition.type: condition for condition in (*base_conditions, *reported)}
         if problem := source.problems.get((kind, meta["name"])):
-            kept = "; the last valid version stays in force" if policy else ""
-            conditions["Ready"] = StatusCondition("Ready", False, "Invalid", problem + kept)
+            suffix = "; the last valid version stays in force" if policy else ""
+            conditions["Ready"] = StatusCondition("Ready", False, "Invalid", problem + suffix)
         before = old.get("conditions") or []
         written = [_as_json(condition, meta["generation"], before) for condition in conditions.values()]
         waiting = self.waiting_without_match.get(meta["uid"])
@@ -99,14 +99,14 @@ class StatusWriter:
             return StatusCondition("Ready", False, "Suspended", message)
         return StatusCondition("Ready", True, "InForce")
 
-    async def _matched(self, policy: Policy[Spec], configuration: Json | None, so_far: Json) -> StatusCondition:
+    async def _matched(self, policy: Policy[Spec], configuration: Json | None, current_status: Json) -> StatusCondition:
         if configuration is None:
             return StatusCondition("Matched", False, "NoWebhook", "the webhook configurations are not installed")
         problems = []
         if missed := unmatched_resources(policy.spec, self._cache.context, matched_prefixes(configuration)):
             message = f"pods that ask only for {', '.join(missed)} never reach the webhook; add a resource prefix"
             problems.append(("ResourceNotMatched", message))
-        was_matched = any(old.get("reason") == _ALL_MATCHED for old in so_far.get("conditions") or ())
+        was_matched = any(old.get("reason") == _ALL_MATCHED for old in current_status.get("conditions") or ())
         gaps = await self._gaps.current(policy, was_matched)
         problems += ((gap.code.title().replace("-", ""), printable(str(gap))) for gap in gaps)
         if problems:
@@ -115,12 +115,12 @@ class StatusWriter:
             return StatusCondition("Matched", True, "NoNodes", "there is no node to compare its hardware with")
         return StatusCondition("Matched", True, _ALL_MATCHED)
 
-    def _audit_of(self, policy: Policy[Spec], so_far: Json) -> Json:
-        """Until a new leader has its own counts, those of the last one stand."""
+    def _audit_of(self, policy: Policy[Spec], current_status: Json) -> Json:
+        """Return the audit's fields. Until a new leader has its own counts, those of the last leader stand."""
         if self._cache.is_off:
             return {}
         audited = self.audited.get((policy.uid, policy.generation))
-        return audited or {name: so_far[name] for name in _AUDIT_FIELDS if name in so_far}
+        return audited or {name: current_status[name] for name in _AUDIT_FIELDS if name in current_status}
 
 
 def _as_json(condition: StatusCondition, generation: int, before: list[Json]) -> Json:

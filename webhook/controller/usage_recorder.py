@@ -39,7 +39,10 @@ LABELS = {"app.kubernetes.io/name": "gpuwarden", "app.kubernetes.io/component": 
 
 
 class UsageRecorder:
-    """Each write adds the time since the stored `through` and moves that on, or fails whole. So none counts twice."""
+    """Records card-hours.
+
+    Each write adds the time since the stored `through` and moves that on, or fails whole, so no time counts twice.
+    """
 
     def __init__(self, cache: ClusterCache, api: Api, card_hours: CardHours, lease_seconds: float) -> None:
         self._cache, self._api, self._card_hours = cache, api, card_hours
@@ -47,7 +50,7 @@ class UsageRecorder:
         self._settling = lease_seconds / 3 + 1
         """Time for a kubelet's report of a start or an end to arrive."""
         self._has_months = True
-        """False while they are known to be empty."""
+        """False while the monthly ConfigMaps are known to be empty."""
 
     async def run(self) -> None:
         await run_loop("recording card-hours", self._reconcile)
@@ -104,9 +107,10 @@ class UsageRecorder:
         return recovered
 
     async def _file(self, period: ItemizedPeriod) -> None:
+        """Add a closed hour to the ConfigMap of its month."""
         self._has_months = True
         stored, record = await self._read(name := month_name(period.start))
-        same_month = [kept for kept in record.periods if month_of(kept.start) == month_of(period.start)]
+        same_month = [filed for filed in record.periods if month_of(filed.start) == month_of(period.start)]
         await self._write(name, stored, record._replace(periods=in_order((*same_month, period))))
 
     async def _read(self, name: str) -> tuple[Json | None, UsageRecord]:
@@ -114,7 +118,7 @@ class UsageRecorder:
         return stored, await asyncio.to_thread(read_record, stored, time.time())
 
     async def _write(self, name: str, stored: Json | None, record: UsageRecord) -> None:
-        """Fails with 409 if the ConfigMap is no longer as it was read."""
+        """Store the record. Fails with 409 if the ConfigMap is no longer as it was read."""
         fresh = {"name": name, "namespace": self._cache.namespace, "labels": LABELS}
         metadata = stored["metadata"] if stored else fresh
         data = await asyncio.to_thread(as_data, record)

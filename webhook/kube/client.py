@@ -11,7 +11,7 @@ import msgspec
 
 from webhook.kube.credentials import Credentials
 from webhook.kube.resources import RESOURCES
-from webhook.kube.transport import MAX_RETRIES, ApiCall, Query, Transport, WriteGuard, read_failure
+from webhook.kube.transport import MAX_RETRIES, ApiCall, Query, Transport, WriteCheck, read_failure
 from webhook.kube.transport import ApiError as ApiError
 from webhook.kube.wire import UNDECODABLE, decode_sent
 from webhook.model.errors import InputError
@@ -53,7 +53,10 @@ class Event(msgspec.Struct):
 
 @asynccontextmanager
 async def connect(kubeconfig: str | None = None, *, probe: bool = True) -> AsyncIterator["Api"]:
-    """Raises InputError without credentials and, if `probe` is set, when the API server does not accept them."""
+    """Yield a client for the cluster.
+
+    Raises InputError without credentials and, if `probe` is set, when the API server does not accept them.
+    """
     credentials = await asyncio.to_thread(Credentials, kubeconfig)
     async with aclosing(Transport(credentials)) as transport:
         api = Api(transport)
@@ -68,7 +71,7 @@ async def connect(kubeconfig: str | None = None, *, probe: bool = True) -> Async
 
 @contextmanager
 def ignoring(*statuses: int) -> Iterator[None]:
-    """Like `suppress`, for the API errors with these statuses."""
+    """Suppress the API errors with these statuses."""
     try:
         yield
     except ApiError as error:
@@ -79,19 +82,19 @@ def ignoring(*statuses: int) -> Iterator[None]:
 class Api:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._guard: WriteGuard = lambda: None
+        self._check_write: WriteCheck = lambda: None
         self._served: dict[str, str] = {}
 
-    def guarded_by(self, guard: WriteGuard) -> "Api":
-        """A client on the same connections, which also asks `guard` just before it sends any write."""
+    def with_write_check(self, check_write: WriteCheck) -> "Api":
+        """Return a client on the same connections, which also calls `check_write` just before it sends any write."""
 
         def both() -> None:
-            self._guard()
-            guard()
+            self._check_write()
+            check_write()
 
-        guarded = copy(self)
-        guarded._guard = both
-        return guarded
+        client = copy(self)
+        client._check_write = both
+        return client
 
     async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
         return await self._unless_absent("GET", self._path(kind, namespace, name))
@@ -102,7 +105,7 @@ class Api:
         return await self.request("POST", path, obj, query)
 
     async def replace(self, obj: Object, subresource: str | None = None) -> Object:
-        """Fails with 409 if the object has changed since the resourceVersion it carries."""
+        """Replace an object. Fails with 409 if it has changed since the resourceVersion that it carries."""
         path = _path_of(obj, named=True, subresource=subresource)
         return await self.request("PUT", path, obj, {"fieldManager": FIELD_MANAGER})
 
@@ -130,14 +133,17 @@ class Api:
         dry_run: bool = False,
         grace_seconds: int | None = None,
     ) -> bool:
-        """Whether there was such an object."""
+        """Delete an object, and return whether there was one."""
         options = {"propagationPolicy": "Background", **_delete_options(uid, dry_run, grace_seconds)}
         return await self._unless_absent("DELETE", self._path(kind, namespace, name), options) is not None
 
     async def evict(
         self, namespace: str, name: str, uid: str, dry_run: bool = False, grace_seconds: int | None = None
     ) -> None:
-        """Fails with 429 while a disruption budget forbids it, 404 if the pod is gone and 409 if it was replaced."""
+        """Evict a pod.
+
+        Fails with 429 while a disruption budget forbids it, 404 if the pod is gone and 409 if it was replaced.
+        """
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -155,14 +161,14 @@ class Api:
         label_selector: str | None = None,
         field_selector: str | None = None,
     ) -> AsyncIterator[Object]:
-        """Fails with 404 if the cluster does not serve the kind."""
+        """Yield the objects of a kind. Fails with 404 if the cluster does not serve the kind."""
         query = {"labelSelector": label_selector, "fieldSelector": field_selector}
         async for page in self.pages(kind, namespace, query):
             for item in page.items or ():
                 yield {"apiVersion": page.api_version, "kind": kind, **await _decode(item, dict)}
 
     async def pages(self, kind: str, namespace: str | None = None, query: Query | None = None) -> AsyncIterator[Page]:
-        """One consistent list, with its items not yet decoded."""
+        """Yield the pages of one consistent list, with their items not yet decoded."""
         query = {**(query or {}), "limit": FIRST_PAGE_ITEMS}
         content = await self._first_page(kind, namespace, query)
         while True:
@@ -178,7 +184,7 @@ class Api:
     async def watch(
         self, kind: str, namespace: str | None, query: Query, seconds: int
     ) -> AsyncIterator[AsyncIterator[Event]]:
-        """Events until the server ends the watch after `seconds`. If it does not, the connection is dead."""
+        """Stream events until the server ends the watch after `seconds`. If it does not, the connection is dead."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         call = ApiCall("GET", self._path(kind, namespace), query, seconds=seconds + WATCH_GRACE_SECONDS)
         async with self._transport.open(call) as response, aclosing(_events(response.content)) as events:
@@ -197,7 +203,9 @@ class Api:
             call = ApiCall(method, path, query or {}, retries=retries)
         else:
             content = msgspec.json.encode({} if body is None else body)
-            call = ApiCall(method, path, query or {}, content, content_type, retries=retries, guard=self._guard)
+            call = ApiCall(
+                method, path, query or {}, content, content_type, retries=retries, check_write=self._check_write
+            )
         return await _decode(await self._transport.read(call), dict)
 
     def _path(self, kind: str, namespace: str | None, name: str | None = None, subresource: str | None = None) -> str:

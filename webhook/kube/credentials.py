@@ -13,7 +13,7 @@ _AUTH_PROVIDERS = ("oidc", "gcp")
 
 
 class Credentials:
-    """From the given kubeconfig, else KUBECONFIG or ~/.kube/config, else the pod's ServiceAccount."""
+    """Credentials from the given kubeconfig, else KUBECONFIG or ~/.kube/config, else the pod's ServiceAccount."""
 
     def __init__(self, kubeconfig: str | None) -> None:
         default = Path("~/.kube/config").expanduser()
@@ -48,7 +48,7 @@ class Credentials:
         self.headers: list[tuple[str, str]] = authorization + self._impersonation
 
     def _proxies(self) -> tuple[str | None, str | None]:
-        """The HTTP proxy and the SOCKS5 proxy, of which at most one is set."""
+        """Return the HTTP proxy and the SOCKS5 proxy, of which at most one is set."""
         if not self.server.startswith(("https://", "http://")):
             raise ValueError(f'server "{self.server}" must start with https:// or http://')
         proxy = self._settings.proxy or proxy_from_environment(self.server, os.environ)
@@ -67,7 +67,7 @@ class Credentials:
 
 
 def _load_kubeconfig(paths: str, settings: Any) -> dict[str, Any]:
-    """Fills in the settings, and returns the current context's user."""
+    """Fill in the settings, and return the current context's user."""
     from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
     merged = KubeConfigMerger(paths)

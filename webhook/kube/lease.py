@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 
 # The leader stops at this part of the lease. The rest is for its work to wind down.
 LEADING_FRACTION = 2 / 3
-RELEASE_SECONDS = 3
+GIVE_UP_SECONDS = 3
 
 
 class _Deadline:
-    """On two clocks: the monotonic one stops while a machine is suspended, and the wall clock can be set back."""
+    """A deadline on two clocks: the monotonic one stops while a machine sleeps, and the wall clock can be set back."""
 
     def __init__(self, seconds: float) -> None:
         self._monotonic = time.monotonic() + seconds
@@ -51,13 +51,16 @@ class _Term:
     def end(self) -> None:
         self._deadline = _Deadline(-math.inf)
 
-    def guard_write(self) -> None:
+    def check_write(self) -> None:
         if self.seconds_left <= 0:
             raise ApiError(0, "NotLeader", "this replica is no longer the leader")
 
 
 class Elector:
-    """Expiry is judged by how long this process has seen the Lease unchanged, so clocks need not agree."""
+    """Competes for a Lease.
+
+    Expiry is judged by how long this process has seen the Lease unchanged, so clocks need not agree.
+    """
 
     def __init__(
         self,
@@ -95,7 +98,7 @@ class Elector:
                     await self._serve_term(lead)
                 await asyncio.sleep(self._retry * random.uniform(0.8, 1.2))
         finally:
-            await self._release()
+            await self._give_up()
 
     async def _serve_term(self, lead: Callable[[Api], Awaitable[None]]) -> None:
         log.info("%s is now the leader", self.identity)
@@ -117,14 +120,14 @@ class Elector:
         # Checked each time, because work that fails while being cancelled swallows the cancellation.
         while self.is_leader:
             try:
-                return await lead(self._api.guarded_by(self._term.guard_write))
+                return await lead(self._api.with_write_check(self._term.check_write))
             except Exception:
                 log.exception("the leader's work failed")
             await asyncio.sleep(self._retry if self.is_leader else 0)
         return None
 
     async def _claim(self) -> _Deadline | None:
-        """Take or renew the Lease, unless another holds it. Returns until when this process may then lead."""
+        """Take or renew the Lease, and return until when this process may lead. Return None if another has it."""
         try:
             lease = await self._api.get("Lease", self._name, self._namespace)
             spec = (lease or {}).get("spec") or {}
@@ -145,7 +148,7 @@ class Elector:
         return deadline
 
     async def _store(self, read: Object | None, spec: Object) -> None:
-        """Fails with 409 if the Lease is no longer as it was read."""
+        """Write the Lease. Fails with 409 if it is no longer as it was read."""
         metadata = (read or {}).get("metadata", {}) | {"namespace": self._namespace, "name": self._name}
         lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
         await (self._api.replace if read else self._api.create)(lease)
@@ -161,10 +164,10 @@ class Elector:
         seconds = math.ceil(self._duration)
         return spec | {"holderIdentity": self.identity, "renewTime": now, "leaseDurationSeconds": seconds}
 
-    async def _release(self) -> None:
-        """Spare the successor the wait. If this fails, the Lease just expires."""
+    async def _give_up(self) -> None:
+        """Give up the Lease, to spare the successor the wait. If this fails, the Lease just expires."""
         with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(RELEASE_SECONDS):
+            async with asyncio.timeout(GIVE_UP_SECONDS):
                 lease = await self._api.get("Lease", self._name, self._namespace)
                 spec = (lease or {}).get("spec") or {}
                 if spec.get("holderIdentity") == self.identity:

@@ -20,7 +20,10 @@ def proxy_from_environment(server: str, environment: Mapping[str, str]) -> str |
 
 
 def _excludes(entry: str, host: str, port: int) -> bool:
-    """An entry is `*`, an address, a CIDR range or a domain. An address or domain may have a port."""
+    """Return whether an entry of NO_PROXY covers the host.
+
+    An entry is `*`, an address, a CIDR range or a domain. An address or domain may have a port.
+    """
     if entry == "*":
         return True
     with suppress(ValueError):

@@ -34,7 +34,7 @@ _SHARDS = 4096
 
 
 class Sink(Protocol):
-    """A key is "namespace/name", or "name" for a cluster-scoped kind."""
+    """The copy that a reflector keeps current. A key is "namespace/name", or "name" for a cluster-scoped kind."""
 
     def apply(self, obj: Object) -> None: ...
     def remove(self, kind: str, key: str) -> None: ...
@@ -61,7 +61,10 @@ _decode = msgspec.json.Decoder(Object).decode
 
 
 class _SeenKeys:
-    """By their 64-bit hashes. A set of the keys takes ten times the memory, and stalls the loop when it grows."""
+    """A set of keys, stored as 64-bit hashes.
+
+    A set of the keys themselves takes ten times the memory, and stalls the loop when it grows.
+    """
 
     def __init__(self) -> None:
         self._shards: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
@@ -84,7 +87,10 @@ class Reflector:
         field_selector: str | None = None,
         store: Callable[[Object, int], Awaitable[None]] | None = None,
     ) -> None:
-        """`store` takes the place of `sink.apply`, for objects that may take long to read. It is told their size."""
+        """Set up the reflector.
+
+        `store` takes the place of `sink.apply` for objects that may take long to read, and is also given their size.
+        """
         self.kind = kind
         self.synced = asyncio.Event()
         self.resource_version = ""  # The sink holds every change up to this one.
@@ -100,7 +106,7 @@ class Reflector:
         self._errors = ErrorLog(log)
 
     def age(self) -> float:
-        """Seconds since the sink was last known to be current."""
+        """Return the seconds since the sink was last known to be current."""
         return 0.0 if self._following else time.monotonic() - self._current_at
 
     async def run(self) -> None:
@@ -126,7 +132,7 @@ class Reflector:
             backoff = min(2 * backoff, MAX_BACKOFF_SECONDS)
 
     async def _list(self) -> bool:
-        """Bring the sink up to date in place. False if the cluster does not serve the kind."""
+        """Bring the sink up to date in place. Return False if the cluster does not serve the kind."""
         started = time.monotonic()
         # Nothing can be missing from a sink that starts empty.
         seen = _SeenKeys() if any(self._sink.keys(self.kind)) else None
@@ -175,7 +181,7 @@ class Reflector:
         return missing
 
     async def _watch(self) -> bool:
-        """Follow one watch to its end. False if that came suspiciously soon."""
+        """Follow one watch to its end. Return False if that came suspiciously soon."""
         query = {**self._query, "resourceVersion": self.resource_version}
         settled_at = time.monotonic() + SETTLED_SECONDS
         try:

@@ -17,7 +17,7 @@ class Resource:
     plural: str
     namespaced: bool
     is_optional: bool = False
-    """No limit is lifted without it, so a role that may not list it is no error."""
+    """Whether a role may lack the right to list the kind, because no limit is lifted without it."""
 
     @property
     def api_version(self) -> str:
@@ -28,11 +28,11 @@ class Resource:
         return self.api_version.rpartition("/")[0]
 
     def is_absent(self, status: int) -> bool:
-        """Whether a list that fails with this status is to be taken as empty."""
+        """Return whether a list that fails with this status is to be taken as empty."""
         return status == 404 or (status == 403 and self.is_optional)
 
     def path(self, namespace: str | None = None, *below: str | None, version: str | None = None) -> str:
-        """`below` are an object's name and its subresource."""
+        """Return the URL path of the kind. `below` are an object's name and its subresource."""
         scope = ("namespaces", namespace) if self.namespaced and namespace else ()
         parts = (quote(part, safe="") for part in (*scope, self.plural, *below) if part)
         return "/".join(("/apis" if self.group else "/api", version or self.api_version, *parts))
@@ -63,7 +63,7 @@ KUEUE_KINDS = {
     "MultiKueueCluster": "multikueueclusters",
     "MultiKueueConfig": "multikueueconfigs",
 }
-"""With their plurals. Only `gpuwarden import` reads them."""
+"""Kueue's kinds, with their plurals. Only `gpuwarden import` reads them."""
 
 RESOURCES = {
     resource.kind: resource

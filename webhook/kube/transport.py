@@ -1,4 +1,4 @@
-"""Carries one call to the API server: connections, logging in, retries, and the check that guards a write."""
+"""Carries one call to the API server: connections, logging in, retries, and the last check before a write."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 Query = Mapping[str, str | int | None]
 # Raises ApiError when a write may no longer be sent.
-WriteGuard = Callable[[], None]
+WriteCheck = Callable[[], None]
 
 REQUEST_SECONDS = 30
 CONNECT_SECONDS = 5
@@ -69,22 +69,25 @@ class ApiCall:
     content_type: str = "application/json"
     seconds: float = REQUEST_SECONDS  # For one attempt.
     retries: int = MAX_RETRIES
-    guard: WriteGuard = lambda: None
+    check_write: WriteCheck = lambda: None
 
     @property
     def is_watch(self) -> bool:
         return "watch" in self.query
 
 
-class _GuardedBody(aiohttp.BytesPayload):
-    """Asks the guard last of all: after the waits for a connection and its handshake, with no pause before the send."""
+class _CheckedBody(aiohttp.BytesPayload):
+    """A body that runs the write check last of all.
 
-    def __init__(self, body: bytes, guard: WriteGuard) -> None:
+    That is after the waits for a connection and its handshake, with no pause before the send.
+    """
+
+    def __init__(self, body: bytes, check_write: WriteCheck) -> None:
         super().__init__(body)
-        self._guard = guard
+        self._check_write = check_write
 
     async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        self._guard()
+        self._check_write()
         await super().write_with_length(writer, content_length)
 
 
@@ -109,7 +112,7 @@ class Transport:
 
     @asynccontextmanager
     async def open(self, call: ApiCall) -> AsyncIterator[aiohttp.ClientResponse]:
-        """The successful response. Failures, also while it is read, become ApiError."""
+        """Yield the successful response. Failures, also while it is read, become ApiError."""
         server = self._credentials.server
         try:
             async with await self._send_with_retries(call) as response:
@@ -117,7 +120,7 @@ class Transport:
         except TimeoutError:
             raise ApiError(0, "Timeout", f"the API server at {server} did not answer in time") from None
         except (aiohttp.ClientError, OSError, *_SOCKS_ERRORS) as error:
-            call.guard()  # aiohttp reports the guard's refusal as a broken connection.
+            call.check_write()  # aiohttp reports that check's refusal as a broken connection.
             raise ApiError(0, "Unreachable", f"cannot reach the API server at {server}: {_cause(error)}") from None
 
     async def _send_with_retries(self, call: ApiCall) -> aiohttp.ClientResponse:
@@ -138,12 +141,12 @@ class Transport:
                 raise failure
 
     async def _send(self, call: ApiCall, credentials: Credentials) -> aiohttp.ClientResponse:
-        call.guard()
+        call.check_write()
         return await (self._watches if call.is_watch else self._calls).request(
             call.method,
             credentials.server + call.path,
             params={name: value for name, value in call.query.items() if value},
-            data=None if call.body is None else _GuardedBody(call.body, call.guard),
+            data=None if call.body is None else _CheckedBody(call.body, call.check_write),
             headers=[("Content-Type", call.content_type), *credentials.headers],
             ssl=credentials.tls,
             server_hostname=credentials.server_name,
@@ -161,7 +164,7 @@ class Transport:
                 log.warning("cannot refresh the cluster credentials: %s", error)
 
     async def _log_in_again(self, refused: Credentials) -> bool:
-        """Whether there are newer credentials to try."""
+        """Reload the credentials unless that was just done. Return whether there are newer ones to try."""
         async with self._relogin_lock:
             if self._credentials is refused and time.monotonic() >= self._relogin_at:
                 self._relogin_at = time.monotonic() + RELOGIN_SECONDS
@@ -182,7 +185,7 @@ def _session(credentials: Credentials, limit: int) -> aiohttp.ClientSession:
 
 
 def _retry_after(call: ApiCall, response: aiohttp.ClientResponse) -> float | None:
-    """How long to wait before sending the call again, if the server asks for that and it is safe."""
+    """Return how long to wait before sending the call again, or None unless the server asks for that and it is safe."""
     # After a 5xx a write may have been stored, and a watch may need a new list.
     repeatable = response.status == 429 or (response.status >= 500 and call.method == "GET" and not call.is_watch)
     seconds = response.headers.get("Retry-After", "")

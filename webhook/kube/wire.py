@@ -23,7 +23,7 @@ _LONE_SURROGATE = re.compile(rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|[c-fC-F]
 
 
 async def decode_sent(content: bytes | bytearray | msgspec.Raw, decode: Callable[[bytes], T]) -> T:
-    """Raises one of UNDECODABLE for what Go would not read either."""
+    """Decode JSON, and repair it first if necessary. Raises one of UNDECODABLE for what Go would not read either."""
     try:
         return decode(content)  # type: ignore[arg-type]
     except msgspec.ValidationError:
@@ -33,7 +33,7 @@ async def decode_sent(content: bytes | bytearray | msgspec.Raw, decode: Callable
 
 
 async def count_values(content: bytes, most: int) -> int:
-    """At least as many keys and values as decoding would build, found without building any. Stops past `most`."""
+    """Return at least as many keys and values as decoding would build, without building any. Stop past `most`."""
     count, in_string = 1, False
     async for chunk in _chunks(content):
         parts = _plain_escapes(chunk).split(b'"')
@@ -47,30 +47,30 @@ async def count_values(content: bytes, most: int) -> int:
 
 
 async def _repaired(content: bytes) -> bytes:
-    """As Go does, this puts U+FFFD for text that is not Unicode."""
-    kept, depth, in_string = bytearray(), 0, False
+    """Return the JSON cut to DEEPEST levels and, as Go reads it, with U+FFFD for text that is not Unicode."""
+    repaired, depth, in_string = bytearray(), 0, False
     async for chunk in _chunks(content):
         for token in _BRACKET_OR_QUOTE.split(_plain_escapes(chunk)):
             if token == b'"':
                 in_string = not in_string
             elif not in_string and token in (b"[", b"{"):
                 depth += 1
-                kept += b"null" if depth == DEEPEST + 1 else b""
+                repaired += b"null" if depth == DEEPEST + 1 else b""
             if depth <= DEEPEST:
-                kept += token
+                repaired += token
             if not in_string and token in (b"]", b"}"):
                 depth -= 1
     await asyncio.sleep(0)
-    return _LONE_SURROGATE.sub(rb"\\ufffd", kept).decode(errors="replace").encode()
+    return _LONE_SURROGATE.sub(rb"\\ufffd", repaired).decode(errors="replace").encode()
 
 
 def _plain_escapes(chunk: bytes) -> bytes:
-    """The same text, in which every quote starts or ends a string and every backslash starts an escape."""
+    """Return the same text, in which every quote starts or ends a string and every backslash starts an escape."""
     return chunk.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
 
 
 async def _chunks(content: bytes) -> AsyncIterator[bytes]:
-    """None ends between a backslash and the character that it escapes."""
+    """Yield the content in chunks, none of which ends between a backslash and the character that it escapes."""
     start = 0
     while chunk := content[start : start + _CHUNK_BYTES]:
         if (len(chunk) - len(chunk.rstrip(b"\\"))) % 2:

@@ -100,7 +100,10 @@ class Ledger:
             return []  # No entry could be settled meanwhile, so the ledger would fill up and refuse what a cap allows.
 
         def fail(problem: str, is_behind: bool) -> list[Finding]:
-            """Caps outlast an outage of the ledger on the cache's verdict, unless that is known to be out of date."""
+            """Return the findings for when the ledger cannot be used.
+
+            Caps outlast an outage of the ledger on the cache's verdict, unless that is known to be out of date.
+            """
             return booking.retry(problem) if is_behind or is_needed else []
 
         entry = booking.entry(Budget(STEPS_PER_STORED_POD)) if may_be_prebooked(booking) and not dry_run else None

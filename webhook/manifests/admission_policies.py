@@ -13,16 +13,19 @@ _WATCHED = [f"{WORKLOAD_KINDS[kind].group}/{WORKLOAD_KINDS[kind].kind or kind}" 
 
 
 def exempt_labels_policy(labels: Iterable[ExemptLabel], namespace: str) -> list[Json]:
-    """Whoever may edit gpuwarden's namespace has the off switch already, and so gains nothing by an exemption."""
+    """Return the policy that lets only those who may edit gpuwarden's namespace set an exempting label.
+
+    They have the off switch already, and so gain nothing by an exemption.
+    """
 
     def carries(obj: str) -> str:
-        found = f"{obj}.metadata.?labels[?l[0]]"
-        return f"({found}.hasValue() && (size(l) == 1 || {found}.value() == l[1]))"
+        label = f"{obj}.metadata.?labels[?l[0]]"
+        return f"({label}.hasValue() && (size(l) == 1 || {label}.value() == l[1]))"
 
     pairs = f"{cel_list(map(str, labels))}.map(l, l.split('='))"
     gains = f"{pairs}.exists(l, {carries('object')} && (oldObject == null || !{carries('oldObject')}))"
-    own = f"authorizer.group('').resource('namespaces').namespace('{namespace}').name('{namespace}')"
-    may_edit = f"{own}.check('patch').allowed() || {own}.check('update').allowed()"
+    authorizer = f"authorizer.group('').resource('namespaces').namespace('{namespace}').name('{namespace}')"
+    may_edit = f"{authorizer}.check('patch').allowed() || {authorizer}.check('update').allowed()"
     return _policy(
         "gpuwarden-exempt-labels",
         # Both subresources can change labels too.
@@ -33,7 +36,10 @@ def exempt_labels_policy(labels: Iterable[ExemptLabel], namespace: str) -> list[
 
 
 def reserved_names_policy(classes: Iterable[str]) -> list[Json]:
-    """Creates are enough, since the spec of a claim or template cannot be edited."""
+    """Return the policy that keeps the reserved names of claims to these DeviceClasses.
+
+    It checks only creates, since the spec of a claim or template cannot be edited.
+    """
     message = f"a name that starts with {RESERVED_PREFIX} is only for the classes {cel_list(classes)}"
     message += "; choose another name"
     return _policy(
@@ -45,7 +51,10 @@ def reserved_names_policy(classes: Iterable[str]) -> list[Json]:
 
 
 def queue_marks_policy() -> list[Json]:
-    """The annotations that only gpuwarden and administrators may set, and the form of those that authors may."""
+    """Return the policy for the queue's annotations.
+
+    Only gpuwarden and administrators may set some of them. Those that authors may set must have the right form.
+    """
     rows = [WORKLOAD_KINDS[kind] for kind in WATCHED_KINDS]
     rule = {
         "apiGroups": ["", *dict.fromkeys(row.group for row in rows)],
@@ -58,12 +67,19 @@ def queue_marks_policy() -> list[Json]:
         return f"{obj}.metadata.?annotations[?'{key}'].orValue('')"
 
     def edits(key: str) -> str:
-        """A new grant names no uid yet, and the webhook checks the rest of a new object."""
+        """Return CEL for whether an update sets this annotation to a new value.
+
+        Creates pass, since a new grant names no uid yet and the webhook checks the rest of a new object.
+        """
         new, old = value("object", key), value("oldObject", key)
         return f"(oldObject != null && {new} != '' && {new} != {old})"
 
     def bump(obj: str) -> str:
-        """Operators copy annotations to what they create, where a bump has no effect."""
+        """Return CEL for an object's bump.
+
+        It is empty on an object that an operator made, since operators copy annotations to what they create, where a
+        bump has no effect.
+        """
         is_made = f"o.?controller.orValue(false) && o.apiVersion.split('/')[0] + '/' + o.kind in {cel_list(_WATCHED)}"
         is_child = f"{obj}.kind != 'Pod' && {obj}.metadata.?ownerReferences.orValue([]).exists(o, {is_made})"
         return f"({is_child} ? '' : {value(obj, BUMPED)})"
@@ -89,14 +105,18 @@ def _rule(group: str, resources: list[str], *operations: str) -> Json:
 
 
 def _policy(name: str, rule: Json, applies: str, checks: Mapping[str, str]) -> list[Json]:
-    """`checks` has the expression that must hold for each message."""
+    """Return a ValidatingAdmissionPolicy and its binding.
+
+    `checks` has the expression that must hold for each message.
+    """
     specs = {
         "ValidatingAdmissionPolicy": {
             "failurePolicy": "Fail",
             "matchConstraints": {"resourceRules": [rule]},
             "matchConditions": [{"name": "applies", "expression": applies}],
             "validations": [
-                {"expression": holds, "message": message, "reason": "Forbidden"} for message, holds in checks.items()
+                {"expression": expression, "message": message, "reason": "Forbidden"}
+                for message, expression in checks.items()
             ],
         },
         "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},

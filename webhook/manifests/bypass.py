@@ -12,11 +12,14 @@ from webhook.rules.exemptions import DNS_SUBDOMAIN
 
 OPEN_ENTRY = "bypass.gpuwarden.dev"
 CLOSED_ENTRY = "closed.bypass.gpuwarden.dev"
-"""Installed without rules. It takes over from the open one while a policy counts one of the classes."""
+"""This entry is installed without rules. It takes over from the open one while a policy counts one of the classes."""
 CONDITION = "unspared"
-"""Keeps spared objects from the entries that fail closed."""
+"""The name of the match condition that keeps spared objects from the entries that fail closed."""
 RESERVED_PREFIX = "gpuwarden-bypass-"
-"""Of a pod's claims, the API server sees only the names. Those that start with this can be for no other class."""
+"""A claim whose name starts with this can only be for the spared classes.
+
+The name matters because it is all that the API server sees of a pod's claims.
+"""
 
 
 def class_name(text: str) -> str:
@@ -26,26 +29,32 @@ def class_name(text: str) -> str:
 
 
 def cel_list(texts: Iterable[str]) -> str:
-    """As Helm's `toJson` writes it."""
+    """Return a sorted CEL list, written as Helm's `toJson` writes it."""
     return json.dumps(sorted(set(texts)), separators=(",", ":"))
 
 
 def asks_only_for(classes: Iterable[str], spec: str) -> str:
-    """A request of a form that Kubernetes may add later counts as one for another class."""
+    """Return CEL for whether a claim's spec asks only for these classes.
+
+    A request of a form that Kubernetes may add later counts as one for another class.
+    """
     alternatives = "has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([{}])"
     is_named = f"s.?deviceClassName.orValue('') in {cel_list(classes)}"
     return f"{spec}.?devices.?requests.orValue([]).all(r, ({alternatives}).all(s, {is_named}))"
 
 
 def names_only_reserved(spec: str) -> str:
-    """The member of a PodGroup may get its group's claim instead, whatever name it gives."""
+    """Return CEL for whether all of a pod's claims have reserved names.
+
+    That is false for the member of a PodGroup, which may get its group's claim instead, whatever name it gives.
+    """
     name = "c.?resourceClaimName.orValue(c.?resourceClaimTemplateName.orValue(''))"
     is_reserved = f"{spec}.resourceClaims.all(c, {name}.startsWith('{RESERVED_PREFIX}'))"
     return f"has({spec}.resourceClaims) && {is_reserved} && !has({spec}.schedulingGroup)"
 
 
 def bypassed_classes(entry: Json) -> list[str]:
-    """Those of an installed entry."""
+    """Return the DeviceClasses that an installed webhook entry spares."""
     conditions = " ".join(condition["expression"] for condition in entry.get("matchConditions", ()))
-    found = re.search(r"deviceClassName\.orValue\(''\) in \[([^]]*)]", conditions)
-    return re.findall(r'"([^"]+)"', found[1]) if found else []
+    match = re.search(r"deviceClassName\.orValue\(''\) in \[([^]]*)]", conditions)
+    return re.findall(r'"([^"]+)"', match[1]) if match else []

@@ -32,7 +32,7 @@ class Document:
     _prefix: FieldPath = field(repr=False, compare=False)
 
     def line(self, path: FieldPath = ()) -> int:
-        """Of a field, or of its nearest parent that exists."""
+        """Return the line of a field, or of its nearest parent that exists."""
         return self._text.line(self._index, (*self._prefix, *path))
 
     def where(self, path: FieldPath = ()) -> str:
@@ -40,12 +40,12 @@ class Document:
 
 
 def read_documents(paths: Iterable[str]) -> list[Document]:
-    """Every object in the given files and folders, with lists flattened."""
+    """Return every object in the given files and folders, with lists flattened."""
     return [document for path in paths for document in documents_in(path)]
 
 
 def documents_in(path: str) -> Iterator[Document]:
-    """A fault may be raised after some documents, so act on none of them before the end."""
+    """Yield the objects of one path. An error may come after some of them, so act on none before the end."""
     if path == STDIN:
         yield from documents_of(STDIN_SOURCE, sys.stdin.buffer.read())
     for file in expand([path]):
@@ -57,7 +57,7 @@ def documents_in(path: str) -> Iterator[Document]:
 
 
 def expand(paths: Iterable[str]) -> list[Path]:
-    """The files that `read_documents` would read. Standard input is not one."""
+    """Return the files that `read_documents` would read. Standard input is not one."""
     files: list[Path] = []
     try:
         for path in (Path(name) for name in paths if name != STDIN):
@@ -133,7 +133,9 @@ def _flatten(
 
 
 def _is_list(value: dict[str, Any]) -> bool:
-    """kubectl goes by `items` alone, so the objects in a list whose kind is miswritten are applied all the same."""
+    """Return whether an object is a list of objects. kubectl goes by `items` alone, so the objects in a list whose kind
+    is miswritten are applied all the same.
+    """
     kind, items = value.get("kind"), value.get("items")
     if not isinstance(kind, str) or "items" not in value:
         return False
@@ -142,7 +144,7 @@ def _is_list(value: dict[str, Any]) -> bool:
 
 
 def _item_type(listing: dict[str, Any]) -> dict[str, Any]:
-    """The API server leaves these out of the items of a typed list."""
+    """Return the apiVersion and kind of a typed list's items, which the API server leaves out of them."""
     kind = listing["kind"].removesuffix("List")
     return {"apiVersion": listing.get("apiVersion", "v1"), "kind": kind} if kind and kind != listing["kind"] else {}
 

@@ -22,7 +22,10 @@ def guard_priority_class() -> Json:
 
 
 def guard_pod(name: str, namespace: str, node: Json, state: GuardState, terms: list[Json], image: str) -> Json:
-    """It asks for nothing, so that the owner has the whole node, and it holds the node whether or not it starts."""
+    """Return the manifest of a guard pod.
+
+    It asks for nothing, so that the owner has the whole node, and it holds the node whether or not it starts.
+    """
     # `kubectl drain` refuses to go on for a pod without a controller.
     owner = {"apiVersion": "v1", "kind": "Node", "name": node["name"], "uid": node["uid"], "controller": True}
     return {
@@ -49,7 +52,7 @@ def guard_pod(name: str, namespace: str, node: Json, state: GuardState, terms: l
 
 
 def pause_spec(priority_class: str, container: Json) -> Json:
-    """For a pod that does nothing, and passes the `restricted` Pod Security Standard."""
+    """Return the spec of a pod that does nothing, and that passes the `restricted` Pod Security Standard."""
     return {
         "priorityClassName": priority_class,
         "terminationGracePeriodSeconds": 0,

@@ -46,11 +46,11 @@ class JsonList:
         for item in self._items:
             try:
                 value = msgspec.json.decode(item)
-                kept = msgspec.json.encode(value)
+                compact = msgspec.json.encode(value)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 raise Doubtful from None
-            colons += kept.count(b":")
-            if _is_deep(kept):
+            colons += compact.count(b":")
+            if _is_deep(compact):
                 raise Doubtful
             yield value
         if colons != self._data.count(b":") or _ESCAPED_COLON.search(self._data):

@@ -34,7 +34,7 @@ def _finite(text: str) -> float:
 
 _STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite)
 _PLAIN = json.JSONDecoder(parse_int=len)
-"""Only finds where values end, also in text that has yet to be checked."""
+"""This decoder only finds where values end, also in text that has yet to be checked."""
 
 
 class JsonText:
@@ -73,7 +73,7 @@ class JsonText:
         return self._line_at(label)
 
     def _scan(self, start: int) -> Iterator[tuple[str | int, tuple[int, int]]]:
-        """Each member of the container at `start`, with the offsets of its key and its value."""
+        """Yield each member of the container at `start`, with the offsets of its key and its value."""
         text = self._text
         if text[start] not in "{[":
             return
@@ -85,7 +85,7 @@ class JsonText:
             position, index = _PLAIN.raw_decode(text, value)[1], index + 1
 
     def _faults(self, start: int, end: int) -> Iterator[ParseError]:
-        """The slow pass that finds where the fast one gave up."""
+        """Yield the faults in this part of the text. This slow pass finds where the fast one gave up."""
         open_keys: list[set[str]] = []
         for token in _TOKEN.finditer(self._text, start, end):
             if token["string"]:

@@ -19,7 +19,7 @@ Warn = Callable[[str], None]
 
 @contextmanager
 def located(document: Document) -> Iterator[None]:
-    """Turns errors about fields of the document into errors about lines of its file."""
+    """Turn errors about fields of the document into errors about lines of its file."""
     try:
         yield
     except (FieldError, PolicyError) as error:
@@ -32,7 +32,10 @@ def load_objects(paths: Iterable[str], warn: Warn = log.warning) -> list[Documen
 
 
 def each_object(paths: Iterable[str], warn: Warn) -> Iterator[Document]:
-    """A path that gives nothing is named: a failed `helm template` must not look like a clean result."""
+    """Yield the objects of these paths.
+
+    A path that gives nothing gets a warning, since a failed `helm template` must not look like a clean result.
+    """
     for path in paths:
         document = None
         for document in documents_in(path):
@@ -42,21 +45,21 @@ def each_object(paths: Iterable[str], warn: Warn) -> Iterator[Document]:
 
 
 def load_policies(paths: Iterable[str], warn: Warn = log.warning) -> Policies:
-    """Other Kubernetes objects beside the policies, such as a Kustomization, are passed over."""
+    """Return the policies in these paths. Other Kubernetes objects, such as a Kustomization, are skipped."""
     by_path = [(path, read_documents([path])) for path in paths]
-    documents = [document for _, found in by_path for document in found]
+    documents = [document for _, in_path in by_path for document in in_path]
     policies = policies_in(documents, warn)
     if documents and not policies:
         raise InputError(f"{documents[0].where()}: no policy here, only objects such as {documents[0].body['kind']}")
-    for path, found in by_path:
-        if not any(is_policy(document.body) for document in found):
+    for path, in_path in by_path:
+        if not any(is_policy(document.body) for document in in_path):
             warn(f"no policies in {name_of(path)}")
     return policies
 
 
 def policies_in(documents: Iterable[Document], warn: Warn = log.warning) -> Policies:
-    """Reports the problems of all the documents at once."""
-    found: dict[tuple[str, str], tuple[Policy[Spec], Document]] = {}
+    """Return the policies among the documents. Raises InputError with the problems of all of them at once."""
+    by_name: dict[tuple[str, str], tuple[Policy[Spec], Document]] = {}
     errors = []
     for document in documents:
         try:
@@ -67,14 +70,14 @@ def policies_in(documents: Iterable[Document], warn: Warn = log.warning) -> Poli
                 policy = read_policy(document.body)
                 for problem in policy.spec.unrepeatable_conditions():
                     warn(f"{document.where(('spec', *problem.path))}: {problem}")
-                _, first = found.setdefault((policy.kind, policy.name), (policy, document))
+                _, first = by_name.setdefault((policy.kind, policy.name), (policy, document))
                 if first is not document:
                     raise FieldError(("metadata", "name"), f'{policy.kind} "{policy.name}" is also at {first.where()}')
         except InputError as error:
             errors.append(str(error))
     if errors:
         raise InputError("\n".join(errors))
-    return Policies(policy for policy, _ in found.values())
+    return Policies(policy for policy, _ in by_name.values())
 
 
 def cluster_of(documents: Iterable[Document]) -> ClusterState:

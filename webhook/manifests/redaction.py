@@ -79,7 +79,10 @@ class _WithVolumes(Partial):
 
 
 def redacted(obj: Json) -> Json:
-    """Fields are kept by name, not dropped by name: a secret in a field that comes later stays out too."""
+    """Return the object with only the fields that verdicts depend on.
+
+    Fields are kept by name, not dropped by name, so a secret in a field that Kubernetes adds later stays out too.
+    """
     if "apiVersion" in obj and may_hold_pods(obj):
         return _workload(kind_of(obj), obj)
     kind, status = obj["kind"], obj.get("status") or {}
@@ -87,22 +90,22 @@ def redacted(obj: Json) -> Json:
         return _storage_object(obj)
     if "apiVersion" in obj and kind_of(obj) == KUEUE_WORKLOAD:
         return _kueue_workload(obj)
-    kept = {key: value for key, value in obj.items() if key != "status"} | {"metadata": _metadata(obj)}
+    result = {key: value for key, value in obj.items() if key != "status"} | {"metadata": _metadata(obj)}
     if kind == "Pod":
-        kept |= _pod(obj)
+        result |= _pod(obj)
     elif kind in SPEC_PATHS or kind == "DeviceClass":
-        kept["spec"] = _without_config(obj.get("spec") or {})
+        result["spec"] = _without_config(obj.get("spec") or {})
         if kind == "ResourceClaimTemplate":
-            kept["spec"]["metadata"] = _metadata(obj["spec"])
+            result["spec"]["metadata"] = _metadata(obj["spec"])
     if kind in _STATUS:
-        kept["status"] = _without_config(_picked(status, _STATUS[kind]))
+        result["status"] = _without_config(_picked(status, _STATUS[kind]))
     if kind == "Node" and status.get("nodeInfo"):
-        kept["status"]["nodeInfo"] = _picked(status["nodeInfo"], ("kubeletVersion",))
+        result["status"]["nodeInfo"] = _picked(status["nodeInfo"], ("kubeletVersion",))
     wanted = _CONDITIONS.get(kind, ())
     if conditions := [condition for condition in status.get("conditions") or () if condition.get("type") in wanted]:
         fields = ("type", "status", "reason", "lastTransitionTime")
-        kept["status"]["conditions"] = [_picked(condition, fields) for condition in conditions]
-    return kept
+        result["status"]["conditions"] = [_picked(condition, fields) for condition in conditions]
+    return result
 
 
 def _pod(pod: Json) -> Json:
@@ -110,52 +113,59 @@ def _pod(pod: Json) -> Json:
     for group in CONTAINER_LISTS:
         if pod["spec"].get(group):
             spec[group] = [_container(container) for container in pod["spec"][group]]
-    if volumes := [kept for volume in pod["spec"].get("volumes") or () if (kept := _volume(volume))]:
+    if volumes := [sources for volume in pod["spec"].get("volumes") or () if (sources := _volume(volume))]:
         spec["volumes"] = volumes
     return {"metadata": _metadata(pod), "spec": spec}
 
 
 def _kueue_workload(obj: Json) -> Json:
-    """Return its owners, and how many pods of which size are admitted."""
+    """Return a Kueue Workload with only its owners, and how many pods of which size are admitted."""
     status = obj.get("status") or {}
     pod_sets = [
         _picked(pod_set, ("name", "count")) | {"template": _pod({"spec": {}} | (pod_set.get("template") or {}))}
         for pod_set in (obj.get("spec") or {}).get("podSets") or ()
     ]
-    kept: Json = {"conditions": [_picked(item, ("type", "status")) for item in status.get("conditions") or ()]}
+    redacted_status: Json = {
+        "conditions": [_picked(item, ("type", "status")) for item in status.get("conditions") or ()]
+    }
     if admission := status.get("admission"):
         assignments = admission.get("podSetAssignments") or ()
-        kept["admission"] = {"podSetAssignments": [_picked(item, ("name", "count")) for item in assignments]}
-        kept["reclaimablePods"] = [_picked(item, ("name", "count")) for item in status.get("reclaimablePods") or ()]
-    parts = {"metadata": _metadata(obj), "spec": {"podSets": pod_sets}, "status": kept}
+        redacted_status["admission"] = {"podSetAssignments": [_picked(item, ("name", "count")) for item in assignments]}
+        redacted_status["reclaimablePods"] = [
+            _picked(item, ("name", "count")) for item in status.get("reclaimablePods") or ()
+        ]
+    parts = {"metadata": _metadata(obj), "spec": {"podSets": pod_sets}, "status": redacted_status}
     return _picked(obj, ("apiVersion", "kind")) | parts
 
 
 def _volume(volume: Json) -> Json | None:
     """Return what the scheduler reads of a pod's volume, or None if it reads nothing."""
-    kept = {source: _picked(volume[source], _VOLUME_SOURCE) for source in _VOLUME_SOURCES if volume.get(source)}
+    sources = {source: _picked(volume[source], _VOLUME_SOURCE) for source in _VOLUME_SOURCES if volume.get(source)}
     if template := (volume.get("ephemeral") or {}).get("volumeClaimTemplate"):
         claim = {"metadata": _metadata(template), "spec": _picked(template.get("spec") or {}, _CLAIM_SPEC)}
-        kept["ephemeral"] = {"volumeClaimTemplate": claim}
-    return _picked(volume, ("name",)) | kept if kept else None
+        sources["ephemeral"] = {"volumeClaimTemplate": claim}
+    return _picked(volume, ("name",)) | sources if sources else None
 
 
 def _storage_object(obj: Json) -> Json:
     """Return the fields that the scheduler reads. A volume's handle is only ever compared, so a digest will do."""
-    kept = _picked(obj, ("apiVersion", "kind")) | {"metadata": _metadata(obj)}
+    result = _picked(obj, ("apiVersion", "kind")) | {"metadata": _metadata(obj)}
     for *parents, name in _STORAGE_FIELDS[obj["kind"]]:
         holder = reduce(lambda outer, parent: outer.get(parent) or {}, parents, obj)
         if (value := holder.get(name)) is not None:
             is_handle = name == "volumeHandle" or (len(parents) == 2 and parents[1] in IN_TREE_PLUGINS)
-            section(kept, *parents)[name] = sha256(str(value).encode()).hexdigest()[:32] if is_handle else value
+            section(result, *parents)[name] = sha256(str(value).encode()).hexdigest()[:32] if is_handle else value
     if obj["kind"] == "CSINode":
-        drivers = section(kept, "spec").get("drivers", ())
-        kept["spec"]["drivers"] = [_picked(driver, ("name", "topologyKeys", "allocatable")) for driver in drivers]
-    return kept
+        drivers = section(result, "spec").get("drivers", ())
+        result["spec"]["drivers"] = [_picked(driver, ("name", "topologyKeys", "allocatable")) for driver in drivers]
+    return result
 
 
 def _container(container: Json) -> Json:
-    """Other variables leave a placeholder, since a finding names the position of the one that exposes devices."""
+    """Return a container without its environment values.
+
+    Other variables leave a placeholder, since a finding names the position of the one that exposes devices.
+    """
     exposing, other = {"name": VARIABLE, "value": "redacted"}, {"name": "redacted"}
     env = [exposing if _exposes(variable) else other for variable in container.get("env") or ()]
     if not any(map(_exposes, env)):
@@ -170,22 +180,22 @@ def _exposes(variable: Json) -> bool:
 
 
 def _workload(kind: str, workload: Json) -> Json:
-    """The numbers of pods, and each template that can be read, with every field where it stood."""
-    kept: Json = {"apiVersion": workload["apiVersion"], "kind": workload["kind"], "metadata": {}}
+    """Return a workload with only its numbers of pods and its readable templates, each field where it stood."""
+    result: Json = {"apiVersion": workload["apiVersion"], "kind": workload["kind"], "metadata": {}}
     with suppress(FieldError):
-        kept |= msgspec.json.decode(msgspec.json.encode(adapter_of(kind, workload)))
+        result |= msgspec.json.decode(msgspec.json.encode(adapter_of(kind, workload)))
     metadata = _metadata(workload)
-    if annotations := metadata.get("annotations", {}) | kept["metadata"].get("annotations", {}):
+    if annotations := metadata.get("annotations", {}) | result["metadata"].get("annotations", {}):
         metadata["annotations"] = annotations
-    kept["metadata"] = metadata
+    result["metadata"] = metadata
     for template in pod_templates(kind, workload, []).values():
         pod = {"metadata": template.metadata, "spec": template.spec}
         with suppress(FieldError):
             # After these, the shapes can be relied on.
             _ = decode(pod, Named), list(exposures(pod)), decode(template.spec, _WithVolumes)
             for field, value in _fields(_pod(pod)):
-                _put(kept, workload, template.source_of(field), value)
-    return kept
+                _put(result, workload, template.source_of(field), value)
+    return result
 
 
 def _fields(pod: Json) -> Iterator[tuple[FieldPath, Any]]:
@@ -193,7 +203,7 @@ def _fields(pod: Json) -> Iterator[tuple[FieldPath, Any]]:
         for name, value in pod[part].items():
             if name in CONTAINER_LISTS:
                 for index, container in enumerate(value):
-                    yield from (((part, name, index, field), given) for field, given in container.items())
+                    yield from (((part, name, index, field), field_value) for field, field_value in container.items())
             else:
                 yield (part, name), value
 
@@ -215,13 +225,13 @@ def _put(into: Any, original: Any, path: FieldPath, value: Any) -> None:
 
 def _metadata(obj: Json) -> Json:
     metadata = obj.get("metadata") or {}
-    given = metadata.get("annotations") or {}
-    annotations = {key: text for key, text in given.items() if key.startswith(_ANNOTATIONS)}
+    all_annotations = metadata.get("annotations") or {}
+    annotations = {key: text for key, text in all_annotations.items() if key.startswith(_ANNOTATIONS)}
     return _picked(metadata, _METADATA) | ({"annotations": annotations} if annotations else {})
 
 
 def _without_config(value: Any) -> Any:
-    """Drivers' opaque parameters may hold anything."""
+    """Return the value without drivers' opaque parameters, which may contain anything."""
     if not isinstance(value, dict):
         return value
     return {key: _without_config(item) for key, item in value.items() if not (key == "config" and type(item) is list)}

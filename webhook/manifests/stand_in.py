@@ -18,7 +18,7 @@ from webhook.queue.plan import StandIn
 
 STAND_IN_PRIORITY_CLASS = "gpuwarden-stand-in"
 _LOWEST_THAT_SCALES_UP = -10
-"""By Cluster Autoscaler's default."""
+"""By default, Cluster Autoscaler adds no node for a pod of a lower priority."""
 
 
 def stand_in_priority_class() -> Json:
@@ -33,16 +33,16 @@ def stand_in_priority_class() -> Json:
 
 
 def stand_in_pod(stand_in: StandIn, namespace: str, image: str, cluster: ClusterState) -> Json:
-    """It needs of a node what the waiting pod needs, and has nothing else of it."""
+    """Return a stand-in's manifest. It needs of a node what the waiting pod needs, and has nothing else of that pod."""
     pod_set, labels = stand_in.pod_set, {STAND_IN_LABEL: stand_in.label}
-    needs, real = pod_set.requirements, pod_set.pod.as_object()["spec"]
+    needs, waiting_spec = pod_set.requirements, pod_set.pod.as_object()["spec"]
     amounts = {name: format_resource(name, amount) for name, amount in needs.requests.items() if name != "pods"}
     claims = [{"name": f"claim-{at}", "resourceClaimName": f"{stand_in.name}-{at}"} for at in range(len(needs.claims))]
     container = pause_container("stand-in", image, amounts)
     container["resources"]["claims"] = [{"name": claim["name"]} for claim in claims]
     volumes = (selector.node_selector_terms for selector in volume_node_selectors(needs, cluster))
-    pins = [*stand_in.pins, *(one for terms in volumes if len(terms) == 1 for one in terms[0].match_expressions)]
-    terms = narrowed_terms(real.get("affinity"), pins)
+    pins = [*stand_in.pins, *(rule for terms in volumes if len(terms) == 1 for rule in terms[0].match_expressions)]
+    terms = narrowed_terms(waiting_spec.get("affinity"), pins)
 
     def among_peers(keys: list[str]) -> Json:
         return {REQUIRED: [{"labelSelector": {"matchLabels": labels}, "topologyKey": key} for key in keys]}
@@ -58,8 +58,8 @@ def stand_in_pod(stand_in: StandIn, namespace: str, image: str, cluster: Cluster
         },
         "spec": pause_spec(STAND_IN_PRIORITY_CLASS, container)
         | {
-            "nodeSelector": real.get("nodeSelector"),
-            "tolerations": [*(real.get("tolerations") or ()), *msgspec.to_builtins(pod_set.tolerations)],
+            "nodeSelector": waiting_spec.get("nodeSelector"),
+            "tolerations": [*(waiting_spec.get("tolerations") or ()), *msgspec.to_builtins(pod_set.tolerations)],
             "resourceClaims": claims,
             "affinity": {
                 "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}} if terms else None,
@@ -71,14 +71,14 @@ def stand_in_pod(stand_in: StandIn, namespace: str, image: str, cluster: Cluster
 
 
 def stand_in_claims(stand_in: StandIn, pod: Json) -> Iterator[Json]:
-    """`pod` is the stored stand-in, which they go with."""
+    """Yield a stand-in's claims. They are owned by `pod`, the stored stand-in, and are deleted with it."""
     meta = pod["metadata"]
     owner = {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]}
     for at, claim in enumerate(stand_in.pod_set.requirements.claims):
         requests = [{"name": request.name} | _alternatives(request.subrequests) for request in claim.spec.requests]
         constraints = [
-            {"requests": one.requests, "distinctAttribute" if one.distinct else "matchAttribute": one.attribute}
-            for one in claim.spec.constraints
+            {"requests": rule.requests, "distinctAttribute" if rule.distinct else "matchAttribute": rule.attribute}
+            for rule in claim.spec.constraints
         ]
         yield {
             "apiVersion": "resource.k8s.io/v1",
@@ -91,4 +91,4 @@ def stand_in_claims(stand_in: StandIn, pod: Json) -> Iterator[Json]:
 def _alternatives(subrequests: tuple[SubRequest, ...]) -> Json:
     if "/" not in subrequests[0].name:
         return {"exactly": as_exactly(subrequests[0])}
-    return {"firstAvailable": [as_exactly(one) | {"name": one.name.partition("/")[2]} for one in subrequests]}
+    return {"firstAvailable": [as_exactly(option) | {"name": option.name.partition("/")[2]} for option in subrequests]}

@@ -17,7 +17,7 @@ def duplicate_key(line: int, key: str) -> ParseError:
 
 
 def height(value: Any) -> int:
-    """How many levels of mappings and lists a value has."""
+    """Return how many levels of mappings and lists a value has."""
     levels = 0
     level = [value] if type(value) in (dict, list) else []
     while level:

@@ -31,11 +31,11 @@ CONFIGURATIONS = (
 )
 RESOURCE_PREFIXES = ("gpu.intel.com/", "intel.com/gpu", "nvidia.com/", "amd.com/", CLASS_RESOURCE_PREFIX)
 BINDING_ENTRIES = {"binding.pods.gpuwarden.dev": "pods/binding", "bindings.gpuwarden.dev": "bindings"}
-"""Installed without rules. The leader adds rules and conditions for just the held nodes and the withdrawn pods."""
+"""These entries are installed without rules. The leader adds rules for just the held nodes and the withdrawn pods."""
 TIMEOUT_SECONDS = 10
 SHORT_TIMEOUT_SECONDS = 3
 AKS_OPT_OUT = "admissions.enforcer/disabled"
-"""Otherwise AKS adds exemptions of its own to every selector, and Helm may not change that field again."""
+"""Without this, AKS adds exemptions of its own to every selector, and Helm may not change that field again."""
 
 _PREFIX = re.compile(r"[A-Za-z0-9][-A-Za-z0-9._/]*")
 _MAY_MIRROR = f"request.userInfo.?groups.orValue([]).exists(g, g in {list(MIRROR_POD_CREATORS)})"
@@ -81,9 +81,9 @@ _RELABELLED = " || ".join(
 def webhook_configurations(
     client: Callable[[str], Json], exempt: Exemptions, extra_prefixes: Sequence[str] = (), classes: Sequence[str] = ()
 ) -> list[Json]:
-    """`client` gives the `clientConfig` for a path. Mutation fails open, since validation checks its work.
+    """Return the webhook configurations. Mutation fails open, since validation checks its work.
 
-    `classes` are the DeviceClasses that an outage is to spare.
+    `client` gives the `clientConfig` for a path. `classes` are the DeviceClasses that an outage is to spare.
     """
     for prefix in extra_prefixes:
         if not _PREFIX.fullmatch(prefix):
@@ -209,7 +209,7 @@ def webhook_configurations(
 
 
 def matched_prefixes(configuration: Json) -> set[str]:
-    """The resource prefixes for which an installed configuration sends pods to the server."""
+    """Return the resource prefixes for which an installed configuration sends pods to the server."""
     pods = (entry for entry in configuration.get("webhooks", ()) if entry["name"] == "pods.gpuwarden.dev")
     conditions = [condition["expression"] for pod in pods for condition in pod.get("matchConditions", ())]
     return set(re.findall(r"k\.startsWith\('([^']*)'\)", " ".join(conditions))) if conditions else {""}
@@ -276,7 +276,7 @@ def _sent_with_devices(is_gpu: str) -> str:
 
 
 def _custom_workload_rules(rows: Collection[WorkloadKind]) -> list[Json]:
-    """A rule for a kind that is not installed matches nothing until it is."""
+    """Return the rules for operators' kinds. A rule for a kind that is not installed matches nothing until it is."""
     return [
         {
             "apiGroups": [group],
@@ -290,7 +290,7 @@ def _custom_workload_rules(rows: Collection[WorkloadKind]) -> list[Json]:
 
 
 def _suspending(is_gpu: str) -> Iterator[tuple[str, list[Json], dict[str, str]]]:
-    """Name, rules and conditions of the entries by which workloads enter the queue suspended, and stay so."""
+    """Yield the name, rules and conditions of each entry by which workloads enter the queue suspended, and stay so."""
     custom = [WORKLOAD_KINDS[kind] for kind in SUSPENDABLE_KINDS if WORKLOAD_KINDS[kind].is_custom]
     fields = dict.fromkeys(".?".join(WORKLOAD_KINDS[kind].adapter.suspend_field) for kind in SUSPENDABLE_KINDS)
     states = [f"?{field}.orValue(false)" for field in fields]
@@ -301,19 +301,19 @@ def _suspending(is_gpu: str) -> Iterator[tuple[str, list[Json], dict[str, str]]]
         return {"changed": f"oldObject == null || {changed}", "unreleased": _NOT_A_RELEASE}
 
     job = {"gpu": _wants_devices("object.spec.template.spec", is_gpu), "unmanaged": _unmanaged("Job")}
-    own_states = [state for state in states if "runPolicy" not in state]
-    yield _name("Job"), [_rule("Job", "CREATE", "UPDATE")], job | conditions(own_states)
+    job_states = [state for state in states if "runPolicy" not in state]
+    yield _name("Job"), [_rule("Job", "CREATE", "UPDATE")], job | conditions(job_states)
     yield "workloads.gpuwarden.dev", _custom_workload_rules(custom), {"unmanaged": _unmanaged("")} | conditions(states)
 
 
 def _unmanaged(kind: str) -> str:
-    """The opposite of `is_managed`."""
+    """Return CEL for the opposite of `is_managed`."""
     operator = "" if kind == "ReplicaSet" else f" && o.apiVersion.split('/')[0] in {makers_of(kind)}"
     return f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false){operator})"
 
 
 def _edit_of(kind: str, field: str, is_gpu: str) -> dict[str, str]:
-    """`field` is a path below the pod template."""
+    """Return the conditions for an edit of a GPU workload's `field`, which is a path below the pod template."""
     template = WORKLOAD_KINDS[kind].templates[0]
     edited = f"object.{template}{field} != oldObject.{template}{field}"
     return {"gpu": _wants_devices(f"object.{template}.spec", is_gpu), "edited": edited, "unmanaged": _unmanaged(kind)}
@@ -355,7 +355,10 @@ def _device_fields(spec: str, is_gpu: str) -> str:
 
 
 def _workload(template: str, is_gpu: str) -> dict[str, str]:
-    """Scaling, new images and other edits that leave the devices alone must pass while the server is down."""
+    """Return the conditions for a GPU workload that is new, or that asks for other devices than before.
+
+    Scaling, new images and other edits that leave the devices alone must pass while the server is down.
+    """
     old, new = f"oldObject.{template}.spec", f"object.{template}.spec"
 
     def asks(spec: str) -> str:

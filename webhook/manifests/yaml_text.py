@@ -71,7 +71,10 @@ class YamlText:
         return place.line
 
     def _hint(self, line: int) -> str:
-        """Names what an editor or a web page left in the text, which is hard to see. The parser may be a line late."""
+        """Return a hint at what an editor or a web page left in the text, which is hard to see, or "".
+
+        It looks at two lines, since the parser may be a line late.
+        """
         near = "\n" + "\n".join(self._text.split("\n", line)[max(line - 2, 0) : line])
         return next((f" ({hint})" for pattern, hint in _HINTS.items() if re.search(pattern, near)), "")
 
@@ -194,7 +197,7 @@ def _place(event: Any, events: Iterator[Any]) -> _Place:
 
 
 def _members(events: Iterator[Any]) -> Iterator[Any]:
-    """The first event of each member of the open collection. The caller consumes the rest."""
+    """Yield the first event of each member of the open collection. The caller consumes the rest."""
     while not isinstance(event := next(events), yaml.CollectionEndEvent):
         yield event
 

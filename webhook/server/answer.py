@@ -6,7 +6,7 @@ _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: %s\r\
 
 
 class Answer(web.StreamResponse):
-    """Its headers never vary, and `web.Response` would build them afresh each time. See docs/design/server.md."""
+    """A response with fixed headers, which `web.Response` would build afresh each time. See docs/design/server.md."""
 
     def __init__(self, body: bytes, keep_open: bool) -> None:
         super().__init__()
@@ -21,4 +21,4 @@ class Answer(web.StreamResponse):
         await request.writer.write(self._bytes)
 
     async def write_eof(self, data: bytes = b"") -> None:
-        """It has all been written."""
+        """Do nothing, since `prepare` has written everything."""

@@ -22,9 +22,12 @@ from webhook.tls.source import peer_allowed
 
 LARGEST_REVIEW = 32 << 20
 MOST_VALUES = 2_000_000
-"""Keys included. Each takes 2 bytes or more of the 1.5 MiB that etcd stores, and an update has two objects."""
+"""The most JSON keys and values in a review.
+
+Each takes 2 bytes or more of the 1.5 MiB that etcd stores, and an update has two objects.
+"""
 SHARE_OF_TIMEOUT = 0.8
-"""The rest is for the answer to travel."""
+"""The part of the API server's timeout that deciding may take. The rest is for the answer to travel."""
 
 _MANY_VALUES = 100_000
 """A review of this many can take tens of megabytes once decoded, so they take turns."""
@@ -33,7 +36,11 @@ _decode = msgspec.json.Decoder().decode
 
 class Routes:
     def __init__(self, cache: ClusterCache, client_names: Collection[str] | None = None) -> None:
-        """With `client_names`, reviews need a verified client certificate, of one of those names if any."""
+        """Set up the routes.
+
+        With `client_names`, reviews need a verified client certificate. Unless the collection is empty, the certificate
+        must have one of those names.
+        """
         self.cache = cache
         self.handler = ReviewHandler(cache)
         self.indexer = Indexer(cache)
@@ -45,7 +52,7 @@ class Routes:
         self._pages = {"/healthz": self._healthz, "/readyz": self._readyz, "/metrics": self._metrics}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """For aiohttp's low-level server. With five fixed paths, an Application's router is only a cost."""
+        """Answer a request of aiohttp's low-level server. With five fixed paths, a router would only be a cost."""
         started = perf_counter()
         path, _, query = request.raw_path.partition("?")
         if path not in self._phases or request.method != "POST":
@@ -95,7 +102,7 @@ class Routes:
         return web.Response(text="ok\n")
 
     async def _readyz(self) -> web.Response:
-        """A stale cache stays ready: an old answer to a cap is better than none."""
+        """Answer the readiness probe. A stale cache stays ready, since an old answer to a cap is better than none."""
         if self.draining:
             return web.Response(status=503, text="shutting down\n")
         if not self.cache.synced.is_set():
@@ -111,7 +118,7 @@ class Routes:
 
 
 async def _body(request: web.BaseRequest) -> bytes:
-    """For a body that did not arrive together with its headers."""
+    """Read a body that did not arrive together with its headers."""
     if (size := request.content_length or 0) > LARGEST_REVIEW:
         raise web.HTTPRequestEntityTooLarge(LARGEST_REVIEW, size)
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
@@ -121,6 +128,6 @@ async def _body(request: web.BaseRequest) -> bytes:
 
 @lru_cache(maxsize=64)
 def _timeout(query: str) -> float:
-    """The API server says how long it will wait, as in `?timeout=5s`."""
-    given = re.search(r"(?:^|&)timeout=(\d{1,6}(?:\.\d+)?)(m?)s(?:&|$)", query)
-    return float(given[1]) / (1000 if given[2] else 1) if given else TIMEOUT_SECONDS
+    """Return how many seconds the API server will wait, which it states as in `?timeout=5s`."""
+    match = re.search(r"(?:^|&)timeout=(\d{1,6}(?:\.\d+)?)(m?)s(?:&|$)", query)
+    return float(match[1]) / (1000 if match[2] else 1) if match else TIMEOUT_SECONDS

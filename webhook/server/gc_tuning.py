@@ -8,7 +8,7 @@ _OLDEST_GENERATION = 2
 
 
 def keep_collections_short() -> None:
-    """What survives a slow full collection is never looked at again.
+    """Freeze what survives a slow full collection, so that it is never looked at again.
 
     The cache's records have no reference cycles, so counting references still frees them.
     """

@@ -39,12 +39,12 @@ class ReviewHandler:
         """Pods admitted before a claim or template that they name. The claim may outrun them to the cache."""
 
     async def mutate(self, review: Review, deadline: float) -> Decision:
-        """Never refuses. Validation stops what must not go unmutated."""
-        decision = await self._guarded(decide.mutate, review, deadline)
+        """Return the mutation for a review. It never refuses, since validation stops what must not go unmutated."""
+        decision = await self._decide_or_error(decide.mutate, review, deadline)
         return Decision(status=decision.status) if decision.error else decision
 
     async def validate(self, review: Review, deadline: float) -> Decision:
-        decision = await self._guarded(decide.validate, review, deadline)
+        decision = await self._decide_or_error(decide.validate, review, deadline)
         if decision.error and review.kind in WORKLOAD_KINDS and WORKLOAD_KINDS[review.kind].fails_open:
             return Decision(status=decision.status, unread=[FieldError((), f"this object: {decision.error}")])
         if decision.error and review.kind != "Policy" and self._enforces_nothing():
@@ -63,11 +63,11 @@ class ReviewHandler:
         return decision
 
     def _enforces_nothing(self) -> bool:
-        """Then not even a fault may refuse: trying policies out must be safe."""
+        """Return whether no policy is enforced. Then not even a fault may refuse, so that trying policies is safe."""
         cache = self._cache
         return cache.synced.is_set() and all(policy.spec.mode != "Enforce" for policy in cache.context.policies)
 
-    async def _guarded(self, phase: Decide, review: Review, deadline: float) -> Decision:
+    async def _decide_or_error(self, phase: Decide, review: Review, deadline: float) -> Decision:
         try:
             return await self._decide(phase, review, deadline)
         except FieldError as error:
@@ -107,8 +107,8 @@ def _log(review: Review, decision: Decision) -> None:
     user = review.request.get("userInfo")
     findings = [
         {"outcome": outcome, "policy": finding.policy.name, "code": finding.code, "message": finding.problem}
-        for outcome, found in decision.outcomes
-        for finding in found[:MOST_FINDINGS]
+        for outcome, with_outcome in decision.outcomes
+        for finding in with_outcome[:MOST_FINDINGS]
     ]
     message = "admitted against a policy" if decision.allowed else "refused"
     header = {"time": datetime.now(UTC), "level": "info", "message": message}

@@ -13,7 +13,7 @@ from webhook.rules.context import PolicyContext
 
 REST_SECONDS = 0.05
 IDLE_SECONDS = 5
-"""An exclusion can expire while nothing changes."""
+"""The longest rest. It has a bound because an exclusion can expire while nothing changes."""
 BACKLOG_STEPS_PER_ROUND = 50_000
 
 
@@ -24,7 +24,7 @@ class Indexer:
         self._has_started = asyncio.Event()
 
     async def then(self, work: Callable[[], Awaitable[None]]) -> None:
-        """For background work that would otherwise share the processor with the first count, and delay readiness."""
+        """Run background work once the first count is done, so that it does not delay readiness."""
         await self._has_started.wait()
         await work()
 
@@ -53,7 +53,7 @@ def _refresh(context: PolicyContext, now: datetime, pause: Pause) -> None:
 
 
 def _work_off_backlog(context: PolicyContext, now: datetime, pause: Pause) -> bool:
-    """Whether there was any."""
+    """Evaluate some of the pods that were too costly to count at once. Return whether there were any."""
     spent, pace = 0, Budget.unlimited(pause)
     while spent < BACKLOG_STEPS_PER_ROUND and (pod := context.backlog.next()):
         spent += 100 + context.evaluate(pod, pause)

@@ -21,7 +21,7 @@ _dropped = 0
 
 
 def record(entry: Json) -> None:
-    """For what is written once a review, where `logging` costs too much. See docs/design/server.md."""
+    """Queue one log line. Reviews call this directly, since `logging` costs too much. See docs/design/server.md."""
     global _dropped
     if len(_waiting) < MOST_WAITING:
         _waiting.append(_encode(entry))

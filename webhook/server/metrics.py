@@ -73,7 +73,7 @@ class Metrics:
             for at in range(0, len(samples) or 1, _SAMPLES_PER_PAUSE):
                 Budget.unlimited(pause).spend(1000)
                 family.samples = samples[at : at + _SAMPLES_PER_PAUSE]
-                text = generate_latest(_One(family))
+                text = generate_latest(_SingleFamily(family))
                 parts.append(text.split(b"\n", 2)[2] if at else text)  # HELP and TYPE may come only once.
         return b"".join(parts)
 
@@ -99,8 +99,10 @@ def _cache_gauges(cache: ClusterCache, context: PolicyContext, *_: object) -> It
 def _pools(context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Metric]:
     pools, pace = context.cluster.inventory.pools, Budget.unlimited(pause)
     labels = ("driver", "pool")
-    ours = GaugeMetricFamily("gpuwarden_pool_utilization", "Cards in use over cards in the pool.", labels=labels)
-    theirs = GaugeMetricFamily("gpuwarden_pool_autoscaler_utilization", "Cluster Autoscaler's figure.", labels=labels)
+    pool_gauge = GaugeMetricFamily("gpuwarden_pool_utilization", "Cards in use over cards in the pool.", labels=labels)
+    autoscaler_gauge = GaugeMetricFamily(
+        "gpuwarden_pool_autoscaler_utilization", "Cluster Autoscaler's figure.", labels=labels
+    )
     totals: dict[tuple[str, str], float] = {}
     for pool_id in list(pools):
         pace.spend(30)
@@ -110,13 +112,13 @@ def _pools(context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Metr
         for state, amount in (("used", use.cards_in_use), ("free", use.cards - use.cards_in_use)):
             totals[pool_id[0], state] = totals.get((pool_id[0], state), 0) + float(amount)
         if len(pools) <= MOST_POOLS_LISTED:
-            ours.add_metric(pool_id, float(use.ratio))
+            pool_gauge.add_metric(pool_id, float(use.ratio))
             if use.autoscaler is not None:
-                theirs.add_metric(pool_id, float(use.autoscaler))
+                autoscaler_gauge.add_metric(pool_id, float(use.autoscaler))
     cards = GaugeMetricFamily("gpuwarden_cards", "Cards in all pools of a driver.", labels=("driver", "state"))
     for key, total in totals.items():
         cards.add_metric(key, total)
-    return iter((ours, theirs, cards))
+    return iter((pool_gauge, autoscaler_gauge, cards))
 
 
 def _models(context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Metric]:
@@ -131,7 +133,7 @@ def _models(context: PolicyContext, now: datetime, pause: Pause) -> Iterator[Met
     return iter((gpus, whole))
 
 
-class _One(Collector):
+class _SingleFamily(Collector):
     def __init__(self, family: Metric) -> None:
         self._family = family
 

@@ -17,7 +17,10 @@ from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 
 SAME_APPLY_SECONDS = 3
-"""The objects of one `kubectl apply` come one by one. A dry run stores none, and the cache may lag behind."""
+"""Edits this close together count as one `kubectl apply`, whose objects come one by one.
+
+They are remembered here, because a dry run stores none and the cache may lag behind.
+"""
 MOST_NAMED = 3
 _STOP_NOTHING = ("CapacityCheck", "ClaimDefaults")
 _REMEDY = "`gpuwarden plan` has the details"
@@ -34,7 +37,7 @@ class PolicyEdits:
         self._author: tuple[object, float] = None, 0
         """Who made the latest edits, and until when another counts as part of the same apply."""
         self._edits: dict[tuple[str, str], _Edit] = {}
-        self._told: set[tuple[str, ...]] = set()
+        self._reported_stops: set[tuple[str, ...]] = set()
 
     async def warnings(self, review: Review, seconds: float) -> list[Finding]:
         if (edit := _edit_in(review)) is None or edit.policy.kind in _STOP_NOTHING:
@@ -42,7 +45,7 @@ class PolicyEdits:
         author = (review.request.get("userInfo") or {}).get("username"), review.dry_run
         key = edit.policy.kind, edit.policy.name
         if author != self._author[0] or monotonic() > self._author[1] or key in self._edits:
-            self._edits, self._told = {}, set()
+            self._edits, self._reported_stops = {}, set()
         self._edits[key] = edit
         try:
             return await self._cache.evaluate(partial(self._stops, edit.policy, list(self._edits.values())), seconds)
@@ -64,9 +67,9 @@ class PolicyEdits:
             stops = preview(private, live.policies, stored_history(private.cluster), now, pause).stops
         finally:
             private.release()
-        if not (news := [stop for stop in stops if stop[:3] not in self._told]):
+        if not (news := [stop for stop in stops if stop[:3] not in self._reported_stops]):
             return []
-        self._told.update(stop[:3] for stop in news)
+        self._reported_stops.update(stop[:3] for stop in news)
         names = listed((f"{stop.kind} {stop.namespace}/{stop.name}" for stop in news), MOST_NAMED)
         subject = "with the edits just before it, this" if edits[1:] else "this"
         problem = f"{subject} stops {plural(len(news), 'running workload')}: {names}"
@@ -74,7 +77,7 @@ class PolicyEdits:
 
 
 def _edit_in(review: Review) -> _Edit | None:
-    """None if the spec stays as it is, or cannot be read."""
+    """Return the edit that a review makes, or None if the spec stays as it is or cannot be read."""
     is_deletion = review.operation == "DELETE"
     if review.operation == "UPDATE" and review.obj.get("spec") == review.old.get("spec"):
         return None

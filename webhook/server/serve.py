@@ -32,7 +32,7 @@ from webhook.tls.source import CertificateSource
 log = logging.getLogger(__name__)
 
 KEEPALIVE_SECONDS = 600
-"""Longer than the API server keeps an idle connection, so that it is always the one to close."""
+"""This is longer than the API server keeps an idle connection, so that the API server is always the one to close."""
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,9 @@ class CertificateSource(ABC):
 
 
 def peer_allowed(peer_certificate: dict[str, Any] | None, names: Collection[str] = ()) -> bool:
-    """Return whether a transport's "peercert" was verified and, if `names` are given, has one as its common or DNS
-    name.
+    """Return whether a transport's "peercert" was verified.
+
+    If `names` are given, one of them must also be its common name or a DNS name.
     """
     if not peer_certificate:
         return False

@@ -30,7 +30,7 @@ from webhook.rules.context import PolicyContext
 
 _MOST_NODES_NAMED = 8
 _POLICY_KINDS = {"Placement": "only labelled groups are known", "FairShare": "the quotas' tolerations are left out"}
-"""Each with what follows if it cannot be listed."""
+"""The policy kinds that `fit` reads, each with what follows if it cannot be listed."""
 
 
 @click.command()
@@ -97,8 +97,8 @@ def _contexts(snapshots: Values, kubeconfig: str | None, documents: list[Documen
         except InputError as error:
             warn(f"{consequence}: {error}")
     state.listed_kinds.settle()
-    given = policies_in(document for document in documents if _is_relevant_policy(document.body))
-    policies |= {(policy.kind, policy.name): policy for policy in given}
+    from_files = policies_in(document for document in documents if _is_relevant_policy(document.body))
+    policies |= {(policy.kind, policy.name): policy for policy in from_files}
     of_each_kind = ([policy for policy in policies.values() if policy.kind == kind] for kind in _POLICY_KINDS)
     return [PolicyContext(Policies(of_kind), state) for of_kind in of_each_kind]
 

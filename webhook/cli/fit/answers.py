@@ -30,7 +30,7 @@ class PodAnswer:
     devices: list[Json]
     reasons: list[str]
     group: GroupAnswer | None = None
-    """Then the verdict and the reasons are the group's."""
+    """If the pod is in a group, the verdict and the reasons are the group's."""
 
     def as_json(self) -> Json:
         return {
@@ -62,7 +62,7 @@ def judge_alone(obj: Json, pod: Pod, cluster: ClusterState) -> PodAnswer:
 
 def devices_of(requirements: PodRequirements, placed: Fit, allocated: Mapping[str, Allocation]) -> list[Json]:
     names = {claim.key: claim.name for claim in requirements.claims}
-    held = {key: allocated[key] for key in names if key in allocated}
+    already_allocated = {key: allocated[key] for key in names if key in allocated}
     return [
         {
             "claim": names.get(key, EXTENDED_RESOURCES),
@@ -71,6 +71,6 @@ def devices_of(requirements: PodRequirements, placed: Fit, allocated: Mapping[st
             "pool": device.pool[1],
             "device": device.device,
         }
-        for key, allocation in (held | dict(placed.allocations)).items()
+        for key, allocation in (already_allocated | dict(placed.allocations)).items()
         for device in allocation.allocated_devices
     ]

@@ -23,7 +23,7 @@ from webhook.workloads.sizing import Sizer
 from webhook.workloads.workload import PodSet
 
 _STEPS = 25 * STEPS_PER_TRIAL
-"""No API server waits for this answer."""
+"""The budget for one group. It is larger than at admission, since no API server waits for this answer."""
 _WORST_FIRST = ("never", "error", "unknown")
 
 
@@ -45,16 +45,18 @@ class GivenGroups:
         self._groups: dict[Hashable, _Group] = {}
 
     def add(self, kind: str, obj: Json, name: str, answers: Mapping[FieldPath, PodAnswer]) -> None:
-        members = {path: self._member(own.pod, own.obj) for path, own in answers.items() if _would_wait(own.pod)}
+        members = {
+            path: self._member(answer.pod, answer.obj) for path, answer in answers.items() if _would_wait(answer.pod)
+        }
         if kind == "Pod" and (pod_set := members.get(())):
             if (group := pod_set.group) and (group.size or 0) > 1:
                 self._join(self._key_of(pod_set), group.name, group.size or 0, pod_set, answers[()])
             return
-        for found in new_groups(kind, obj, name, members):
-            own_key, is_whole = object(), sum(found.pods.values()) >= found.size
-            for path, pods in found.pods.items():
-                key = own_key if is_whole else self._key_of(members[path])
-                self._join(key, found.name, found.size, members[path].times(pods), answers[path])
+        for new_group in new_groups(kind, obj, name, members):
+            unique_key, is_whole = object(), sum(new_group.pods.values()) >= new_group.size
+            for path, pods in new_group.pods.items():
+                key = unique_key if is_whole else self._key_of(members[path])
+                self._join(key, new_group.name, new_group.size, members[path].times(pods), answers[path])
 
     def judge(self) -> None:
         for key in self._add_stored_peers():
@@ -68,12 +70,15 @@ class GivenGroups:
         group.parts.append(part)
 
     def _add_stored_peers(self) -> set[Hashable]:
-        """Returns the groups that have begun without these pods, which then go one by one."""
+        """Add the cluster's gated pods to the groups that lack pods.
+
+        Return the keys of the groups that have already begun, whose pods then go one by one.
+        """
         lacking = {key: group for key, group in self._groups.items() if group.lacking}
-        given = {pod.key for group in lacking.values() for pod in group.answers}
-        namespaces, begun = {key.partition("/")[0] for key in given}, set()
+        given_keys = {pod.key for group in lacking.values() for pod in group.answers}
+        namespaces, begun = {key.partition("/")[0] for key in given_keys}, set()
         for pod in self._context.cluster.device_pods.values():
-            if pod.namespace not in namespaces or pod.key in given or pod.deleting:
+            if pod.namespace not in namespaces or pod.key in given_keys or pod.deleting:
                 continue
             if group := lacking.get(key := self._key_of(pod_set := self._member(pod))):
                 if QUEUE_GATE not in pod.spec.gates:
@@ -85,9 +90,11 @@ class GivenGroups:
     def _judge(self, group: _Group) -> None:
         answers, parts, assumption = list(group.answers.values()), list(group.parts), []
         if lacking := group.lacking:
-            like = smallest(parts)
-            parts[parts.index(like)] = like.times(like.count + lacking)
-            assumption = [f'the files lack {plural(lacking, "pod")} of the group, taken to be like "{like.pod.name}"']
+            model_part = smallest(parts)
+            parts[parts.index(model_part)] = model_part.times(model_part.count + lacking)
+            assumption = [
+                f'the files lack {plural(lacking, "pod")} of the group, taken to be like "{model_part.pod.name}"'
+            ]
         whole, trial = GroupAnswer(group.name, group.size, []), self._place(group, parts)
         unfit = (answer for verdict in _WORST_FIRST for answer in answers if answer.verdict == verdict)
         busy = [reason for answer in answers if answer.verdict == "busy" for reason in answer.reasons]
@@ -95,7 +102,7 @@ class GivenGroups:
             verdict, reasons = worst.verdict, worst.reasons
         elif trial.placed and not busy:
             verdict, reasons = "fits", []
-            whole.nodes = sorted({found.node for _, found in trial.snapshot.placed.values()})
+            whole.nodes = sorted({fit.node for _, fit in trial.snapshot.placed.values()})
         else:
             verdict, reasons = self._why_not(group, parts, trial.shortage, list(dict.fromkeys(busy)))
         for answer in answers:
@@ -103,14 +110,14 @@ class GivenGroups:
             if verdict != "fits":
                 answer.node, answer.devices = "", []
         allocations = trial.snapshot.availability.allocations
-        for part, (placed, found) in zip(
+        for part, (placed, fit) in zip(
             first_pods(parts, group.size), trial.placed if verdict == "fits" else (), strict=False
         ):
-            if own := group.answers.get(part.pod):
-                own.node, own.devices = found.node, devices_of(placed.requirements, found, allocations)
+            if pod_answer := group.answers.get(part.pod):
+                pod_answer.node, pod_answer.devices = fit.node, devices_of(placed.requirements, fit, allocations)
 
     def _place(self, group: _Group, parts: list[PodSet]) -> GroupTrial:
-        """On the cluster as it is, but for earlier pods of the same names."""
+        """Try to place the group on the cluster as it is, but without earlier pods of the same names."""
         cluster = self._context.cluster
         trial = GroupTrial(WhatIfChecker(self._context, self._now, Budget(_STEPS)), cluster.availability)
         stored = (cluster.device_pods.get(pod.key) for pod in group.answers)
@@ -147,5 +154,5 @@ class GivenGroups:
 
 
 def _would_wait(pod: Pod) -> bool:
-    """A pod that the cluster has stored without the gate is past the queue."""
+    """Return whether the pod would wait in the queue. One that the cluster has stored without the gate is past it."""
     return pod.spec.wants_devices and not pod.node and (not pod.uid or QUEUE_GATE in pod.spec.gates)

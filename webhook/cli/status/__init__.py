@@ -41,7 +41,7 @@ def status(tenant: str | None, output: str, **flags: Any) -> None:
     """Show free GPUs, limits, reservations, shares and the queue."""
     inputs = Inputs(**flags)
     try:
-        overview = _worked_out(
+        overview = _overview_from_cluster(
             inputs, tenant, with_card_hours=output != "json" or bool(tenant), with_timeline=output == "html"
         )
     except ListForbidden as error:
@@ -60,8 +60,8 @@ def status(tenant: str | None, output: str, **flags: Any) -> None:
         print_tables(overview)
 
 
-def _worked_out(inputs: Inputs, tenant: str | None, with_card_hours: bool, with_timeline: bool) -> Overview:
-    """From the whole cluster, as the leader does it."""
+def _overview_from_cluster(inputs: Inputs, tenant: str | None, with_card_hours: bool, with_timeline: bool) -> Overview:
+    """Work out the overview from the whole cluster, as the leader does."""
     records = list[Json]()
     moments = (inputs.now - timedelta(days=CARD_HOURS_DAYS, hours=1), inputs.now)
     months = sorted({month_name(int(moment.timestamp())) for moment in moments}) if with_card_hours else ()

@@ -84,7 +84,9 @@ def _share(share: ShareReport) -> Json:
         "parent": share.parent,
         "share": INFINITE_SHARE if share.share == math.inf else float(share.share),
         "usage": {name: _number(quota.usage) for name, quota in quotas},
-        "quotas": {name: {"nominal": _number(own.nominal), "max": _number(own.max_usable)} for name, own in quotas},
+        "quotas": {
+            name: {"nominal": _number(quota.nominal), "max": _number(quota.max_usable)} for name, quota in quotas
+        },
         "resources": {name: quota.resource for name, quota in quotas if quota.resource},
         "waiting": share.waiting,
         "stopPolicy": share.stop_policy,

@@ -20,5 +20,5 @@ def tag(name: str, /, *children: Child, **attributes: str) -> Element:
 
 
 def legend(*keys: tuple[str, str]) -> Element:
-    """Each key is a CSS class and what it stands for."""
+    """Return a legend. Each key is a CSS class and what it stands for."""
     return tag("span", *(tag("span", tag("i", class_=kind), text) for kind, text in keys), class_="legend")

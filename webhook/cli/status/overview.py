@@ -44,10 +44,10 @@ class Overview(NamedTuple):
     recent_use: Mapping[UsageAccount, float] = {}
     """Card-seconds of the last CARD_HOURS_DAYS. A tenant's view has `tenant_hours` instead."""
     tenant_hours: HoursReport | None = None
-    """None if they cannot be read."""
+    """A tenant's card-hours, or None if they cannot be read."""
     forecast: Forecast | None = None
     namespace: str = ""
-    """The tenant's, in a tenant's view."""
+    """The tenant's namespace, in a tenant's view."""
     can_evict: bool = True
     """False if a share says to evict, and gpuwarden may not."""
     is_complete: bool = True
@@ -72,12 +72,12 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
 
 
 def with_forecast(overview: Overview, context: PolicyContext, even_if_none_wait: bool) -> Overview:
-    """It changes the context's cluster, so it comes last."""
+    """Return the overview with estimated starts. Call it last, since it changes the context's cluster."""
     if not (overview.queue or (even_if_none_wait and overview.shares)):
         return overview
-    ahead = forecast(context, stored_history(context.cluster), overview.now)
-    queue = [entry._replace(estimated_start=ahead.starts.get(entry.id)) for entry in overview.queue]
-    return overview._replace(queue=queue, forecast=ahead)
+    prediction = forecast(context, stored_history(context.cluster), overview.now)
+    queue = [entry._replace(estimated_start=prediction.starts.get(entry.id)) for entry in overview.queue]
+    return overview._replace(queue=queue, forecast=prediction)
 
 
 def recent_use_in(config_maps: Iterable[Json], now: datetime) -> dict[UsageAccount, float]:

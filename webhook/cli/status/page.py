@@ -52,8 +52,8 @@ def _section(section: Section, now: datetime) -> Element:
 
 def _cell(cell: Cell, now: datetime) -> Child:
     if isinstance(cell, Bar):
-        own = min(cell.ratio if cell.own is None else cell.own, 1)
-        parts = (("own", own), ("borrowed", min(cell.ratio, 1) - own))
+        unborrowed = min(cell.ratio if cell.unborrowed is None else cell.unborrowed, 1)
+        parts = (("own", unborrowed), ("borrowed", min(cell.ratio, 1) - unborrowed))
         bar = tag("div", *(tag("i", class_=kind, style=f"width:{part:.1%}") for kind, part in parts), class_="bar")
         return tag("div", bar, tag("span", cell.label), class_="gauge")
     if isinstance(cell, Nested):
@@ -70,7 +70,7 @@ def _days(now: datetime) -> Element:
 
 
 def _timeline(report: ReservationReport, now: datetime) -> Element:
-    """Seven days in UTC, from today on."""
+    """Return a chart of the Reservation's windows over seven days in UTC, from today on."""
     first, week = _midnight(now), timedelta(days=DAYS)
 
     def span(start: datetime, end: datetime, kind: str, title: str) -> Element:

@@ -43,7 +43,7 @@ from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.names import WorkloadName
 
 PATIENCE_SECONDS, POLL_SECONDS = 6, 1
-"""For the leader to catch up with pods that have only just been created."""
+"""How long to wait for the leader to catch up with pods that have only just been created, and how often to look."""
 NO_REASON_YET = "the reason has not been recorded yet"
 _STALE_AFTER = timedelta(seconds=2 * REPUBLISH_SECONDS)
 _LACK_BY_LETTER: dict[str, Lack] = {lack[0]: lack for lack in get_args(Lack)}
@@ -94,7 +94,7 @@ def published_hours(inputs: Inputs, namespace: str) -> HoursReport | None:
 
 
 def published_answer(inputs: Inputs, name: WorkloadName) -> Explanation:
-    """What other namespaces hold is given as one figure."""
+    """Return the answer of `why` for a tenant. What other namespaces use is given as one figure."""
     view = asyncio.run(_read(inputs, name.namespace))
     index = WorkloadIndex.current(view.context, inputs.now)
     answer, entry = answer_without_estimate(name, view.overview.queue, index, inputs.now)
@@ -102,8 +102,8 @@ def published_answer(inputs: Inputs, name: WorkloadName) -> Explanation:
         return answer
     if entry.lack != "other" and (workload := index.lines.workloads.get(entry.id)):
         listed = sum(blocker.cards for blocker in answer.blockers)
-        others = view.cards_held(workload.share, entry.lack) - listed
-        answer = answer._replace(other_cards=max(others, answer.other_cards))
+        other_cards = view.cards_held(workload.share, entry.lack) - listed
+        answer = answer._replace(other_cards=max(other_cards, answer.other_cards))
     if (estimates := view.estimates) is None:
         return answer._replace(estimate_note="gpuwarden has not published a forecast yet")
     start = entry.estimated_start
@@ -115,7 +115,7 @@ async def _read(inputs: Inputs, namespace: str) -> "_View":
     deadline = monotonic() + PATIENCE_SECONDS
     async with connect(inputs.kubeconfig) as api:
         while True:
-            view = _View(inputs, namespace, await _own_objects(api, namespace), await _policies(api))
+            view = _View(inputs, namespace, await _namespace_state(api, namespace), await _policies(api))
             if view.is_current or monotonic() > deadline:
                 break
             await asyncio.sleep(POLL_SECONDS)
@@ -124,12 +124,15 @@ async def _read(inputs: Inputs, namespace: str) -> "_View":
     return view
 
 
-async def _own_objects(api: Api, namespace: str) -> ClusterState:
-    """All but the pods only tell which of them form a group, and `view` may not cover them."""
+async def _namespace_state(api: Api, namespace: str) -> ClusterState:
+    """Return the objects of the tenant's namespace.
+
+    Kinds other than Pod only tell which pods form a group, and the role `view` may not cover them.
+    """
     state = ClusterState()
     try:
-        if (own := await api.get("Namespace", namespace)) is not None:
-            state.apply(own)
+        if (stored := await api.get("Namespace", namespace)) is not None:
+            state.apply(stored)
         state.kueue.is_served = await serves(api, KUEUE_GROUP)
         for kind in NAMESPACED_KINDS:
             with ignoring(*(() if kind == "Pod" else (403, 404, 500))):
@@ -174,16 +177,16 @@ class _View:
             partly_bound_groups(index),
             summary.unshared if summary else (),
             can_evict=not any(
-                (one.type, one.status) == ("CanEvict", "False")
-                for own in self._statuses.values()
-                for one in own.conditions
+                (condition.type, condition.status) == ("CanEvict", "False")
+                for status in self._statuses.values()
+                for condition in status.conditions
             ),
             is_complete=summary is not None,
         )
         self.estimates = summary.estimates if summary else None
         is_stale = summary is not None and datetime.now(UTC) - summary.time > _STALE_AFTER
-        is_told = summary is not None and all(pod.position and pod.reason != NO_REASON_YET for pod in queue)
-        self.is_current = (is_told and not (queue and self.estimates is None)) or is_stale or not policies
+        is_published = summary is not None and all(pod.position and pod.reason != NO_REASON_YET for pod in queue)
+        self.is_current = (is_published and not (queue and self.estimates is None)) or is_stale or not policies
         if not policies:
             self.warnings.append("no policies in the cluster, so gpuwarden publishes no figures")
         elif summary is None:
@@ -194,7 +197,7 @@ class _View:
             self.warnings.append(f"these figures are from {timestamp(summary.time)}: gpuwarden may be down")
 
     def cards_held(self, leaf: QuotaNode, lack: Lack) -> Amount:
-        """By all who have what a workload of this share lacks, as far as the shares' status tells."""
+        """Return the cards used by all who have what a workload of this share lacks, as far as the status tells."""
         if lack in ("cluster", "room"):
             return Fraction(sum(model.used for model in self.overview.models)).limit_denominator(1000)
         shares = self.context.index(QuotaTrees, self._now).shares if lack != "namespace" else ()
@@ -213,28 +216,35 @@ class _View:
             return _Status()
 
     def _status_of(self, policy: Policy[Spec]) -> _Status:
-        """A deleted parent that is still in force has none."""
+        """Return a policy's status. It is empty for a deleted parent that is still in force."""
         return self._statuses.get((policy.kind, policy.name)) or _Status()
 
     def _limit(self, policy: Policy[DeviceLimit]) -> LimitReport:
         status = self._status_of(policy)
         uses = status.namespaces
-        own = None if uses is None else uses.get(self._namespace, "0" if len(uses) < MOST_NAMESPACES else None)
-        return LimitReport(policy, _amount(status.used), {self._namespace: _amount(own)})
+        used_here = None if uses is None else uses.get(self._namespace, "0" if len(uses) < MOST_NAMESPACES else None)
+        return LimitReport(policy, _amount(status.used), {self._namespace: _amount(used_here)})
 
     def _reservation(self, policy: Policy[Reservation], is_worded_for_tenants: bool) -> ReservationReport:
         status, window = self._status_of(policy), next(policy.spec.windows(self._now), None)
-        at_risk = (one for one in status.conditions if (one.type, one.status) == ("AtRisk", "True"))
-        # A release that publishes no summary names pods in the message.
-        told = {one.reason: one.message if is_worded_for_tenants else f"at risk: {one.reason}" for one in at_risk}
-        risks = tuple(Risk(reason, told[reason]) for reason in REASONS if reason in told)
+        at_risk = (
+            condition for condition in status.conditions if (condition.type, condition.status) == ("AtRisk", "True")
+        )
+        # A version that publishes no summary names pods in the message.
+        messages = {
+            condition.reason: condition.message if is_worded_for_tenants else f"at risk: {condition.reason}"
+            for condition in at_risk
+        }
+        risks = tuple(Risk(reason, messages[reason]) for reason in REASONS if reason in messages)
         hold_start, start, end = window or (None, None, None)
         upcoming = upcoming_windows(policy.spec, self._now)
         return ReservationReport(policy, status.phase, hold_start, start, end, status.nodes, 0, upcoming, risks)
 
     def _share(self, share: QuotaNode, index: WorkloadIndex) -> ShareReport:
         status, report = self._status_of(share.policy), report_on(share, index)
-        quotas = {name: own._replace(usage=Fraction(status.usage.get(name, 0))) for name, own in report.quotas.items()}
+        quotas = {
+            name: quota._replace(usage=Fraction(status.usage.get(name, 0))) for name, quota in report.quotas.items()
+        }
         weighted = math.inf if status.share == "infinite" else Fraction(status.share)
         return report._replace(share=weighted, quotas=quotas, waiting=status.waiting)
 

@@ -33,7 +33,7 @@ _CARD_HOURS_TITLE = f"Card-hours in the last {CARD_HOURS_DAYS} days"
 class Bar(NamedTuple):
     ratio: float
     label: str
-    own: float | None = None
+    unborrowed: float | None = None
     """The part that is not borrowed."""
 
 
@@ -43,7 +43,7 @@ class Nested(NamedTuple):
 
 
 Cell = str | Bar | Nested | ReservationReport
-"""The last stands for its windows."""
+"""One cell of a table. A ReservationReport stands for its windows."""
 Row = Sequence[Cell]
 
 
@@ -52,7 +52,7 @@ class Section(NamedTuple):
     headers: Sequence[str]
     rows: list[Row]
     when_empty: str = ""
-    """Without this, an empty section is left out."""
+    """The text to show if there are no rows. Without it, an empty section is left out."""
     notes: Sequence[str] = ()
     problems: Sequence[str] = ()
 
@@ -94,17 +94,17 @@ def _models(overview: Overview) -> Section:
 
 
 def _pools(overview: Overview) -> Section:
-    """Each pool or, where there are too many to read, each driver."""
+    """Return a row for each pool or, where there are too many to read, for each driver."""
     rows: list[Row] = []
-    for driver, own in groupby(overview.pools.items(), key=lambda pair: pair[0][0]):
-        pools = {name: use for (_, name), use in own}
+    for driver, driver_pools in groupby(overview.pools.items(), key=lambda pair: pair[0][0]):
+        pools = {name: use for (_, name), use in driver_pools}
         if len(overview.pools) > MOST_POOLS and len(pools) > 1:
             used, total = sum(use.cards_in_use for use in pools.values()), sum(use.cards for use in pools.values())
             rows.append((f"{len(pools):,} pools", driver, _use(used, total), ""))
             continue
         for name, use in pools.items():
-            theirs = "" if use.autoscaler is None else f"{float(use.autoscaler):.0%}"
-            rows.append((name, driver, _use(use.cards_in_use, use.cards), theirs))
+            for_autoscaler = "" if use.autoscaler is None else f"{float(use.autoscaler):.0%}"
+            rows.append((name, driver, _use(use.cards_in_use, use.cards), for_autoscaler))
     headers = ("Pool", "Driver", "In use", "Autoscaler")
     return Section("Pools", headers, rows[:MOST_ROWS], notes=_more(len(rows), "drivers"))
 
@@ -146,11 +146,12 @@ def _fullest_first(limit: LimitReport) -> float:
 
 
 def _reservations(overview: Overview) -> Section:
-    soonest = sorted(overview.reservations, key=lambda one: one.start.timestamp() if one.start else math.inf)
+    soonest = sorted(overview.reservations, key=lambda report: report.start.timestamp() if report.start else math.inf)
     rows: list[Row] = [
-        (one.name, owner_text(one.policy.spec), one.phase, one, listed(one.nodes, 3)) for one in soonest[:MOST_ROWS]
+        (report.name, owner_text(report.policy.spec), report.phase, report, listed(report.nodes, 3))
+        for report in soonest[:MOST_ROWS]
     ]
-    problems = _warnings(f"{one.name}: {problem}" for one in soonest for problem in one.problems)
+    problems = _warnings(f"{report.name}: {problem}" for report in soonest for problem in report.problems)
     headers = ("Name", "For", "Phase", "Windows", "Held nodes")
     return Section("Reservations", headers, rows, "There are none.", _more(len(soonest), "reservations"), problems)
 
@@ -188,9 +189,12 @@ def _unshared(overview: Overview) -> Section:
 
 
 def _busiest_shares(shares: list[ShareReport]) -> list[ShareReport]:
-    """In tree order. None has more waiting than its parent, so the parent is kept too."""
-    kept = {share.name for share in sorted(shares, key=lambda share: (-share.waiting, share.depth))[:MOST_ROWS]}
-    return [share for share in shares if share.name in kept]
+    """Return the shares with the most waiting workloads, in tree order.
+
+    No share has more waiting than its parent, so the parent is included too.
+    """
+    busiest = {share.name for share in sorted(shares, key=lambda share: (-share.waiting, share.depth))[:MOST_ROWS]}
+    return [share for share in shares if share.name in busiest]
 
 
 def _hours_by_share(overview: Overview) -> dict[str, float]:
@@ -203,7 +207,7 @@ def _hours_by_share(overview: Overview) -> dict[str, float]:
 
 
 def _reasons(overview: Overview) -> Section:
-    """For a queue too long to list. Reasons that differ only in names and figures are counted together."""
+    """Summarize a queue too long to list. Reasons that differ only in names and figures are counted together."""
     alike: dict[str, list[QueueEntry]] = {}
     for pod in overview.queue if len(_units(overview.queue)) > MOST_ROWS else ():
         alike.setdefault(re.sub(r'"[^"]*"|(?<![\w-])\d[\d.,]*', "", pod.reason), []).append(pod)
@@ -235,7 +239,7 @@ def _queue(overview: Overview) -> Section:
 
 
 def _units(queue: list[QueueEntry]) -> list[list[QueueEntry]]:
-    """A group is one row, where its first pod stands, and so are the gated pods of one Job."""
+    """Return the entries by row. A group is one row, where its first pod stands, and so are the gated pods of a Job."""
     units: dict[object, list[QueueEntry]] = {}
     for pod in queue:
         units.setdefault(pod.group or (pod.share, pod.job_id or pod), []).append(pod)
@@ -244,8 +248,8 @@ def _units(queue: list[QueueEntry]) -> list[list[QueueEntry]]:
 
 def _queue_row(pods: list[QueueEntry], tenant: str) -> Row:
     first, group = pods[0], pods[0].group
-    own = f"{first.name} ({first.kind})" if first.kind != "Pod" else f"{group.name} (group)" if group else first.name
-    name, waiting = own if tenant else f"{first.namespace}/{own}", sum(entry.pods for entry in pods)
+    title = f"{first.name} ({first.kind})" if first.kind != "Pod" else f"{group.name} (group)" if group else first.name
+    name, waiting = title if tenant else f"{first.namespace}/{title}", sum(entry.pods for entry in pods)
     count = f"{waiting:,}" + (f" of {group.size:,}" if group and waiting < group.size else "")
     position = f"{first.position:,}" if first.position else "?"
     start = f"{first.estimated_start:%a %H:%M} UTC" if first.estimated_start else ""
@@ -287,12 +291,12 @@ def _tenant_hours(overview: Overview) -> Section:
 
 
 def _use(
-    used: Amount | float | None, total: Amount | float | None, suffix: str = "", own: Amount | None = None
+    used: Amount | float | None, total: Amount | float | None, suffix: str = "", own_quota: Amount | None = None
 ) -> Cell:
     if total is None:
         return ""
     label = f"{'?' if used is None else _figure(used)} of {_figure(total)} {suffix}".rstrip()
-    return Bar(_ratio(used or 0, total), label, None if own is None else _ratio(min(used or 0, own), total))
+    return Bar(_ratio(used or 0, total), label, None if own_quota is None else _ratio(min(used or 0, own_quota), total))
 
 
 def _ratio(used: Amount | float, total: Amount | float) -> float:
@@ -300,7 +304,7 @@ def _ratio(used: Amount | float, total: Amount | float) -> float:
 
 
 def _figure(amount: Amount | float) -> str:
-    """From 2**20 on, an amount can only be bytes."""
+    """Return an amount as text. From 2**20 on, an amount can only be bytes."""
     for suffix, bits in (("Ti", 40), ("Gi", 30), ("Mi", 20)):
         if amount >= 2**bits:
             return _figure(amount / 2**bits) + suffix if amount < 2**60 else f"{float(amount):.3g}"
@@ -312,5 +316,5 @@ def _more(count: int, noun: str, most: int = MOST_ROWS) -> list[str]:
 
 
 def _warnings(problems: Iterable[str]) -> list[str]:
-    found = list(problems)
-    return found[:MOST_WARNINGS] + _more(len(found), "warnings", MOST_WARNINGS)
+    warnings = list(problems)
+    return warnings[:MOST_WARNINGS] + _more(len(warnings), "warnings", MOST_WARNINGS)

@@ -15,7 +15,7 @@ WINDOWS_SHOWN = 3
 COLUMNS_PER_BLOCK = 10
 WIDTH_WHEN_PIPED = 160
 WIDTH_FOR_BARS = 110
-"""In a narrower terminal they would make names and figures wrap."""
+"""In a narrower terminal, bars would make names and figures wrap."""
 NARROW_HEADER = 10
 
 
@@ -39,7 +39,7 @@ def print_tables(overview: Overview) -> None:
 
 
 def _text(cell: Cell, blocks: int) -> Text:
-    """As Text, a user's brackets are never read as markup."""
+    """Return a cell as Text, so that a user's brackets are never read as markup."""
     if isinstance(cell, Bar):
         filled = min(max(round(cell.ratio * blocks), cell.ratio > 0), blocks)
         bar = (("█" * filled, "green"), ("░" * (blocks - filled), "dim"), " ") if blocks else ()

@@ -39,11 +39,11 @@ class Timeline(NamedTuple):
     total: Lane
     lanes: list[Lane]
     windows: dict[str, list[Window]]
-    """By Reservation."""
+    """The windows of each Reservation, by its name."""
 
 
 def timeline_of(overview: Overview) -> Timeline | None:
-    """None without shares. The busiest have a lane each, and the others one together."""
+    """Return the timeline, or None without shares. The busiest shares have a lane each, and the rest share one."""
     leaves = [share for share in overview.shares if overview.forecast and share.name in overview.forecast.cards]
     if not (leaves and overview.forecast):
         return None
@@ -58,14 +58,14 @@ def timeline_of(overview: Overview) -> Timeline | None:
         nominal = sum(quota.nominal for quota in share.quotas.values() if not quota.resource)
         lanes.append(Lane(share.name, _stretches(points, known_until), float(nominal), starts[share.name]))
     by_use = sorted(lanes, key=lambda lane: -lane.peak)
-    others = by_use[MOST_LANES - 1 :] if by_use[MOST_LANES:] else []
-    shown = [lane for lane in lanes if lane not in others]
-    shown += [_together(f"{len(others):,} other shares", others, known_until)] if others else []
+    minor_lanes = by_use[MOST_LANES - 1 :] if by_use[MOST_LANES:] else []
+    shown = [lane for lane in lanes if lane not in minor_lanes]
+    shown += [_together(f"{len(minor_lanes):,} other shares", minor_lanes, known_until)] if minor_lanes else []
     total = _together("All shares", lanes, known_until)._replace(starts=[], nominal=float("inf"))
     windows = {
         report.name: list(_windows_until(report.policy.spec.windows(start), end)) for report in overview.reservations
     }
-    return Timeline(start, end, known_until, total, shown, {name: own for name, own in windows.items() if own})
+    return Timeline(start, end, known_until, total, shown, {name: spans for name, spans in windows.items() if spans})
 
 
 def _windows_until(windows: Iterator[Window], end: datetime) -> Iterator[Window]:

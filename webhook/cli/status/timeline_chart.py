@@ -11,7 +11,7 @@ from webhook.model.text import listed
 from webhook.queue.waiting import QueueEntry
 
 WIDTH, HEIGHT = 1000, 100
-"""Of a lane's own coordinates. The page stretches them."""
+"""The size of a lane in its own coordinates. The page stretches it."""
 MARKS_PER_LANE = 96
 HOURS_PER_TICK = 3
 _LEGEND = (("own", "within its quota"), ("borrowed", "borrowed"), ("start", "estimated start"))
@@ -47,7 +47,7 @@ def _ticks(timeline: Timeline) -> Iterator[Element]:
 
 
 def _lane(lane: Lane, timeline: Timeline) -> Element:
-    """Each lane has its own scale, up to the most that it holds."""
+    """Return a lane's row. Each lane has its own scale, up to its peak."""
     areas = (_area(lane, timeline, ceiling, kind) for ceiling, kind in ((lane.peak, "borrowed"), (lane.nominal, "own")))
     chart = tag("svg", *areas, viewBox=f"0 0 {WIDTH} {HEIGHT}", preserveAspectRatio="none")
     unknown = _span(timeline, timeline.known_until, timeline.end, "unknown", "beyond the forecast")
@@ -64,7 +64,7 @@ def _area(lane: Lane, timeline: Timeline, ceiling: float, kind: str) -> Element:
 
 
 def _marks(lane: Lane, timeline: Timeline) -> Iterator[Element]:
-    """Starts that are too close to tell apart have one mark."""
+    """Yield the marks for estimated starts. Starts that are too close to tell apart have one mark."""
     by_slot = defaultdict[int, list[QueueEntry]](list)
     for entry in sorted(lane.starts, key=lambda entry: entry.estimated_start or timeline.start):
         by_slot[int(MARKS_PER_LANE * _part(timeline, entry.estimated_start or timeline.start))].append(entry)

@@ -126,7 +126,7 @@ class Releaser:
         pod, group, size = release.pod_set.pod, release.pod_set.group, _size_of_group(workload)
         if release.pod_set.id not in self._history.in_flight.released:
             return True
-        api = self._api.guarded_by(partial(in_time, deadline))  # A throttled call is sent again and again.
+        api = self._api.with_write_check(partial(in_time, deadline))  # A throttled call is sent again and again.
         try:
             async with self._writes.slot(pod.namespace):
                 if not pod.withdrawn:

@@ -6,8 +6,11 @@ from webhook.kube.client import Api
 from webhook.model.pods.pod import GUARD_KEY
 
 
-async def release_all(api: Api, namespace: str) -> list[str]:
-    """Returns the names of the nodes that were held. A leader with a hold in force would hold them again."""
+async def end_all_holds(api: Api, namespace: str) -> list[str]:
+    """End every hold, and return the names of the nodes that were held.
+
+    A running leader with a hold in force would hold them again.
+    """
     await set_binding_rules(api)
     guards = [pod async for pod in api.list("Pod", namespace, label_selector=GUARD_KEY)]
     for guard in guards:

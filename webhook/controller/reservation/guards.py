@@ -29,7 +29,7 @@ from webhook.rules.reservation.pending_pods import ActiveHold
 from webhook.rules.reservation.role import NEVER
 
 RESTART_DELAY = timedelta(seconds=5)
-"""Before another guard is sent to a node whose kubelet has turned one away."""
+"""The wait before another guard pod is sent to a node whose kubelet has turned one away."""
 
 Call = Callable[[], Awaitable[object]]
 
@@ -42,7 +42,11 @@ class DesiredGuard(NamedTuple):
 def desired_guards(
     hold: ActiveHold, selection: NodeSelection, known: Mapping[str, GuardState], has_begun: bool, now: datetime
 ) -> Iterator[tuple[str, DesiredGuard]]:
-    """`known` has the nodes that were held before. Any other, in a hold that `has_begun`, is a move."""
+    """Yield each node of the hold with the guard pod that it should have.
+
+    `known` has the nodes that were held before. In a hold that `has_begun`, any other node is one that the hold moves
+    to, and its pods get notice before they are evicted.
+    """
     terms = [pods.as_term() for pods in hold.repelled]
     fresh = replace(new_state(hold.policy, 0), repels=digest(msgspec.json.encode(terms).decode()))
     for candidate in selection.candidates:
@@ -55,7 +59,10 @@ def desired_guards(
 
 
 class GuardChanges:
-    """From the guards that there are to those desired. A node's new guard is there before its old one goes."""
+    """The calls that turn the existing guard pods into the desired ones.
+
+    A node's new guard pod is there before its old one goes.
+    """
 
     def __init__(self, api: Api, context: PolicyContext, image: str) -> None:
         self._api, self._context, self._image = api, context, image
@@ -82,7 +89,7 @@ class GuardChanges:
         return self
 
     def _keep_one(self, node: str, desired: DesiredGuard, guards: list[Guard], now: datetime) -> list[Guard]:
-        """Returns the others."""
+        """Plan the writes that give the node one current guard pod, and return the guard pods to delete."""
 
         def is_current(guard: Guard) -> bool:
             return guard.is_live and guard.state is not None and guard.state.repels == desired.state.repels

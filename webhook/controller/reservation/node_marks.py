@@ -1,4 +1,4 @@
-"""Labels and taints on nodes. None is meant to stay, and the first release held nodes by them."""
+"""Removes gpuwarden's labels and taints from nodes. None is meant to stay, but the first version held nodes by them."""
 
 from webhook.kube.client import Api
 from webhook.model.bitsets import union
@@ -17,7 +17,10 @@ def marked_nodes(index: NodeIndex) -> list[str]:
 
 
 async def unmark(api: Api, node: Json | None) -> bool:
-    """Whether there was anything to remove. Taints are a plain list, so they go by a patch that tests their place."""
+    """Remove gpuwarden's labels and taints from a node, and return whether it had any.
+
+    Taints are a plain list, so the patch tests each one's position before it removes it.
+    """
     if node is None:
         return False
     labels = [key for key in node["metadata"].get("labels", ()) if key.startswith((HOLD_KEY, ACCESS_PREFIX))]

@@ -20,14 +20,17 @@ async def relabel(api: Api, pod: Pod, labels: LabelPatch) -> None:
 
 
 def pinned_claims(pod: Pod, nodes: int, cluster: ClusterState) -> list[Claim]:
-    """The claims of a pending pod that have their devices on these nodes."""
+    """Return the claims of a pending pod that have their devices on these nodes."""
     claims = (resolve_claim(pod, ref, cluster) for ref in pod.spec.claims)
     pinned = ((claim, claim.allocation.nodes) for claim in claims if claim and claim.allocation)
     return [claim for claim, selector in pinned if selector and not cluster.nodes.selected_by(selector) & ~nodes]
 
 
 async def unpin(api: Api, claim: Claim) -> None:
-    """A refused binding leaves its claim allocated. Giving the devices back is safe while no pod has reserved them."""
+    """Give back the devices of a claim that a refused binding has left allocated.
+
+    That is safe while no pod has reserved the claim.
+    """
     stored = await api.get("ResourceClaim", claim.name, claim.namespace)
     if stored and stored["status"].get("allocation") and not stored["status"].get("reservedFor"):
         version = {"resourceVersion": stored["metadata"]["resourceVersion"]}

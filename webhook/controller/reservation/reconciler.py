@@ -45,7 +45,7 @@ LONGEST_REST_SECONDS = 1
 CALLS_AT_ONCE = 8
 MOST_PODS_PER_ROUND = 128
 RELABELLING_SECONDS = 30
-"""How long a new leader leaves an older release's marks for the sake of pending pods that it cannot label."""
+"""How long a new leader leaves an older version's marks for the sake of pending pods that it cannot label."""
 
 
 class ReservationReconciler:
@@ -95,30 +95,31 @@ class ReservationReconciler:
             relabels: list[Call] = [partial(relabel, self._api, pod, labels) for pod, labels in patches]
             gives_access = any(pod.is_repelled and _gives_access(labels) for pod, labels in patches)
             # 1. The record: once the nodes are free, a restart must not hold them again.
-            errors = await _attempt([partial(self._record, index, desired, guards.guarded)])
+            errors = await _errors_of([partial(self._record, index, desired, guards.guarded)])
             # 2. Binding rules and labels: a guard must not repel a pod that may pass, nor let in one that may not.
             self._binding_rules.nodes = frozenset(desired)
-            errors += await _attempt([self._binding_rules.apply])
-            errors += await _attempt(relabels)
+            errors += await _errors_of([self._binding_rules.apply])
+            errors += await _errors_of(relabels)
             # 3. New guards, and then those that have done their job.
-            refusals = await _attempt(guards.writes)
-            errors = refusals + errors + await _attempt(guards.deletions)
-            # 4. An older release's marks, but not before guards and labels have taken over.
+            refusals = await _errors_of(guards.writes)
+            errors = refusals + errors + await _errors_of(guards.deletions)
+            # 4. An older version's marks, but not before guards and labels have taken over.
             is_relabelling = (relabels or errors) and monotonic() < self._relabelling_ends
             unguarded = desired.keys() - (() if is_relabelling else guards.guarded)
-            errors += await _attempt(
+            errors += await _errors_of(
                 [partial(self._unmark, node) for node in marked_nodes(nodes) if node not in unguarded]
             )
             # 5. Claims that a refused binding, and pods that a guard, has left waiting.
-            errors += await _attempt(self._unpins(nodes.named(desired)))
+            errors += await _errors_of(self._unpins(nodes.named(desired)))
             self._retries.opened |= guards.opened | (guards.guarded if gives_access else set())
-            errors += await _attempt(await self._retries.calls(unguarded))
+            errors += await _errors_of(await self._retries.calls(unguarded))
         self._report(errors, refusals, desired.keys() - guards.guarded if refusals else set(), guards.rejected, desired)
         next_change = min(index.next_change, self._pending.next_change if self._pending else FOREVER)
         rest = min((next_change - datetime.now(UTC)).total_seconds(), LONGEST_REST_SECONDS)
         return Requeue(LONGEST_REST_SECONDS if errors else min(rest, SHORTEST_REST_SECONDS), rest)
 
     def _plan(self, index: HoldIndex, now: datetime, pause: Pause) -> tuple[dict[str, DesiredGuard], GuardChanges]:
+        """Return the guard pod that each held node should have, and the changes that bring those about."""
         context, pace = index.context, Budget.unlimited(pause)
         index.advance(now, pause)
         while self._just_bound:
@@ -149,7 +150,10 @@ class ReservationReconciler:
         self._pending = pending
 
     async def _record(self, index: HoldIndex, desired: Mapping[str, DesiredGuard], guarded: set[str]) -> None:
-        """A hold is on record once an owner's pod is bound, or all its first nodes have their guards."""
+        """Store the record of the holds.
+
+        A hold is on record once an owner's pod is bound, or all its first nodes have their guard pods.
+        """
         context, stored = index.context, stored_record(index.context)
         unguarded = {guard.state.reservation for node, guard in desired.items() if node not in guarded}
         established = {guard.state.reservation for guard in desired.values()} - unguarded
@@ -166,7 +170,10 @@ class ReservationReconciler:
             await self._api.patch("Namespace", context.own_namespace, None, patch)
 
     def _label_patches(self) -> list[tuple[Pod, LabelPatch]]:
-        """Access comes first. The others take turns, so that pods which cannot be patched hold up none."""
+        """Return this round's label patches, with those that give access to held nodes first.
+
+        The rest are shuffled, so that pods which cannot be patched delay no others.
+        """
         patches = list(self._pending.mislabelled.values()) if self._pending else []
         random.shuffle(patches)
         return sorted(patches, key=lambda patch: not _gives_access(patch[1]))[:MOST_PODS_PER_ROUND]
@@ -174,27 +181,32 @@ class ReservationReconciler:
     async def _unmark(self, node: str) -> None:
         await unmark(self._api, await self._api.get("Node", node))
 
-    def _unpins(self, held: NodeSet) -> list[Call]:
+    def _unpins(self, held_nodes: NodeSet) -> list[Call]:
         pods = self._pending.with_claims.values() if self._pending else ()
-        claims = (claim for pod in pods for claim in pinned_claims(pod, held, self._cache.cluster))
+        claims = (claim for pod in pods for claim in pinned_claims(pod, held_nodes, self._cache.cluster))
         return [partial(unpin, self._api, claim) for claim in islice(claims, MOST_PODS_PER_ROUND)]
 
     def _report(
         self,
         errors: list[ApiError],
-        of_guards: list[ApiError],
-        refused: Set[str],
-        rejected: Set[str],
-        held: Iterable[str],
+        guard_errors: list[ApiError],
+        refused_nodes: Set[str],
+        rejected_nodes: Set[str],
+        held_nodes: Iterable[str],
     ) -> None:
         index = self._cache.cluster.nodes
-        unlabelled = [node.name for node in index.nodes_in(index.named(held)) if HOSTNAME_LABEL not in node.labels]
-        troubles = [str(error) for error in of_guards[:1]] or [without_names(error) for error in errors[:1]]
-        if rejected:
-            troubles.append(f"the guard pod on {listed(sorted(rejected))} has failed, and its status says why")
+        unlabelled = [
+            node.name for node in index.nodes_in(index.named(held_nodes)) if HOSTNAME_LABEL not in node.labels
+        ]
+        troubles = [str(error) for error in guard_errors[:1]] or [without_names(error) for error in errors[:1]]
+        if rejected_nodes:
+            troubles.append(f"the guard pod on {listed(sorted(rejected_nodes))} has failed, and its status says why")
         if unlabelled:
             troubles.append(f"a guard pod works by the label {HOSTNAME_LABEL}, which {listed(unlabelled)} lacks")
-        self._reporter.trouble, self._reporter.unguarded = "; ".join(troubles), {*refused, *rejected, *unlabelled}
+        self._reporter.trouble, self._reporter.unguarded = (
+            "; ".join(troubles),
+            {*refused_nodes, *rejected_nodes, *unlabelled},
+        )
         if self._reporter.trouble:
             in_full = [str(errors[0]), *troubles[1:]] if errors else troubles
             self._errors.report(f"cannot keep the holds: {'; '.join(in_full)}")
@@ -206,8 +218,11 @@ def _gives_access(labels: LabelPatch) -> bool:
     return any(key != GPU_LABEL and value for key, value in labels.items())
 
 
-async def _attempt(calls: list[Call]) -> list[ApiError]:
-    """A call that fails holds up no other. The next round makes it again."""
+async def _errors_of(calls: list[Call]) -> list[ApiError]:
+    """Make the calls, a few at a time, and return their errors.
+
+    A call that fails delays no other, and the next round makes it again.
+    """
     remaining, errors = iter(calls), []
 
     async def work() -> None:

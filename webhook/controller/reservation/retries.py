@@ -26,7 +26,11 @@ class SchedulingRetries:
         """Nodes that a repelled pod may use after all, of which the scheduler has yet to be told."""
 
     async def calls(self, postponed: Set[str]) -> list[Call]:
-        """One node stands for all that have its taints. `postponed` nodes may have marks that must stay for now."""
+        """Return the calls that wake the scheduler for the opened nodes.
+
+        One node stands for all that have the same taints. The `postponed` nodes are left for later, since they may have
+        marks that must stay for now.
+        """
         index = self._cluster.nodes
         due = {node.taints: node.name for node in index.nodes_in(index.named(self.opened - postponed))}
         self.opened &= set(postponed)

@@ -37,9 +37,9 @@ class ReservationStatusReporter:
         self.trouble = ""
         """Why the holds could not be applied to the cluster."""
         self.unguarded: set[str] = set()
-        """The held nodes that this leaves to the binding webhook alone."""
+        """The held nodes without a working guard pod, which only the binding webhook protects."""
         self._cache, self._api, self._status, self._stop = cache, api, status, stop
-        self._told: dict[str, set[tuple[str, datetime | None]]] = {}
+        self._announced: dict[str, set[tuple[str, datetime | None]]] = {}
 
     async def run(self) -> None:
         await run_loop("reporting on reservations", self._reconcile)
@@ -48,7 +48,7 @@ class ReservationStatusReporter:
         with self._cache.context as context:
             now = datetime.now(UTC)
             reports = await cooperatively(partial(reservation_reports, context, now))
-            self._told = {report.name: self._told.get(report.name, set()) for report in reports}
+            self._announced = {report.name: self._announced.get(report.name, set()) for report in reports}
             for report in reports:
                 if self.unguarded.intersection(report.nodes) and report.policy.spec.mode == "Enforce":
                     report = report._replace(risks=(*report.risks, Risk("CannotHold", self.trouble)))
@@ -72,6 +72,7 @@ class ReservationStatusReporter:
             yield StatusCondition("CanEvict", False, "Forbidden", f"gpuwarden may not evict pods ({GRANT_EVICTION})")
 
     async def _evict(self, report: ReservationReport, context: PolicyContext, now: datetime) -> list[StatusCondition]:
+        """Stop the non-owner pods on the held nodes if `atStart: Evict` applies, and return the `Evicted` condition."""
         spec = report.policy.spec
         if (report.phase, spec.at_start, spec.mode) != ("Open", "Evict", "Enforce"):
             return []
@@ -94,14 +95,19 @@ class ReservationStatusReporter:
                 refusals.append(StatusCondition("Evicted", False, "NotYet", NOT_YET.format(pod.node)))
                 continue
             message = f'evicted from {pod.node}, which the Reservation "{report.name}" holds'
-            if refusal := await self._stop_pod(pod, message, context, now):
-                refusals.append(_refusal(pod, refusal))
+            if refusal := await self._error_from_stopping(pod, message, context, now):
+                refusals.append(_eviction_failure(pod, refusal))
                 if _lacks_permission(refusal):
                     break
         return refusals[:1] or [StatusCondition("Evicted", True, "AllEvicted")]
 
-    async def _stop_pod(self, pod: Pod, message: str, context: PolicyContext, now: datetime) -> ApiError | None:
-        """As the queue would, so that it costs a job only time. Returns the refusal, such as a disruption budget's."""
+    async def _error_from_stopping(
+        self, pod: Pod, message: str, context: PolicyContext, now: datetime
+    ) -> ApiError | None:
+        """Have the queue stop the pod, so that it costs a job only time.
+
+        Return None, or the error of a dry-run eviction, such as a disruption budget's refusal.
+        """
         try:
             await self._api.evict(pod.namespace, pod.name, pod.uid, dry_run=True)
         except ApiError as error:
@@ -111,16 +117,19 @@ class ReservationStatusReporter:
         return None
 
     async def _announce(self, report: ReservationReport, conditions: list[StatusCondition]) -> None:
-        """Says each thing once for a window, and again if it has gone away in between."""
+        """Record an Event for each piece of news, once for a window, and again if it has gone away in between."""
         news = {risk.reason: (risk.detail, True) for risk in report.risks} | _phase_news(report)
         failures = (condition for condition in conditions if condition.type != "AtRisk" and not condition.status)
         news |= {failure.reason: (failure.detail or failure.message, True) for failure in failures}
-        told, self._told[report.name] = self._told[report.name], {(reason, report.start) for reason in news}
-        if report.phase == "Idle" and any(reason in ("Holding", "Open") for reason, _ in told):
+        announced, self._announced[report.name] = (
+            self._announced[report.name],
+            {(reason, report.start) for reason in news},
+        )
+        if report.phase == "Idle" and any(reason in ("Holding", "Open") for reason, _ in announced):
             early = " before all of the owner's pods were bound" if report.policy.spec.ends_when_bound else ""
             news["Expired"] = f"the window ended{early}", False
         for reason, (message, warning) in news.items():
-            if (reason, report.start) not in told:
+            if (reason, report.start) not in announced:
                 log.log(logging.WARNING if warning else logging.INFO, "Reservation %s: %s", report.name, message)
                 await record_event(self._api, report.policy, reason, message, warning)
 
@@ -139,7 +148,7 @@ def _phase_news(report: ReservationReport) -> dict[str, tuple[str, bool]]:
 
 
 def without_names(error: ApiError) -> str:
-    """For a condition. The API server's own message may name a tenant's pod or claim."""
+    """Return an error's text for a condition. The API server's own message may name a tenant's pod or claim."""
     return (
         f"a call to the API server failed ({error.status or 'no answer'}, {error.reason}); gpuwarden's log says which"
     )
@@ -149,7 +158,7 @@ def _lacks_permission(refusal: ApiError) -> bool:
     return refusal.status == 403 and "pods/eviction" in refusal.message
 
 
-def _refusal(pod: Pod, error: ApiError) -> StatusCondition:
+def _eviction_failure(pod: Pod, error: ApiError) -> StatusCondition:
     if _lacks_permission(error):
         texts = (f"gpuwarden may not evict {whom} ({GRANT_EVICTION})" for whom in (f"a pod on {pod.node}", pod.key))
         return StatusCondition("Evicted", False, "EvictionForbidden", *texts)
