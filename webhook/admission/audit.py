@@ -69,7 +69,7 @@ class Audit:
         """Of all the pods at once. Ask before `run`, which takes them out and brings them back one by one."""
         context = PolicyContext(_judging(policies), self.cluster, namespace, exempt)
         found = Overuse(context, now)
-        context.release()
+        context.close()
         return found
 
     def run(

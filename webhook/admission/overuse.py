@@ -128,7 +128,7 @@ def _past_totals(index: LimitUsageIndex, pace: Budget) -> Iterator[tuple[str, Po
             codes = [code for code, limit, used in totals if limit is not None and used + more > limit]
             yield from ((pod.key, policy, code) for code in codes)
             for charge in () if codes else charges:
-                admitted.hold(pod.namespace, charge)
+                admitted.charge(pod.namespace, charge)
 
 
 def _oldest_first(items: list[T], pod_of: Callable[[T], Pod], pace: Budget) -> Iterator[T]:

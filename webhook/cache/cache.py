@@ -159,7 +159,7 @@ class ClusterCache:
 
     def _drop_context(self) -> None:
         if self._context:
-            self._context.release()
+            self._context.close()
         self._context = None
 
     def _policies_changed(self) -> None:

@@ -38,7 +38,7 @@ def plan(policies: options.Values, prune: bool, output: str, **flags: Any) -> No
     new = old.with_policies(after_edits(old.policies, given, deleted=old.policies if prune else ()))
     refused = refusals(new, old, inputs.now)
     before = old.policies
-    old.release()
+    old.close()
     starts, stops = preview(new, before, stored_history(new.cluster), inputs.now)
     if output == "json":
         lists = {"starts": starts, "stops": stops, "refused": refused}

@@ -48,4 +48,4 @@ class Forecaster:
         try:
             return forecast(private, history, now, 3 * STEPS, pause)
         finally:
-            private.release()
+            private.close()

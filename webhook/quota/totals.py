@@ -65,7 +65,7 @@ class RemainingTotals:
         own = ((one.policy, one.usage_key) for one in pod_set.limit_charges if pod_set.is_own(one))
         if added := {key: self._added[key] for key in own if key in self._added}:
             return self._book(pod_set.pod.namespace, added, -1, is_added=True)
-        stored = self._stored.held_only_by(pod_set.pod.key) if self._stored else ()
+        stored = self._stored.unshared_charges(pod_set.pod.key) if self._stored else ()
         held = {(charge.policy, charge.usage_key): charge.cards for charge in stored}
         return self._book(pod_set.pod.namespace, held, -1, is_added=False)
 

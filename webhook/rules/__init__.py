@@ -1,1 +1,1 @@
-"""What each policy kind decides."""
+"""The rules of each policy kind: what it refuses, warns about and changes."""

@@ -1,4 +1,4 @@
-"""What a rule is given, and what it gives back."""
+"""The input of a rule, `Attributes`, and its output, `Finding`."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -21,13 +21,13 @@ from webhook.policy.matching import MatchInput
 from webhook.rules.context import PolicyContext
 
 MOST_OF_ONE_CODE = 100
-"""Findings of one policy about one pod, which can have a hundred thousand containers."""
+"""The most findings of one code that a policy reports for one pod, which can have a hundred thousand containers."""
 STORED = "STORED"
 """The `operation` for an object from the cache, which no request is about."""
 
 
 class Finding(NamedTuple):
-    """Something a policy has to say. Rules do not look at its mode; one place applies that."""
+    """One problem that a policy found. Rules ignore the policy's mode, which admission applies in one place."""
 
     policy: Policy[Spec]
     code: str
@@ -68,18 +68,18 @@ Trigger = Literal["devices", "pod-update", "resize", "ephemeral", "binding", "te
 `template-edit` is a workload whose devices have not. Its rules can only warn.
 `stored` is a pod, claim or template that the leader audits. Its rules must not go by what other pods use."""
 POD_SUBRESOURCES: dict[str, Trigger] = {"resize": "resize", "ephemeralcontainers": "ephemeral", "status": "pod-update"}
-"""Those whose updates the rules see. An update of `status` can change labels too."""
+"""The subresources whose updates the rules see. An update of `status` can change labels too."""
 ClaimDefaulter = Callable[[Claim, "Attributes"], ClaimSpec]
-"""The spec that a claim generated from this template will end up with."""
-ClaimGuard = Callable[[Claim, Claim, "Attributes"], bool]
-"""Whether the first claim may be rewritten to the second without being refused for it."""
+"""Returns the spec that a claim generated from this template will end up with."""
+RewriteCheck = Callable[[Claim, Claim, "Attributes"], bool]
+"""Returns whether the first claim may be rewritten to the second without being refused for it."""
 
 
 class KindHooks(NamedTuple):
-    """How kinds learn what other kinds do to an object, without importing them."""
+    """Callbacks by which one policy kind learns what the others do to an object, without importing them."""
 
     defaulters: tuple[ClaimDefaulter, ...]
-    guards: tuple[ClaimGuard, ...]
+    rewrite_checks: tuple[RewriteCheck, ...]
     waits_in_queue: Callable[["Attributes"], bool]
     tolerations_to_come: Callable[["Attributes"], tuple[Toleration, ...]]
     default_deadline: Callable[["Attributes"], int | None]
@@ -114,14 +114,14 @@ class Attributes(Struct):
     may_gain_tolerations: bool = False
     """An operator or a queue may add some to the template before a pod is created."""
     may_gain_selector: bool = False
-    """The same for a nodeSelector, which the namespace may add too."""
+    """A nodeSelector may be added too, by an operator, a queue or the namespace."""
     may_gain_labels: bool = False
     """The template will be merged with another."""
     is_managed: bool = False
     """The workload was made from another, and is only warned."""
     requirements: PodRequirements | None = None
     fit: Fit | None = None
-    """These two are remembered by `rules/scheduling.py`."""
+    """`rules/scheduling.py` caches its results in `requirements` and `fit`."""
 
     @property
     def is_new_pod(self) -> bool:
@@ -129,7 +129,10 @@ class Attributes(Struct):
 
     @property
     def removes_gate(self) -> bool:
-        """The leader's own removals never get here: the webhook configuration lets them pass."""
+        """Return whether this update takes the queue's gate off the pod.
+
+        The leader's own releases never get here, because the webhook configuration lets them pass.
+        """
         if self.trigger != "pod-update" or self.pod is None or QUEUE_GATE in self.pod.spec.gates:
             return False
         return {"name": QUEUE_GATE} in (self.request["oldObject"].get("spec", {}).get("schedulingGates") or ())

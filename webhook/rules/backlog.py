@@ -1,4 +1,4 @@
-"""Stored pods whose selectors or conditions cost more steps than their namespace may make others wait for."""
+"""The backlog of stored pods whose selectors or conditions were too costly to evaluate while others waited."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class _Evaluation(NamedTuple):
 
 
 class Backlog:
-    """Namespaces take turns, and within one the pod that has been here longest goes first."""
+    """Pods that await a full evaluation. Namespaces take turns, and within each the oldest entry goes first."""
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
@@ -27,7 +27,7 @@ class Backlog:
         self._waiting.setdefault(pod.namespace, {})[pod.key] = None
 
     def next(self) -> Pod | None:
-        """The pod whose turn it is. It stays until `done`."""
+        """Return the next pod to evaluate, or None. The pod stays in the backlog until `done` is called."""
         while self._waiting:
             namespace = next(iter(self._waiting))
             keys = self._waiting[namespace] = self._waiting.pop(namespace)
@@ -45,16 +45,17 @@ class Backlog:
         self._evaluated.pop(key, None)
 
     def has_evaluated(self, pod: Pod) -> bool:
-        """Whether its count is as exact as it will get. New hardware is no reason to try in vain again."""
-        known = self._evaluated.get(pod.key)
-        if known is None or known.pod is not pod:
+        """Return whether the pod's count is as exact as it will get. New hardware does not retry an inconclusive one.
+        """
+        evaluation = self._evaluated.get(pod.key)
+        if evaluation is None or evaluation.pod is not pod:
             return False
-        return not known.is_conclusive or known.catalog_revision == self._cluster.catalog_revision
+        return not evaluation.is_conclusive or evaluation.catalog_revision == self._cluster.catalog_revision
 
     def is_inconclusive(self, pod: Pod) -> bool:
-        """Whether even full budgets could not tell which devices it selects."""
-        known = self._evaluated.get(pod.key)
-        return known is not None and known.pod is pod and not known.is_conclusive
+        """Return whether even a full budget could not tell which devices the pod selects."""
+        evaluation = self._evaluated.get(pod.key)
+        return evaluation is not None and evaluation.pod is pod and not evaluation.is_conclusive
 
     def _remove(self, namespace: str, key: str) -> None:
         keys = self._waiting.get(namespace, {})

@@ -1,4 +1,4 @@
-"""CapacityCheck: the scheduler's answer at apply time."""
+"""The CapacityCheck rule, which predicts at apply time whether the scheduler can place a pod."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -50,29 +50,29 @@ def _concerns(policy: Policy[CapacityCheck], attrs: Attributes) -> bool:
 def _finding(policy: Policy[CapacityCheck], attrs: Attributes) -> Finding | None:
     requirements, result = requirements_under_review(attrs), fit_under_review(attrs)
     spec, cluster = policy.spec, attrs.context.cluster
-    if result.verdict in ("fits", "busy") and (unready := _unready_claim(attrs)):
+    if result.verdict in ("fits", "busy") and (unready := _volume_wait_reason(attrs)):
         result = Fit("unknown", lambda detailed: [unready], cause="volume")
-    say = partial(_say, policy, attrs, result)
+    report = partial(_capacity_finding, policy, attrs, result)
     if result.cause == "volume":
-        return say("Warn", "capacity-unknown", "has to wait for a volume")
+        return report("Warn", "capacity-unknown", "has to wait for a volume")
     if result.verdict == "fits":
-        return say("Warn", "capacity-unknown", result.caveat) if result.caveat else None
+        return report("Warn", "capacity-unknown", result.caveat) if result.caveat else None
     if result.verdict == "unknown" or result.cause == "invalid-pool":
-        return say("Warn", "capacity-unknown", "capacity could not be checked")
+        return report("Warn", "capacity-unknown", "capacity could not be checked")
     if result.cause == "invalid-selector" and not attrs.offline:
         # The API server has accepted the expression, so it is this dialect that falls short.
-        return say("Warn", "capacity-unknown", "capacity could not be checked")
+        return report("Warn", "capacity-unknown", "capacity could not be checked")
     if attrs.context.cache_age() > STALE_SECONDS:
-        return say("Warn", "capacity-unknown", "capacity was checked against an outdated cache")
+        return report("Warn", "capacity-unknown", "capacity was checked against an outdated cache")
     at_most_warn: Action = "Allow" if spec.when_busy == "Allow" else "Warn"
     spares = (spare.cluster.availability_if_empty for spare in spec.scaled_to_zero if result.verdict != "error")
     if any(fit(requirements, cluster, fit_budget(attrs), availability=spare).verdict == "fits" for spare in spares):
-        return say(at_most_warn, "needs-scale-up", "has to wait for free capacity, or for a new node")
+        return report(at_most_warn, "needs-scale-up", "has to wait for free capacity, or for a new node")
     if spec.when_never == "Deny" and result.verdict == "never" and _may_fit_once_tolerated(attrs, requirements):
-        return say("Warn", "capacity-unknown", "needs a toleration that may be added later")
+        return report("Warn", "capacity-unknown", "needs a toleration that may be added later")
     if result.verdict == "busy":
         action = spec.when_busy if attrs.kind in ("Pod", "ResourceClaim") and not result.caveat else at_most_warn
-        return say(action, "busy", "has to wait for free capacity")
+        return report(action, "busy", "has to wait for free capacity")
     action = spec.when_selector_fails if result.cause else spec.when_never
     # A node selector that is not known yet, as that of a claim's pod, may avoid the devices that make it fail.
     may_avoid_them = result.verdict == "error" and (attrs.claim or attrs.may_gain_selector)
@@ -80,28 +80,31 @@ def _finding(policy: Policy[CapacityCheck], attrs: Attributes) -> Finding | None
         elsewhere = fit(requirements, cluster, fit_budget(attrs), availability=cluster.availability_if_empty)
         action = "Deny" if elsewhere.verdict == "never" or elsewhere.cause else "Warn"
     if result.cause:
-        return say(action, "selector-fails", "cannot be scheduled")
-    return say(action, "never-fits", "can never be scheduled")
+        return report(action, "selector-fails", "cannot be scheduled")
+    return report(action, "never-fits", "can never be scheduled")
 
 
-def _unready_claim(attrs: Attributes) -> str:
-    """Return why a PersistentVolumeClaim holds the pod back. The requirements under review leave such claims out."""
+def _volume_wait_reason(attrs: Attributes) -> str:
+    """Return why a PersistentVolumeClaim blocks the pod, or "". The requirements under review omit such claims."""
     pod, cluster = attrs.pod, attrs.context.cluster
     return unready_claim_reason(requirements_of(pod, cluster), cluster) if pod and pod.volumes.claims else ""
 
 
 def _has_hopeless_selector(requirements: PodRequirements, attrs: Attributes) -> bool:
-    """One that fails on some devices and matches none, as a misspelling does. A fallback must not hide it."""
+    """Return whether a selector fails on some devices and matches none, as a misspelled one does.
+
+    A fallback request must not hide such a selector.
+    """
     cluster, budget = attrs.context.cluster, fit_budget(attrs)
     subrequests = [subrequest for claim in requirements.claims for subrequest in claim.spec.subrequests]
     absent = (pool.layout for hardware in cluster.absent.restored.equipped for pool in hardware.pool_views)
     layouts = {*cluster.inventory.layouts, *absent}
     with suppress(Exhausted, OutOfTime):
         for subrequest in subrequests:
-            if served := cluster.classes.get(subrequest.device_class):
-                selectors = (*served.selectors, *subrequest.selectors)
-                found = [select(selectors, layout, budget) for layout in layouts]
-                if any(one.failures for one in found) and not any(one.matches | one.by_unique_value for one in found):
+            if device_class := cluster.classes.get(subrequest.device_class):
+                selectors = (*device_class.selectors, *subrequest.selectors)
+                selections = [select(selectors, layout, budget) for layout in layouts]
+                if any(selection.failures for selection in selections) and not any(selection.matches | selection.by_unique_value for selection in selections):
                     return True
     return False
 
@@ -111,7 +114,7 @@ def _may_fit_once_tolerated(attrs: Attributes, requirements: PodRequirements) ->
     return tolerant is not requirements and fit(tolerant, attrs.context.cluster, fit_budget(attrs)).verdict != "never"
 
 
-def _say(
+def _capacity_finding(
     policy: Policy[CapacityCheck], attrs: Attributes, result: Fit, action: Action, code: str, text: str
 ) -> Finding | None:
     if action == "Allow":

@@ -1,4 +1,4 @@
-"""`fractions: Auto`: the cards that a pod's units of a shared GPU amount to."""
+"""The rule for `fractions: Auto`: how many cards a pod's units of a shared GPU amount to."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -25,22 +25,25 @@ from webhook.rules.node_scope import nodes_with_slices
 
 
 def shared_cards(pod: Pod, resource: str, otherwise: Amount, scope: DeviceScope) -> Amount:
-    """On its node, or on the costliest that it could get. `otherwise` is what it counts where DRA serves it."""
+    """Return the cards that the pod's units take on its node, or on the costliest node that it could get.
+
+    `otherwise` is the count to use where DRA serves the resource.
+    """
     cluster = scope.cluster
     if _gets_whole_cards(pod, resource, scope):
         return pod.spec.extended[resource]
     if pod.node:
         return _shared_cards(pod, resource, otherwise, scope)
     revision = cluster.known_labels.revision, cluster.shared_units.revision, cluster.hardware_revision
-    if (known := scope.shared_cards.get(pod.spec)) is None or known[0] != revision:
-        known = scope.shared_cards[pod.spec] = revision, {}
-    if (key := (resource, otherwise, pod.model)) not in known[1]:
-        known[1][key] = _shared_cards(pod, resource, otherwise, scope)
-    return known[1][key]
+    if (cached := scope.shared_cards.get(pod.spec)) is None or cached[0] != revision:
+        cached = scope.shared_cards[pod.spec] = revision, {}
+    if (key := (resource, otherwise, pod.model)) not in cached[1]:
+        cached[1][key] = _shared_cards(pod, resource, otherwise, scope)
+    return cached[1][key]
 
 
 def _gets_whole_cards(pod: Pod, resource: str, scope: DeviceScope) -> bool:
-    """A quick test that settles it for most pods. False proves nothing."""
+    """Return True if a quick test proves that the pod gets whole cards, as most do. False proves nothing."""
     units = scope.cluster.shared_units
     if pod.node:
         unit = (units.on(pod.node) or {}).get(resource)
@@ -57,8 +60,8 @@ def _shared_cards(pod: Pod, resource: str, otherwise: Amount, scope: DeviceScope
         units, may_get_claim = [on_node[resource]] if resource in on_node else [], is_served and resource not in on_node
     else:
         units = [*{*_units_within_reach(pod, resource, scope)}]
-        others = nodes_with_slices(cluster) & ~cluster.nodes.offering(resource) if is_served else 0
-        may_get_claim = is_served and (not units or bool(others & _within_reach(pod, scope, cluster)))
+        dra_nodes = nodes_with_slices(cluster) & ~cluster.nodes.offering(resource) if is_served else 0
+        may_get_claim = is_served and (not units or bool(dra_nodes & _within_reach(pod, scope, cluster)))
     units = units or ([] if may_get_claim else [unit_by_name(resource)])
     # Only a scheduler that knows these amounts would find it a node.
     units = units if pod.node else [unit._replace(takes_amounts=True) for unit in units]
@@ -68,11 +71,11 @@ def _shared_cards(pod: Pod, resource: str, otherwise: Amount, scope: DeviceScope
 
 
 def _units_within_reach(pod: Pod, resource: str, scope: DeviceScope) -> Iterator[Unit]:
-    for cluster in (one for one in (scope.cluster, *scope.spares) if one.shared_units.nodes_with.get(resource)):
+    for cluster in (candidate for candidate in (scope.cluster, *scope.spares) if candidate.shared_units.nodes_with.get(resource)):
         nodes = _within_reach(pod, scope, cluster)
         # A node that has been given another name for its GPUs goes on listing the old one, at 0.
         nodes &= cluster.nodes.offering(resource) | ~cluster.nodes.offering(f"{resource}.shared")
-        yield from (unit for unit, own in cluster.shared_units.nodes_with[resource].items() if own & nodes)
+        yield from (unit for unit, unit_nodes in cluster.shared_units.nodes_with[resource].items() if unit_nodes & nodes)
 
 
 def _within_reach(pod: Pod, scope: DeviceScope, cluster: ClusterState) -> NodeSet:
@@ -85,7 +88,7 @@ def _within_reach(pod: Pod, scope: DeviceScope, cluster: ClusterState) -> NodeSe
 
 
 def _cards_of(resource: str, unit: Unit, asked: Resources) -> Amount:
-    """For one container."""
+    """Return the cards that one container's request for the resource amounts to."""
     if not (units := asked.get(resource, 0)):
         return 0
     if unit.takes_amounts and resource in INTEL_GPUS and MILLICORES in asked:
@@ -97,7 +100,10 @@ def _cards_of(resource: str, unit: Unit, asked: Resources) -> Amount:
 
 
 def _hami_part(asked: Resources, card_memory: int) -> Amount:
-    """Of each card. Without an amount of memory HAMi gives all of it, and megabytes win over a percentage."""
+    """Return the part of each card that a container gets from HAMi.
+
+    Without an amount of memory HAMi gives all of it, and megabytes win over a percentage.
+    """
     if HAMI_MEMORY in asked:
         memory = Fraction(asked[HAMI_MEMORY], card_memory) if card_memory else Fraction(1)
     else:

@@ -1,4 +1,4 @@
-"""ClaimDefaults: rewrite `exactly` to `firstAvailable`, but never turn a working claim into a broken one."""
+"""The ClaimDefaults rule, which rewrites `exactly` to `firstAvailable` unless that would break a working claim."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -69,7 +69,10 @@ def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
 
 
 def restore(old: Json, draft: Json) -> None:
-    """A claim's spec is immutable, so applying the original manifest again must become a change of nothing."""
+    """Put the stored requests into `draft` if it has the requests that the claim had before its rewrite.
+
+    A claim's spec is immutable, so applying the original manifest again must change nothing.
+    """
     original = ((old.get("metadata") or {}).get("annotations") or {}).get(ORIGINAL_REQUESTS)
     if original is None:
         return
@@ -81,7 +84,7 @@ def restore(old: Json, draft: Json) -> None:
 
 
 def spec_after_defaults(template: Claim, attrs: Attributes) -> ClaimSpec:
-    """The spec that a claim generated from a template will end up with."""
+    """Return the spec that a claim generated from a template will end up with."""
     if not attrs.context.policies.of(ClaimDefaults):
         return template.spec
     claim = replace(template, kind="ResourceClaim", name="")
@@ -94,7 +97,10 @@ def spec_after_defaults(template: Claim, attrs: Attributes) -> ClaimSpec:
 
 
 def plan(claim: Claim, attrs: Attributes) -> list[Rewrite]:
-    """For each request, the first enforced policy by name that has something to add, and others before it."""
+    """Return, for each request, the rewrite of the first enforced policy by name that adds something.
+
+    The rewrites of unenforced policies that sort before it are included, so that they can be reported.
+    """
     rewrites: list[Rewrite] = []
     if len(claim.spec.requests) > MOST_REQUESTS:
         return rewrites  # Mutation comes before the API server's validation, which will refuse this.
@@ -103,9 +109,9 @@ def plan(claim: Claim, attrs: Attributes) -> list[Rewrite]:
     try:
         for position, request in enumerate(claim.spec.requests if not claim.spec.unknown_fields else ()):
             pace.spend(_STEPS_PER_REQUEST)
-            asked = request.subrequests[0]
-            for policy in policies if asked.name == request.name and not asked.admin_access else ():
-                if _is_for(policy.spec, asked, attrs) and (rewrite := _rewrite(policy, claim, position, attrs)):
+            subrequest = request.subrequests[0]
+            for policy in policies if subrequest.name == request.name and not subrequest.admin_access else ():
+                if _is_for(policy.spec, subrequest, attrs) and (rewrite := _rewrite(policy, claim, position, attrs)):
                     rewrites.append(rewrite)
                     if policy.spec.mode == "Enforce":
                         claim = replace(claim, spec=_with_request(claim.spec, position, rewrite.request))
@@ -126,14 +132,14 @@ def _is_for(spec: ClaimDefaults, asked: SubRequest, attrs: Attributes) -> bool:
         return False
     if wanted.selecting is None:
         return True
-    selectors, found = _selectors(asked, attrs), False
+    selectors, selects_any = _selectors(asked, attrs), False
     for layout in list(attrs.context.cluster.inventory.layouts):
         selection = select(selectors, layout, attrs.budget)
         if devices := selection.matches | selection.by_unique_value:
             if devices & ~select((wanted.selecting,), layout, attrs.budget).matches:
                 return False
-            found = True
-    return found
+            selects_any = True
+    return selects_any
 
 
 def _could_be_on_its_nodes(spec: ClaimDefaults, asked: SubRequest, attrs: Attributes) -> bool:
@@ -152,17 +158,17 @@ def _rewrite(policy: Policy[ClaimDefaults], claim: Claim, position: int, attrs: 
     offers += [(default, after) for default in policy.spec.fallback]
     requested = msgspec.structs.replace(asked, name=f"{request.name}/{REQUESTED}")
     is_charged = _is_charged_by_kueue(claim, attrs)
-    for default, kept in offers:
-        subrequest = _subrequest(asked, default, narrows=kept is before)
+    for default, additions in offers:
+        subrequest = _subrequest(asked, default, narrows=additions is before)
         if is_charged and _costs_more(subrequest, asked, policy.spec, attrs):
             continue
         trial = replace(claim, spec=_with_request(claim.spec, position, Request(request.name, (requested, subrequest))))
         if len(before) + len(after) < MOST_SUBREQUESTS - 1 and _is_safe(subrequest, claim, trial, attrs):
-            kept.append((default, subrequest))
+            additions.append((default, subrequest))
     if not before and not after:
         return None
     subrequests = (*(subrequest for _, subrequest in before), requested, *(subrequest for _, subrequest in after))
-    prefer, fallback = (tuple(default for default, _ in kept) for kept in (before, after))
+    prefer, fallback = (tuple(default for default, _ in additions) for additions in (before, after))
     return Rewrite(policy, position, Request(request.name, subrequests), prefer, fallback)
 
 
@@ -172,16 +178,19 @@ def _is_charged_by_kueue(claim: Claim, attrs: Attributes) -> bool:
 
 
 def _costs_more(subrequest: SubRequest, asked: SubRequest, spec: ClaimDefaults, attrs: Attributes) -> bool:
-    """Kueue charges what the template asks for, to the quota of its class, and never sees the claim."""
+    """Return whether the alternative could take more than Kueue has charged for the original request.
+
+    Kueue charges what the template asks for, to the quota of its class, and never sees the claim.
+    """
     if subrequest.device_class != asked.device_class or subrequest.most_devices > asked.most_devices:
         return True
     # Without an amount, a request takes a device's whole capacity or its driver's default, which may be more or less.
-    own, other = dict(asked.capacity), dict(subrequest.capacity)
-    if own.keys() != other.keys() or any(other[name] > own[name] for name in own):
+    asked_capacity, new_capacity = dict(asked.capacity), dict(subrequest.capacity)
+    if asked_capacity.keys() != new_capacity.keys() or any(new_capacity[name] > asked_capacity[name] for name in asked_capacity):
         return True
     scopes = map(attrs.context.scope, (spec.devices, _ALL_GPUS))
     return any(
-        each.size_of(subrequest, attrs.budget).cards > each.size_of(asked, attrs.budget).cards for each in scopes
+        scope.size_of(subrequest, attrs.budget).cards > scope.size_of(asked, attrs.budget).cards for scope in scopes
     )
 
 
@@ -203,11 +212,11 @@ def _is_safe(subrequest: SubRequest, claim: Claim, trial: Claim, attrs: Attribut
     for headroom in paced(quotas, attrs.budget.pause):
         if any(charge > max(before[name], headroom.get(name, charge)) for name, charge in after.items()):
             return False
-    return all(permits(claim, trial, attrs) for permits in attrs.hooks.guards)
+    return all(permits(claim, trial, attrs) for permits in attrs.hooks.rewrite_checks)
 
 
 def quota_charges(spec: ClaimSpec) -> Counter[str]:
-    """A ResourceQuota charges each class the largest alternative that names it."""
+    """Return what a claim costs in ResourceQuotas, which charge each class the largest alternative that names it."""
     charges: Counter[str] = Counter()
     for request in spec.requests:
         largest: Counter[str] = Counter()
@@ -219,10 +228,10 @@ def quota_charges(spec: ClaimSpec) -> Counter[str]:
 
 
 def _merged(exactly: Json, default: DefaultSubRequest, narrows: bool) -> Json:
-    own = default.as_json()
-    merged = {"name": default.name} | exactly | own
+    default_fields = default.as_json()
+    merged = {"name": default.name} | exactly | default_fields
     if narrows:
-        merged["selectors"] = [*(exactly.get("selectors") or ()), *own.get("selectors", ())]
+        merged["selectors"] = [*(exactly.get("selectors") or ()), *default_fields.get("selectors", ())]
     if default.count or default.allocation_mode == "ExactCount":
         merged |= {"allocationMode": "ExactCount", "count": merged.get("count") or 1}
     elif default.allocation_mode == "All":
@@ -232,14 +241,14 @@ def _merged(exactly: Json, default: DefaultSubRequest, narrows: bool) -> Json:
 
 def _subrequest(asked: SubRequest, default: DefaultSubRequest, narrows: bool) -> SubRequest:
     key = (asked, default.cache_key, narrows)
-    if (known := _subrequests.get(key)) is not None:
-        return known
+    if (cached := _subrequests.get(key)) is not None:
+        return cached
     return _subrequests.put(key, read_subrequest(asked.name, _merged(as_exactly(asked), default, narrows)))
 
 
 def _selectors(subrequest: SubRequest, attrs: Attributes) -> tuple[str, ...]:
-    served = attrs.context.cluster.classes.get(subrequest.device_class)
-    return (*(served.selectors if served else ("false",)), *subrequest.selectors)
+    device_class = attrs.context.cluster.classes.get(subrequest.device_class)
+    return (*(device_class.selectors if device_class else ("false",)), *subrequest.selectors)
 
 
 def _with_request(spec: ClaimSpec, position: int, request: Request) -> ClaimSpec:

@@ -12,7 +12,7 @@ from webhook.rules.count import FindClaim
 
 
 def pods_waiting_for(claim: Claim, attrs: Attributes) -> list[Pod]:
-    """None in an audit, which judges them by themselves."""
+    """Return the stored pods that will use the claim. Return none in an audit, which judges pods separately."""
     if attrs.trigger == "stored":
         return []
     cluster = attrs.context.cluster
@@ -21,7 +21,7 @@ def pods_waiting_for(claim: Claim, attrs: Attributes) -> list[Pod]:
 
 
 def group_adopters(claim: Claim, cluster: ClusterState) -> list[Pod]:
-    """The pods that Kubernetes might give a PodGroup's claim to."""
+    """Return the pods that Kubernetes might give a PodGroup's claim to."""
     members = cluster.pods_naming("PodGroup", f"{claim.namespace}/{claim.owner_group}")
     return [pod for pod in members if any(_adopts_from_group(pod, ref, claim, cluster) for ref in pod.spec.claims)]
 
@@ -32,14 +32,14 @@ def _adopts_from_group(pod: Pod, ref: ClaimRef, claim: Claim, cluster: ClusterSt
 
 
 def adopter_of(claim: Claim, cluster: ClusterState) -> Pod | None:
-    """The pod that Kubernetes would give the claim to, in place of one from a template."""
+    """Return the pod that Kubernetes would give the claim to in place of one from a template, or None."""
     owner = cluster.owner_of(claim) if claim.pod_claim_name else None
     refs = owner.spec.claims if owner else ()
     return owner if any(ref.name == claim.pod_claim_name and not ref.resource_claim_name for ref in refs) else None
 
 
 def serves_extended_resources(claim: Claim, cluster: ClusterState) -> bool:
-    """Whether it can only stand for extended resources, which were judged with their pod.
+    """Return whether the claim can only stand for extended resources, which were judged with their pod.
 
     An owner that the cache lacks is believed: a pod that names the claim later is still checked with it.
     """
@@ -50,13 +50,13 @@ def serves_extended_resources(claim: Claim, cluster: ClusterState) -> bool:
 
 
 def devices_key(pod: Pod, cluster: ClusterState) -> Hashable:
-    """Equal for pods of one namespace that ask for the same devices."""
+    """Return a key that is equal for pods of one namespace that ask for the same devices."""
     offers = ((ref.name, cluster.claims_offered(pod.namespace, pod.uid, ref.name)) for ref in pod.spec.claims)
     return pod.spec, frozenset((name, claim.spec) for name, claims in offers for claim in claims)
 
 
 def as_if_stored(claim: Claim, attrs: Attributes) -> FindClaim:
-    """Finds claims as they will be once this one has been admitted."""
+    """Return a function that finds a pod's claims as they will be once this claim has been admitted."""
     adopter = adopter_of(claim, attrs.context.cluster)
 
     def find(pod: Pod, ref: ClaimRef) -> Claim | None:

@@ -1,4 +1,4 @@
-"""Policies and cluster together, with the indexes that depend on both."""
+"""`PolicyContext`, which joins the policies to the cluster, and the base classes of indexes that depend on both."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -28,7 +28,7 @@ from webhook.rules.node_scope import NodeScope
 
 DEFAULT_NAMESPACE = "gpuwarden"
 STEPS_PER_STORED_POD = 10_000
-"""For counting a pod where nothing may pause. Its selectors have usually been run before."""
+"""The budget for counting a pod where nothing may pause. Its selectors have usually been run before."""
 FREE_STEPS_PER_POD = 300
 STEPS_PER_NAMESPACE = 10_000
 """What one refresh spends on a namespace, beyond each pod's free steps."""
@@ -39,9 +39,9 @@ T = TypeVar("T", bound="Index")
 
 
 class PolicyContext:
-    """Lives as long as one set of policies does. The cluster changes underneath it.
+    """One set of policies and the cluster, which changes underneath it. A change of policy makes a new context.
 
-    Whoever uses it across a pause holds it with `with`. Its indexes are closed when the last holder lets go.
+    Whoever uses it across a pause enters it with `with`. Its indexes are closed when the last user leaves.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class PolicyContext:
         self.is_outdated = False
         """An exclusion has expired since the first index was built."""
         self.backlog = Backlog(cluster)
-        self._holders = 1
+        self._users = 1
         self._scopes: dict[str, DeviceScope] = {}
         self._indexes: dict[int, dict[type[Index], Any]] = {}
         self._warmed: Memo[tuple[ClaimSpec, int], bool] = Memo(1024)
@@ -71,20 +71,21 @@ class PolicyContext:
             self.scope(policy.spec.devices)
 
     def __enter__(self) -> Self:
-        self._holders += 1
+        self._users += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        self.close()
 
-    def release(self) -> None:
-        self._holders -= 1
-        while self._indexes and not self._holders:
+    def close(self) -> None:
+        """Give up one use of the context. The last user to do so closes its indexes."""
+        self._users -= 1
+        while self._indexes and not self._users:
             for index in self._indexes.popitem()[1].values():
                 index.close()
 
     def with_policies(self, policies: Policies, cluster: ClusterState | None = None) -> "PolicyContext":
-        """The same exemptions under other policies, on this cluster or on a copy of it."""
+        """Return a context with the same exemptions and other policies, for this cluster or a copy of it."""
         exempt = Exemptions(tuple(self._exempt_names), self._exempt_labels)
         return PolicyContext(policies, cluster or self.cluster, self.own_namespace, exempt)
 
@@ -102,11 +103,11 @@ class PolicyContext:
 
     @property
     def selects_nodes(self) -> bool:
-        """Whether some policy counts only the devices on certain nodes."""
+        """Return whether some policy counts only the devices on certain nodes."""
         return bool(self._node_scopes)
 
     def recount_for_nodes(self) -> None:
-        """Have the indexes look again at the pods without devices yet, if other nodes may change what those count."""
+        """Mark the pods that have no devices yet for a recount, if a change of nodes may change what they count."""
         if not (self.selects_nodes or self._counts_fractions):
             return
         cluster, scopes, (revision, before) = self.cluster, self._node_scopes.values(), self._nodes_seen
@@ -119,16 +120,16 @@ class PolicyContext:
             cluster.mark_dirty([key for key, pod in unbound if pod.spec.node_constraints.names_nodes])
 
     def _units_offered(self) -> set[object]:
-        """Each size of a unit, and on which side of each node selector it is found."""
+        """Return each size of a shared unit, with whether it occurs inside and outside each node selector."""
         selected = [scope.nodes for scope in self._node_scopes.values()]
         return {
-            (resource, unit, *((bool(nodes & own), bool(nodes & ~own)) for own in selected))
+            (resource, unit, *((bool(nodes & selected_nodes), bool(nodes & ~selected_nodes)) for selected_nodes in selected))
             for resource, units in self.cluster.shared_units.nodes_with.items()
             for unit, nodes in units.items()
         }
 
     def index(self, kind: type[T], now: datetime) -> T:
-        """The one index of this kind, built on first use and again when an exclusion has expired.
+        """Return the context's index of this kind. It is built on first use, and again when an exclusion has expired.
 
         This is also where every index learns that time has passed.
         """
@@ -158,7 +159,10 @@ class PolicyContext:
             self._warmed.put(key, True)
 
     def evaluate(self, pod: Pod, pause: Pause) -> int:
-        """Run a stored pod's conditions and selectors with full budgets, for the indexes to find. The steps taken."""
+        """Run a stored pod's conditions and selectors with full budgets, and return the steps taken.
+
+        The results are cached, where the indexes find them.
+        """
         revision, total = self.cluster.catalog_revision, Budget.unlimited(pause)
         steps, match_input, is_conclusive = total.left, self.match_input_of(pod, total), True
         for match in (match for policy in self.policies for match in policy.spec.stored_pod_matches().values()):
@@ -191,11 +195,11 @@ class PolicyContext:
         return names
 
     def is_exempt(self, pod: Pod) -> bool:
-        """For a pod that the cluster has stored."""
+        """Return whether a stored pod is in an exempt namespace or is a static pod's mirror."""
         return self.exempts(pod.namespace) or (MIRROR_ANNOTATION in pod.annotations and pod.controller_kind == "Node")
 
     def match_input_of(self, pod: Pod, budget: Budget | None = None) -> MatchInput:
-        """A stored pod as a match sees it. Who created it is no longer known."""
+        """Return what a policy's `match` sees of a stored pod. Who created the pod is no longer known."""
         request = {"operation": "CREATE", "namespace": pod.namespace, "name": pod.name}
         decoded: Json = {}
 
@@ -225,10 +229,11 @@ class Index:
         return True
 
     def refresh(self, pause: Pause = None) -> None:
-        """Take in what has changed."""
+        """Bring the index up to date with the cluster."""
 
     def close(self) -> None:
-        """End its subscriptions and break its reference cycles, which a frozen garbage collector never would."""
+        """End the index's subscriptions and break its reference cycles, which a frozen garbage collector never would.
+        """
 
 
 class PodIndex(Index, ABC):
@@ -248,7 +253,7 @@ class PodIndex(Index, ABC):
         self._dirty.close()
 
     def refresh(self, pause: Pause = None) -> None:
-        """Without `pause` nobody else is waiting, and every count is final."""
+        """Recount the pods that have changed. Without `pause` nobody else is waiting, so every count is made final."""
         context, dirty, pace = self.context, self._dirty.keys, Budget.unlimited(pause)
         allowances: dict[str, int] = {}
         context.recount_for_nodes()
@@ -279,7 +284,7 @@ class PodIndex(Index, ABC):
             pace.spend(40 + steps - budget.left)
 
     def is_estimate(self, pod: Pod, budget: Budget) -> bool:
-        """Whether what `update` has worked out with this budget may yet be corrected."""
+        """Return whether the count that `update` made with this budget may still be corrected."""
         return budget.left < 0 and not self.context.backlog.has_evaluated(pod)
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The one count: how many devices a pod asks for, by every route. Every policy uses it."""
+"""The count of the devices that a pod asks for, by extended resource or by claim. Every policy uses it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -22,7 +22,7 @@ from webhook.rules.node_scope import NodeScope
 from webhook.rules.vendors import amount_of, is_monitoring
 
 MOST_CONTAINERS_SIZED = 64
-"""In a pod with more that have devices, every unit is a whole card."""
+"""In a pod with more containers that have devices, every unit counts as a whole card."""
 
 FindClaim = Callable[[Pod, ClaimRef], Claim | None]
 
@@ -66,25 +66,28 @@ class Count(Struct, gc=False):
         return Count(tuple(item for item in self.items if not item.admin_access), self.aliases)
 
     def in_container(self, container: Container) -> int:
-        """In time that grows with the container alone, since a pod can have a hundred thousand."""
+        """Return the devices that one container uses.
+
+        The time taken depends on that container alone, since a pod can have a hundred thousand.
+        """
         if self._by_source is None:
             self._by_source = {}
             for item in self.items:
                 self._by_source[item.claim, item.name] = item.devices
                 if item.claim:
                     self._by_source[item.claim, ""] = self._by_source.get((item.claim, ""), 0) + item.devices
-        counted = self._by_source
-        devices = sum([amount_of(name, container.extended) for name in container.extended if ("", name) in counted])
+        devices_by_source = self._by_source
+        devices = sum([amount_of(name, container.extended) for name in container.extended if ("", name) in devices_by_source])
         uses = self._uses(container)
-        return devices + sum([counted.get(use, 0) for use in uses if not use[1] or (use[0], "") not in uses])
+        return devices + sum([devices_by_source.get(use, 0) for use in uses if not use[1] or (use[0], "") not in uses])
 
     def part_of(self, container: Container) -> "Count":
-        """The items that one container uses, with its own number of devices for extended resources."""
-        uses, own = self._uses(container), container.extended
+        """Return the items that one container uses, with the container's own amounts of extended resources."""
+        uses, container_resources = self._uses(container), container.extended
         resources = (
-            replace(item, devices=amount_of(item.name, own))
+            replace(item, devices=amount_of(item.name, container_resources))
             for item in self.items
-            if not item.claim and item.name in own
+            if not item.claim and item.name in container_resources
         )
         requests = (item for item in self.items if item.claim and uses & {(item.claim, ""), (item.claim, item.name)})
         return Count((*resources, *requests))
@@ -94,7 +97,10 @@ class Count(Struct, gc=False):
 
 
 def count_pod(pod: Pod, scope: DeviceScope, budget: Budget, find_claim: FindClaim | None = None) -> Count:
-    """A claim or template that does not exist yet counts nothing: it is checked against its pods when it arrives."""
+    """Return the devices in the scope that a pod asks for.
+
+    A claim or template that does not exist yet counts nothing: it is checked against its pods when it arrives.
+    """
     if not scope.includes(pod):
         return Count(())
     items = [*resource_items(pod.spec, scope, budget)]
@@ -123,7 +129,7 @@ def count_pod(pod: Pod, scope: DeviceScope, budget: Budget, find_claim: FindClai
             if len(adoptable) > 2:
                 items.append(_largest_possible(ref.name, scope, budget))
                 continue
-            candidates += (other for other in adoptable if other is not claim)
+            candidates += (group_claim for group_claim in adoptable if group_claim is not claim)
         if scope.nodes and not pod.node:
             candidates = [candidate for candidate in candidates if _may_be_on(scope.nodes, candidate.allocation)]
         subrequests += sum([len(candidate.spec.subrequests) for candidate in candidates])
@@ -149,10 +155,13 @@ def _largest_possible(name: str, scope: DeviceScope, budget: Budget) -> Item:
 
 
 def resource_items(spec: PodSpec, scope: DeviceScope, budget: Budget) -> list[Item]:
-    """Kept for a pod with very many names, because an index counts its pods where it cannot pause."""
+    """Return an item for each of the pod's extended resources that the scope counts.
+
+    The result is cached for a pod with very many resources, because an index cannot pause while it counts a pod.
+    """
     revision, items = scope.cluster.catalog_revision, []
-    if (is_large := spec.has_many_resources) and (known := scope.large_pods.get(spec)) and known[0] == revision:
-        return known[1]
+    if (is_large := spec.has_many_resources) and (cached := scope.large_pods.get(spec)) and cached[0] == revision:
+        return cached[1]
     for resource, amount in paced(spec.extended.items(), budget.pause) if is_large else spec.extended.items():
         unit = scope.resource_unit(resource, budget)
         if unit.devices:
@@ -170,7 +179,7 @@ def count_claim(claim: Claim, scope: DeviceScope, budget: Budget) -> Count:
 
 
 def path_of(item: Item, pod: Pod) -> FieldPath:
-    """Where in the pod an item is asked for."""
+    """Return the field of the pod that asks for the item."""
     if item.claim:
         return ("spec", "resourceClaims", [ref.name for ref in pod.spec.claims].index(item.claim))
     asking = (container for container in pod.spec.containers if item.name in container.extended)
@@ -179,17 +188,20 @@ def path_of(item: Item, pod: Pod) -> FieldPath:
 
 
 def _largest(claim: Claim | None, offered: Iterable[Claim], scope: DeviceScope, budget: Budget) -> Claim | None:
-    """A pod may yet adopt any claim that is offered to it, with no further review."""
-    if not (others := [other for other in offered if other is not claim]):
+    """Return the largest of the claim and those offered to the pod, which may adopt any without a review."""
+    if not (other_claims := [offer for offer in offered if offer is not claim]):
         return claim
-    counts = {one: count_claim(one, scope, budget) for one in (claim, *others) if one}
-    return max(counts, key=lambda one: (counts[one].cards, counts[one].devices))
+    counts = {candidate: count_claim(candidate, scope, budget) for candidate in (claim, *other_claims) if candidate}
+    return max(counts, key=lambda candidate: (counts[candidate].cards, counts[candidate].devices))
 
 
 def _claim_items(
     claim: Claim, name: str, scope: DeviceScope, budget: Budget, unread: bool = False, shared_as: str = ""
 ) -> Iterator[Item]:
-    """With `unread`, every request counts as its largest alternative, of the heaviest devices."""
+    """Yield an item for each request that has devices in the scope.
+
+    With `unread`, every request counts as its largest alternative, of the heaviest devices.
+    """
     for request in claim.spec.requests:
         if unread:
             most = max([subrequest.most_devices for subrequest in request.subrequests])
@@ -209,7 +221,8 @@ def _fewest(request: Request, scope: DeviceScope, budget: Budget) -> int:
 
 
 def _may_be_on(nodes: NodeScope, allocation: Allocation | None) -> bool:
-    """Devices that several nodes reach count wherever their pod does."""
+    """Return whether the allocation may be on these nodes. Devices that several nodes reach count where the pod does.
+    """
     terms = allocation.nodes.node_selector_terms if allocation and allocation.nodes else ()
     names = [field.values for term in terms for field in term.match_fields if field.operator == "In"]
     return len(terms) != 1 or all(any(map(nodes.includes_node, values)) for values in names)
@@ -219,22 +232,22 @@ def _missing_class(request: Request, size: Size, scope: DeviceScope, budget: Bud
     guessed = [subrequest for subrequest in request.subrequests if scope.guesses_at(subrequest.device_class)]
     if not guessed:
         return ""
-    known = (scope.size_of(other, budget).devices for other in request.subrequests if other not in guessed)
+    known_sizes = (scope.size_of(subrequest, budget).devices for subrequest in request.subrequests if subrequest not in guessed)
     largest = max(guessed, key=lambda subrequest: scope.size_of(subrequest, budget).devices)
-    return largest.device_class if max(known, default=0) < size.devices else ""
+    return largest.device_class if max(known_sizes, default=0) < size.devices else ""
 
 
 def _asked(request: Request, scope: DeviceScope, budget: Budget) -> Size:
     sizes = [scope.size_of(subrequest, budget) for subrequest in request.subrequests]
     if scope.nodes:
         asked = zip(request.subrequests, sizes, strict=True)
-        sizes = [size if size.devices and scope.may_serve(one, budget) else NOTHING for one, size in asked]
+        sizes = [size if size.devices and scope.may_serve(subrequest, budget) else NOTHING for subrequest, size in asked]
     return Size(max(size.devices for size in sizes), max(size.cards for size in sizes))
 
 
 def _allocated(claim: Claim, request: Request, scope: DeviceScope, budget: Budget) -> Size:
     by_name = {subrequest.name: subrequest for subrequest in request.subrequests}
     devices = claim.allocation.allocated_devices if claim.allocation else ()
-    own = (device for device in devices if device.request in by_name)
-    sizes = [scope.size_of_allocated(device, by_name[device.request], budget) for device in own]
+    request_devices = (device for device in devices if device.request in by_name)
+    sizes = [scope.size_of_allocated(device, by_name[device.request], budget) for device in request_devices]
     return Size(sum(size.devices for size in sizes), sum(size.cards for size in sizes))

@@ -1,4 +1,4 @@
-"""Whether the pods that a policy is about reach the webhook at all."""
+"""Checks on whether the pods that a policy counts reach the webhook at all."""
 
 from collections.abc import Iterable
 
@@ -10,12 +10,13 @@ from webhook.rules.context import PolicyContext
 
 
 def unmatched_resources(spec: Spec, context: PolicyContext, prefixes: Iterable[str]) -> list[str]:
-    """The resources that the policy counts, by name or through a class, and that start with none of `prefixes`."""
+    """Return the resources that the policy counts, by name or through a class, and that start with none of `prefixes`.
+    """
     matched, missed = tuple(prefixes), set[str]()
     for devices in all_devices(spec):
         missed.update(resource for resource in devices.resources if not resource.startswith(matched))
-        for served in context.cluster.classes.values():
-            resource, request = served.extended_resource, SubRequest("", served.name)
+        for device_class in context.cluster.classes.values():
+            resource, request = device_class.extended_resource, SubRequest("", device_class.name)
             is_unmatched = resource and not resource.startswith(matched)
             if is_unmatched and context.scope(devices).size_of(request, Budget.unlimited()).devices:
                 missed.add(resource)
@@ -23,7 +24,7 @@ def unmatched_resources(spec: Spec, context: PolicyContext, prefixes: Iterable[s
 
 
 def counts_class(spec: Spec, name: str, context: PolicyContext, budget: Budget) -> bool:
-    """A class that does not exist has no devices, so it counts only if the policy names it."""
+    """Return whether the policy counts a DeviceClass. A missing class counts only if the policy names it."""
     scopes = (scope for scope in map(context.scope, all_devices(spec)) if not scope.guesses_at(name))
     return any(scope.size_of(SubRequest("", name), budget).devices for scope in scopes)
 

@@ -38,7 +38,7 @@ STEPS_PER_SIZE = 100_000
 
 
 class DeviceScope:
-    """A policy's `devices` against one cluster. Answers are kept until its classes or sorts of hardware change."""
+    """A policy's `devices` applied to one cluster. Answers are cached until its classes or sorts of hardware change."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class DeviceScope:
         nodes: NodeScope | None = None,
         spares: Sequence[ClusterState] = (),
     ) -> None:
-        """`nodes` stands for `devices.nodeSelector`."""
+        """Create the scope. `nodes` stands for `devices.nodeSelector`."""
         self.cluster, self.nodes, self.spares = cluster, nodes, spares
         self.counts_fractions = devices.counts_fractions
         self.is_default = not devices.names_any
@@ -62,58 +62,61 @@ class DeviceScope:
         self._too_costly_for_policy: Memo[tuple[Layout, int], bool] = Memo(2048)
         self._sizes: Memo[tuple[object, int], Size] = Memo(2048)
         self._masks: Memo[tuple[Layout, int], tuple[int, int]] = Memo(2048)
-        self._found: Memo[tuple[tuple[str, ...], frozenset[Layout]], bool] = Memo(2048)
+        self._has_devices_cache: Memo[tuple[tuple[str, ...], frozenset[Layout]], bool] = Memo(2048)
         self.large_pods: WeakKeyDictionary[PodSpec, tuple[int, list[Any]]] = WeakKeyDictionary()
-        """For `count.resource_items`. An entry goes with its pod."""
+        """The cache of `count.resource_items`. An entry is dropped with its pod."""
         self.shared_cards: WeakKeyDictionary[PodSpec, tuple[object, dict[object, Amount]]] = WeakKeyDictionary()
-        """The same for `card_fractions`, since the waiting pods of one workload share a spec."""
+        """The cache of `card_fractions.shared_cards`, by spec, since the waiting pods of one workload share one."""
 
     def includes(self, pod: Pod) -> bool:
-        """Whether it is on one of the scope's nodes, or could land on one."""
+        """Return whether the pod is on one of the scope's nodes, or could land on one."""
         return self.nodes is None or self.nodes.includes(pod)
 
     def may_offer(self, resource: str, budget: Budget) -> bool:
-        """Whether a pod could get an extended resource on one of the scope's nodes."""
+        """Return whether a pod could get an extended resource on one of the scope's nodes."""
         if self.nodes is None or resource in self.nodes.hardware.resources:
             return True
-        if served := self.cluster.class_for_resource(resource):
-            return self.may_serve(SubRequest("", served.name), budget)
+        if device_class := self.cluster.class_for_resource(resource):
+            return self.may_serve(SubRequest("", device_class.name), budget)
         return self.nodes.may_offer(resource)
 
     def may_serve(self, subrequest: SubRequest, budget: Budget) -> bool:
-        """False if only other nodes have devices for it."""
+        """Return whether the scope's nodes may have devices for the subrequest: False if only other nodes do."""
         if self.nodes is None or not (hardware := self.nodes.hardware).is_known:
             return True
         is_elsewhere = self._finds(subrequest, hardware.layouts_elsewhere, budget)
         return not is_elsewhere or self._finds(subrequest, hardware.layouts, budget) is not False
 
     def must_serve(self, subrequest: SubRequest, budget: Budget) -> bool:
-        """Whether no other nodes have devices for it."""
+        """Return whether no nodes outside the scope have devices for the subrequest."""
         return self.nodes is None or self._finds(subrequest, self.nodes.hardware.layouts_elsewhere, budget) is False
 
     def _finds(self, subrequest: SubRequest, layouts: frozenset[Layout], budget: Budget) -> bool | None:
-        """None if it cannot be told. `size_of` has run the same selectors, so this costs little."""
-        if (served := self.cluster.classes.get(subrequest.device_class)) is None:
+        """Return whether the layouts have a device for the subrequest, or None if that cannot be told.
+
+        `size_of` has run the same selectors, so this costs little.
+        """
+        if (device_class := self.cluster.classes.get(subrequest.device_class)) is None:
             return None
-        selectors = (*served.selectors, *subrequest.selectors)
-        if (found := self._found.get((selectors, layouts))) is None:
-            with budget.portion(STEPS_PER_SIZE) as own, suppress(Exhausted):
-                steps = own if subrequest.selectors else _for_policy(budget)
-                found = any(could_match(select(selectors, layout, steps)) for layout in layouts)
-                self._found.put((selectors, layouts), found)
-        return found
+        selectors = (*device_class.selectors, *subrequest.selectors)
+        if (has_devices := self._has_devices_cache.get((selectors, layouts))) is None:
+            with budget.portion(STEPS_PER_SIZE) as portion, suppress(Exhausted):
+                steps = portion if subrequest.selectors else _for_policy(budget)
+                has_devices = any(could_match(select(selectors, layout, steps)) for layout in layouts)
+                self._has_devices_cache.put((selectors, layouts), has_devices)
+        return has_devices
 
     def is_weighed(self, resource: str) -> bool:
         return _any_match(resource, tuple(self._weights))
 
     def resource_unit(self, resource: str, budget: Budget) -> Size:
-        """The size of one unit of an extended resource."""
+        """Return the size of one unit of an extended resource."""
         key = (resource, self.cluster.catalog_revision)
         if (size := self._sizes.get(key)) is not None:
             return size
-        served = self.cluster.class_for_resource(resource)
-        class_name = served.name if served else resource.removeprefix(CLASS_RESOURCE_PREFIX)
-        by_class = served or class_name != resource
+        device_class = self.cluster.class_for_resource(resource)
+        class_name = device_class.name if device_class else resource.removeprefix(CLASS_RESOURCE_PREFIX)
+        by_class = device_class or class_name != resource
         if not by_class and not self._names_resource(resource):
             return NOTHING  # Not kept: a pod can have thousands of such names.
         size = self.size_of(SubRequest("", class_name), budget) if by_class else NOTHING
@@ -122,7 +125,7 @@ class DeviceScope:
         return self._sizes.put(key, size)
 
     def size_of(self, subrequest: SubRequest, budget: Budget) -> Size:
-        """The most that an alternative could take. `budget` pays for its own selectors, and for nothing else.
+        """Return the most that a subrequest could take. `budget` pays for its own selectors, and for nothing else.
 
         If those need more than `budget` has, the answer is the worst case and `budget` is left exhausted.
         """
@@ -135,7 +138,7 @@ class DeviceScope:
         return size if times == 1 else Size(times * size.devices, times * size.cards)
 
     def size_of_allocated(self, allocated_device: AllocatedDevice, subrequest: SubRequest, budget: Budget) -> Size:
-        """What an allocated device counts for. One that has never been seen is a whole card."""
+        """Return what an allocated device counts for. A device that has never been seen is a whole card."""
         pool = self.cluster.known_pools.pool_of(allocated_device)
         named = self._names_class(subrequest.device_class)
         position = pool.positions[allocated_device.device] if pool else 0
@@ -150,7 +153,7 @@ class DeviceScope:
         return Size(1, self._weight(subrequest.device_class, cards)) if counts else NOTHING
 
     def guesses_at(self, class_name: str) -> bool:
-        """Whether requests for the class count only because there is no such class to look at."""
+        """Return whether requests for the class count only because there is no such class to look at."""
         return class_name not in self.cluster.classes and not self._names_class(class_name)
 
     def devices_in(self, layout: Layout, budget: Budget) -> int:
@@ -167,14 +170,17 @@ class DeviceScope:
         return covers
 
     def _try_size_of(self, subrequest: SubRequest, budget: Budget) -> Size | None:
-        """What so many steps could not settle is tried again only with a full budget and a new catalog."""
+        """Return the subrequest's size, or None if the budget does not suffice.
+
+        After a failure, it is tried again only with more steps, or with a full budget and a new catalog.
+        """
         revision = self.cluster.catalog_revision
         failed_with, failed_at = self._failures.get(subrequest) or (-1, revision)
-        with budget.portion(STEPS_PER_SIZE) as own:
-            steps = own.left
+        with budget.portion(STEPS_PER_SIZE) as portion:
+            steps = portion.left
             if steps > failed_with or (steps == STEPS_PER_SIZE and failed_at != revision):
                 try:
-                    size = self._size_of(subrequest, own)
+                    size = self._size_of(subrequest, portion)
                 except Exhausted:
                     self._failures.put(subrequest, (steps, revision))
                 else:
@@ -182,7 +188,7 @@ class DeviceScope:
                         self._failures.put(subrequest, (-1, revision))
                     return size
             elif steps < STEPS_PER_SIZE:
-                own.left = -1
+                portion.left = -1
         return None
 
     def _worst_case(self, subrequest: SubRequest) -> Size:
@@ -193,17 +199,17 @@ class DeviceScope:
         return self._unseen(subrequest, max(heaviest, 1))
 
     def _size_of(self, subrequest: SubRequest, budget: Budget) -> Size:
-        served = self.cluster.classes.get(subrequest.device_class)
+        device_class = self.cluster.classes.get(subrequest.device_class)
         named = self._names_class(subrequest.device_class)
-        if served is None:
+        if device_class is None:
             return self._unseen(subrequest) if named or self._may_become_ours(subrequest.device_class) else NOTHING
-        selectors = (*served.selectors, *subrequest.selectors)
+        selectors = (*device_class.selectors, *subrequest.selectors)
         layouts, for_class = list(self.cluster.known_pools.layouts), _for_policy(budget)
         for layout in layouts if subrequest.selectors else ():
-            select(served.selectors, layout, for_class)  # Remembered, so that the tenant does not pay for these.
+            select(device_class.selectors, layout, for_class)  # Remembered, so that the tenant does not pay for these.
         reach = {layout: devices for layout in layouts if (devices := could_match(select(selectors, layout, budget)))}
         if not reach:
-            return self._unseen(subrequest) if named or self._may_overlap(served, for_class) else NOTHING
+            return self._unseen(subrequest) if named or self._may_overlap(device_class, for_class) else NOTHING
         masks = {layout: self._mask(layout, budget) for layout in reach}
         if not named and any(devices & ~masks[layout][0] for layout, devices in reach.items()):
             # Not an alias of the named classes, so only the selector can take it in.
@@ -229,7 +235,10 @@ class DeviceScope:
         return Size(subrequest.most_devices, subrequest.most_devices * self._weight(subrequest.device_class, cards))
 
     def _mask(self, layout: Layout, budget: Budget, unique_values: UniqueValues | None = None) -> tuple[int, int]:
-        """The layout's devices in the named classes, and those that the selector picks: all, if it is too costly."""
+        """Return bitsets of the layout's devices in the named classes, and of those that the selector picks.
+
+        A selector that is too costly picks all of them.
+        """
         key = (layout, self.cluster.class_revision)
         if not self._too_costly_for_policy.get(key):
             try:
@@ -241,8 +250,8 @@ class DeviceScope:
     def _exact_mask(self, layout: Layout, budget: Budget, unique_values: UniqueValues | None) -> tuple[int, int]:
         key = (layout, self.cluster.catalog_revision)
         if (masks := self._masks.get(key)) is None:
-            named = [served for served in self.cluster.classes.values() if self._names_class(served.name)]
-            in_classes = union(could_match(select(served.selectors, layout, budget)) for served in named)
+            named = [device_class for device_class in self.cluster.classes.values() if self._names_class(device_class.name)]
+            in_classes = union(could_match(select(device_class.selectors, layout, budget)) for device_class in named)
             masks = self._masks.put(key, (in_classes, self._selected(layout, budget, None)))
         if unique_values and self._selector and select((self._selector,), layout, budget).by_unique_value:
             return masks[0], self._selected(layout, budget, unique_values)
@@ -253,10 +262,10 @@ class DeviceScope:
             return (1 << len(layout.devices)) - 1 if layout.driver in GPU_DRIVERS else 0
         if self._selector is None:
             return 0
-        found = select((self._selector,), layout, budget, unique_values)
+        selection = select((self._selector,), layout, budget, unique_values)
         # A device that lacks an attribute is of another sort, unless no device has it: then the policy is in doubt.
-        doubtful = (devices for devices, why in found.failures if not _lacks_key(why.error) or self._misspelled(layout))
-        return found.matches | found.by_unique_value | union(doubtful)
+        doubtful = (devices for devices, why in selection.failures if not _lacks_key(why.error) or self._misspelled(layout))
+        return selection.matches | selection.by_unique_value | union(doubtful)
 
     def _misspelled(self, layout: Layout) -> bool:
         published = set().union(*(layout.value_names for layout in self.cluster.known_pools.layouts))
@@ -274,20 +283,23 @@ class DeviceScope:
         return any(_any_match(name, self.resources) for name in (resource, *monitored_by(resource)))
 
     def _names_class(self, name: str) -> bool:
-        served = self.cluster.classes.get(name)
-        resources = (CLASS_RESOURCE_PREFIX + name, *((served.extended_resource,) if served else ()))
+        device_class = self.cluster.classes.get(name)
+        resources = (CLASS_RESOURCE_PREFIX + name, *((device_class.extended_resource,) if device_class else ()))
         return _any_match(name, self._classes) or any(map(self._names_resource, filter(None, resources)))
 
     def _may_become_ours(self, missing_class: str) -> bool:
-        """A class that does not exist yet could be for anything. With no cluster to look at, go by its name."""
+        """Return whether a class that does not exist yet could have devices in the scope.
+
+        It could be for anything. With no cluster to look at, its name decides.
+        """
         if self.is_default and not self.cluster.classes:
             return "gpu" in missing_class or "mig" in missing_class
         return self.is_default or self._selector is not None
 
-    def _may_overlap(self, served: DeviceClass, budget: Budget) -> bool:
-        """With no published device to judge by, whether the class and this scope could mean the same driver."""
-        drivers = {*GPU_DRIVERS, *(name for text in served.selectors for name in DOMAIN_LITERAL.findall(text))}
-        possible = [driver for driver in drivers if may_select_driver(served.selectors, driver, budget)]
+    def _may_overlap(self, device_class: DeviceClass, budget: Budget) -> bool:
+        """Return whether the class and this scope could mean the same driver. No published device can show it."""
+        drivers = {*GPU_DRIVERS, *(name for text in device_class.selectors for name in DOMAIN_LITERAL.findall(text))}
+        possible = [driver for driver in drivers if may_select_driver(device_class.selectors, driver, budget)]
         return any(self._may_have_driver(driver, budget) for driver in possible or drivers)
 
     def _may_have_driver(self, driver: str, budget: Budget) -> bool:
@@ -307,13 +319,13 @@ class DeviceScope:
 
 
 def _for_policy(budget: Budget) -> Budget:
-    """Administrators' selectors run once for all tenants, so none of those pays for them."""
+    """Return a fresh budget for an administrator's selectors. They run once for all tenants, so no tenant pays."""
     return Budget(STEPS_PER_SIZE, budget.pause)
 
 
-def could_match(found: Selection) -> int:
-    not_understood = (devices for devices, why in found.failures if not isinstance(why.error, EvalError))
-    return found.matches | found.by_unique_value | union(not_understood)
+def could_match(selection: Selection) -> int:
+    not_understood = (devices for devices, why in selection.failures if not isinstance(why.error, EvalError))
+    return selection.matches | selection.by_unique_value | union(not_understood)
 
 
 def _lacks_key(error: Exception) -> bool:

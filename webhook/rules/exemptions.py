@@ -15,7 +15,7 @@ LABEL_PATTERN = rf"({DNS_SUBDOMAIN}/)?{_WORD}(=({_WORD})?)?"
 class ExemptLabel(NamedTuple):
     key: str
     value: str | None
-    """None for any."""
+    """None accepts any value."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -32,7 +32,7 @@ class ExemptLabel(NamedTuple):
 
 
 class Exemptions(NamedTuple):
-    """Besides the system's namespaces and gpuwarden's own. Any one name or label is enough."""
+    """The exempt namespaces besides the system's and gpuwarden's own. Any one name or label is enough."""
 
     names: tuple[str, ...] = ()
     labels: tuple[ExemptLabel, ...] = ()

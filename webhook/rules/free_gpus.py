@@ -58,8 +58,8 @@ def free_gpus(context: PolicyContext, now: datetime, pause: Pause = None) -> Fre
         key, node = (offer.source, offer.model[:LONGEST_MODEL]), index.by_name.get(offer.node)
         is_open = not offer.node or (node is not None and node.ready and CORDON not in node.taints)
         free = offer.free if is_open else 0
-        for at, amount in enumerate((offer.total, offer.used, free, free if offer.node in held else 0)):
-            sums[key][at] += amount
+        for column, amount in enumerate((offer.total, offer.used, free, free if offer.node in held else 0)):
+            sums[key][column] += amount
         if node:
             hosts[key].add(node.name)
         if node and offer.is_gpu:
@@ -69,9 +69,9 @@ def free_gpus(context: PolicyContext, now: datetime, pause: Pause = None) -> Fre
     whole = equipped - taken
     models = [
         ModelUse(
-            *key, _figure(total), _figure(used), _figure(free), _figure(kept), len(hosts[key]), len(hosts[key] & whole)
+            *key, _figure(total), _figure(used), _figure(free), _figure(free_but_held), len(hosts[key]), len(hosts[key] & whole)
         )
-        for key, (total, used, free, kept) in sorted(sums.items())
+        for key, (total, used, free, free_but_held) in sorted(sums.items())
     ]
     return FreeGpus(models, WholeNodes(len(equipped), len(whole), len(whole & held)))
 
@@ -100,9 +100,9 @@ class _Offers:
             for node in cluster.nodes.nodes_in(nodes):
                 pace.spend(10)
                 if total := node.installed.get(resource, 0):
-                    model, own = self._model_of(node.name, resource), used[node.name, resource]
-                    free = max(node.allocatable.get(resource, 0) - own, 0)
-                    yield _Offer(resource, model, node.name, total, own, free, is_gpu)
+                    model, in_use = self._model_of(node.name, resource), used[node.name, resource]
+                    free = max(node.allocatable.get(resource, 0) - in_use, 0)
+                    yield _Offer(resource, model, node.name, total, in_use, free, is_gpu)
 
     def of_pools(self) -> Iterator[_Offer]:
         inventory = self._cluster.inventory
@@ -112,7 +112,7 @@ class _Offers:
             if pool_id not in inventory.pools:
                 continue
             node, allocated = inventory.owner_of(pool_id), self._cluster.availability.allocated_in(pool_id)
-            in_use = {pool.positions[one.device] for one in allocated if one.device in pool.positions}
+            in_use = {pool.positions[allocation.device] for allocation in allocated if allocation.device in pool.positions}
             for part in parts:
                 used = cards_taken(pool.layout, in_use & part.positions)
                 model, free = part.model or self._model_of(node, pool_id[0]), part.cards - used if pool.complete else 0
@@ -130,7 +130,7 @@ class _Offers:
                     by_model[model_by_attributes(layout.devices[position].properties)].add(position)
             is_gpu = bool(self._gpus.devices_in(layout, self._pace))
             self._parts[layout] = [
-                _Part(model, frozenset(own), _cards_among(layout, own), is_gpu) for model, own in by_model.items()
+                _Part(model, frozenset(positions), _cards_among(layout, positions), is_gpu) for model, positions in by_model.items()
             ]
         return self._parts[layout]
 

@@ -38,13 +38,16 @@ class Hardware(NamedTuple):
 
 
 class NodeScope:
-    """In doubt a pod counts, since tenants write its constraints and an autoscaler may add a node to suit them."""
+    """The nodes that a selector selects.
+
+    In doubt a pod counts, since tenants write its constraints and an autoscaler may add a node to suit them.
+    """
 
     def __init__(self, requirements: LabelRequirements, cluster: ClusterState, spares: Sequence[ClusterState]) -> None:
-        """`spares` each have one node that an autoscaler can add."""
+        """Create the scope. Each of `spares` is a cluster of one node that an autoscaler can add."""
         self.requirements, self._cluster, self._clusters = requirements, cluster, (cluster, *spares)
-        self._is_about_hardware = not any(_is_untelling(own.key) for own in requirements)
-        self._vendors = {vendor_of(own.key) for own in requirements if own.operator in ("In", "Exists")} - {""}
+        self._is_about_hardware = not any(_is_untelling(requirement.key) for requirement in requirements)
+        self._vendors = {vendor_of(requirement.key) for requirement in requirements if requirement.operator in ("In", "Exists")} - {""}
         self._selected: tuple[int, list[NodeSet]] = -1, []
         self._hardware: tuple[tuple[int, int], Hardware] | None = None
         self._answers: Memo[NodeConstraints, bool] = Memo(2048)
@@ -54,7 +57,7 @@ class NodeScope:
         return self._selected_in_each()[0]
 
     def nodes_in(self, cluster: ClusterState) -> NodeSet:
-        """In the cluster, or in one of the spares."""
+        """Return the selected nodes of `cluster`, which is the real cluster or one of the spares."""
         return self._selected_in_each()[self._clusters.index(cluster)]
 
     @property
@@ -80,18 +83,18 @@ class NodeScope:
         return labels is None or all_accept(self.requirements, labels)
 
     def is_open_for(self, pod: Pod) -> bool:
-        """Whether it could land on such a node, and as well on another."""
+        """Return whether the pod could land both on a selected node and on another."""
         if pod.node or pod.model or not self.includes(pod):
             return False
-        own = pod.spec.node_constraints
-        terms = [term.match_expressions for term in own.affinity.node_selector_terms] if own.affinity else [()]
+        constraints = pod.spec.node_constraints
+        terms = [term.match_expressions for term in constraints.affinity.node_selector_terms] if constraints.affinity else [()]
         return any(
-            not (contradict(other, own.node_selector) or all(contradict(other, term) for term in terms))
-            for other in ([opposite(one)] for one in self.requirements)
+            not (contradict(negated, constraints.node_selector) or all(contradict(negated, term) for term in terms))
+            for negated in ([opposite(requirement)] for requirement in self.requirements)
         )
 
     def may_offer(self, resource: str) -> bool:
-        """For a device plugin's resource."""
+        """Return whether the selected nodes may offer a device plugin's resource."""
         hardware = self.hardware
         if resource in hardware.resources:
             return True
@@ -100,11 +103,14 @@ class NodeScope:
         return not (hardware.is_known and resource in hardware.resources_elsewhere)
 
     def _accepts(self, labels: Mapping[str, str], constraints: NodeConstraints) -> bool:
-        """Where the node lacks a label, the value that the pod insists on is what it had when the pod came."""
-        if any(own.key not in labels for own in self.requirements):
+        """Return whether a bound pod's node is selected.
+
+        Where the node lacks a label, it is taken to have had the value that the pod requires.
+        """
+        if any(requirement.key not in labels for requirement in self.requirements):
             terms = constraints.affinity.node_selector_terms if constraints.affinity else ()
             asked = (*constraints.node_selector, *(terms[0].match_expressions if len(terms) == 1 else ()))
-            implied = {one.key: one.values[0] for one in asked if one.operator == "In" and len(one.values) == 1}
+            implied = {demand.key: demand.values[0] for demand in asked if demand.operator == "In" and len(demand.values) == 1}
             labels = implied | dict(labels)
         return all_accept(self.requirements, labels)
 
@@ -127,7 +133,7 @@ class NodeScope:
         return not (contradict(self.requirements, asked) or any(map(self._names_other_hardware, asked)))
 
     def _names_other_hardware(self, asked: Requirement) -> bool:
-        """Whether the nodes that there are show that each value stands for nodes that are not selected."""
+        """Return whether the existing nodes show that every value of the requirement means unselected nodes."""
         if asked.operator != "In":
             return False
         selected = self._selected_in_each()
@@ -138,7 +144,7 @@ class NodeScope:
         by_value = [cluster.nodes.by_label(asked.key) for cluster in self._clusters]
         for value in asked.values:
             having = [nodes.get(value, 0) for nodes in by_value]
-            if any(nodes & own for nodes, own in zip(having, selected, strict=True)):
+            if any(nodes & selected_nodes for nodes, selected_nodes in zip(having, selected, strict=True)):
                 return False
             if not any(having) and (asked.key != HOSTNAME_LABEL or self.includes_node(value)):
                 return False
@@ -161,17 +167,17 @@ class NodeScope:
                 resources[bool(nodes & selected)].add(name)
             for availability in (cluster.availability_if_empty, cluster.absent.restored):
                 for profile, nodes in availability.equipped.items():
-                    own = [view.layout for view in profile.pool_views]
+                    node_layouts = [view.layout for view in profile.pool_views]
                     for is_selected in {bool(nodes & selected), not nodes & ~selected}:
-                        layouts[is_selected].update(own)
-                    equipped |= nodes if any(layout.driver in GPU_DRIVERS for layout in own) else 0
+                        layouts[is_selected].update(node_layouts)
+                    equipped |= nodes if any(layout.driver in GPU_DRIVERS for layout in node_layouts) else 0
             is_known &= not selected & ~equipped
         here, elsewhere = frozenset(resources[True]), frozenset(resources[False])
         return Hardware(here, elsewhere - here, frozenset(layouts[True]), frozenset(layouts[False]), is_known)
 
 
 def nodes_equipped_for(pod: Pod, cluster: ClusterState) -> NodeSet:
-    """A cheap bound on where it could run: by its selector and affinity, and the sorts of resources that nodes list."""
+    """Return a cheap superset of the nodes where the pod could run, by its constraints and their resource names."""
     index = cluster.nodes
     nodes = index.allowed_by(pod.spec.node_constraints)
     with_slices = nodes_with_slices(cluster)
@@ -190,22 +196,22 @@ def _is_untelling(key: str) -> bool:
     return bool(_UNTELLING_LABEL.search(key)) and not _MACHINE_LABEL.search(key)
 
 
-def contradict(own: Sequence[Requirement], asked: Iterable[Requirement]) -> bool:
-    """Whether no node could meet both. Linear in `asked`, which a tenant can make long."""
-    by_key: dict[str, list[Requirement]] = {one.key: [] for one in own}
-    for one in (*own, *asked):
-        if one.key in by_key:
-            by_key[one.key].append(one)
+def contradict(required: Sequence[Requirement], asked: Iterable[Requirement]) -> bool:
+    """Return whether no node could meet both lists. The time is linear in `asked`, which a tenant can make long."""
+    by_key: dict[str, list[Requirement]] = {requirement.key: [] for requirement in required}
+    for requirement in (*required, *asked):
+        if requirement.key in by_key:
+            by_key[requirement.key].append(requirement)
     return not all(map(_has_value_for, by_key.values()))
 
 
 def _has_value_for(requirements: list[Requirement]) -> bool:
-    """They are all about one label, which may be absent too."""
-    operators = {one.operator for one in requirements}
+    """Return whether some value of one label, or its absence, meets all the requirements on that label."""
+    operators = {requirement.operator for requirement in requirements}
     if "DoesNotExist" in operators:
         return operators <= {"DoesNotExist", "NotIn"}
-    if not (lists := [set(one.values) for one in requirements if one.operator == "In"]):
+    if not (lists := [set(requirement.values) for requirement in requirements if requirement.operator == "In"]):
         return True
-    left = set.intersection(*lists).difference(*(one.values for one in requirements if one.operator == "NotIn"))
-    bounds = [one for one in requirements if one.operator in ("Gt", "Lt")][:2]
+    left = set.intersection(*lists).difference(*(requirement.values for requirement in requirements if requirement.operator == "NotIn"))
+    bounds = [requirement for requirement in requirements if requirement.operator in ("Gt", "Lt")][:2]
     return any(all(bound.accepts(value) for bound in bounds) for value in left)

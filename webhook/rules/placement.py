@@ -1,4 +1,4 @@
-"""Placement: which one applies to a pod. The queue carries it out."""
+"""The choice of the Placement that applies to a pod. The queue carries it out."""
 
 from datetime import datetime
 
@@ -18,7 +18,10 @@ from webhook.rules.count import count_pod
 def placement_of(
     pod: Pod, match_input: MatchInput, context: PolicyContext, now: datetime, budget: Budget, queued: bool
 ) -> Policy[Placement] | None:
-    """The first by name, enforced ones before others. `queued` is for a pod that has or needs the gate."""
+    """Return the first Placement by name that applies to the pod, enforced ones first, or None.
+
+    `queued` is true for a pod that has or needs the gate.
+    """
     policies = context.policies.of(Placement)
     if not policies or pod.controller_kind == "DaemonSet":
         return None

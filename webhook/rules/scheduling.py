@@ -1,4 +1,4 @@
-"""What the object under review will ask of the scheduler, and its answer. Worked out once for all kinds."""
+"""What the object under review will ask of the scheduler, and whether it fits. Each is computed once a review."""
 
 from dataclasses import replace
 
@@ -19,7 +19,10 @@ _ANYWHERE = NodeConstraints(tolerations=_ANY_TAINT)
 
 
 def requirements_under_review(attrs: Attributes) -> PodRequirements:
-    """With the defaults that generated claims will get. A volume that may yet come must not hide another problem."""
+    """Return the scheduling requirements of the object, with the defaults that generated claims will get.
+
+    Volumes that are not ready are left out, so that they do not hide another problem.
+    """
     if attrs.requirements is None and (claim := attrs.claim):
         spec = claim.spec if claim.kind == "ResourceClaim" else _generated(claim, attrs)
         attrs.requirements = PodRequirements(claims=(PodClaim(claim.name, "", spec),), node_constraints=_ANYWHERE)
@@ -34,7 +37,7 @@ def requirements_under_review(attrs: Attributes) -> PodRequirements:
 
 
 def tolerant_requirements(attrs: Attributes) -> PodRequirements:
-    """With the tolerations that may yet be added. If there are none, `requirements_under_review` itself."""
+    """Return the requirements with any tolerations that may be added later, or the same object if there are none."""
     return _tolerating(requirements_under_review(attrs), _later_tolerations(attrs))
 
 
@@ -62,7 +65,7 @@ def add_gate(draft: Json) -> None:
 
 
 def _later_tolerations(attrs: Attributes) -> tuple[Toleration, ...]:
-    """What others commonly add between this review and scheduling."""
+    """Return the tolerations that other components commonly add between this review and scheduling."""
     if (pod := attrs.pod) is None:
         return ()
     if attrs.may_gain_tolerations or any(gate != QUEUE_GATE for gate in pod.spec.gates):

@@ -46,7 +46,7 @@ def is_gpu_resource(resource: str) -> bool:
 
 
 def vendor_of(name: str) -> str:
-    """For a resource or a node label; empty if it is none of the three's."""
+    """Return the vendor's domain for a resource or node label, or "" if it is not Intel's, NVIDIA's or AMD's."""
     domain = name.partition("/")[0]
     return next((vendor for vendor in _VENDORS if domain == vendor or domain.endswith(f".{vendor}")), "")
 
@@ -58,19 +58,19 @@ def model_by_attributes(device: DeviceProperties) -> str:
 
 
 def model_by_labels(labels: Mapping[str, str], source: str) -> str:
-    """What a node's labels call the devices of a resource or driver; empty if nothing."""
+    """Return what a node's labels call the devices of a resource or driver; empty if nothing."""
     vendor = vendor_of(source)
     keys = (f"{source.removesuffix('.shared')}.product", *_MODEL_LABELS.get(vendor, ()))
     return next((labels[key] for key in (*keys, *(_CLOUD_MODEL_LABELS if vendor else ())) if labels.get(key)), "")
 
 
 def is_discovered(label: str) -> bool:
-    """Whether a node has the label only while feature discovery, or a vendor's labeller, is running."""
+    """Return whether a node has the label only while feature discovery, or a vendor's labeller, is running."""
     return bool(vendor_of(label)) or label.partition("/")[0].endswith("feature.node.kubernetes.io")
 
 
 def is_qualifier(resource: str) -> bool:
-    """Whether it says how much of a device a pod gets, and not how many devices.
+    """Return whether the resource says how much of a device a pod gets, and not how many devices.
 
     HAMi has `gpumem`, `gpumem-percentage`, `gpucores` and `priority` for NVIDIA, and `dcumem`, `vmemory`, `vcore` and
     the like for other makes. Volcano, Koordinator and the clouds' sharing plugins end their names in the same ways.
@@ -79,17 +79,17 @@ def is_qualifier(resource: str) -> bool:
 
 
 def amount_of(resource: str, asked: Resources) -> int:
-    """What a container takes of an extended resource. HAMi's amounts are for each of its cards."""
+    """Return what a container takes of an extended resource. HAMi's amounts are for each of its cards."""
     return asked.get(resource, 0) * (asked.get(NVIDIA_GPU, 1) if resource in HAMI_AMOUNTS else 1)
 
 
 def is_monitoring(resource: str) -> bool:
-    """Intel's device plugin gives access to all of a node's GPUs through these."""
+    """Return whether this is a resource by which Intel's device plugin gives access to all of a node's GPUs."""
     return resource.startswith("gpu.intel.com/") and resource.endswith("monitoring")
 
 
 def monitored_by(resource: str) -> tuple[str, ...]:
-    """The resources whose devices a monitoring resource opens."""
+    """Return the resources whose devices a monitoring resource opens."""
     if resource == "gpu.intel.com/monitoring":
         return ("gpu.intel.com/i915", "gpu.intel.com/xe")
     return (resource.removesuffix("_monitoring"),) if is_monitoring(resource) else ()

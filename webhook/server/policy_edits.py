@@ -63,7 +63,7 @@ class PolicyEdits:
         try:
             stops = preview(private, live.policies, stored_history(private.cluster), now, pause).stops
         finally:
-            private.release()
+            private.close()
         if not (news := [stop for stop in stops if stop[:3] not in self._told]):
             return []
         self._told.update(stop[:3] for stop in news)

@@ -15,7 +15,7 @@ EntryIdentity = tuple[str, str, str, str, bool]
 
 
 class LedgerEntry(NamedTuple):
-    """One admitted object. A pod holds its charges. Those of a claim or template count once a pod names it."""
+    """One admitted object. A pod's charges count at once, and a claim's or template's once a pod names it."""
 
     kind: str
     namespace: str
@@ -41,7 +41,7 @@ class Total(NamedTuple):
 
     field: str
     code: str
-    holder: str
+    where: str
     limit: Amount
     stored: Amount
     booked: Amount
@@ -60,7 +60,7 @@ class _Booked:
         self.by_template: defaultdict[str, set[str]] = defaultdict(set)
         self.claim_cards: dict[str, Amount] = {}
 
-    def held(self, usage_key: str) -> Amount:
+    def cards_in_use(self, usage_key: str) -> Amount:
         return max(self.cards.get(usage_key, 0), self.stored.cards.get(usage_key, 0))
 
     def keys_after(self, kind: str, charge: LimitCharge) -> Iterator[tuple[str, Amount]]:
@@ -76,12 +76,12 @@ class _Booked:
 
     def add(self, entry: LedgerEntry, charge: LimitCharge) -> None:
         for usage_key, cards in self.keys_after(entry.kind, charge):
-            held = self.held(usage_key)
-            self.cards[usage_key] = max(held, cards)
-            self.total += self.cards[usage_key] - held
-            self.by_namespace[entry.namespace] += self.cards[usage_key] - held
+            cards_in_use = self.cards_in_use(usage_key)
+            self.cards[usage_key] = max(cards_in_use, cards)
+            self.total += self.cards[usage_key] - cards_in_use
+            self.by_namespace[entry.namespace] += self.cards[usage_key] - cards_in_use
             if entry.is_release:
-                self.released[entry.namespace] += self.cards[usage_key] - held
+                self.released[entry.namespace] += self.cards[usage_key] - cards_in_use
         if entry.kind != "Pod":
             self.claim_cards[charge.usage_key] = max(charge.cards, self.claim_cards.get(charge.usage_key, 0))
         elif charge.template:
@@ -89,10 +89,10 @@ class _Booked:
 
 
 class AssumedUsage:
-    """Valid until the usage changes."""
+    """Stored usage plus ledger entries. An instance is valid until the stored usage changes."""
 
     def __init__(self, usage: LimitUsageIndex, entries: Iterable[LedgerEntry] = (), in_flight: bool = True) -> None:
-        """Entries that are not `in_flight` are spoken of as stored."""
+        """Add the entries to the stored usage. Unless `in_flight` is set, messages describe them as stored."""
         self.usage = usage
         self._in_flight = in_flight
         self._booked: dict[str, _Booked] = {}
@@ -105,13 +105,13 @@ class AssumedUsage:
                 self._under(charge.policy).add(entry, charge)
 
     def increases(self, entry: LedgerEntry) -> dict[LimitPolicy, Amount]:
-        """The cards that an entry would add, under each policy where it adds any."""
+        """Return the cards that an entry would add, under each policy where it adds any."""
         added: dict[LimitPolicy, Amount] = {}
         for charge in entry.charges:
             if policy := self.usage.policies.get(charge.policy):
                 booked = self._under(charge.policy)
                 for usage_key, cards in booked.keys_after(entry.kind, charge):
-                    if (more := cards - booked.held(usage_key)) > 0:
+                    if (more := cards - booked.cards_in_use(usage_key)) > 0:
                         added[policy] = added.get(policy, 0) + more
         return added
 
@@ -122,16 +122,16 @@ class AssumedUsage:
     def totals(self, policy: LimitPolicy, namespace: str) -> Iterator[Total]:
         booked = self._under(policy.name)
         if (limit := policy.spec.max_per_namespace) is not None:
-            held = booked.stored.by_namespace.get(namespace, 0), booked.by_namespace.get(namespace, 0)
-            yield Total("maxPerNamespace", "namespace-total", f'in namespace "{namespace}"', limit, *held)
+            cards_in_use = booked.stored.by_namespace.get(namespace, 0), booked.by_namespace.get(namespace, 0)
+            yield Total("maxPerNamespace", "namespace-total", f'in namespace "{namespace}"', limit, *cards_in_use)
         if (limit := policy.spec.max_total) is not None:
             yield Total("maxTotal", "cluster-total", "under this policy", limit, booked.stored.total, booked.total)
 
     def findings(self, entry: LedgerEntry) -> Iterator[Finding]:
         for policy, more in self.increases(entry).items():
             # What a pod shares with others adds nothing now, but it could not run without it.
-            own = sum(charge.cards for charge in entry.charges if charge.policy == policy.name)
-            alone = own if entry.kind == "Pod" else more
+            entry_cards = sum(charge.cards for charge in entry.charges if charge.policy == policy.name)
+            alone = entry_cards if entry.kind == "Pod" else more
             for total in self.totals(policy, entry.namespace):
                 if alone > total.limit:
                     yield never_under(policy, entry.kind, alone, total)
@@ -139,12 +139,12 @@ class AssumedUsage:
                     yield self._finding(policy, entry.kind, more, total)
 
     def _finding(self, policy: LimitPolicy, kind: str, more: Amount, total: Total) -> Finding:
-        held = f"{format_amount(total.stored + total.booked)} in use {total.holder}"
+        cards_in_use = f"{format_amount(total.stored + total.booked)} in use {total.where}"
         remedy = "wait for other pods to finish, or ask for fewer"
         if self._in_flight and total.stored + more <= total.limit:
-            held += f", {format_amount(total.booked)} of them by creates still in flight"
+            cards_in_use += f", {format_amount(total.booked)} of them by creates still in flight"
             remedy = "retry in a minute: a create that fails gives its cards back"
-        problem = f"{_asks(kind, more)} on top of {held}, {total.field} is {format_amount(total.limit)}"
+        problem = f"{_asks(kind, more)} on top of {cards_in_use}, {total.field} is {format_amount(total.limit)}"
         return Finding(policy, total.code, problem, remedy, retryable=True)
 
     def _under(self, policy: str) -> _Booked:

@@ -36,7 +36,7 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
 
 
 def with_other_nodes(finding: Finding, attrs: Attributes) -> Finding:
-    """Adds the way out for a pod that counts only because it could land on the policy's nodes."""
+    """Return the finding with a nodeSelector as another remedy, if the pod could avoid the policy's nodes."""
     nodes = attrs.context.scope(finding.policy.spec.devices).nodes
     if not (attrs.pod and nodes and nodes.is_open_for(attrs.pod)):
         return finding
@@ -45,14 +45,14 @@ def with_other_nodes(finding: Finding, attrs: Attributes) -> Finding:
 
 
 def comes_under(policy: LimitPolicy, attrs: Attributes) -> bool:
-    """Whether a new pod matches, or an edit makes a stored pod match that did not."""
+    """Return whether a new pod matches, or an edit makes a stored pod match that did not."""
     if attrs.trigger != "pod-update":
         return attrs.matches(policy, on_error=True)
     return matches_around_edit(policy, attrs) == (False, True)
 
 
 def matches_around_edit(policy: LimitPolicy, attrs: Attributes) -> tuple[bool, bool]:
-    """Before and after. A pod that has finished matches neither time."""
+    """Return whether the policy matches the pod before and after the edit. A finished pod matches neither time."""
     if attrs.pod is None or attrs.pod.finished:
         return False, False
     before, after = (policy.spec.applies_to(version, attrs.now, on_error=True) for version in edit_of(attrs))
@@ -65,8 +65,8 @@ def check_claim(policy: LimitPolicy, claim: Claim, attrs: Attributes, for_any_po
     With `for_any_pod`, on its own it is held to every policy of its namespace, whatever labels that asks of pods.
     """
     scope = attrs.context.scope(policy.spec.devices)
-    own = counted(policy.spec, count_claim(claim, scope, attrs.budget), keep_denied=True)
-    if not own.items:
+    claim_count = counted(policy.spec, count_claim(claim, scope, attrs.budget), keep_denied=True)
+    if not claim_count.items:
         return
     requests = (*SPEC_PATHS[claim.kind], "devices", "requests")
     pods, seen, pace = pods_waiting_for(claim, attrs), set(), Budget.unlimited(attrs.budget.pause)
@@ -78,16 +78,16 @@ def check_claim(policy: LimitPolicy, claim: Claim, attrs: Attributes, for_any_po
             count = count_pod(pod, scope, attrs.budget, as_if_stored(claim, attrs))
             for finding in _check_pod(policy, pod, count, attrs.budget.pause):
                 yield finding._replace(problem=f'in pod "{pod.name}", which uses it, {finding.problem}', path=requests)
-                own = Count(())
+                claim_count = Count(())
     cluster = attrs.context.cluster
     if serves_extended_resources(claim, cluster) or (pods and (not for_any_pod or adopter_of(claim, cluster))):
         return
     # Its pods may keep to other nodes.
-    if not (for_any_pod or all(scope.must_serve(one, attrs.budget) for one in claim.spec.subrequests)):
+    if not (for_any_pod or all(scope.must_serve(subrequest, attrs.budget) for subrequest in claim.spec.subrequests)):
         return
     # A condition written for pods fails on a claim. That is no doubt worth a refusal: its pods are checked too.
     if covers_namespace(policy.spec, attrs) if for_any_pod else attrs.matches(policy):
-        yield from (finding._replace(path=requests) for finding in _check_alone(policy, own))
+        yield from (finding._replace(path=requests) for finding in _check_alone(policy, claim_count))
 
 
 def counted(spec: DeviceLimit, count: Count, keep_denied: bool = False) -> Count:
@@ -118,19 +118,22 @@ def _check_pod(policy: LimitPolicy, pod: Pod, count: Count, pause: Pause) -> Ite
 
 
 def per_device_caps(policy: LimitPolicy, pod: Pod, count: Count) -> Iterator[Finding]:
-    """Of a request's alternatives, the worst case here is the one with the fewest devices."""
+    """Yield a finding for each resource that the pod requests beyond `maxPerDevice`.
+
+    Of a request's alternatives, the worst case here is the one with the fewest devices.
+    """
     devices = count.fewest_devices if policy.spec.max_per_device else 0
-    for name, each in policy.spec.max_per_device.items() if devices else ():
-        if (requested := in_units(name, pod.spec.requests.get(name, 0))) > each * devices:
+    for name, per_device in policy.spec.max_per_device.items() if devices else ():
+        if (requested := in_units(name, pod.spec.requests.get(name, 0))) > per_device * devices:
             as_few = "as few as " if devices < count.devices else ""
             asks = f"requests {format_quantity(requested)} {name} with {as_few}{plural(devices, 'device')}"
-            remedy = f"request at most {format_quantity(each * devices)} {name}" + (", or more devices" if each else "")
-            problem = f"the pod {asks}, maxPerDevice is {format_quantity(each)}"
+            remedy = f"request at most {format_quantity(per_device * devices)} {name}" + (", or more devices" if per_device else "")
+            problem = f"the pod {asks}, maxPerDevice is {format_quantity(per_device)}"
             yield Finding(policy, "per-device-cap", problem, remedy, ("spec", "containers"))
 
 
 def validate_template_edit(attrs: Attributes) -> Iterator[Finding]:
-    """An edit that keeps a template's devices may still raise its requests so far that its pods will be refused."""
+    """Check `maxPerDevice` after an edit that keeps a template's devices, since it may have raised the requests."""
     for policy in attrs.context.policies.of(DeviceLimit):
         if attrs.pod and policy.spec.max_per_device and attrs.matches(policy, on_error=True):
             count = count_pod(attrs.pod, attrs.context.scope(policy.spec.devices), attrs.budget)
@@ -139,8 +142,8 @@ def validate_template_edit(attrs: Attributes) -> Iterator[Finding]:
 
 def devices_needed(spec: DeviceLimit, pod: Pod) -> int:
     """Return the fewest devices with which `maxPerDevice` allows the pod's requests."""
-    asked = ((in_units(name, pod.spec.requests.get(name, 0)), each) for name, each in spec.max_per_device.items())
-    return max((-(-amount // each) if each else _NEVER_ENOUGH for amount, each in asked if amount), default=0)
+    asked = ((in_units(name, pod.spec.requests.get(name, 0)), per_device) for name, per_device in spec.max_per_device.items())
+    return max((-(-amount // per_device) if per_device else _NEVER_ENOUGH for amount, per_device in asked if amount), default=0)
 
 
 def _check_alone(policy: LimitPolicy, count: Count) -> Iterator[Finding]:
@@ -173,7 +176,7 @@ def _source(item: Item) -> str:
 
 
 def special_causes(count: Count) -> list[str]:
-    """What makes a count larger than its owner would expect, each with its fix."""
+    """Return the unexpected causes of a large count, each with its fix."""
     remedies, items = [], count.items
     if classes := dict.fromkeys(f'"{item.missing_class}"' for item in items if item.missing_class):
         remedies.append(

@@ -1,4 +1,4 @@
-"""Edits that would have a pod hold cards which its total does not count."""
+"""The rule against edits that would leave a pod with cards that its total does not count."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,10 @@ from webhook.rules.device_limit.usage import charges_of, limits_with_totals
 
 
 def validate(attrs: Attributes) -> Iterator[Finding]:
-    """A pod keeps its cards when it leaves a total. One that enters in the queue may be on its way out, unbooked."""
+    """Yield a finding if an edit takes a released pod out of a total, or puts a queued pod under one.
+
+    A pod that leaves a total keeps its cards. A queued pod may be about to be released without a booking.
+    """
     pod = attrs.pod
     if pod is None or attrs.removes_gate:
         return

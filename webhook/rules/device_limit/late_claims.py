@@ -53,7 +53,7 @@ def sums_of(pod: Pod, policy: LimitPolicy, context: PolicyContext, budget: Budge
     count = counted(policy.spec, count_pod(pod, scope, budget))
     extended = Count(tuple(item for item in count.items if not item.claim))
     sources = {ref.name: _sources_for(pod, ref) for ref in pod.spec.claims}
-    whole = tuple(UnknownClaim(one, ()) for one in dict.fromkeys(sources.values()))
+    whole = tuple(UnknownClaim(claim_sources, ()) for claim_sources in dict.fromkeys(sources.values()))
     sums = [CappedSum(policy.name, "", extended.devices, whole)]
     if (needed := devices_needed(policy.spec, pod)) > 1:
         sums.append(CappedSum(policy.name, f"{_AT_LEAST}{needed}", extended.devices, whole))
@@ -62,7 +62,7 @@ def sums_of(pod: Pod, policy: LimitPolicy, context: PolicyContext, budget: Budge
         for use in container.claims:
             requests[sources.get(use.name, ())].add(use.request)
         if uses := tuple(
-            UnknownClaim(one, () if "" in names else tuple(sorted(names))) for one, names in requests.items()
+            UnknownClaim(claim_sources, () if "" in names else tuple(sorted(names))) for claim_sources, names in requests.items()
         ):
             sums.append(CappedSum(policy.name, container.name, extended.in_container(container), uses))
     return sums

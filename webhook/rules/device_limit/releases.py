@@ -10,11 +10,11 @@ from webhook.rules.device_limit.usage import LimitCharge
 
 
 class Release(NamedTuple):
-    """Pods of one namespace that start together."""
+    """Pods of one namespace that are released together."""
 
     pods: Sequence[Pod]
     charges_of: Callable[[Pod], tuple[LimitCharge, ...]]
-    """By the cache as it is at the time of the call."""
+    """Returns a pod's charges, by the cache as it is at the time of the call."""
 
     def entries(self, now: float) -> list[LedgerEntry]:
         return [
@@ -24,7 +24,7 @@ class Release(NamedTuple):
 
 
 def together(entries: Sequence[LedgerEntry]) -> LedgerEntry:
-    """One entry that asks for what all of them do. A claim that they share counts once."""
+    """Return one entry with the charges of all the entries. A claim that they share counts once."""
     charges = sorted((charge for entry in entries for charge in entry.charges), key=attrgetter("cards"))
     return entries[0]._replace(
         charges=tuple({(charge.policy, charge.usage_key): charge for charge in charges}.values())

@@ -14,7 +14,7 @@ from webhook.rules.device_limit.usage import LimitUsageIndex
 class LimitReport(NamedTuple):
     policy: LimitPolicy
     used: Amount | None = None
-    """None without a total, which is all that is counted."""
+    """None if the policy has no total, since only totals are counted."""
     by_namespace: Mapping[str, Amount | None] = {}
     """None where it is not known."""
 

@@ -1,4 +1,4 @@
-"""`defaultRuntime` and `maxRuntime`. The API server lets a pod's deadline be set or shortened, and nothing else."""
+"""The rules for `defaultRuntime` and `maxRuntime`. The API server only lets a pod's deadline be set or shortened."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -20,7 +20,7 @@ from webhook.rules.device_limit.caps import LimitPolicy, comes_under, counted, w
 _DEADLINE = "activeDeadlineSeconds"
 _PATH = ("spec", _DEADLINE)
 _WITHOUT_DEADLINES = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
-"""The API server refuses one in their templates."""
+"""The API server refuses a deadline in the templates of these kinds."""
 
 
 def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
@@ -47,7 +47,7 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
 def default_deadline(
     pod: Pod, match_input: MatchInput, context: PolicyContext, now: datetime, budget: Budget
 ) -> int | None:
-    """The `activeDeadlineSeconds` that a template's pods will be given, if they state none."""
+    """Return the `activeDeadlineSeconds` that a template's pods will be given, if they state none."""
     runtimes = (
         runtime
         for policy in context.policies.of(DeviceLimit)
@@ -59,25 +59,28 @@ def default_deadline(
 
 
 def default_under_review(attrs: Attributes) -> int | None:
-    """The same for the pod or template under review."""
+    """Return the `activeDeadlineSeconds` that the pod or template under review will be given, or None."""
     return next((seconds for policy, seconds in _defaults(attrs) if policy.is_enforced), None)
 
 
 def _defaults(attrs: Attributes) -> list[tuple[LimitPolicy, int]]:
-    """The shortest that is enforced, which meets every cap, and the shorter ones that are not."""
+    """Return the shortest enforced default, which meets every cap, after any shorter ones that are not enforced."""
     if (pod := attrs.pod) is None or pod.spec.deadline_seconds is not None:
         return []
-    found = []
+    defaults = []
     for policy in attrs.context.policies.of(DeviceLimit):
         runtime = policy.spec.default_runtime or policy.spec.max_runtime
         if runtime and attrs.matches(policy, on_error=True) and _may_have_devices(policy, pod, attrs):
-            found.append((policy, _seconds(runtime)))
-    found.sort(key=lambda default: (default[1], not default[0].is_enforced))
-    return found[: next((at + 1 for at, (policy, _) in enumerate(found) if policy.is_enforced), None)]
+            defaults.append((policy, _seconds(runtime)))
+    defaults.sort(key=lambda default: (default[1], not default[0].is_enforced))
+    return defaults[: next((position + 1 for position, (policy, _) in enumerate(defaults) if policy.is_enforced), None)]
 
 
 def _check_claim(claim: Claim, attrs: Attributes) -> Iterator[Finding]:
-    """A pod that was admitted with claims for other devices must not get these without a deadline."""
+    """Yield a finding if the claim gives limited devices to a waiting pod whose deadline is missing or too long.
+
+    Such a pod was admitted with claims for other devices.
+    """
     context, find = attrs.context, as_if_stored(claim, attrs)
     policies = [policy for policy in context.policies.of(DeviceLimit) if policy.spec.max_runtime]
     for policy in policies:
@@ -105,7 +108,10 @@ def _has_devices(policy: LimitPolicy, pod: Pod, attrs: Attributes, find: FindCla
 
 
 def _may_have_devices(policy: LimitPolicy, pod: Pod, attrs: Attributes) -> bool:
-    """A pod is judged only once, and Helm creates it before its claim template."""
+    """Return whether the pod has the policy's devices, or names a claim that does not exist yet.
+
+    A pod is judged only once, and Helm creates it before its claim template.
+    """
     claims = () if attrs.template else pod.spec.claims
     is_open = any(resolve_claim(pod, ref, attrs.context.cluster) is None for ref in claims)
     return (is_open and attrs.context.scope(policy.spec.devices).includes(pod)) or _has_devices(policy, pod, attrs)

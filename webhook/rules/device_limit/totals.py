@@ -57,17 +57,20 @@ class Booking(NamedTuple):
 
     attrs: Attributes
     policies: tuple[LimitPolicy, ...]
-    """Those whose totals it takes from, or will."""
-    guards: tuple[LimitPolicy, ...] = ()
-    """Other enforced ones, which need the entry only in case a pod and its claim are in flight together."""
+    """The policies whose totals the object takes from, or will."""
+    cap_policies: tuple[LimitPolicy, ...] = ()
+    """Other enforced policies, which need the entry only in case a pod and its claim are in flight together."""
     quota: ShareQuota | None = None
 
     def merged(self, other: "Booking") -> "Booking":
-        guards = self.guards + other.guards
-        return Booking(self.attrs, self.policies + other.policies, guards, self.quota or other.quota)
+        cap_policies = self.cap_policies + other.cap_policies
+        return Booking(self.attrs, self.policies + other.policies, cap_policies, self.quota or other.quota)
 
     def entry(self, budget: Budget, pod_names: Mapping[str, str] = {}) -> LedgerEntry:
-        """By the cache as it is now, which may have gained a claim. `pod_names` has the pods in flight, by uid."""
+        """Return the object's ledger entry, by the cache as it is now, which may have gained a claim.
+
+        `pod_names` has the names of the pods in flight, by uid.
+        """
         attrs, context, claim, pod = self.attrs, self.attrs.context, self.attrs.claim, self.attrs.pod
         metadata = attrs.obj.get("metadata") or {}
         edits = int(attrs.request["oldObject"]["metadata"].get("resourceVersion") or 0) if self.is_edit else 0
@@ -76,7 +79,7 @@ class Booking(NamedTuple):
         charges = list(self.quota.charges()) if self.quota else []
         sums: list[CappedSum] = []
         sizes: list[ClaimSize] = []
-        for policy in (*self.policies, *self.guards):
+        for policy in (*self.policies, *self.cap_policies):
             has_totals, is_capped = policy.spec.has_totals, policy.spec.limits_each_pod and policy.is_enforced
             if pod:
                 is_charged = has_totals and not is_booked_at_release(pod)
@@ -97,31 +100,34 @@ class Booking(NamedTuple):
         ]
 
     def cap_findings(self, entry: LedgerEntry, in_flight: Sequence[LedgerEntry], budget: Budget) -> list[Finding]:
-        """`in_flight` has the other entries of its namespace."""
-        sizes = [size for other in (entry, *in_flight) for size in other.sizes]
+        """Return the caps that a pod and its claims break together. `in_flight` has the namespace's other entries."""
+        sizes = [size for booked in (entry, *in_flight) for size in booked.sizes]
         for policy in self.enforced:
-            known = ClaimSizes(entry.namespace, policy, sizes, self.attrs.context)
+            claim_sizes = ClaimSizes(entry.namespace, policy, sizes, self.attrs.context)
             for pod, capped in self._sums_at_stake(entry, in_flight, policy, budget):
-                if findings := list(known.findings(pod, capped, budget)):
+                if findings := list(claim_sizes.findings(pod, capped, budget)):
                     return findings
         return []
 
     def rivals(self, entry: LedgerEntry, in_flight: Sequence[LedgerEntry]) -> list[LedgerEntry]:
-        """Other claims for the same use by one PodGroup. They are booked under one key, yet its pods may get both."""
+        """Return the entries of other claims for the same use by one PodGroup.
+
+        They are booked under one key, yet the group's pods may get both.
+        """
         if not (self.attrs.claim and self.attrs.claim.owner_group):
             return []
         keys = {charge.usage_key for charge in entry.charges}
-        others = (other for other in in_flight if other.kind == entry.kind and other.name != entry.name)
-        return [other for other in others if any(charge.usage_key in keys for charge in other.charges)]
+        other_claims = (rival for rival in in_flight if rival.kind == entry.kind and rival.name != entry.name)
+        return [rival for rival in other_claims if any(charge.usage_key in keys for charge in rival.charges)]
 
     def retry(self, problem: str, when: str = "in a moment") -> list[Finding]:
-        """For a booking that could not be made. Only enforced policies mind."""
+        """Return findings that ask for a retry, because the booking failed. Only enforced policies get one."""
         policies = (*self.enforced, *([self.quota.policy] if self.quota else ()))
         return [Finding(policy, "total-retry", problem, f"retry {when}", retryable=True) for policy in policies]
 
     @property
     def enforced(self) -> list[LimitPolicy]:
-        return [policy for policy in (*self.policies, *self.guards) if policy.is_enforced]
+        return [policy for policy in (*self.policies, *self.cap_policies) if policy.is_enforced]
 
     @property
     def is_edit(self) -> bool:
@@ -130,13 +136,13 @@ class Booking(NamedTuple):
     def _sums_at_stake(
         self, entry: LedgerEntry, in_flight: Sequence[LedgerEntry], policy: LimitPolicy, budget: Budget
     ) -> Iterator[tuple[str, CappedSum]]:
-        """A pod's own sums, or those that a claim is part of, each with its pod's name."""
+        """Yield the pod's own sums, or those that the claim is part of, each with its pod's name."""
         attrs, context = self.attrs, self.attrs.context
         yield from ((entry.name, capped) for capped in entry.sums if capped.policy == policy.name)
         sources = {size.source for size in entry.sizes if size.policy == policy.name}
         if not (attrs.claim and sources):
             return
-        sums = [(other.name, capped) for other in in_flight for capped in other.sums if capped.policy == policy.name]
+        sums = [(booked.name, capped) for booked in in_flight for capped in booked.sums if capped.policy == policy.name]
         seen = set()
         for pod in pods_waiting_for(attrs.claim, attrs):
             if (key := devices_key(pod, context.cluster)) in seen or context.is_exempt(pod):
@@ -148,7 +154,7 @@ class Booking(NamedTuple):
 
 
 def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
-    """What the cache alone has against a request, and what must be booked if it is to be admitted."""
+    """Yield the totals that the request breaks by the cache alone, and the booking that admitting it requires."""
     context, pod, claim = attrs.context, attrs.pod, attrs.claim
     is_workload = pod is not None and attrs.kind != "Pod"
     has_claims = bool(claim or (pod and pod.spec.claims and not is_workload))
@@ -168,16 +174,16 @@ def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
         entry = Booking(attrs, tuple(limits)).entry(attrs.budget)
         is_open = pod and any(resolve_claim(pod, ref, context.cluster) is None for ref in pod.spec.claims)
         charged = {charge.policy for charge in entry.charges if charge.cards or is_open}
-        guarded = {part[0] for part in (*entry.charges, *entry.sums, *entry.sizes)} - charged
+        capped_names = {part[0] for part in (*entry.charges, *entry.sums, *entry.sizes)} - charged
         policies = tuple(policy for policy in limits if policy.name in charged)
-        guards = tuple(policy for policy in limits if policy.name in guarded and policy.is_enforced)
-        if policies or guards:
-            yield (booking := Booking(attrs, policies, guards))
+        cap_policies = tuple(policy for policy in limits if policy.name in capped_names and policy.is_enforced)
+        if policies or cap_policies:
+            yield (booking := Booking(attrs, policies, cap_policies))
             yield from booking.findings(_assumed(attrs), entry) if policies else ()
 
 
 def validate_stored(attrs: Attributes) -> Iterator[Finding]:
-    """A queued pod holds nothing, so it breaks a total only if it could never be released."""
+    """Yield a finding if a queued pod is too large ever to be released. Until then it uses no cards."""
     if (pod := attrs.pod) and is_booked_at_release(pod):
         for policy in limits_with_totals(attrs.context.policies):
             yield from _check_alone(policy, pod, attrs) if comes_under(policy, attrs) else ()
@@ -190,7 +196,7 @@ def permits_claim(claim: Claim, trial: Claim, attrs: Attributes) -> bool:
 
 
 def _fits_totals(claim: Claim, trial: Claim, attrs: Attributes) -> bool:
-    """Whether every enforced total would take `trial` in place of `claim`. If no pod holds it yet, one will."""
+    """Return whether every enforced total has room for `trial` in place of `claim`, even if no pod uses it yet."""
     for policy in limits_with_totals(attrs.context.policies):
         if policy.spec.mode != "Enforce" or not covers_namespace(policy.spec, attrs):
             continue
@@ -198,18 +204,18 @@ def _fits_totals(claim: Claim, trial: Claim, attrs: Attributes) -> bool:
         if cards <= _cards_of(claim, policy, attrs, attrs.budget):
             continue
         assumed = _assumed(attrs)
-        held = assumed.usage.accounts[policy.name].cards
-        known = [held[key] for key in keys_of(claim, claim.name, attrs.context.cluster) if key in held]
+        cards_by_key = assumed.usage.accounts[policy.name].cards
+        current_sizes = [cards_by_key[key] for key in keys_of(claim, claim.name, attrs.context.cluster) if key in cards_by_key]
         totals = assumed.totals(policy, claim.namespace)
-        if known or (adopter := adopter_of(claim, attrs.context.cluster)) is None:
-            if any(total.stored + cards - max(known, default=0) > total.limit for total in totals):
+        if current_sizes or (adopter := adopter_of(claim, attrs.context.cluster)) is None:
+            if any(total.stored + cards - max(current_sizes, default=0) > total.limit for total in totals):
                 return False
         elif is_booked_at_release(adopter):
             more = cards - _cards_of(claim, policy, attrs, attrs.budget)
-            own = sum(
+            adopter_cards = sum(
                 charge.cards for charge in charges_under((policy,), adopter, attrs.context, attrs.now, attrs.budget)
             )
-            if own and any(own + more > total.limit for total in totals):
+            if adopter_cards and any(adopter_cards + more > total.limit for total in totals):
                 return False
     return True
 
@@ -223,7 +229,7 @@ def _begins_under(policy: LimitPolicy, attrs: Attributes) -> bool:
 
 
 def _is_new(claim: Claim, attrs: Attributes) -> bool:
-    """An allocated claim that is applied again stays as it is."""
+    """Return False for an allocated claim that is applied again unchanged, since it stays as it is."""
     stored = attrs.context.cluster.claims.get(claim.key) if claim.kind == "ResourceClaim" else None
     is_same = stored and stored.allocation and (stored.spec, stored.offer) == (claim.spec, claim.offer)
     return not (is_same and claim.uid in ("", stored.uid if stored else ""))
@@ -234,14 +240,17 @@ def _cards_of(claim: Claim, policy: LimitPolicy, attrs: Attributes, budget: Budg
 
 
 def _check_alone(policy: LimitPolicy, pod: Pod, attrs: Attributes) -> Iterator[Finding]:
-    """Capacity comes and goes, so a workload or a queued pod is refused only if a pod could never have it."""
+    """Yield the totals that the pod exceeds by itself.
+
+    Usage comes and goes, so a workload or a queued pod is refused only if a pod could never fit.
+    """
     if not _may_be_sent_elsewhere(policy, pod, attrs):
         cards = sum(charge.cards for charge in charges_of(pod, pod.name, policy, attrs.context, attrs.budget))
         yield from _never_within(policy, cards, attrs)
 
 
 def _check_queued_users(policy: LimitPolicy, claim: Claim, attrs: Attributes) -> Iterator[Finding]:
-    """A late claim is refused if it makes a queued pod too large ever to be released."""
+    """Yield a finding if a late claim makes a queued pod too large ever to be released."""
     context, scope = attrs.context, attrs.context.scope(policy.spec.devices)
     seen, pace = set(), Budget.unlimited(attrs.budget.pause)
     for pod in pods_waiting_for(claim, attrs):
@@ -255,7 +264,7 @@ def _check_queued_users(policy: LimitPolicy, claim: Claim, attrs: Attributes) ->
         before, after = (counted(policy.spec, count_pod(pod, scope, attrs.budget, find)).cards for find in finders)
         is_larger = after > before and not _may_be_sent_elsewhere(policy, pod, attrs)
         if is_larger and (findings := list(_never_within(policy, after, attrs))):
-            yield from (one._replace(problem=f'in pod "{pod.name}", which uses it, {one.problem}') for one in findings)
+            yield from (finding._replace(problem=f'in pod "{pod.name}", which uses it, {finding.problem}') for finding in findings)
             return
 
 
@@ -266,7 +275,7 @@ def _never_within(policy: LimitPolicy, cards: Amount, attrs: Attributes) -> Iter
 
 
 def _explained(finding: Finding, policy: LimitPolicy, attrs: Attributes) -> Finding:
-    """With the field that asks, and the causes that its owner would not think of."""
+    """Return the finding with the field that asks for the devices, and any unexpected causes of the count."""
     scope, budget = attrs.context.scope(policy.spec.devices), Budget(STEPS_PER_STORED_POD)
     path: FieldPath
     if attrs.pod:
@@ -281,10 +290,13 @@ def _explained(finding: Finding, policy: LimitPolicy, attrs: Attributes) -> Find
 
 
 def _may_be_sent_elsewhere(policy: LimitPolicy, pod: Pod, attrs: Attributes) -> bool:
-    """The queue chooses a GPU model. A workload's pods show only when they are created whether they are queued."""
+    """Return whether the queue might send the pod to a GPU model outside the policy's nodes.
+
+    Whether a workload's pods are queued shows only when they are created.
+    """
     context = attrs.context
     if (nodes := context.scope(policy.spec.devices).nodes) is None or not nodes.is_open_for(pod):
         return False
-    may_wait = any(isinstance(other.spec, FairShare | Placement) for other in context.policies)
-    others = (nodes_equipped_for(pod, of) & ~nodes.nodes_in(of) for of in (context.cluster, *context.spares))
-    return may_wait and any(others)
+    may_wait = any(isinstance(other_policy.spec, FairShare | Placement) for other_policy in context.policies)
+    other_nodes = (nodes_equipped_for(pod, cluster) & ~nodes.nodes_in(cluster) for cluster in (context.cluster, *context.spares))
+    return may_wait and any(other_nodes)

@@ -1,4 +1,4 @@
-"""The cards that stored pods hold under each DeviceLimit with a total. A pod that waits in the queue holds none.
+"""The cards that stored pods use under each DeviceLimit with a total. A pod that waits in the queue uses none.
 
 Usage is filed by key, one for a pod's extended resources, each claim that it has generated, and each shared claim.
 Whoever names the same key means the same devices, so it counts once.
@@ -50,7 +50,7 @@ def claim_usage_key(kind: str, namespace: str, name: str) -> str:
 
 
 def keys_of(claim: Claim, name: str, cluster: ClusterState, pod_names: Mapping[str, str] = {}) -> Iterator[str]:
-    """`pod_names` has pods that are not stored yet, by uid."""
+    """Yield the usage keys that a claim counts under. `pod_names` has the pods that are not stored yet, by uid."""
     yield claim_usage_key(claim.kind, claim.namespace, name)
     owner = cluster.owner_of(claim)
     if claim.pod_claim_name and (pod := owner.name if owner else pod_names.get(claim.owner_uid, claim.owner_pod)):
@@ -60,7 +60,7 @@ def keys_of(claim: Claim, name: str, cluster: ClusterState, pod_names: Mapping[s
         # Where the group is not known or has another claim, its pods are counted one by one, and so is this claim.
         offered = cluster.claims_offered(claim.namespace, claim.owner_group_uid, claim.pod_claim_name)
         is_known = f"{claim.namespace}/{claim.owner_group}" in cluster.pod_groups.by_key
-        if not is_known or any(other.name != name for other in offered):
+        if not is_known or any(offer.name != name for offer in offered):
             for member in group_adopters(claim, cluster):
                 yield pod_usage_key(claim.namespace, member.name, claim.pod_claim_name)
 
@@ -73,7 +73,10 @@ def _group_usage_key(shared_key: str) -> str:
 def _group_charges(
     charge: LimitCharge, pod: Pod, ref: ClaimRef, claim: Claim | None, groups: PodGroups
 ) -> list[LimitCharge]:
-    """`charge` is for a claim of the pod's own. The keys of claims that it may get instead are held at no cards."""
+    """Return the charges for a claim that a pod may share with its PodGroup.
+
+    `charge` is for a claim of the pod's own. The keys of claims that it may get instead are charged zero cards.
+    """
     charges = {charge.usage_key: charge}
     if groups.lists(pod, ref) and groups.may_adopt(pod, ref):
         key = _group_usage_key(group_claim_key(pod.namespace, pod.pod_group, ref.name))
@@ -86,13 +89,19 @@ def _group_charges(
 
 
 def charges_of(pod: Pod, name: str, policy: LimitPolicy, context: PolicyContext, budget: Budget) -> list[LimitCharge]:
-    """Every claim is a part, even one of no cards or yet to come, so that whatever takes its place finds its pods."""
+    """Return the pod's charges under one policy.
+
+    Every claim gets a charge, even one that is empty or missing, so that whatever replaces it finds its pods.
+    """
     namespace, cluster = pod.namespace, context.cluster
     if not context.scope(policy.spec.devices).includes(pod):
         return []
 
     def find(pod: Pod, ref: ClaimRef) -> Claim | None:
-        """A generated claim that was deleted holds nothing: its template may have changed, so the next is booked."""
+        """Return the claim, or None if it was generated and deleted.
+
+        Its template may have changed, so the next claim is booked afresh.
+        """
         claim = resolve_claim(pod, ref, cluster)
         is_lost = claim and claim.kind != "ResourceClaim" and pod.claim_name(ref) and not pod.node
         return None if is_lost else claim
@@ -120,14 +129,16 @@ def charges_of(pod: Pod, name: str, policy: LimitPolicy, context: PolicyContext,
 def charges_under(
     policies: Iterable[LimitPolicy], pod: Pod, context: PolicyContext, now: datetime, budget: Budget
 ) -> tuple[LimitCharge, ...]:
-    """For a stored pod."""
+    """Return a stored pod's charges under those of the policies that match it."""
     match_input = context.match_input_of(pod, budget)
     matching = (policy for policy in policies if policy.spec.applies_to(match_input, now, on_error=True))
     return tuple(charge for policy in matching for charge in charges_of(pod, pod.name, policy, context, budget))
 
 
 def _owners_usage_key(claim: Claim | None, cluster: ClusterState) -> str:
-    """For a claim that was generated for another pod. Anyone can write its annotation, so the pod must agree."""
+    """Return the usage key of a claim that was generated for another pod, or "". Anyone can write the claim's
+    annotation, so that pod must name the claim too.
+    """
     owner = cluster.owner_of(claim) if claim and claim.pod_claim_name else None
     if claim and owner and owner.generated_claims.get(claim.pod_claim_name) == claim.name:
         return pod_usage_key(claim.namespace, owner.name, claim.pod_claim_name)
@@ -135,44 +146,44 @@ def _owners_usage_key(claim: Claim | None, cluster: ClusterState) -> str:
 
 
 class Account:
-    """Parts and their sums under one policy."""
+    """The cards under each usage key of one policy, and their sums."""
 
     def __init__(self) -> None:
         self.total: Amount = 0
         self.by_namespace: dict[str, Amount] = {}
         self.cards: dict[str, Amount] = {}
         self.by_template: dict[str, set[str]] = {}
-        self._holders: dict[str, Counter[Amount]] = {}
-        """For a part that several pods hold, how many of them count it at each size. The largest stands."""
+        self._sharers: dict[str, Counter[Amount]] = {}
+        """For a key that several pods share, how many of them count it at each size. The largest size applies."""
 
-    def hold(self, namespace: str, charge: LimitCharge) -> None:
-        key, held = charge.usage_key, self.cards.get(charge.usage_key)
-        if held is not None:
-            self._holders.setdefault(key, Counter([held]))[charge.cards] += 1
-        self.cards[key] = max(charge.cards, held or 0)
-        self._add(namespace, self.cards[key] - (held or 0))
+    def charge(self, namespace: str, charge: LimitCharge) -> None:
+        key, in_use = charge.usage_key, self.cards.get(charge.usage_key)
+        if in_use is not None:
+            self._sharers.setdefault(key, Counter([in_use]))[charge.cards] += 1
+        self.cards[key] = max(charge.cards, in_use or 0)
+        self._add(namespace, self.cards[key] - (in_use or 0))
         if charge.template:
             self.by_template.setdefault(charge.template, set()).add(key)
 
-    def release(self, namespace: str, charge: LimitCharge) -> None:
-        key, held = charge.usage_key, self.cards.pop(charge.usage_key)
-        if holders := self._holders.pop(key, Counter()) - Counter([charge.cards]):
-            self.cards[key] = max(holders)
-            if holders.total() > 1:
-                self._holders[key] = holders
-        self._add(namespace, self.cards.get(key, 0) - held)
+    def refund(self, namespace: str, charge: LimitCharge) -> None:
+        key, in_use = charge.usage_key, self.cards.pop(charge.usage_key)
+        if sharers := self._sharers.pop(key, Counter()) - Counter([charge.cards]):
+            self.cards[key] = max(sharers)
+            if sharers.total() > 1:
+                self._sharers[key] = sharers
+        self._add(namespace, self.cards.get(key, 0) - in_use)
         if usage_keys := self.by_template.get(charge.template):
             usage_keys.discard(charge.usage_key)
             if not usage_keys:
                 del self.by_template[charge.template]
 
     def is_shared(self, usage_key: str) -> bool:
-        return usage_key in self._holders
+        return usage_key in self._sharers
 
     def _add(self, namespace: str, cards: Amount) -> None:
         self.total += cards
-        if held := self.by_namespace.pop(namespace, 0) + cards:
-            self.by_namespace[namespace] = held
+        if in_use := self.by_namespace.pop(namespace, 0) + cards:
+            self.by_namespace[namespace] = in_use
 
 
 class LimitUsageIndex(PodIndex):
@@ -189,15 +200,15 @@ class LimitUsageIndex(PodIndex):
     def update(self, key: str, pod: Pod | None, budget: Budget) -> None:
         namespace = key.partition("/")[0]
         for charge in self._charges.pop(key, ()):
-            self.accounts[charge.policy].release(namespace, charge)
+            self.accounts[charge.policy].refund(namespace, charge)
         if pod is None or is_booked_at_release(pod):
             return
         if charges := charges_under(self.policies.values(), pod, self.context, self.now, budget):
             self._charges[key] = charges
         for charge in charges:
-            self.accounts[charge.policy].hold(namespace, charge)
+            self.accounts[charge.policy].charge(namespace, charge)
 
-    def held_only_by(self, pod: str) -> list[LimitCharge]:
+    def unshared_charges(self, pod: str) -> list[LimitCharge]:
         charges = self._charges.get(pod, ())
         return [charge for charge in charges if not self.accounts[charge.policy].is_shared(charge.usage_key)]
 

@@ -1,4 +1,4 @@
-"""NVIDIA's container runtime hands out any GPU that this variable names, whatever the pod requested."""
+"""The rule against NVIDIA_VISIBLE_DEVICES, by which NVIDIA's runtime hands out GPUs that the pod never requested."""
 
 from collections.abc import Container, Iterator
 from itertools import islice
@@ -50,7 +50,7 @@ class ExposingVariable(NamedTuple):
 
 
 def exposures(pod: Json, pause: Pause = None) -> Iterator[ExposingVariable]:
-    """Each container that exposes devices this way, and the field that does it."""
+    """Yield each container that exposes devices through the variable, with the field that sets it."""
     spec = decode(pod["spec"], _Spec, ("spec",))
     groups = spec.init_containers, spec.containers, spec.ephemeral_containers
     for group, containers in zip(CONTAINER_LISTS, groups, strict=True):
@@ -92,8 +92,8 @@ def exposed_devices(
     def refuses(exposure: ExposingVariable) -> bool:
         return wants_devices or not (is_daemon or exposure.is_privileged)
 
-    found = (exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in known)
+    new_exposures = (exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in known)
     return [
-        Finding(policy, "visible-devices", f'container "{each.container}" {problem}', remedy, each.path, refuses(each))
-        for each in islice(sorted(found, key=refuses, reverse=True), MOST_OF_ONE_CODE)
+        Finding(policy, "visible-devices", f'container "{exposure.container}" {problem}', remedy, exposure.path, refuses(exposure))
+        for exposure in islice(sorted(new_exposures, key=refuses, reverse=True), MOST_OF_ONE_CODE)
     ]

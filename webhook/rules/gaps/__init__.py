@@ -1,1 +1,1 @@
-"""Where a policy limits nothing, or names what the cluster does not have. Never a ground for refusing it."""
+"""Checks for policies that limit nothing, or name what the cluster lacks. They warn, and never refuse."""

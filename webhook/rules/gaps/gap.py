@@ -36,7 +36,7 @@ class Gap(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """Those of all nodes, or of all namespaces."""
+    """The labels of all nodes, or of all namespaces."""
 
     noun: str
     exists: Callable[[Requirement], bool]
@@ -60,24 +60,27 @@ def hint(word: str, known: Collection[str], pace: Budget) -> str:
 
 
 def unknown_labels(selector: LabelSelector, labels: Labels, pace: Budget) -> Iterator[str]:
-    for one in selector.requirements:
-        pace.spend(10 + 10 * len(one.values))
-        if not labels.exists(Requirement(one.key, "Exists")):
-            unknown = [(one.key, one.key, labels.keys())]
+    for requirement in selector.requirements:
+        pace.spend(10 + 10 * len(requirement.values))
+        if not labels.exists(Requirement(requirement.key, "Exists")):
+            unknown = [(requirement.key, requirement.key, labels.keys())]
         else:
-            there = [value for value in one.values if labels.exists(Requirement(one.key, "In", (value,)))]
-            absent = (value for value in one.values if value not in there and not _is_variant(value, there))
-            unknown = [(spelled([Requirement(one.key, "In", (v,))]), v, labels.values(one.key)) for v in absent]
-        for label, word, known in unknown:
-            match = nearest_of(word, known, pace)
+            present = [value for value in requirement.values if labels.exists(Requirement(requirement.key, "In", (value,)))]
+            absent = (value for value in requirement.values if value not in present and not _is_variant(value, present))
+            unknown = [(spelled([Requirement(requirement.key, "In", (v,))]), v, labels.values(requirement.key)) for v in absent]
+        for label, word, known_words in unknown:
+            match = nearest_of(word, known_words, pace)
             # It is usual to rule out what is not there, so that takes a near miss.
-            if one.operator in ("In", "Exists") or (match and is_typo(word, match)):
+            if requirement.operator in ("In", "Exists") or (match and is_typo(word, match)):
                 yield f"no {labels.noun} has the label {label}" + (f'; did you mean "{match}"?' if match else "")
 
 
-def _is_variant(value: str, there: list[str]) -> bool:
-    """NVIDIA adds `-SHARED` or `-MIG-...` to a product as a node is set up, so a policy lists them all."""
-    return any(_product(value) == _product(other) for other in there)
+def _is_variant(value: str, present: list[str]) -> bool:
+    """Return whether the value names the same product as one that is present.
+
+    NVIDIA adds `-SHARED` or `-MIG-...` to a product as a node is set up, so a policy lists all variants.
+    """
+    return any(_product(value) == _product(present_value) for present_value in present)
 
 
 def _product(value: str) -> str:

@@ -20,7 +20,7 @@ NamespacesByLabel = Mapping[str, Mapping[str, list[str]]]
 
 
 class KnownNames(Index):
-    """Hardware counts while it is at zero, withdrawn by its driver, or described under `scaledToZero`."""
+    """The names in a cluster. Hardware counts even at zero, withdrawn by its driver, or only under `scaledToZero`."""
 
     def __init__(self, context: PolicyContext, now: datetime) -> None:
         super().__init__(context, now)
@@ -30,12 +30,12 @@ class KnownNames(Index):
     def namespaces_by_label(self, pace: Budget) -> NamespacesByLabel:
         cluster = self.context.cluster
         if self._by_label[0] != (revision := cluster.namespace_revision):
-            found: dict[str, dict[str, list[str]]] = {}
+            by_label: dict[str, dict[str, list[str]]] = {}
             for name, labels in cluster.namespace_labels.copy().items():
                 pace.spend(1 + len(labels))
                 for key, value in labels.items():
-                    found.setdefault(key, {}).setdefault(value, []).append(name)
-            self._by_label = revision, found
+                    by_label.setdefault(key, {}).setdefault(value, []).append(name)
+            self._by_label = revision, by_label
         return self._by_label[1]
 
     def has_node(self, requirements: LabelRequirements) -> bool:
@@ -50,29 +50,35 @@ class KnownNames(Index):
     def resources(self) -> set[str]:
         classes = self.context.cluster.classes.values()
         names = {name for cluster in self._clusters for name in cluster.nodes.advertising if is_extended(name)}
-        names.update(served.extended_resource for served in classes if served.extended_resource)
-        names.update(CLASS_RESOURCE_PREFIX + served.name for served in classes)
+        names.update(device_class.extended_resource for device_class in classes if device_class.extended_resource)
+        names.update(CLASS_RESOURCE_PREFIX + device_class.name for device_class in classes)
         return names.union(HAMI_AMOUNTS if NVIDIA_GPU in names else ())  # No node lists those.
 
     def layouts(self) -> list[Layout]:
         return [layout for cluster in self._clusters for layout in cluster.known_pools.layouts]
 
     def may_be_down(self, driver: str) -> bool:
-        """For devices that went before anyone saw them: a node shows signs of the driver, or its class is installed."""
+        """Return whether the driver may have gone down before its devices were seen.
+
+        The signs are a node that expects the driver, or an installed class that selects it.
+        """
         cluster = self.context.cluster
-        seen = (known.nodes_with_driver({driver}) for known in (cluster.availability_if_empty, cluster.absent.restored))
+        seen = (availability.nodes_with_driver({driver}) for availability in (cluster.availability_if_empty, cluster.absent.restored))
         if cluster.absent.nodes_expecting((driver,)) & ~(publishing := union(seen)):
             return True
         if publishing or any(vendor_of(name) == vendor_of(driver) != "" for name in cluster.nodes.advertising):
             return False
-        texts = (text.replace("'", '"') for served in cluster.classes.values() for text in served.selectors)
+        texts = (text.replace("'", '"') for device_class in cluster.classes.values() for text in device_class.selectors)
         return any(f'"{driver}"' in text for text in texts)
 
 
 def nearest_of(word: str, known: Collection[str], pace: Budget) -> str | None:
-    """`nearest` for thousands of names. It is slow, so it gets only those with the most letters and pairs in common."""
+    """Return the known name that is closest to `word`, or None.
+
+    `nearest` is too slow for thousands of names, so it gets only those with the most letters and pairs in common.
+    """
     lower = word.lower()
-    parts = {*lower, *(lower[at : at + 2] for at in range(len(lower) - 1))}
+    parts = {*lower, *(lower[start : start + 2] for start in range(len(lower) - 1))}
 
     def scored(names: Iterable[str]) -> Iterator[tuple[int, str]]:
         for name in names:

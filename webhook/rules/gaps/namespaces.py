@@ -1,4 +1,4 @@
-"""The namespaces that a policy names. Pods come and go, so their labels and conditions are not looked at."""
+"""Gaps in the namespaces that a policy names. Pods come and go, so their labels and conditions are not checked."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -44,8 +44,8 @@ def _unknown_in(match: Match, path: FieldPath, known: KnownNames, pace: Budget) 
     if match.namespace_selector:
         by_label = known.namespaces_by_label(pace)
 
-        def exists(one: Requirement) -> bool:
-            return one.key in by_label and all(value in by_label[one.key] for value in one.values)
+        def exists(requirement: Requirement) -> bool:
+            return requirement.key in by_label and all(value in by_label[requirement.key] for value in requirement.values)
 
         labels = Labels("namespace", exists, by_label.keys, by_label.__getitem__)
         for problem in unknown_labels(match.namespace_selector, labels, pace):
@@ -69,12 +69,12 @@ def _as_a_whole(
 
 
 def _candidates(match: Match, known: KnownNames, pace: Budget) -> Iterator[str]:
-    """Spares a policy for one team a walk over all namespaces."""
+    """Yield the namespaces that the match could select, without a walk over all of them where possible."""
     names = known.context.cluster.namespace_labels
     requirements = match.namespace_selector.requirements if match.namespace_selector else ()
     if match.namespaces:
         return (name for pattern in match.namespaces for name in matching(pattern, names, pace))
-    if one := next((one for one in requirements if one.operator == "In"), None):
-        by_value = known.namespaces_by_label(pace).get(one.key, {})
-        return (name for value in one.values for name in by_value.get(value, ()))
+    if requirement := next((requirement for requirement in requirements if requirement.operator == "In"), None):
+        by_value = known.namespaces_by_label(pace).get(requirement.key, {})
+        return (name for value in requirement.values for name in by_value.get(value, ()))
     return iter(list(names))

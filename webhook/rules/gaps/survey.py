@@ -27,9 +27,9 @@ def _gaps(policy: Policy[Spec], context: PolicyContext, now: datetime, pace: Bud
     spec, cluster, known = policy.spec, context.cluster, context.index(KnownNames, now)
     if problem := _why_idle(policy, context):
         yield Gap("limits-nothing", (), problem)
-    for position, one in enumerate(spec.exclude):
-        selectors = (selector.requirements for selector in (one.namespace_selector, one.selector) if selector)
-        if one.in_force(now) and not (one.condition or any(selectors)) and "*" in (one.namespaces or "*"):
+    for position, exclusion in enumerate(spec.exclude):
+        selectors = (selector.requirements for selector in (exclusion.namespace_selector, exclusion.selector) if selector)
+        if exclusion.in_force(now) and not (exclusion.condition or any(selectors)) and "*" in (exclusion.namespaces or "*"):
             yield Gap("limits-nothing", ("exclude", position), "it excludes everything")
     if isinstance(spec, FairShare):
         yield from quota_name_gaps(policy.name, spec, context.policies)
@@ -47,6 +47,6 @@ def _why_idle(policy: Policy[Spec], context: PolicyContext) -> str:
             return "" if spec.scaled_to_zero else "whenNever, whenSelectorFails and whenBusy are all Allow"
         # A tree is applied share by share, so only one that stands alone is judged here. `Ready` covers the rest.
         case FairShare() if spec.match and not (spec.quotas or spec.parent):
-            is_parent = any(other.spec.parent == policy.name for other in context.policies.of(FairShare))
+            is_parent = any(share.spec.parent == policy.name for share in context.policies.of(FairShare))
             return "" if is_parent else "it has neither a parent nor `quotas`"
     return ""

@@ -25,7 +25,7 @@ LabelPatch = dict[str, str | None]
 
 
 def short_name(reservation: str, longest: int = _LONGEST_NAME) -> str:
-    """A policy's name as part of a label."""
+    """Return a policy's name, shortened to fit into a label."""
     return reservation if len(reservation) <= longest else f"{reservation[: longest - 13]}_{digest(reservation)}"
 
 
@@ -44,7 +44,7 @@ def access_until(pod: Pod, role: PodRole, window: Window) -> datetime:
 
 
 def label_patch(pod: Pod, access: Mapping[Policy[Reservation], datetime], now: datetime) -> LabelPatch:
-    """What must change so that the pod gets past the guards of just those Reservations that it has access to."""
+    """Return the label changes that let the pod past the guard pods of just the Reservations it has access to."""
     all_pods = {policy for policy in access if policy.spec.hold_against == "AllPods"}
     is_blocked = any(until != FOREVER for until in access.values())
     is_labelled = GPU_LABEL in pod.labels or (pod.spec.wants_devices and bool(is_blocked or all_pods))

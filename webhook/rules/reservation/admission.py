@@ -1,4 +1,4 @@
-"""What a Reservation says to new pods and to bindings, and what it adds to pods."""
+"""The Reservation rules for admission: the findings on new pods and bindings, and the labels and gate for pods."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,10 @@ class _Binding(Partial):
 
 
 def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
-    """Labels a pod outside a hold too, since it may still be pending when one starts."""
+    """Add the pod's access labels, and the queue's gate if it is the owner's or can only wait.
+
+    A pod is labelled outside a hold too, since it may still be pending when one starts.
+    """
     pod, context, now = attrs.pod, attrs.context, attrs.now
     if pod is None or pod.node or not pod.spec.wants_devices:
         return iter(())
@@ -111,7 +114,10 @@ def holds_against(attrs: Attributes) -> list[Hold]:
 
 
 def validate_binding(attrs: Attributes) -> Iterator[Finding]:
-    """For a pod whose labels are wrong. Not enough alone: a scheduler that is refused a node picks it again."""
+    """Yield a finding if a binding puts a non-owner pod on a held node, as happens when its labels are wrong.
+
+    This check is not enough alone, because a scheduler that is refused a node picks it again.
+    """
     binding, context = decode(attrs.obj, _Binding), attrs.context
     target = context.cluster.nodes.named((binding.target.name,))
     pod = context.cluster.pods.get(pod_to_bind(attrs).key)

@@ -1,4 +1,4 @@
-"""Whom a Reservation's guard pods repel.
+"""The anti-affinity terms that say which pods a Reservation's guard pods repel.
 
 Pods with devices pass through the webhook, which labels them. Under `AllPods` the others must be told apart too. The
 leader can label those as well, but only once they are pending, and a scheduler may take minutes to look at them
@@ -59,12 +59,12 @@ def repelled_by(policy: Policy[Reservation], context: PolicyContext, now: dateti
             spared.add(name)
         elif owner and not owner.condition and owner.covers_namespace(name, labels):
             owners.append(name)
-    others = (no_access, Requirement(_DAEMON_LABEL, "DoesNotExist"))
-    repelled.append(RepelledPods(_outside(spared.union(owners)), others))
+    non_daemon_labels = (no_access, Requirement(_DAEMON_LABEL, "DoesNotExist"))
+    repelled.append(RepelledPods(_outside(spared.union(owners)), non_daemon_labels))
     # In the owner's namespaces, a pod that fails any part of its selector is not the owner's.
     for part in owner.selector.requirements if owners and owner and owner.selector else ():
         failed = Requirement(part.key, _OPPOSITE[part.operator], part.values)
-        repelled.append(RepelledPods(Requirement(_NAME, "In", tuple(sorted(owners))), (*others, failed)))
+        repelled.append(RepelledPods(Requirement(_NAME, "In", tuple(sorted(owners))), (*non_daemon_labels, failed)))
     return repelled
 
 

@@ -1,4 +1,4 @@
-"""Counts the owner's pods that have been bound during one hold."""
+"""The count of the owner's pods that have been bound during one hold."""
 
 from datetime import datetime
 
@@ -15,7 +15,7 @@ from webhook.rules.reservation.role import FOREVER, bound_at, devices_of, role_o
 
 
 class BoundOwnerPods:
-    """Its length only grows: a pod that finishes, or is deleted, has had its capacity."""
+    """The owner's pods that were bound during a hold. A pod that finishes or is deleted still counts."""
 
     def __init__(self, policy: Policy[Reservation], window: Window, context: PolicyContext) -> None:
         self.policy, self.window = policy, window
@@ -33,7 +33,7 @@ class BoundOwnerPods:
         return len(self._bound)
 
     def __contains__(self, pod: object) -> bool:
-        """Whether it is one of the pods that the capacity is for."""
+        """Return whether the pod is one of those that the capacity is reserved for."""
         if not isinstance(pod, Pod):
             return False
         return _identity(pod) in self._bound if self.policy.spec.ends_when_bound else pod.key in self._unfinished
@@ -44,19 +44,22 @@ class BoundOwnerPods:
 
     @property
     def running(self) -> list[Pod]:
-        """The pods that run on the reservation now, the earliest first."""
+        """Return the pods that run on the reservation now, the earliest first."""
         stored = (self._context.cluster.pods.get(key) for key in self._unfinished)
         pods = [pod for pod in stored if pod and pod.node and not (pod.finished or pod.deleting) and pod in self]
         return sorted(pods, key=lambda pod: (bound_at(pod) or FOREVER, pod.key))[: self.policy.spec.pod_limit]
 
     @property
     def lacking(self) -> int:
-        """How many more of the owner's pods the reservation is for. Under `AtEnd`, one that ends can be replaced."""
+        """Return how many more of the owner's pods the reservation is for.
+
+        Under `AtEnd`, one that ends can be replaced.
+        """
         spec = self.policy.spec
         return spec.pod_limit - len(self if spec.ends_when_bound else self.running)
 
     def as_entry(self) -> HoldRecord:
-        """`nodes: All` counts no pods, and thousands of them would overflow the annotation."""
+        """Return the record to store. Under `nodes: All` it lists no pods, which would overflow the annotation."""
         return HoldRecord(self.window.start, () if self.policy.spec.nodes else tuple(sorted(self._bound)))
 
     def refresh(self, now: datetime, pause: Pause = None) -> None:

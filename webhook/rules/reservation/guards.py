@@ -68,7 +68,10 @@ def guards_in(context: PolicyContext) -> list[Guard]:
 
 
 def guarded_nodes(policy: Policy[Reservation], guards: list[Guard], index: NodeIndex) -> dict[str, GuardState]:
-    """Also the nodes that the first release labelled, so that a hold stays where it is through an upgrade."""
+    """Return the state of each node that has a guard pod of this Reservation.
+
+    Nodes that gpuwarden's first version labelled are included, so that a hold stays in place through an upgrade.
+    """
     labelled = index.meeting((Requirement(HOLD_KEY, "In", (short_name(policy.name, 63),)),))
     pods = math.ceil(policy.spec.pods / max(labelled.bit_count(), 1))
     states = {node.name: new_state(policy, pods) for node in index.nodes_in(labelled)}

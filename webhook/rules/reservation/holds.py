@@ -26,7 +26,7 @@ from webhook.rules.reservation.role import FOREVER, NEVER, backfills_until, role
 Phase = Literal["Idle", "Holding", "Open", "Fulfilled"]
 
 CHOICE_LASTS = timedelta(seconds=1)
-"""For this long, pods that come and go do not make it choose again. Changes to nodes do at once."""
+"""For this long, pods that come and go do not cause a new selection of nodes. Changes to nodes do at once."""
 
 
 class Hold(NamedTuple):
@@ -44,7 +44,7 @@ class Hold(NamedTuple):
         return role_of(pod, self.policy, context, now, subject) == "blocked"
 
     def lets_replace(self, pod: Pod, cluster: ClusterState, now: datetime) -> bool:
-        """Whether the pod may use the held nodes until the start, since it takes the place of a replica on them.
+        """Return whether the pod may use the held nodes until the start, since it takes the place of a replica on them.
 
         A replica never ends by itself, so its successor costs the hold nothing. But where an owner waits for the nodes
         and nobody will be evicted, a successor would undo the only draining that there is.
@@ -58,13 +58,13 @@ class Hold(NamedTuple):
 
 
 def nodes_closed_to(pod: Pod, context: PolicyContext, now: datetime) -> int:
-    """The nodes that enforced holds keep a stored pod away from."""
+    """Return the nodes that enforced holds keep a stored pod away from."""
     holds = holds_at(context, now)
     return union(hold.nodes for hold in holds if hold.is_enforced and hold.is_closed_to(pod, context, now))
 
 
 def holds_at(context: PolicyContext, now: datetime, pause: Pause = None) -> list[Hold]:
-    """The holds that have started and not ended, in any mode."""
+    """Return the holds that have started and not ended, in any mode."""
     return context.index(HoldIndex, now).holds(now, pause) if context.policies.of(Reservation) else []
 
 
@@ -103,7 +103,8 @@ class HoldIndex(Index):
         return "Fulfilled" if bound_pods.fulfils_hold else "Holding" if now < bound_pods.window.start else "Open"
 
     def holds(self, now: datetime, pause: Pause = None, wait: bool = False) -> list[Hold]:
-        """While another caller is choosing, the nodes are those held before, unless `wait` is set."""
+        """Return the holds in force. While another caller selects nodes, use the previous ones, unless `wait` is set.
+        """
         self.advance(now, pause)
         if not (started := self._started()):
             return []
@@ -115,7 +116,7 @@ class HoldIndex(Index):
         return self._holds
 
     def selections(self, now: datetime, pause: Pause = None) -> dict[str, NodeSelection]:
-        """The nodes of each hold, and for a hold yet to start, some that would do."""
+        """Return the nodes of each hold, and for a hold yet to start, some that would do."""
         self.advance(now, pause)
         if not self._is_current(now):
             self._choose(now, pause)
@@ -141,7 +142,7 @@ class HoldIndex(Index):
                 elif window.hold_start <= now:
                     bound_by_hold[policy.name] = BoundOwnerPods(policy, window, self.context)
                 if policy.name not in bound_by_hold or bound_by_hold[policy.name] is not bound_pods:
-                    self._selections = {name: kept for name, kept in self._selections.items() if name != policy.name}
+                    self._selections = {name: selection for name, selection in self._selections.items() if name != policy.name}
                     self.guard_states.pop(policy.name, None)
         for ended in set(self.bound_by_hold.values()) - set(bound_by_hold.values()):
             ended.close()
@@ -211,7 +212,7 @@ class HoldIndex(Index):
 
 
 def has_stale_guards(context: PolicyContext, now: datetime, pause: Pause = None) -> bool:
-    """Whether some guard repels pods from a node that is no longer held."""
+    """Return whether some guard repels pods from a node that is no longer held."""
     held = {hold.policy.name: hold.nodes for hold in holds_at(context, now, pause) if hold.is_enforced}
     named = context.cluster.nodes.named
     guards = ((state, named((pod.node,))) for pod, state in guards_in(context) if not pod.finished)
@@ -219,13 +220,15 @@ def has_stale_guards(context: PolicyContext, now: datetime, pause: Pause = None)
 
 
 def could_run_on(nodes: NodeSet, requirements: PodRequirements, cluster: ClusterState, budget: Budget) -> bool:
-    """Also if they are cordoned or restarting, as they will be in a maintenance window."""
+    """Return whether the pod could run on these nodes, even if they are cordoned or restarting for maintenance."""
     known = replace(requirements, missing=()) if requirements.missing else requirements
     return fit(known, cluster, budget, cluster.availability, nodes).verdict in ("fits", "busy")
 
 
 def waits_only_for(closed: NodeSet, requirements: PodRequirements, cluster: ClusterState, budget: Budget) -> bool:
-    """Whether the pod could run on these held nodes, and neither preemption nor a pod's end would get it another."""
+    """Return whether the pod could run on these held nodes, and neither preemption nor a pod's end would get it
+    another.
+    """
 
     def verdict(asked: PodRequirements, availability: Availability, among: NodeSet) -> Verdict:
         return fit(asked, cluster, budget, availability, among).verdict

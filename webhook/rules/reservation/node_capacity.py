@@ -36,10 +36,10 @@ class NodeCandidate(NamedTuple):
 
 
 class NodeCapacity:
-    """One Reservation's view of the nodes, for as long as one choice takes."""
+    """One Reservation's view of the nodes, which is valid for one selection."""
 
     def __init__(self, spec: Reservation, context: PolicyContext, now: datetime, served: Container[Pod] = ()) -> None:
-        """`served` are the owner's pods that the capacity is for, so they do not stand in the way."""
+        """Create the view. `served` are the owner's pods that the capacity is for, so they count as free room."""
         self._spec, self._context, self._now, self._served = spec, context, now, served
         self._scope = context.scope(spec.devices)
         self._needs = {**spec.per_pod.requests, "pods": 1}
@@ -50,7 +50,7 @@ class NodeCapacity:
 
     @cached_property
     def eligible(self) -> int:
-        """The ready, matching nodes that are large enough for one pod. Under `nodes: All`, those that match."""
+        """Return the ready, matching nodes that are large enough for one pod. Under `nodes: All`, all that match."""
         index = self._context.cluster.nodes
         nodes = index.meeting(self._spec.node_requirements)
         if self._spec.nodes:
@@ -67,7 +67,7 @@ class NodeCapacity:
 
     @cached_property
     def _by_size(self) -> dict[int, NodeSet]:
-        """The eligible nodes, by how many of the owner's pods each would take at most if it were empty."""
+        """Return the eligible nodes, by how many of the owner's pods each would take at most if it were empty."""
         by_size, nodes = {}, self.eligible
         for pods in range(1, min(self._spec.pods, _MOST_SIZES)):
             larger = self._large_enough_for(pods + 1, nodes)
@@ -86,11 +86,11 @@ class NodeCapacity:
             return nodes
         by_plugin = (free.at_least(devices, nodes) for name, free in availability.free.items() if self._is_device(name))
         equipped = availability.equipped.items()
-        by_dra = (own for profile, own in equipped if own & nodes and self._devices_in(profile) >= devices)
+        by_dra = (profile_nodes for profile, profile_nodes in equipped if profile_nodes & nodes and self._devices_in(profile) >= devices)
         return nodes & (union(by_plugin) | union(by_dra))
 
     def candidate(self, node: Node, most: int) -> NodeCandidate:
-        """For up to `most` pods."""
+        """Return how many of the owner's pods the node can take, up to `most`, and from when."""
         if self._spec.nodes:
             return NodeCandidate(NEVER, True, 0, node.name, 1)
         free = {"pods": most, **node.allocatable, _DEVICES: self.devices_on(node)}
@@ -131,13 +131,16 @@ class NodeCapacity:
         return bool(self._scope.resource_unit(resource, Budget(STEPS_PER_STORED_POD)).devices)
 
     def devices_on(self, node: Node) -> int:
-        """A pod asks by one route, and a plugin and a driver may describe the same cards, so routes do not add up."""
+        """Return the number of the Reservation's devices on the node.
+
+        A plugin and a DRA driver may describe the same cards, and a pod uses one of them, so the larger count applies.
+        """
         by_plugin = [count for resource, count in node.allocatable.items() if self._is_device(resource)]
         node_info = self._context.cluster.availability.node_infos.get(node.name)
         return max([*by_plugin, self._devices_in(node_info.node_devices.hardware) if node_info else 0])
 
     def _allocated_on(self, node: Node) -> int:
-        """A claim may hold devices with no pod on the node to show for them."""
+        """Return the node's allocated DRA devices. A claim may have devices without a pod on the node."""
         node_info = self._context.cluster.availability.node_infos.get(node.name)
         if node_info is None:
             return 0
@@ -151,7 +154,7 @@ class NodeCapacity:
     def _usable_in(self, hardware: HardwareProfile) -> int:
         if hardware not in self._positions:
             pool_views = zip(hardware.offsets, hardware.pool_views, strict=True)
-            self._positions[hardware] = union(self._usable(pool_view) << at for at, pool_view in pool_views)
+            self._positions[hardware] = union(self._usable(pool_view) << offset for offset, pool_view in pool_views)
         return self._positions[hardware]
 
     def _usable(self, pool_view: PoolView) -> int:
@@ -162,12 +165,12 @@ class NodeCapacity:
             if rule.taint.repels and not rule.selectors:
                 devices &= ~named
         published = pool_view.layout.devices
-        healthy = (at for at in members(devices) if not any(taint.repels for taint in published[at].taints))
+        healthy = (position for position in members(devices) if not any(taint.repels for taint in published[position].taints))
         return sum(1 << position for position in healthy)
 
 
 def _largest_together(hardware: HardwareProfile, usable: int) -> int:
-    """How many devices can be had at once, taking from each card its largest sort."""
+    """Return how many devices can be had at once, taking from each card its largest sort."""
     sizes = [size for pool_view in hardware.pool_views for size in pool_view.layout.cards]
     count = 0
     for card in cards_of(hardware):

@@ -107,7 +107,7 @@ def room_on(candidates: Iterable[NodeCandidate]) -> int:
 
 
 def fewest(candidates: Iterable[NodeCandidate], pods: int) -> list[NodeCandidate]:
-    """As few candidates as make room for `pods`, and among those the best. All of them, if they fall short."""
+    """Return the best of the smallest sets of candidates with room for `pods`, or all if they fall short."""
     by_size: dict[int, deque[NodeCandidate]] = {}
     for candidate in sorted(candidates):
         by_size.setdefault(candidate.pods, deque()).append(candidate)

@@ -31,7 +31,7 @@ from webhook.rules.reservation.role import NEVER
 
 
 class HeldNode(NamedTuple):
-    """What a held node still stands for while it is given time to recover. Once that is over, nothing."""
+    """The room that a held node is credited with while it is given time to recover. After that it has none."""
 
     pods: int = 0
     domain: TopologyDomain = WHOLE_CLUSTER
@@ -73,7 +73,7 @@ class NodeSelection(NamedTuple):
 
 
 class HoldSelector:
-    """Selects nodes for one request, for as long as one choice takes."""
+    """Selects the nodes for one hold. An instance is valid for one selection."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class HoldSelector:
 
     @cached_property
     def wanted(self) -> int:
-        """Pods, or under `nodes: All`, nodes."""
+        """Return the number of pods to make room for, or under `nodes: All`, the number of nodes."""
         if not self._spec.nodes:
             return self._spec.pods
         in_grace = (name for name, node in self._held_nodes() if node.pods)
@@ -149,8 +149,8 @@ class HoldSelector:
         for held in (self.request.guarded, self.request.remembered):
             picked += fewest(self._still_held(held, domain, in_domain, taken), self.wanted - room_on(picked))
         if (lacking := self.wanted - room_on(picked)) > 0:
-            others = self.capacity.eligible & in_domain & ~(taken | self.held)
-            candidates = self._candidates(others, lacking, ranked)
+            other_nodes = self.capacity.eligible & in_domain & ~(taken | self.held)
+            candidates = self._candidates(other_nodes, lacking, ranked)
             if ranked and (self.levels.required or self.levels.preferred):
                 picked += self._ranking(picked).pick(candidates, lacking)
             else:
@@ -166,11 +166,11 @@ class HoldSelector:
         nodes = self._index.named(held) & (in_domain | has_been_in_domain) & ~taken
         names = [node.name for node in self._index.nodes_in(nodes)]
         usable = self._candidates(nodes & in_domain & self.capacity.eligible, self.wanted)
-        found = {candidate.node: candidate for candidate in usable}
+        by_node = {candidate.node: candidate for candidate in usable}
         for name in names:
-            if (pods := min(held[name].pods, self.wanted)) > (found[name].pods if name in found else 0):
-                found[name] = NodeCandidate(NEVER, True, 0, name, pods, is_available=False)
-        return list(found.values())
+            if (pods := min(held[name].pods, self.wanted)) > (by_node[name].pods if name in by_node else 0):
+                by_node[name] = NodeCandidate(NEVER, True, 0, name, pods, is_available=False)
+        return list(by_node.values())
 
     def _candidates(self, nodes: NodeSet, pods: int, ranked: bool = True) -> list[NodeCandidate]:
         candidates, covered = [], 0
@@ -235,5 +235,5 @@ def describe_shortfall(spec: Reservation, selection: NodeSelection) -> str:
     rule = f"{source} requires one value of {' and '.join(levels.required)}"
     if not selection.candidates:
         return f"{rule}, and no node that is labelled so is ready, matching, large enough and not otherwise reserved"
-    others = "the owner's pods already run there" if selection.is_tied_to_owner else "no other value has room for all"
-    return f"{rule}: in {describe_domain(selection.domain)}, {room}, and {others}"
+    why_no_other = "the owner's pods already run there" if selection.is_tied_to_owner else "no other value has room for all"
+    return f"{rule}: in {describe_domain(selection.domain)}, {room}, and {why_no_other}"

@@ -40,9 +40,9 @@ def select_nodes(
     return selections
 
 
-def _yields_to(request: HoldRequest, other: HoldRequest) -> bool:
-    overlap = request.window.hold_start < other.window.end and other.window.hold_start < request.window.end
-    return overlap and other.policy.spec.mode == "Enforce"
+def _yields_to(request: HoldRequest, rival: HoldRequest) -> bool:
+    overlap = request.window.hold_start < rival.window.end and rival.window.hold_start < request.window.end
+    return overlap and rival.policy.spec.mode == "Enforce"
 
 
 def _select_sparing_later_holds(
@@ -52,14 +52,14 @@ def _select_sparing_later_holds(
     selection = selector.select(taken)
     for rival in rivals:
         # A hold that moves gives up the nodes that it held.
-        kept = index.named(selection.nodes) & selector.held
-        needed = _needed_by(rival, index.named(selection.nodes) & ~kept, (taken | kept) & ~rival.held, index)
+        still_held = index.named(selection.nodes) & selector.held
+        needed = _needed_by(rival, index.named(selection.nodes) & ~still_held, (taken | still_held) & ~rival.held, index)
         if not needed:
             continue
-        other = selector.select(taken | needed)
+        alternative = selector.select(taken | needed)
         # No hold leaves its domain, and the nodes that have drained there, for the sake of a later one.
-        if other.pods >= min(selection.pods, selection.wanted) and (not kept or other.domain == selection.domain):
-            selection, taken = other, taken | needed
+        if alternative.pods >= min(selection.pods, selection.wanted) and (not still_held or alternative.domain == selection.domain):
+            selection, taken = alternative, taken | needed
     return selection
 
 

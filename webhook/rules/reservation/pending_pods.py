@@ -1,4 +1,4 @@
-"""What the pods that wait for a node need of the leader during holds."""
+"""The pending pods that the leader must relabel, or whose claims it must check, during holds."""
 
 from datetime import datetime, timedelta
 from heapq import heappop, heappush
@@ -47,7 +47,7 @@ class PendingPods:
         return self._timers[0][0] if self._timers else FOREVER
 
     def touch(self, key: str) -> None:
-        """For a change to a pod without devices, which the cluster does not report by itself."""
+        """Mark a pod without devices as changed. The cluster does not report such changes by itself."""
         self._changed.keys[key] = None
 
     def refresh(self, now: datetime, pace: Budget) -> None:

@@ -18,9 +18,9 @@ _VERSION = 1
 
 class HoldRecord(msgspec.Struct, frozen=True):
     start: datetime
-    """Of the window."""
+    """The start of the window."""
     bound: tuple[str, ...]
-    """The ends of the pods' uids."""
+    """The last characters of the pods' uids."""
 
 
 class _Record(msgspec.Struct):

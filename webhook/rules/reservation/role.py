@@ -31,7 +31,10 @@ def role_of(
     match_input: MatchInput | None = None,
     on_error: bool = True,
 ) -> PodRole:
-    """`match_input` is for a pod under review. `on_error` says whether a condition that fails makes a non-owner pod."""
+    """Return whether the pod is the Reservation's owner, is blocked by it, or is unaffected.
+
+    `match_input` is for a pod under review. `on_error` says whether a condition that fails makes a non-owner pod.
+    """
     spec = policy.spec
     if match_input is None and context.is_exempt(pod):
         return "unaffected"
@@ -48,14 +51,14 @@ def role_of(
 
 
 def devices_of(pod: Pod, spec: Reservation, context: PolicyContext) -> int:
-    """Those that it keeps from others, which admin access and monitoring do not."""
+    """Return the number of reserved devices that the pod keeps from others. Admin access and monitoring keep none."""
     if not pod.spec.wants_devices:
         return 0
     return count_pod(pod, context.scope(spec.devices), Budget(STEPS_PER_STORED_POD)).without_admin_access().devices
 
 
 def runtime_of(pod: Pod) -> timedelta | None:
-    """The longest that the pod can stay on a node, if it says."""
+    """Return the longest that the pod can stay on a node, or None if it has no deadline."""
     if not pod.spec.deadline_seconds:
         return None
     seconds = pod.spec.deadline_seconds + max(pod.spec.grace_seconds, 0)
@@ -63,13 +66,13 @@ def runtime_of(pod: Pod) -> timedelta | None:
 
 
 def backfills_until(pod: Pod, window: Window) -> datetime:
-    """A non-owner pod that starts before this moment is gone when the window opens."""
+    """Return the moment before which a non-owner pod must start in order to be gone when the window opens."""
     runtime = runtime_of(pod) if pod.spec.wants_devices else None
     return window.start - runtime if runtime else NEVER
 
 
 def gone_by(pod: Pod, now: datetime) -> datetime:
-    """When a bound pod will have left its node, at the latest."""
+    """Return when a bound pod will have left its node, at the latest."""
     runtime = runtime_of(pod)
     end = (pod.started or bound_at(pod) or now) + runtime if runtime else FOREVER
     grace = timedelta(seconds=min(max(pod.spec.grace_seconds, 0), _LONGEST_RUN_SECONDS))
@@ -81,21 +84,21 @@ def bound_at(pod: Pod) -> datetime | None:
 
 
 def stays(pod: Pod, context: PolicyContext) -> bool:
-    """Whether the pod is part of its node: no hold drains it, and nothing evicts it."""
+    """Return whether the pod is part of its node: no hold drains it, and nothing evicts it."""
     # Tenants write owner references and DaemonSets, so being a daemon spares no pod that keeps reserved devices.
-    kept = (devices_of(pod, policy.spec, context) for policy in context.policies.of(Reservation))
-    return context.is_exempt(pod) or (pod.is_daemon and not pod.deleting and not any(kept))
+    reserved_devices = (devices_of(pod, policy.spec, context) for policy in context.policies.of(Reservation))
+    return context.is_exempt(pod) or (pod.is_daemon and not pod.deleting and not any(reserved_devices))
 
 
 def is_undersized(pod: Pod, spec: Reservation, context: PolicyContext) -> bool:
-    """An owner's pod that would break up a node that was drained for a larger one."""
+    """Return whether an owner's pod is so small that it would break up a node that was drained for a larger one."""
     return not spec.nodes and devices_of(pod, spec, context) < spec.per_pod.devices
 
 
 def non_owners_on(
     nodes: Iterable[str], policy: Policy[Reservation], context: PolicyContext, now: datetime, pace: Budget
 ) -> Iterator[Pod]:
-    """Non-owner pods beyond doubt, since they may be evicted for it, that are not part of their node."""
+    """Yield the non-owner pods on the nodes that a hold may evict. A pod whose role is in doubt is left out."""
     for node in nodes:
         for pod in list(context.cluster.pods_on.get(node, {}).values()):
             pace.spend(10)
