@@ -24,7 +24,7 @@ from webhook.queue.admission import eviction_safety, gate, kueue, node_name, pro
 from webhook.quota import edits as share_edits
 from webhook.quota import resize
 from webhook.rules import capacity_check, claim_defaults
-from webhook.rules.attributes import Attributes, ClaimDefaulter, RewriteCheck, Finding, KindHooks, LeftToKueue, Trigger
+from webhook.rules.attributes import Attributes, ClaimDefaulter, Finding, KindHooks, LeftToKueue, RewriteCheck, Trigger
 from webhook.rules.context import Index, PolicyContext
 from webhook.rules.device_limit import caps, runtime, totals, visible_devices
 from webhook.rules.device_limit import edits as limit_edits

@@ -65,7 +65,7 @@ class LeftToKueue(NamedTuple):
 Trigger = Literal["devices", "pod-update", "resize", "ephemeral", "binding", "template-edit", "stored"]
 """`devices` is a new pod, claim or template, a claim offered to a pod, or a workload whose devices have changed.
 `resize` and `ephemeral` are a pod's subresources `resize` and `ephemeralcontainers`.
-`template-edit` is a workload whose devices have not. Its rules can only warn.
+`template-edit` is a workload whose devices have not changed. Its rules can only warn.
 `stored` is a pod, claim or template that the leader audits. Its rules must not go by what other pods use."""
 POD_SUBRESOURCES: dict[str, Trigger] = {"resize": "resize", "ephemeralcontainers": "ephemeral", "status": "pod-update"}
 """The subresources whose updates the rules see. An update of `status` can change labels too."""

@@ -45,8 +45,7 @@ class Backlog:
         self._evaluated.pop(key, None)
 
     def has_evaluated(self, pod: Pod) -> bool:
-        """Return whether the pod's count is as exact as it will get. New hardware does not retry an inconclusive one.
-        """
+        """Return whether the pod's count is as exact as it will get. An inconclusive one is never tried again."""
         evaluation = self._evaluated.get(pod.key)
         if evaluation is None or evaluation.pod is not pod:
             return False

@@ -104,7 +104,9 @@ def _has_hopeless_selector(requirements: PodRequirements, attrs: Attributes) -> 
             if device_class := cluster.classes.get(subrequest.device_class):
                 selectors = (*device_class.selectors, *subrequest.selectors)
                 selections = [select(selectors, layout, budget) for layout in layouts]
-                if any(selection.failures for selection in selections) and not any(selection.matches | selection.by_unique_value for selection in selections):
+                if any(selection.failures for selection in selections) and not any(
+                    selection.matches | selection.by_unique_value for selection in selections
+                ):
                     return True
     return False
 

@@ -71,11 +71,15 @@ def _shared_cards(pod: Pod, resource: str, otherwise: Amount, scope: DeviceScope
 
 
 def _units_within_reach(pod: Pod, resource: str, scope: DeviceScope) -> Iterator[Unit]:
-    for cluster in (candidate for candidate in (scope.cluster, *scope.spares) if candidate.shared_units.nodes_with.get(resource)):
+    for cluster in (
+        candidate for candidate in (scope.cluster, *scope.spares) if candidate.shared_units.nodes_with.get(resource)
+    ):
         nodes = _within_reach(pod, scope, cluster)
         # A node that has been given another name for its GPUs goes on listing the old one, at 0.
         nodes &= cluster.nodes.offering(resource) | ~cluster.nodes.offering(f"{resource}.shared")
-        yield from (unit for unit, unit_nodes in cluster.shared_units.nodes_with[resource].items() if unit_nodes & nodes)
+        yield from (
+            unit for unit, unit_nodes in cluster.shared_units.nodes_with[resource].items() if unit_nodes & nodes
+        )
 
 
 def _within_reach(pod: Pod, scope: DeviceScope, cluster: ClusterState) -> NodeSet:

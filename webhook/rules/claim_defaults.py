@@ -186,7 +186,9 @@ def _costs_more(subrequest: SubRequest, asked: SubRequest, spec: ClaimDefaults, 
         return True
     # Without an amount, a request takes a device's whole capacity or its driver's default, which may be more or less.
     asked_capacity, new_capacity = dict(asked.capacity), dict(subrequest.capacity)
-    if asked_capacity.keys() != new_capacity.keys() or any(new_capacity[name] > asked_capacity[name] for name in asked_capacity):
+    if asked_capacity.keys() != new_capacity.keys() or any(
+        new_capacity[name] > asked_capacity[name] for name in asked_capacity
+    ):
         return True
     scopes = map(attrs.context.scope, (spec.devices, _ALL_GPUS))
     return any(

@@ -123,7 +123,11 @@ class PolicyContext:
         """Return each size of a shared unit, with whether it occurs inside and outside each node selector."""
         selected = [scope.nodes for scope in self._node_scopes.values()]
         return {
-            (resource, unit, *((bool(nodes & selected_nodes), bool(nodes & ~selected_nodes)) for selected_nodes in selected))
+            (
+                resource,
+                unit,
+                *((bool(nodes & selected_nodes), bool(nodes & ~selected_nodes)) for selected_nodes in selected),
+            )
             for resource, units in self.cluster.shared_units.nodes_with.items()
             for unit, nodes in units.items()
         }
@@ -232,8 +236,7 @@ class Index:
         """Bring the index up to date with the cluster."""
 
     def close(self) -> None:
-        """End the index's subscriptions and break its reference cycles, which a frozen garbage collector never would.
-        """
+        """End the subscriptions and break the reference cycles, which a frozen garbage collector never would."""
 
 
 class PodIndex(Index, ABC):

@@ -77,7 +77,9 @@ class Count(Struct, gc=False):
                 if item.claim:
                     self._by_source[item.claim, ""] = self._by_source.get((item.claim, ""), 0) + item.devices
         devices_by_source = self._by_source
-        devices = sum([amount_of(name, container.extended) for name in container.extended if ("", name) in devices_by_source])
+        devices = sum(
+            [amount_of(name, container.extended) for name in container.extended if ("", name) in devices_by_source]
+        )
         uses = self._uses(container)
         return devices + sum([devices_by_source.get(use, 0) for use in uses if not use[1] or (use[0], "") not in uses])
 
@@ -221,8 +223,7 @@ def _fewest(request: Request, scope: DeviceScope, budget: Budget) -> int:
 
 
 def _may_be_on(nodes: NodeScope, allocation: Allocation | None) -> bool:
-    """Return whether the allocation may be on these nodes. Devices that several nodes reach count where the pod does.
-    """
+    """Return whether the allocation may be on these nodes. Devices that many nodes reach count where the pod does."""
     terms = allocation.nodes.node_selector_terms if allocation and allocation.nodes else ()
     names = [field.values for term in terms for field in term.match_fields if field.operator == "In"]
     return len(terms) != 1 or all(any(map(nodes.includes_node, values)) for values in names)
@@ -232,7 +233,9 @@ def _missing_class(request: Request, size: Size, scope: DeviceScope, budget: Bud
     guessed = [subrequest for subrequest in request.subrequests if scope.guesses_at(subrequest.device_class)]
     if not guessed:
         return ""
-    known_sizes = (scope.size_of(subrequest, budget).devices for subrequest in request.subrequests if subrequest not in guessed)
+    known_sizes = (
+        scope.size_of(subrequest, budget).devices for subrequest in request.subrequests if subrequest not in guessed
+    )
     largest = max(guessed, key=lambda subrequest: scope.size_of(subrequest, budget).devices)
     return largest.device_class if max(known_sizes, default=0) < size.devices else ""
 
@@ -241,7 +244,9 @@ def _asked(request: Request, scope: DeviceScope, budget: Budget) -> Size:
     sizes = [scope.size_of(subrequest, budget) for subrequest in request.subrequests]
     if scope.nodes:
         asked = zip(request.subrequests, sizes, strict=True)
-        sizes = [size if size.devices and scope.may_serve(subrequest, budget) else NOTHING for subrequest, size in asked]
+        sizes = [
+            size if size.devices and scope.may_serve(subrequest, budget) else NOTHING for subrequest, size in asked
+        ]
     return Size(max(size.devices for size in sizes), max(size.cards for size in sizes))
 
 

@@ -10,8 +10,7 @@ from webhook.rules.context import PolicyContext
 
 
 def unmatched_resources(spec: Spec, context: PolicyContext, prefixes: Iterable[str]) -> list[str]:
-    """Return the resources that the policy counts, by name or through a class, and that start with none of `prefixes`.
-    """
+    """Return the resources that the policy counts, by name or by class, and that start with none of `prefixes`."""
     matched, missed = tuple(prefixes), set[str]()
     for devices in all_devices(spec):
         missed.update(resource for resource in devices.resources if not resource.startswith(matched))

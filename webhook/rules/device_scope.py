@@ -250,7 +250,9 @@ class DeviceScope:
     def _exact_mask(self, layout: Layout, budget: Budget, unique_values: UniqueValues | None) -> tuple[int, int]:
         key = (layout, self.cluster.catalog_revision)
         if (masks := self._masks.get(key)) is None:
-            named = [device_class for device_class in self.cluster.classes.values() if self._names_class(device_class.name)]
+            named = [
+                device_class for device_class in self.cluster.classes.values() if self._names_class(device_class.name)
+            ]
             in_classes = union(could_match(select(device_class.selectors, layout, budget)) for device_class in named)
             masks = self._masks.put(key, (in_classes, self._selected(layout, budget, None)))
         if unique_values and self._selector and select((self._selector,), layout, budget).by_unique_value:
@@ -264,7 +266,9 @@ class DeviceScope:
             return 0
         selection = select((self._selector,), layout, budget, unique_values)
         # A device that lacks an attribute is of another sort, unless no device has it: then the policy is in doubt.
-        doubtful = (devices for devices, why in selection.failures if not _lacks_key(why.error) or self._misspelled(layout))
+        doubtful = (
+            devices for devices, why in selection.failures if not _lacks_key(why.error) or self._misspelled(layout)
+        )
         return selection.matches | selection.by_unique_value | union(doubtful)
 
     def _misspelled(self, layout: Layout) -> bool:

@@ -69,7 +69,13 @@ def free_gpus(context: PolicyContext, now: datetime, pause: Pause = None) -> Fre
     whole = equipped - taken
     models = [
         ModelUse(
-            *key, _figure(total), _figure(used), _figure(free), _figure(free_but_held), len(hosts[key]), len(hosts[key] & whole)
+            *key,
+            _figure(total),
+            _figure(used),
+            _figure(free),
+            _figure(free_but_held),
+            len(hosts[key]),
+            len(hosts[key] & whole),
         )
         for key, (total, used, free, free_but_held) in sorted(sums.items())
     ]
@@ -112,7 +118,9 @@ class _Offers:
             if pool_id not in inventory.pools:
                 continue
             node, allocated = inventory.owner_of(pool_id), self._cluster.availability.allocated_in(pool_id)
-            in_use = {pool.positions[allocation.device] for allocation in allocated if allocation.device in pool.positions}
+            in_use = {
+                pool.positions[allocation.device] for allocation in allocated if allocation.device in pool.positions
+            }
             for part in parts:
                 used = cards_taken(pool.layout, in_use & part.positions)
                 model, free = part.model or self._model_of(node, pool_id[0]), part.cards - used if pool.complete else 0
@@ -130,7 +138,8 @@ class _Offers:
                     by_model[model_by_attributes(layout.devices[position].properties)].add(position)
             is_gpu = bool(self._gpus.devices_in(layout, self._pace))
             self._parts[layout] = [
-                _Part(model, frozenset(positions), _cards_among(layout, positions), is_gpu) for model, positions in by_model.items()
+                _Part(model, frozenset(positions), _cards_among(layout, positions), is_gpu)
+                for model, positions in by_model.items()
             ]
         return self._parts[layout]
 

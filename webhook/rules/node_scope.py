@@ -47,7 +47,9 @@ class NodeScope:
         """Create the scope. Each of `spares` is a cluster of one node that an autoscaler can add."""
         self.requirements, self._cluster, self._clusters = requirements, cluster, (cluster, *spares)
         self._is_about_hardware = not any(_is_untelling(requirement.key) for requirement in requirements)
-        self._vendors = {vendor_of(requirement.key) for requirement in requirements if requirement.operator in ("In", "Exists")} - {""}
+        self._vendors = {
+            vendor_of(requirement.key) for requirement in requirements if requirement.operator in ("In", "Exists")
+        } - {""}
         self._selected: tuple[int, list[NodeSet]] = -1, []
         self._hardware: tuple[tuple[int, int], Hardware] | None = None
         self._answers: Memo[NodeConstraints, bool] = Memo(2048)
@@ -87,7 +89,11 @@ class NodeScope:
         if pod.node or pod.model or not self.includes(pod):
             return False
         constraints = pod.spec.node_constraints
-        terms = [term.match_expressions for term in constraints.affinity.node_selector_terms] if constraints.affinity else [()]
+        terms = (
+            [term.match_expressions for term in constraints.affinity.node_selector_terms]
+            if constraints.affinity
+            else [()]
+        )
         return any(
             not (contradict(negated, constraints.node_selector) or all(contradict(negated, term) for term in terms))
             for negated in ([opposite(requirement)] for requirement in self.requirements)
@@ -110,7 +116,9 @@ class NodeScope:
         if any(requirement.key not in labels for requirement in self.requirements):
             terms = constraints.affinity.node_selector_terms if constraints.affinity else ()
             asked = (*constraints.node_selector, *(terms[0].match_expressions if len(terms) == 1 else ()))
-            implied = {demand.key: demand.values[0] for demand in asked if demand.operator == "In" and len(demand.values) == 1}
+            implied = {
+                demand.key: demand.values[0] for demand in asked if demand.operator == "In" and len(demand.values) == 1
+            }
             labels = implied | dict(labels)
         return all_accept(self.requirements, labels)
 
@@ -212,6 +220,8 @@ def _has_value_for(requirements: list[Requirement]) -> bool:
         return operators <= {"DoesNotExist", "NotIn"}
     if not (lists := [set(requirement.values) for requirement in requirements if requirement.operator == "In"]):
         return True
-    left = set.intersection(*lists).difference(*(requirement.values for requirement in requirements if requirement.operator == "NotIn"))
+    left = set.intersection(*lists).difference(
+        *(requirement.values for requirement in requirements if requirement.operator == "NotIn")
+    )
     bounds = [requirement for requirement in requirements if requirement.operator in ("Gt", "Lt")][:2]
     return any(all(bound.accepts(value) for bound in bounds) for value in left)

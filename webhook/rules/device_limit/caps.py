@@ -127,7 +127,9 @@ def per_device_caps(policy: LimitPolicy, pod: Pod, count: Count) -> Iterator[Fin
         if (requested := in_units(name, pod.spec.requests.get(name, 0))) > per_device * devices:
             as_few = "as few as " if devices < count.devices else ""
             asks = f"requests {format_quantity(requested)} {name} with {as_few}{plural(devices, 'device')}"
-            remedy = f"request at most {format_quantity(per_device * devices)} {name}" + (", or more devices" if per_device else "")
+            remedy = f"request at most {format_quantity(per_device * devices)} {name}" + (
+                ", or more devices" if per_device else ""
+            )
             problem = f"the pod {asks}, maxPerDevice is {format_quantity(per_device)}"
             yield Finding(policy, "per-device-cap", problem, remedy, ("spec", "containers"))
 
@@ -142,8 +144,12 @@ def validate_template_edit(attrs: Attributes) -> Iterator[Finding]:
 
 def devices_needed(spec: DeviceLimit, pod: Pod) -> int:
     """Return the fewest devices with which `maxPerDevice` allows the pod's requests."""
-    asked = ((in_units(name, pod.spec.requests.get(name, 0)), per_device) for name, per_device in spec.max_per_device.items())
-    return max((-(-amount // per_device) if per_device else _NEVER_ENOUGH for amount, per_device in asked if amount), default=0)
+    asked = (
+        (in_units(name, pod.spec.requests.get(name, 0)), per_device) for name, per_device in spec.max_per_device.items()
+    )
+    return max(
+        (-(-amount // per_device) if per_device else _NEVER_ENOUGH for amount, per_device in asked if amount), default=0
+    )
 
 
 def _check_alone(policy: LimitPolicy, count: Count) -> Iterator[Finding]:

@@ -62,7 +62,8 @@ def sums_of(pod: Pod, policy: LimitPolicy, context: PolicyContext, budget: Budge
         for use in container.claims:
             requests[sources.get(use.name, ())].add(use.request)
         if uses := tuple(
-            UnknownClaim(claim_sources, () if "" in names else tuple(sorted(names))) for claim_sources, names in requests.items()
+            UnknownClaim(claim_sources, () if "" in names else tuple(sorted(names)))
+            for claim_sources, names in requests.items()
         ):
             sums.append(CappedSum(policy.name, container.name, extended.in_container(container), uses))
     return sums

@@ -205,7 +205,9 @@ def _fits_totals(claim: Claim, trial: Claim, attrs: Attributes) -> bool:
             continue
         assumed = _assumed(attrs)
         cards_by_key = assumed.usage.accounts[policy.name].cards
-        current_sizes = [cards_by_key[key] for key in keys_of(claim, claim.name, attrs.context.cluster) if key in cards_by_key]
+        current_sizes = [
+            cards_by_key[key] for key in keys_of(claim, claim.name, attrs.context.cluster) if key in cards_by_key
+        ]
         totals = assumed.totals(policy, claim.namespace)
         if current_sizes or (adopter := adopter_of(claim, attrs.context.cluster)) is None:
             if any(total.stored + cards - max(current_sizes, default=0) > total.limit for total in totals):
@@ -264,7 +266,10 @@ def _check_queued_users(policy: LimitPolicy, claim: Claim, attrs: Attributes) ->
         before, after = (counted(policy.spec, count_pod(pod, scope, attrs.budget, find)).cards for find in finders)
         is_larger = after > before and not _may_be_sent_elsewhere(policy, pod, attrs)
         if is_larger and (findings := list(_never_within(policy, after, attrs))):
-            yield from (finding._replace(problem=f'in pod "{pod.name}", which uses it, {finding.problem}') for finding in findings)
+            yield from (
+                finding._replace(problem=f'in pod "{pod.name}", which uses it, {finding.problem}')
+                for finding in findings
+            )
             return
 
 
@@ -298,5 +303,7 @@ def _may_be_sent_elsewhere(policy: LimitPolicy, pod: Pod, attrs: Attributes) -> 
     if (nodes := context.scope(policy.spec.devices).nodes) is None or not nodes.is_open_for(pod):
         return False
     may_wait = any(isinstance(other_policy.spec, FairShare | Placement) for other_policy in context.policies)
-    other_nodes = (nodes_equipped_for(pod, cluster) & ~nodes.nodes_in(cluster) for cluster in (context.cluster, *context.spares))
+    other_nodes = (
+        nodes_equipped_for(pod, cluster) & ~nodes.nodes_in(cluster) for cluster in (context.cluster, *context.spares)
+    )
     return may_wait and any(other_nodes)

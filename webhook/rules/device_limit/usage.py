@@ -136,8 +136,9 @@ def charges_under(
 
 
 def _owners_usage_key(claim: Claim | None, cluster: ClusterState) -> str:
-    """Return the usage key of a claim that was generated for another pod, or "". Anyone can write the claim's
-    annotation, so that pod must name the claim too.
+    """Return the usage key of a claim that was generated for another pod, or "".
+
+    Anyone can write the claim's annotation, so that pod must name the claim too.
     """
     owner = cluster.owner_of(claim) if claim and claim.pod_claim_name else None
     if claim and owner and owner.generated_claims.get(claim.pod_claim_name) == claim.name:

@@ -92,8 +92,17 @@ def exposed_devices(
     def refuses(exposure: ExposingVariable) -> bool:
         return wants_devices or not (is_daemon or exposure.is_privileged)
 
-    new_exposures = (exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in known)
+    new_exposures = (
+        exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in known
+    )
     return [
-        Finding(policy, "visible-devices", f'container "{exposure.container}" {problem}', remedy, exposure.path, refuses(exposure))
+        Finding(
+            policy,
+            "visible-devices",
+            f'container "{exposure.container}" {problem}',
+            remedy,
+            exposure.path,
+            refuses(exposure),
+        )
         for exposure in islice(sorted(new_exposures, key=refuses, reverse=True), MOST_OF_ONE_CODE)
     ]

@@ -65,9 +65,13 @@ def unknown_labels(selector: LabelSelector, labels: Labels, pace: Budget) -> Ite
         if not labels.exists(Requirement(requirement.key, "Exists")):
             unknown = [(requirement.key, requirement.key, labels.keys())]
         else:
-            present = [value for value in requirement.values if labels.exists(Requirement(requirement.key, "In", (value,)))]
+            present = [
+                value for value in requirement.values if labels.exists(Requirement(requirement.key, "In", (value,)))
+            ]
             absent = (value for value in requirement.values if value not in present and not _is_variant(value, present))
-            unknown = [(spelled([Requirement(requirement.key, "In", (v,))]), v, labels.values(requirement.key)) for v in absent]
+            unknown = [
+                (spelled([Requirement(requirement.key, "In", (v,))]), v, labels.values(requirement.key)) for v in absent
+            ]
         for label, word, known_words in unknown:
             match = nearest_of(word, known_words, pace)
             # It is usual to rule out what is not there, so that takes a near miss.

@@ -140,11 +140,15 @@ def _selector_problem(text: str, known: KnownNames, pace: Budget) -> str:
     named_layouts = [layout for layout in layouts if layout.driver in named]
     if named and not named_layouts:
         return f'no device of driver "{named[0]}" is published{hint(named[0], drivers, pace)}'
-    return describe_selector_miss(text, {layout: (1 << len(layout.devices)) - 1 for layout in named_layouts or layouts}, budget)
+    return describe_selector_miss(
+        text, {layout: (1 << len(layout.devices)) - 1 for layout in named_layouts or layouts}, budget
+    )
 
 
 def _in_node_selector(selector: LabelSelector, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:
-    labels = Labels("node", lambda requirement: known.has_node((requirement,)), known.node_label_keys, known.node_label_values)
+    labels = Labels(
+        "node", lambda requirement: known.has_node((requirement,)), known.node_label_keys, known.node_label_values
+    )
     problems = list(unknown_labels(selector, labels, pace))
     if not (problems or known.has_node(selector.requirements)):
         problems.append(f"no node has the labels {spelled(selector.requirements)}")

@@ -63,7 +63,10 @@ class KnownNames(Index):
         The signs are a node that expects the driver, or an installed class that selects it.
         """
         cluster = self.context.cluster
-        seen = (availability.nodes_with_driver({driver}) for availability in (cluster.availability_if_empty, cluster.absent.restored))
+        seen = (
+            availability.nodes_with_driver({driver})
+            for availability in (cluster.availability_if_empty, cluster.absent.restored)
+        )
         if cluster.absent.nodes_expecting((driver,)) & ~(publishing := union(seen)):
             return True
         if publishing or any(vendor_of(name) == vendor_of(driver) != "" for name in cluster.nodes.advertising):

@@ -45,7 +45,9 @@ def _unknown_in(match: Match, path: FieldPath, known: KnownNames, pace: Budget) 
         by_label = known.namespaces_by_label(pace)
 
         def exists(requirement: Requirement) -> bool:
-            return requirement.key in by_label and all(value in by_label[requirement.key] for value in requirement.values)
+            return requirement.key in by_label and all(
+                value in by_label[requirement.key] for value in requirement.values
+            )
 
         labels = Labels("namespace", exists, by_label.keys, by_label.__getitem__)
         for problem in unknown_labels(match.namespace_selector, labels, pace):

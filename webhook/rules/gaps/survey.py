@@ -28,8 +28,14 @@ def _gaps(policy: Policy[Spec], context: PolicyContext, now: datetime, pace: Bud
     if problem := _why_idle(policy, context):
         yield Gap("limits-nothing", (), problem)
     for position, exclusion in enumerate(spec.exclude):
-        selectors = (selector.requirements for selector in (exclusion.namespace_selector, exclusion.selector) if selector)
-        if exclusion.in_force(now) and not (exclusion.condition or any(selectors)) and "*" in (exclusion.namespaces or "*"):
+        selectors = (
+            selector.requirements for selector in (exclusion.namespace_selector, exclusion.selector) if selector
+        )
+        if (
+            exclusion.in_force(now)
+            and not (exclusion.condition or any(selectors))
+            and "*" in (exclusion.namespaces or "*")
+        ):
             yield Gap("limits-nothing", ("exclude", position), "it excludes everything")
     if isinstance(spec, FairShare):
         yield from quota_name_gaps(policy.name, spec, context.policies)

@@ -103,8 +103,7 @@ class HoldIndex(Index):
         return "Fulfilled" if bound_pods.fulfils_hold else "Holding" if now < bound_pods.window.start else "Open"
 
     def holds(self, now: datetime, pause: Pause = None, wait: bool = False) -> list[Hold]:
-        """Return the holds in force. While another caller selects nodes, use the previous ones, unless `wait` is set.
-        """
+        """Return the holds in force. While another caller selects nodes, use the last ones, unless `wait` is set."""
         self.advance(now, pause)
         if not (started := self._started()):
             return []
@@ -142,7 +141,9 @@ class HoldIndex(Index):
                 elif window.hold_start <= now:
                     bound_by_hold[policy.name] = BoundOwnerPods(policy, window, self.context)
                 if policy.name not in bound_by_hold or bound_by_hold[policy.name] is not bound_pods:
-                    self._selections = {name: selection for name, selection in self._selections.items() if name != policy.name}
+                    self._selections = {
+                        name: selection for name, selection in self._selections.items() if name != policy.name
+                    }
                     self.guard_states.pop(policy.name, None)
         for ended in set(self.bound_by_hold.values()) - set(bound_by_hold.values()):
             ended.close()
@@ -226,9 +227,7 @@ def could_run_on(nodes: NodeSet, requirements: PodRequirements, cluster: Cluster
 
 
 def waits_only_for(closed: NodeSet, requirements: PodRequirements, cluster: ClusterState, budget: Budget) -> bool:
-    """Return whether the pod could run on these held nodes, and neither preemption nor a pod's end would get it
-    another.
-    """
+    """Return whether the pod could run on these held nodes, and no preemption or pod's end would get it another."""
 
     def verdict(asked: PodRequirements, availability: Availability, among: NodeSet) -> Verdict:
         return fit(asked, cluster, budget, availability, among).verdict

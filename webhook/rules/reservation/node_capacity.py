@@ -86,7 +86,11 @@ class NodeCapacity:
             return nodes
         by_plugin = (free.at_least(devices, nodes) for name, free in availability.free.items() if self._is_device(name))
         equipped = availability.equipped.items()
-        by_dra = (profile_nodes for profile, profile_nodes in equipped if profile_nodes & nodes and self._devices_in(profile) >= devices)
+        by_dra = (
+            profile_nodes
+            for profile, profile_nodes in equipped
+            if profile_nodes & nodes and self._devices_in(profile) >= devices
+        )
         return nodes & (union(by_plugin) | union(by_dra))
 
     def candidate(self, node: Node, most: int) -> NodeCandidate:
@@ -165,7 +169,9 @@ class NodeCapacity:
             if rule.taint.repels and not rule.selectors:
                 devices &= ~named
         published = pool_view.layout.devices
-        healthy = (position for position in members(devices) if not any(taint.repels for taint in published[position].taints))
+        healthy = (
+            position for position in members(devices) if not any(taint.repels for taint in published[position].taints)
+        )
         return sum(1 << position for position in healthy)
 
 

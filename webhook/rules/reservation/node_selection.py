@@ -235,5 +235,7 @@ def describe_shortfall(spec: Reservation, selection: NodeSelection) -> str:
     rule = f"{source} requires one value of {' and '.join(levels.required)}"
     if not selection.candidates:
         return f"{rule}, and no node that is labelled so is ready, matching, large enough and not otherwise reserved"
-    why_no_other = "the owner's pods already run there" if selection.is_tied_to_owner else "no other value has room for all"
+    why_no_other = (
+        "the owner's pods already run there" if selection.is_tied_to_owner else "no other value has room for all"
+    )
     return f"{rule}: in {describe_domain(selection.domain)}, {room}, and {why_no_other}"

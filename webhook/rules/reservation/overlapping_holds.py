@@ -53,12 +53,16 @@ def _select_sparing_later_holds(
     for rival in rivals:
         # A hold that moves gives up the nodes that it held.
         still_held = index.named(selection.nodes) & selector.held
-        needed = _needed_by(rival, index.named(selection.nodes) & ~still_held, (taken | still_held) & ~rival.held, index)
+        needed = _needed_by(
+            rival, index.named(selection.nodes) & ~still_held, (taken | still_held) & ~rival.held, index
+        )
         if not needed:
             continue
         alternative = selector.select(taken | needed)
         # No hold leaves its domain, and the nodes that have drained there, for the sake of a later one.
-        if alternative.pods >= min(selection.pods, selection.wanted) and (not still_held or alternative.domain == selection.domain):
+        if alternative.pods >= min(selection.pods, selection.wanted) and (
+            not still_held or alternative.domain == selection.domain
+        ):
             selection, taken = alternative, taken | needed
     return selection
 
