@@ -7,7 +7,7 @@ from webhook import __version__
 from webhook.adapters.table import SUSPENDABLE_KINDS, WATCHED_KINDS, WORKLOAD_KINDS
 from webhook.cli.manifests import as_yaml, definitions
 from webhook.manifests.admission_policies import exempt_labels_policy, queue_marks_policy, reserved_names_policy
-from webhook.manifests.guard import guard_priority_class
+from webhook.manifests.guard_pod import guard_priority_class
 from webhook.manifests.stand_in import stand_in_priority_class
 from webhook.manifests.webhook_config import RESOURCE_PREFIXES, webhook_configurations
 from webhook.model.decoding import Json

@@ -15,7 +15,7 @@ from webhook.admission.review import review_of
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyFiles
 from webhook.ledger.batch import MOST_BYTES, MOST_BYTES_PER_NAMESPACE, OVERDUE_SECONDS
-from webhook.ledger.expiry import FAILING_SECONDS, failing, updated_failures
+from webhook.ledger.expiry import FAILING_SECONDS, failing_namespaces, updated_failures
 from webhook.ledger.format import Contents, UnreadableLedger, as_config_map, read_contents
 from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
@@ -123,7 +123,11 @@ def test_a_namespace_that_fails_twice_over_cannot_take_the_total_with_one_pod():
 
     once = updated_failures({}, failed(0), {"policy"}, 45)
     twice = updated_failures(once, failed(46), {"policy"}, 91)
-    assert [failing(once, 45), failing(twice, 91), failing(twice, 91 + FAILING_SECONDS)] == [set(), {"team-a"}, set()]
+    assert [
+        failing_namespaces(once, 45),
+        failing_namespaces(twice, 91),
+        failing_namespaces(twice, 91 + FAILING_SECONDS),
+    ] == [set(), {"team-a"}, set()]
     assert updated_failures(once, failed(46), set(), 91) == once
     replica = Replica(policy("DeviceLimit", maxTotal=16))
     assert replica.codes(created(pod(gpus=16)), failing={"team-a"}) == ["total-retry"]

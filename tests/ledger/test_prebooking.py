@@ -82,7 +82,7 @@ class Server:
 
     async def round(self):
         self.watch(read_contents(self.store.ledger).seen["Pod"] if self.store.ledger else 0)
-        self.ledger._resume()
+        self.ledger._retry_deferred()
         await self.ledger._serve()
 
     async def create(self, gpus=1, team="team-a", name_prefix="", **fields):

@@ -72,7 +72,7 @@ class Audit:
         """
         context = PolicyContext(_audited_policies(policies), self.cluster, namespace, exempt)
         overuse = Overuse(context, now)
-        context.release()
+        context.close()
         return overuse
 
     def run(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.adapters.table import pod_templates, skip
 from webhook.adapters.templates import PodTemplate
 from webhook.admission.review import Review
-from webhook.admission.unfinished import as_warning_if_in_doubt
+from webhook.admission.unfinished_templates import as_warning_if_in_doubt
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Pause

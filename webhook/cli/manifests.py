@@ -13,7 +13,7 @@ from webhook.kinds.schema import definition
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.admission_policies import exempt_labels_policy, queue_marks_policy, reserved_names_policy
 from webhook.manifests.bypass import class_name
-from webhook.manifests.guard import guard_priority_class
+from webhook.manifests.guard_pod import guard_priority_class
 from webhook.manifests.stand_in import stand_in_priority_class
 from webhook.manifests.webhook_config import webhook_configurations
 from webhook.model.decoding import Json

@@ -15,14 +15,14 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     cluster, enforced_nodes = attrs.context.cluster, union(hold.nodes for hold in holds if hold.is_enforced)
     replicas = cluster.services.bound_on(attrs.pod)
     for hold in holds:
-        on_held = sum(count for node, count in replicas.items() if cluster.nodes.named((node,)) & hold.nodes)
+        at_risk = sum(count for node, count in replicas.items() if cluster.nodes.named((node,)) & hold.nodes)
         if (
-            on_held
-            and (room := room_now(attrs, on_held, ~(enforced_nodes | hold.nodes))) is not None
-            and room < on_held
+            at_risk
+            and (room := room_now(attrs, at_risk, ~(enforced_nodes | hold.nodes))) is not None
+            and room < at_risk
         ):
             problem = (
-                f"it has {plural(on_held, 'replica')} on nodes that are held until {end_of(hold)}, and other nodes have "
-                f"room for {room}, so those that this rollout stops may not come back until then"
+                f"it has {plural(at_risk, 'replica')} on nodes that are held until {end_of(hold)}, and other nodes "
+                f"have room for {room}, so those that this rollout stops may not come back until then"
             )
             yield Finding(hold.policy, "rollout-held", problem, "roll out after that", refuses=False)

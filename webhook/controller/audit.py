@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from heapq import nsmallest
 
-from webhook.admission.standing import StandingAudit, Tally
+from webhook.admission.standing_audit import StandingAudit, Tally
 from webhook.cache.cache import ClusterCache
 from webhook.cache.cooperative import Stopwatch
 from webhook.cache.policy_sources import PolicyResources

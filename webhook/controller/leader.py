@@ -20,7 +20,7 @@ from webhook.controller.queue.leader import Surroundings
 from webhook.controller.queue.reconciler import QueueReconciler
 from webhook.controller.reservation.reconciler import ReservationReconciler
 from webhook.controller.status import StatusWriter
-from webhook.controller.summary import SummaryPublisher
+from webhook.controller.tenant_summary import SummaryPublisher
 from webhook.controller.usage_recorder import UsageRecorder
 from webhook.kube.client import Api
 from webhook.kube.lease import Elector

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from webhook.conflicts import held_rollout, rollout
-from webhook.conflicts.at_apply import review_limit, review_placement, review_reservation
+from webhook.conflicts.reservation_warnings import review_limit, review_placement, review_reservation
 from webhook.conflicts.share_tree import review_share
 from webhook.kinds import columns
 from webhook.model.budget import Budget, Pause
@@ -24,7 +24,7 @@ from webhook.queue.admission import eviction_safety, gate, kueue, node_name, pro
 from webhook.quota import edits as share_edits
 from webhook.quota import resize
 from webhook.rules import capacity_check, claim_defaults
-from webhook.rules.attributes import Attributes, ClaimDefaulter, ClaimGuard, Finding, KindHooks, LeftToKueue, Trigger
+from webhook.rules.attributes import Attributes, ClaimDefaulter, Finding, KindHooks, LeftToKueue, RewriteCheck, Trigger
 from webhook.rules.context import Index, PolicyContext
 from webhook.rules.device_limit import caps, runtime, totals, visible_devices
 from webhook.rules.device_limit import edits as limit_edits
@@ -61,7 +61,7 @@ class PolicyKind:
     review: PolicyReviewer | None = None
     """Warns about a policy of this kind that is being applied. It runs for the first one too."""
     default_claim: ClaimDefaulter | None = None
-    permits_claim: ClaimGuard | None = None
+    permits_claim: RewriteCheck | None = None
     indexes: tuple[type[Index], ...] = ()
     """The indexes that the server keeps current between requests."""
     audit: Literal["always", "unless-running", "never"] = "always"

@@ -17,6 +17,7 @@ from webhook.kube.error_log import ErrorLog
 from webhook.kube.resources import RESOURCES
 from webhook.kube.transport import ApiError
 from webhook.kube.wire import decode_sent
+from webhook.model.backoff import next_delay
 from webhook.model.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -111,7 +112,7 @@ class Reflector:
 
     async def run(self) -> None:
         listed = False
-        backoff = FIRST_BACKOFF_SECONDS
+        backoff = 0.0
         while True:
             try:
                 listed = listed or await self._list()
@@ -119,7 +120,7 @@ class Reflector:
                     await self._wait_until_served()
                     continue
                 if await self._watch():
-                    backoff = FIRST_BACKOFF_SECONDS
+                    backoff = 0.0
                     continue
             except ApiError as error:
                 is_absent = RESOURCES[self.kind].is_absent(error.status)
@@ -128,8 +129,8 @@ class Reflector:
             except Exception:
                 listed = False
                 log.exception("following %s failed", self.kind)
+            backoff = next_delay(backoff, FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
-            backoff = min(2 * backoff, MAX_BACKOFF_SECONDS)
 
     async def _list(self) -> bool:
         """Bring the sink up to date in place. Return False if the cluster does not serve the kind."""

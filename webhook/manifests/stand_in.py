@@ -7,7 +7,7 @@ import msgspec
 from webhook.allocator.peer_filter import runs_alone
 from webhook.allocator.volume_binding import volume_node_selectors
 from webhook.cluster.state import ClusterState
-from webhook.manifests.guard import pause_container, pause_spec
+from webhook.manifests.guard_pod import pause_container, pause_spec
 from webhook.model.decoding import Json
 from webhook.model.dra.claims import SubRequest, as_exactly
 from webhook.model.nodes.node import HOSTNAME_LABEL

@@ -3,9 +3,9 @@
 from tests.rules.reservation.nightly import at
 from tests.support.builders import node, policy
 from tests.support.offline import context_of
-from webhook.conflicts.risks import reservation_reports
+from webhook.conflicts.reservation_risks import reservation_reports
 from webhook.controller.reservation.guards import desired_guards
-from webhook.manifests.guard import guard_pod
+from webhook.manifests.guard_pod import guard_pod
 from webhook.rules.reservation.holds import HoldIndex
 from webhook.rules.reservation.pending_pods import ActiveHold
 

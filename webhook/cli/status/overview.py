@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from webhook.allocator.utilization import Utilization, utilization
-from webhook.conflicts.risks import ReservationReport, reservation_reports
+from webhook.conflicts.reservation_risks import ReservationReport, reservation_reports
 from webhook.forecast.forecast import Forecast, forecast
 from webhook.model.card_hours.itemized_usage import UsageAccount, in_order, periods_between, summed
 from webhook.model.card_hours.stored_format import read_record

@@ -11,7 +11,7 @@ from webhook.cli.status.overview import Overview
 from webhook.cli.status.sections import Bar, Cell, Nested, Section, sections_of, window_text
 from webhook.cli.status.timeline import timeline_of
 from webhook.cli.status.timeline_chart import timeline_section
-from webhook.conflicts.risks import ReservationReport
+from webhook.conflicts.reservation_risks import ReservationReport
 from webhook.policy.windows import Window
 
 MOST_WINDOWS = 400

@@ -15,7 +15,7 @@ from webhook.cli.sources import Inputs
 from webhook.cli.status.overview import Overview
 from webhook.cli.status.tenant import narrowed
 from webhook.cluster.state import NAMESPACED_KINDS, ClusterState
-from webhook.conflicts.risks import REASONS, ReservationReport, Risk, upcoming_windows
+from webhook.conflicts.reservation_risks import REASONS, ReservationReport, Risk, upcoming_windows
 from webhook.forecast.answer import Explanation, answer_without_estimate, with_estimate
 from webhook.kinds.columns import MOST_NAMESPACES
 from webhook.kinds.reading import stored_policies

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from webhook.cli.status.overview import Overview
-from webhook.conflicts.risks import ReservationReport
+from webhook.conflicts.reservation_risks import ReservationReport
 from webhook.kinds.columns import devices_text, owner_text
 from webhook.model.card_hours.itemized_usage import HOUR, UNKNOWN, summed_by
 from webhook.model.card_hours.tenant_hours import CARD_HOURS_DAYS

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from webhook.cli.status.overview import Overview
 from webhook.cli.status.sections import Bar, Cell, Nested, sections_of, window_text
-from webhook.conflicts.risks import ReservationReport
+from webhook.conflicts.reservation_risks import ReservationReport
 from webhook.model.text import printable
 
 WINDOWS_SHOWN = 3

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from webhook.kube.client import Api, ignoring
 from webhook.kube.transport import ApiError
-from webhook.manifests.guard import guard_pod
+from webhook.manifests.guard_pod import guard_pod
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
 from webhook.model.pods.pod import GUARD_KEY

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from webhook.admission.overuse import latecomers
-from webhook.admission.stored import NO_BREACHES, Breaches, StoredJudge
+from webhook.admission.stored_objects import NO_BREACHES, Breaches, StoredJudge
 from webhook.cluster.state import DirtyPods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.budget import Budget, OutOfTime, Pause, paced

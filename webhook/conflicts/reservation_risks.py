@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import islice, takewhile
 from typing import Literal, NamedTuple, get_args
 
-from webhook.conflicts.limits import limits_in_the_way
+from webhook.conflicts.reservation_limits import limits_in_the_way
 from webhook.model.budget import Budget, Pause
 from webhook.model.text import listed, spelled
 from webhook.policy.common import Policy

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from webhook.conflicts.limits import against_limit, limits_in_the_way
+from webhook.conflicts.reservation_limits import against_limit, limits_in_the_way
 from webhook.model.budget import Budget, Pause
 from webhook.model.text import listed, timestamp
 from webhook.policy.common import Policy
