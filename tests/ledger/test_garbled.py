@@ -102,7 +102,7 @@ async def test_any_content_is_refused_or_outlived(monkeypatch):
         await sweeper.sweep(contents.entries)
         assert all(entry in sweeper for entry in contents.entries), seed
         failures = expiry.updated_failures(contents.failures, contents.entries, {"policy"}, NOW.timestamp())
-        assert not expiry.failing(failures, NOW.timestamp() + expiry.FORGIVEN_SECONDS * 2), seed
+        assert not expiry.failing_namespaces(failures, NOW.timestamp() + expiry.FORGIVEN_SECONDS * 2), seed
     assert min(outcomes["read"], outcomes["refused"]) > SEEDS / 10
 
 
