@@ -162,7 +162,7 @@ def _under_totals(pod: Pod, attrs: Attributes) -> Iterator[_Room]:
 
 def _under_share(leaf: QuotaNode, charge: ShareCharge, rollout: _Rollout, attrs: Attributes) -> Iterator[_Room]:
     index, counts = WorkloadIndex.current(attrs.context, attrs.now, attrs.budget.pause), range(1, rollout.replicas + 2)
-    for name, cards in ((name, cards) for name, cards in charge.own.items() if cards):
+    for name, cards in ((name, cards) for name, cards in charge.per_pod.items() if cards):
         bounds, used, limit = leaf.bounds[name], index.usage.of(leaf, name), f'the quota "{name}"'
         free = bisect_left(counts, True, key=lambda pods: bool(index.usage.shortages(leaf, {name: pods * cards})))
         reclaimable = (bounds.quota - used) // cards if leaf.reclaims else 0

@@ -1,1 +1,1 @@
-"""Where a workload would run: `assign` gives its nodes, or the reason why not."""
+"""Decides where a workload would run. `assign` returns its nodes, or the reason why it must wait."""

@@ -1,4 +1,4 @@
-"""How many steps the queue spends on one namespace's searches, so that costly ones delay only that namespace."""
+"""Limits the steps that the queue spends on one namespace's searches, so that costly ones delay only that namespace."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -12,14 +12,14 @@ from webhook.model.pods.pod import Pod
 from webhook.rules.context import Index, PolicyContext
 
 FREE_STEPS = 500
-"""For each question. An ordinary pod needs no more."""
+"""The steps that each question gets without charge. An ordinary pod needs no more."""
 STEPS_PER_SECOND = 100_000
 STEPS_FOR_A_RETRY = STEPS_PER_SEARCH + 10_000
-"""The search on one node cannot be resumed, so a retry with fewer might never get further."""
+"""The search on one node cannot be continued later, so a retry with fewer steps might never get further."""
 MOST_SAVED_STEPS = 200_000
 LONGEST_DELAY_SECONDS = 30
 _FORGET_SECONDS = 10
-"""Several cycles, even of an idle queue."""
+"""How long a postponed question is remembered. This spans several cycles, even of an idle queue."""
 
 T = TypeVar("T")
 
@@ -30,11 +30,11 @@ class _Wait:
     last: float
     was_put_off: bool = True
     was_answered: bool = False
-    """These two are for the current cycle, which may ask several questions under one key."""
+    """Both flags are for the current cycle, which may ask several questions under one key."""
 
 
 class SearchAllowance(Index):
-    """A token bucket for each namespace, and how long each question has been put off."""
+    """Keeps a token bucket of steps for each namespace, and how long each question has been put off."""
 
     def __init__(self, context: PolicyContext, now: datetime) -> None:
         super().__init__(context, now)
@@ -43,7 +43,7 @@ class SearchAllowance(Index):
         self._waits: dict[Hashable, _Wait] = {}
 
     def advance(self, now: datetime) -> None:
-        """Begin a cycle."""
+        """Begin a cycle: refill the buckets, and forget the questions that are answered or no longer asked."""
         earned, self._clock = max(now.timestamp() - self._clock, 0) * STEPS_PER_SECOND, now.timestamp()
         self._spent = {namespace: spent - earned for namespace, spent in self._spent.items() if spent > earned}
         self._waits = {
@@ -53,13 +53,16 @@ class SearchAllowance(Index):
         }
 
     def wait(self, key: Hashable) -> float:
-        """Note that something is put off now. The seconds for which it has been, without a break."""
+        """Note that a question is put off now. Return for how many seconds it has been put off without a break."""
         wait = self._waits.setdefault(key, _Wait(self._clock, self._clock))
         wait.last, wait.was_put_off = self._clock, True
         return wait.last - wait.since
 
     def ask(self, key: Hashable, pod: Pod, question: Callable[[Budget], T], in_doubt: T, pause: Pause) -> T | None:
-        """None if it is put off. After `LONGEST_DELAY_SECONDS` of that, the answer is `in_doubt` at no further cost."""
+        """Answer a question about a pod within its namespace's allowance, or return None if it is put off.
+
+        Once it has been put off for `LONGEST_DELAY_SECONDS`, return `in_doubt` at no further cost.
+        """
         saved = MOST_SAVED_STEPS - int(self._spent.get(pod.namespace, 0))
         if wait := self._waits.get(key):
             is_overdue = self._clock - wait.since >= LONGEST_DELAY_SECONDS

@@ -1,4 +1,4 @@
-"""`assign`: quota and nodes for all of a workload, or for none of it and the reason why."""
+"""`assign`, which books quota and nodes for all of a workload's pods, or books nothing and says why."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,9 +14,9 @@ from webhook.workloads.workload import PodSet, Workload
 class Assignment(NamedTuple):
     reason: WaitReason | None = None
     nodes: NodeSet = 0
-    """Empty if it fits on quota alone."""
+    """The nodes that the pods were placed on. Empty if the workload may start on quota alone."""
     placed: int = 0
-    """If it does not fit, how many of its pods did."""
+    """If the workload does not fit, how many of its pods did."""
 
     @property
     def fits(self) -> bool:
@@ -39,13 +39,16 @@ def assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pod
 
 
 def would_assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
-    """What `assign` would answer. It books nothing."""
+    """Return what `assign` would return, without booking anything."""
     with snapshot.transaction():
         return assign(workload, snapshot, among, free_pods)
 
 
 def reason_against(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) -> WaitReason | None:
-    """Return the reason that `assign` would give. For a lone pod, it does not look for the best node."""
+    """Return the reason that `assign` would give, or None if the workload fits.
+
+    This is cheaper than `would_assign`, since it does not look for a lone pod's best node.
+    """
     if reason := snapshot.quotas.shortage(workload.pod_sets):
         return reason
     first, checker = workload.first, snapshot.checker
@@ -56,7 +59,7 @@ def reason_against(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) 
 
 
 def assign_nodes(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) -> Assignment:
-    """The part of `assign` that is about room."""
+    """Place all of the workload's pods on nodes in the snapshot, or none of them. Quota is not checked or booked."""
     pods = pods_to_place(workload, snapshot)
     among &= union(map(snapshot.checker.nodes_of_model, workload.pod_sets)) & snapshot.availability.nodes.everyone
     topology = Topology(snapshot, workload, pods)
@@ -65,10 +68,10 @@ def assign_nodes(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) ->
     # Spread out, large pods would leave gaps that the small ones cannot use.
     packs = pods[0].devices.cards != pods[-1].devices.cards
     with snapshot.transaction() as transaction:
-        for done, pod_set in enumerate(pods):
-            if reason := place_pod(pod_set, snapshot, among, packs):
-                fitting = f"only {done} of its group's {len(pods)} pods fit: " if done else ""
-                return Assignment(WaitReason(reason.code, fitting + reason.text), placed=done)
+        for placed_count, pod_set in enumerate(pods):
+            if reason := place_pod(pod_set, snapshot, among, packs).reason:
+                fitting = f"only {placed_count} of its group's {len(pods)} pods fit: " if placed_count else ""
+                return Assignment(WaitReason(reason.code, fitting + reason.text), placed=placed_count)
         if topology.required:
             code = "never" if snapshot.availability.as_if_empty else "room"
             reason = WaitReason(code, f"no one value of {topology.required[0]} has room for {workload.subject}")
@@ -78,7 +81,7 @@ def assign_nodes(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) ->
 
 
 def pods_to_place(workload: Workload, snapshot: Snapshot) -> Sequence[PodSet]:
-    """One pod set for each pod, the largest first."""
+    """Return one pod set for each pod, the largest first. Pods from a template get their likely tolerations."""
     if not workload.first.is_guess:
         return workload.pods
     likely = tuple(with_likely_tolerations(pod_set, snapshot) for pod_set in workload.pod_sets)

@@ -1,4 +1,4 @@
-"""The allocator and the holds, as the queue asks them."""
+"""`FitChecker`, through which the queue asks the allocator and the Reservations' holds where a pod may run."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import datetime
@@ -28,22 +28,25 @@ _INCONCLUSIVE = Fit("unknown")
 
 
 class Leanings(NamedTuple):
-    """What earlier cycles and the index know that bears on the choice among nodes that fit."""
+    """Facts from earlier cycles and from the index that affect the choice among the nodes that fit."""
 
     earlier_nodes: Mapping[str, str] = {}
-    """Where pods were last counted, by key."""
+    """The node that each pod was last counted on, by the pod's key."""
     granted_nodes: Mapping[str, NodeSet] = {}
     """The nodes that a workload object was resumed for, by its uid."""
     avoided: NodeSet = 0
-    """Nodes that are given last, since they were set aside."""
-    own_nodes: Mapping[str, NodeSet] = {}
-    """Those that were set aside for a gated pod, by its key, or for a suspended object, by its uid."""
+    """Nodes that are tried last, since they were set aside."""
+    set_aside_for: Mapping[str, NodeSet] = {}
+    """The nodes that were set aside for a gated pod, by its key, or for a suspended object, by its uid."""
     replicas: Mapping[str, Mapping[str, PodSet]] = {}
     """The pods of each ReplicaSet and StatefulSet, by its uid."""
 
 
 class FitChecker:
-    """For one cycle. Without a pause nobody else is waiting, and no question is put off."""
+    """Answers one cycle's questions about where pods fit.
+
+    If `pace` has no pause, no other work is waiting for the CPU, and no question is put off.
+    """
 
     def __init__(self, context: PolicyContext, now: datetime, pace: Budget, leanings: Leanings | None = None) -> None:
         self.context, self.now, self.pace, self._leanings = context, now, pace, leanings or Leanings()
@@ -69,7 +72,7 @@ class FitChecker:
         return ~nodes_closed_to(pod_set.pod, self.context, self.now) if pod_set.roles else -1
 
     def allowed_nodes(self, pod_set: PodSet) -> NodeSet:
-        """By labels, taints, holds and GPU model, whatever room they have."""
+        """Return the nodes that the pod may use by labels, taints, holds and GPU model, whatever room they have."""
         if (key := pod_set.requirements.node_constraints) not in self._allowed:
             self.pace.spend(20)
             cluster = self.context.cluster
@@ -80,22 +83,31 @@ class FitChecker:
         return self._allowed[key] & self.open_to(pod_set) & self.nodes_of_model(pod_set)
 
     def large_enough_for(self, pod_set: PodSet) -> NodeSet:
-        """The allowed nodes that may take it if nothing else runs there. Never too few."""
+        """Return the allowed nodes that might take the pod if they were empty.
+
+        It may return too many, never too few.
+        """
         cluster = self.context.cluster
         return union(Packer(cluster, cluster.availability_if_empty).levels(pod_set, self.allowed_nodes(pod_set), 1))
 
     def repelled_by(self, pod_set: PodSet) -> Hashable:
-        """The anti-affinity terms of bound pods that select it. Pods of one shape fit alike only if these are equal."""
+        """Return the anti-affinity terms of bound pods that select this pod.
+
+        Pods of one shape fit alike only if these terms are equal.
+        """
         self.pace.spend()
         return repelled_by(pod_set.requirements, self.context.cluster.availability)
 
     def earlier_node(self, pod_set: PodSet) -> NodeSet:
-        """The node that it is nominated to or was last counted on, if any."""
+        """Return the node that the pod is nominated to or was last counted on, or no node."""
         node = pod_set.pod.nominated or self._leanings.earlier_nodes.get(pod_set.pod.key)
         return self.context.cluster.nodes.named((node,)) if node else 0
 
     def preferred_by(self, pod_set: PodSet) -> NodeSet:
-        """An owner's pod goes to its held nodes, unless it is so small that it would only break one up."""
+        """Return the nodes to try first for the pod.
+
+        A Reservation owner's pod prefers the held nodes, unless it is so small that it would only break one up.
+        """
         nodes, owns = 0, pod_set.owns
         for hold in holds_at(self.context, self.now) if owns else ():
             if hold.policy in owns:
@@ -105,11 +117,11 @@ class FitChecker:
             held = union(hold.nodes for hold in holds_at(self.context, self.now) if hold.is_enforced)
             nodes = ~(held | self._leanings.avoided)
         leanings = self._leanings
-        own = leanings.own_nodes.get(pod_set.owner_uid if pod_set.is_guess else pod_set.pod.key)
-        return leanings.granted_nodes.get(pod_set.owner_uid) or nodes or own or ~leanings.avoided
+        set_aside_nodes = leanings.set_aside_for.get(pod_set.owner_uid if pod_set.is_guess else pod_set.pod.key)
+        return leanings.granted_nodes.get(pod_set.owner_uid) or nodes or set_aside_nodes or ~leanings.avoided
 
     def by_own_preferences(self, pod_set: PodSet, availability: Availability, among: NodeSet) -> list[NodeSet]:
-        """The nodes in tiers, best first, by the pod's preferred affinity and spread."""
+        """Return the nodes in tiers, best first, by the pod's preferred affinity and topology spread."""
         if not pod_set.pod.spec.peer_rules.needs_scoring:
             return [among]
         question = partial(preferred_nodes, pod_set.requirements, self.context.cluster, availability, among)
@@ -119,7 +131,7 @@ class FitChecker:
         return self._leanings.replicas.get(pod_set.pod.controller_uid, {}).values()
 
     def waits_for_hold(self, pod_set: PodSet) -> bool:
-        """Whether only held nodes could take it. Also while the question is put off."""
+        """Return whether only held nodes could take the pod. Also return True while that question is put off."""
         if not (closed := ~self.open_to(pod_set)) or self.context.backlog.is_inconclusive(pod_set.pod):
             return False
         # `nodes: All` would hold an autoscaler's new node too.
@@ -130,21 +142,23 @@ class FitChecker:
         return self._ask("", pod_set, question, False) is not False
 
     def could_use(self, pod_set: PodSet, nodes: NodeSet) -> bool:
-        """Whether it could run on one of these nodes if nothing else did."""
+        """Return whether the pod could run on one of these nodes if they were empty."""
         empty = self.context.cluster.availability_if_empty
         return bool(nodes) and self.fit(pod_set, empty, nodes & self.open_to(pod_set)).verdict != "never"
 
     def is_wrong_model(self, pod_set: PodSet) -> bool:
-        """Whether it would be pending for good if it were held to its GPU model."""
+        """Return whether the pod would be pending for ever if it were pinned to its GPU model."""
         if not pod_set.model or self.fit(pod_set, self.context.cluster.availability_if_empty).verdict != "never":
             return False
         return not self.awaits_autoscaler(pod_set)
 
     def awaits_autoscaler(self, pod_set: PodSet) -> bool:
-        """Whether it fits a node that a CapacityCheck lists in `scaledToZero`."""
+        """Return whether the pod fits a node that a CapacityCheck lists in `scaledToZero`."""
         checks = (policy for policy in self.context.policies.of(CapacityCheck) if policy.spec.scaled_to_zero)
-        own = (one for one in checks if self._ask(one.name, pod_set, partial(self._applies, one, pod_set), True))
-        spares = (spare.cluster.availability_if_empty for policy in own for spare in policy.spec.scaled_to_zero)
+        matching = (
+            check for check in checks if self._ask(check.name, pod_set, partial(self._applies, check, pod_set), True)
+        )
+        spares = (spare.cluster.availability_if_empty for policy in matching for spare in policy.spec.scaled_to_zero)
         return any(self.fit(pod_set, spare).verdict == "fits" for spare in spares)
 
     def _applies(self, policy: Policy[CapacityCheck], pod_set: PodSet, budget: Budget) -> bool:
@@ -163,9 +177,9 @@ class FitChecker:
 
 
 class WhatIfChecker(FitChecker):
-    """For a question outside the cycle. It knows only the nodes that exist, and ignores holds.
+    """A checker for questions outside the cycle. It knows only the nodes that exist, and ignores holds.
 
-    Every search comes out of its one budget, so it raises Exhausted when that ends.
+    All searches share the one budget `pace`, so they raise Exhausted when that is spent.
     """
 
     def open_to(self, pod_set: PodSet) -> NodeSet:

@@ -16,10 +16,10 @@ MOST_DOMAINS_TRIED = 8
 
 class Leavers(Protocol):
     def promise_of(self, domain: NodeSet) -> int:
-        """How promising these nodes are, compared with those of another domain."""
+        """Return a score for how promising these nodes are to clear. Domains with higher scores are tried first."""
 
     def nodes_for(self, pod_set: PodSet, among: NodeSet) -> Iterable[str]:
-        """The nodes to clear for the pod, best first."""
+        """Return the nodes to clear for the pod, best first."""
 
     def leave(self, node: str) -> Iterator[object]:
         """Take pods of this node out of the snapshot, and yield after each."""
@@ -49,7 +49,7 @@ def clear_room(workload: Workload, snapshot: Snapshot, leavers: Leavers) -> Node
 def _clear_within(domain: NodeSet, pods: Iterable[PodSet], snapshot: Snapshot, leavers: Leavers) -> bool:
     untried: dict[object, Iterator[str]] = {}
     latest: dict[object, tuple[str, ...]] = {}
-    """By spec. The node that took the last such pod may take another."""
+    """By pod spec, the node that took the last such pod, since it may take another."""
     for pod_set in pods:
         if try_pod(pod_set, snapshot, domain, packs=True):
             continue

@@ -1,8 +1,9 @@
-"""Finds one pod its node: the best that the scheduler would accept, or the reason why there is none."""
+"""Finds the best node that the scheduler would accept for one pod, or the reason why there is none."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,50 +21,68 @@ RESERVED = WaitReason("reserved", "the nodes that could take it are held by a Re
 SCALE_UP = WaitReason("scale-up", "it waits for an autoscaler to add a node")
 
 
+class PodPlacement(NamedTuple):
+    """The result of `place_pod`."""
+
+    reason: WaitReason | None
+    """Why the pod must wait, or None if it was placed."""
+
+
+_PLACED = PodPlacement(None)
+
+
 def try_pod(pod_set: PodSet, snapshot: Snapshot, among: NodeSet, packs: bool = False) -> bool:
-    """Count the pod on the best of these nodes. Whether one is certain to take it."""
-    found = _best_fit(pod_set, snapshot, among & snapshot.checker.open_to(pod_set), packs)
-    if found.node:
-        snapshot.place(pod_set, found)
-    return bool(found.node)
+    """Count the pod on the best of these nodes, if one is certain to take it. Return whether it was placed."""
+    fit = _best_fit(pod_set, snapshot, among & snapshot.checker.open_to(pod_set), packs)
+    if fit.node:
+        snapshot.place(pod_set, fit)
+    return bool(fit.node)
 
 
-def place_pod(pod_set: PodSet, snapshot: Snapshot, among: NodeSet, packs: bool = False) -> WaitReason | None:
-    """Like `try_pod`, but return why the pod must wait, or None if it was placed."""
+def place_pod(pod_set: PodSet, snapshot: Snapshot, among: NodeSet, packs: bool = False) -> PodPlacement:
+    """Count the pod on the best of these nodes, as `try_pod` does. If none takes it, the result says why."""
+    open_nodes = snapshot.checker.open_to(pod_set)
+    fit = _best_fit(pod_set, snapshot, among & open_nodes, packs)
+    if fit.node:
+        snapshot.place(pod_set, fit)
+        return _PLACED
+    return PodPlacement(_reason_for_no_fit(pod_set, fit, snapshot, among, open_nodes))
+
+
+def _reason_for_no_fit(
+    pod_set: PodSet, fit: Fit, snapshot: Snapshot, among: NodeSet, open_nodes: NodeSet
+) -> WaitReason:
+    """Return why the pod must wait, given the `fit` that found it no node among the `open_nodes`."""
     checker = snapshot.checker
-    open_nodes = checker.open_to(pod_set)
-    found = _best_fit(pod_set, snapshot, among & open_nodes, packs)
-    if found.node:
-        snapshot.place(pod_set, found)
-        return None
-    if found is POSTPONED:
+    if fit is POSTPONED:
         return TOO_COSTLY
-    why = "".join(f": {text}" for text in found.reasons(False)[:1])
-    if found.cause == "volume":
+    why = "".join(f": {text}" for text in fit.reasons(False)[:1])
+    if fit.cause == "volume":
         return WaitReason("volume", why.removeprefix(": "))
     if checker.awaits_autoscaler(pod_set):
         return SCALE_UP
-    if found.verdict == "unknown" or found.cause == "invalid-selector":
+    if fit.verdict == "unknown" or fit.cause == "invalid-selector":
         return WaitReason("unknown", f"it is not known where it could run{why}")
     if among & ~open_nodes:
         unreserved = checker.fit(pod_set, snapshot.availability, among).verdict
-        if found.verdict == "never" and unreserved in ("fits", "busy"):
+        if fit.verdict == "never" and unreserved in ("fits", "busy"):
             return RESERVED
         why = ", outside those that a Reservation holds" if unreserved == "fits" else why
-    if found.verdict == "busy" or found.cause == "invalid-pool":
+    if fit.verdict == "busy" or fit.cause == "invalid-pool":
         return WaitReason("room", f"no node has room for it{why}")
     return WaitReason("never", f"it cannot be scheduled{why}")
 
 
 def with_likely_tolerations(pod_set: PodSet, snapshot: Snapshot) -> PodSet:
-    """A template's pods may be given tolerations when they are created. If they are not, they come back to the queue.
+    """Return a template's pod set with the tolerations that its pods will probably be given when they are created.
 
-    The ExtendedResourceToleration plugin is common. Any other taint is overlooked only if no node is without one.
+    The ExtendedResourceToleration plugin is common, so its tolerations are always assumed. Other taints are overlooked
+    only if the pod fits no node otherwise. If the guess is wrong, the pods come back to the queue.
     """
-    checker, own = snapshot.checker, pod_set.requirements.node_constraints
+    checker, written = snapshot.checker, pod_set.requirements.node_constraints
 
     def tolerating(*tolerations: Toleration) -> PodSet:
-        constraints = msgspec.structs.replace(own, tolerations=own.tolerations + tolerations)
+        constraints = msgspec.structs.replace(written, tolerations=written.tolerations + tolerations)
         return replace(pod_set, requirements=replace(pod_set.requirements, node_constraints=constraints))
 
     tainted = snapshot.availability.nodes.tainted
@@ -72,8 +91,8 @@ def with_likely_tolerations(pod_set: PodSet, snapshot: Snapshot) -> PodSet:
     if not tainted:
         return likely
     # A new node's taint may be one that stays, and an autoscaler would remove the node before that is known.
-    found = checker.fit(likely, checker.context.cluster.availability_if_empty, checker.open_to(likely))
-    if found.verdict != "never" and found.cause != "new-node":
+    fit = checker.fit(likely, checker.context.cluster.availability_if_empty, checker.open_to(likely))
+    if fit.verdict != "never" and fit.cause != "new-node":
         return likely
     return tolerating(
         *(Toleration(taint.key, "Exists") for taint in tainted if not taint.key.startswith(TRANSIENT_TAINTS))
@@ -81,12 +100,15 @@ def with_likely_tolerations(pod_set: PodSet, snapshot: Snapshot) -> PodSet:
 
 
 def _best_fit(pod_set: PodSet, snapshot: Snapshot, among: NodeSet, packs: bool) -> Fit:
-    """The ordered sets only guide the search. The last question, about all the nodes, has the last word."""
+    """Return the pod's fit on the best of these nodes.
+
+    The ordered sets only guide the search. If none takes the pod, a last question about all the nodes decides.
+    """
     checker, availability = snapshot.checker, snapshot.availability
     among &= checker.nodes_of_model(pod_set) & availability.nodes.everyone
     for nodes in _in_order(pod_set, snapshot, among, packs) if among.bit_count() > 1 else ():
-        if (found := checker.fit(pod_set, availability, nodes)).node or found is POSTPONED or found.cause == "volume":
-            return found
+        if (fit := checker.fit(pod_set, availability, nodes)).node or fit is POSTPONED or fit.cause == "volume":
+            return fit
     return checker.fit(pod_set, availability, among)
 
 
@@ -104,7 +126,7 @@ def _in_order(pod_set: PodSet, snapshot: Snapshot, among: NodeSet, packs: bool) 
 
 
 def _only_node_of_service(pod_set: PodSet, snapshot: Snapshot) -> NodeSet:
-    """The node that has all the other replicas of the pod's Deployment or StatefulSet, if one does."""
+    """Return the node that has all the other replicas of the pod's Deployment or StatefulSet, if one node does."""
     if not pod_set.is_replica:
         return 0
     nodes = set()

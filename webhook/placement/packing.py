@@ -24,9 +24,10 @@ from webhook.rules.device_scope import DeviceScope
 from webhook.workloads.workload import PodSet
 
 HEADROOMS = (Fraction(1, 4), Fraction(1, 8), 0)
-"""In turn, the part of the pod's own needs for a device that each device left over must still have.
+"""The fractions of the pod's own CPU and memory per device that each device left over must still have, tried in turn.
 
-With more, hungry small pods break up the richest nodes, which costs more than the devices that it saves.
+With larger fractions, small pods that need much CPU or memory would break up the richest nodes, which costs more than
+the devices that it saves.
 """
 _SIDE_RESOURCES = ("cpu", "memory")
 
@@ -35,7 +36,7 @@ FreeGroups = list[tuple[Amount, NodeSet]]
 
 
 class Packer:
-    """For one snapshot. Every answer is worked out on sets of nodes, never node by node."""
+    """Orders the nodes of one snapshot for a pod. Every answer is worked out on sets of nodes, never node by node."""
 
     def __init__(self, cluster: ClusterState, availability: Availability) -> None:
         self._cluster, self._availability = cluster, availability
@@ -43,7 +44,7 @@ class Packer:
         self._free: dict[tuple[DeviceScope, HardwareProfile, AllocatedState], Amount] = {}
 
     def fullest_first(self, pod_set: PodSet, among: NodeSet) -> Iterator[NodeSet]:
-        """Sets of equally good nodes, the best first. They may still turn the pod away."""
+        """Yield sets of equally good nodes, the fullest first. A node in them may still turn the pod away."""
         need, requests = devices_needed(pod_set), pod_set.pod.spec.requests
         groups, tried = self._groups(pod_set, self._large_enough(pod_set, self._allowed(pod_set, among), 1)), 0
         for headroom in HEADROOMS if need else ():
@@ -58,34 +59,37 @@ class Packer:
                     yield from filter(None, (leanest, nodes & ~leanest))
 
     def emptiest_with_room(self, pod_set: PodSet, among: NodeSet) -> list[NodeSet]:
-        """The other order, which spreads pods as the scheduler would."""
+        """Return sets of equally good nodes, the emptiest first, which spreads pods as the scheduler would."""
         groups = self._groups(pod_set, self._large_enough(pod_set, self._allowed(pod_set, among), 1))
         return [nodes for _, nodes in reversed(groups)]
 
     def lacking(self, pod_set: PodSet, among: NodeSet) -> FreeGroups:
-        """The nodes by how many more devices would have to be free on each for the pod, the fewest first."""
+        """Return the nodes grouped by how many more devices each would need free for the pod, the fewest first."""
         need = devices_needed(pod_set)
         return [(max(need - free, 0), nodes) for free, nodes in reversed(self.by_free_devices(pod_set, among))]
 
     def by_free_devices(self, pod_set: PodSet, among: NodeSet) -> FreeGroups:
-        """All the nodes, by how many of the devices that the pod needs are free on each."""
+        """Return all these nodes, grouped by how many of the devices that the pod needs are free on each."""
         return self._groups(pod_set, among, least=0)
 
     def with_devices_for(self, pod_set: PodSet, among: NodeSet) -> NodeSet:
         return union(nodes for _, nodes in self._groups(pod_set, among))
 
-    def held_by(self, other: Pod, pod_set: PodSet) -> Amount:
-        """Roughly how many of the devices that the pod needs a bound pod holds, in the unit of `lacking`."""
+    def held_by(self, bound_pod: Pod, pod_set: PodSet) -> Amount:
+        """Return roughly how many of the devices that `pod_set` needs `bound_pod` holds, in the unit of `lacking`."""
         if (main := _main_item(pod_set)) is None:
             return 0
-        held = other.spec.extended.get(main.name, 0)
-        for ref in other.spec.claims:
-            allocation = self._availability.allocations.get(f"{other.namespace}/{other.claim_name(ref)}")
+        held = bound_pod.spec.extended.get(main.name, 0)
+        for ref in bound_pod.spec.claims:
+            allocation = self._availability.allocations.get(f"{bound_pod.namespace}/{bound_pod.claim_name(ref)}")
             held += len(allocation.allocated_devices) if allocation else 0
-        return held or sum(other.spec.extended.values())
+        return held or sum(bound_pod.spec.extended.values())
 
     def levels(self, pod_set: PodSet, among: NodeSet, most: int) -> list[NodeSet]:
-        """The nodes that may take one such pod, those that may take two, and so on. Never too few."""
+        """Return the nodes that might take one such pod, those that might take two, and so on up to `most`.
+
+        Each set may have too many nodes, but never too few.
+        """
         among = self._allowed(pod_set, among)
         groups, need, levels = self._groups(pod_set, among), devices_needed(pod_set), list[NodeSet]()
         while len(levels) < most:
@@ -119,7 +123,10 @@ class Packer:
         return column.at_least(amount, nodes) if column else 0
 
     def _groups(self, pod_set: PodSet, among: NodeSet, least: Amount | None = None) -> FreeGroups:
-        """Without `least`, only nodes that may have enough for the pod."""
+        """Return the nodes grouped by their free devices, leaving out those with fewer than `least`.
+
+        By default, `least` is what the pod needs.
+        """
         least, by_free = devices_needed(pod_set) if least is None else least, defaultdict[Amount, NodeSet](int)
         main = _main_item(pod_set)
         if main and not main.claim and (column := self._availability.free.get(main.name)):
@@ -134,11 +141,11 @@ class Packer:
                     if nodes & among:
                         by_free[self._free_cards(pod_set.scope, hardware, state)] |= nodes & among
         shared = self._may_be_shared(pod_set)
-        kept = ((free, nodes if free >= least else nodes & shared) for free, nodes in sorted(by_free.items()))
-        return [(free, nodes) for free, nodes in kept if nodes]
+        groups = ((free, nodes if free >= least else nodes & shared) for free, nodes in sorted(by_free.items()))
+        return [(free, nodes) for free, nodes in groups if nodes]
 
     def _may_be_shared(self, pod_set: PodSet) -> NodeSet:
-        """Where free cards say nothing of how many such pods fit."""
+        """Return the nodes on which the number of free cards does not tell how many such pods fit."""
         main = _main_item(pod_set)
         if main is None or not main.claim:
             return 0
@@ -170,7 +177,7 @@ def _main_item(pod_set: PodSet) -> Item | None:
 
 
 def devices_needed(pod_set: PodSet) -> Amount:
-    """In the unit that free devices are counted in: for a device plugin, its own."""
+    """Return how many devices the pod needs, in the unit of free devices. For a device plugin, that is its own unit."""
     main = _main_item(pod_set)
     return (
         0
@@ -182,7 +189,7 @@ def devices_needed(pod_set: PodSet) -> Amount:
 
 
 def _cards_in(scope: DeviceScope, hardware: HardwareProfile) -> tuple[Amount, dict[int, Amount]]:
-    """How many cards there are, and what part of one each device is."""
+    """Return how many cards the hardware has, and what part of a card each device is, by its position."""
     total: Amount = 0
     sizes: dict[int, Amount] = {}
     for offset, pool_view in zip(hardware.offsets, hardware.pool_views, strict=True):

@@ -1,7 +1,8 @@
-"""Holds a gated pod to some nodes. A nominated node is only a hint, so what must be true is written into the spec.
+"""Builds the pins that keep a gated pod to some nodes.
 
-A restarting kubelet fails running pods whose node no longer meets their affinity, and feature discovery takes its
-labels away while it restarts. So no pin needs such a label to be there.
+A nominated node is only a hint, so what must be true is written into the pod's spec. A restarting kubelet fails running
+pods whose node no longer meets their affinity, and feature discovery takes its labels away while it restarts. So no pin
+needs such a label to be there.
 """
 
 from collections.abc import Iterable
@@ -21,22 +22,23 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def pin_patch(pod: Pod, pins: Iterable[Requirement], affinity: Json | None) -> Json:
-    """A patch for the spec. `affinity` is the pod's own, as it is stored.
+    """Return a patch that adds the pins to the pod's spec. `affinity` is the pod's own, as it is stored.
 
-    Both fields are atomic to a server-side apply, so one that the pod's author has left alone is used if possible.
+    `nodeSelector` and the node affinity are each atomic to a server-side apply, so the patch uses a field that the
+    pod's author has left alone if possible.
     """
-    own = pod.spec.node_constraints
-    if not (pins := [pin for pin in pins if pin not in own.node_selector]):
+    constraints = pod.spec.node_constraints
+    if not (pins := [pin for pin in pins if pin not in constraints.node_selector]):
         return {}
-    taken = {requirement.key for requirement in own.node_selector} | {NODE_NAME}
+    taken = {requirement.key for requirement in constraints.node_selector} | {NODE_NAME}
     are_labels = all(pin.operator == "In" and len(pin.values) == 1 and pin.key not in taken for pin in pins)
-    if are_labels and (own.affinity or not own.node_selector):
+    if are_labels and (constraints.affinity or not constraints.node_selector):
         return {"nodeSelector": {pin.key: next(iter(pin.values)) for pin in pins}}
     return {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": narrowed_terms(affinity, pins)}}}}
 
 
 def narrowed_terms(affinity: Json | None, pins: Iterable[Requirement]) -> list[Json]:
-    """The required node selector terms of a pod's `affinity`, each with the pins added."""
+    """Return the required node selector terms of a pod's `affinity`, each with the pins added."""
     added: dict[str, list[Json]] = {}
     for pin in pins:
         written = {"key": pin.key, "operator": pin.operator} | ({"values": sorted(pin.values)} if pin.values else {})
@@ -48,50 +50,66 @@ def narrowed_terms(affinity: Json | None, pins: Iterable[Requirement]) -> list[J
 
 
 def node_pin(node: str, index: NodeIndex) -> Requirement:
-    """Holds a pod to one node."""
+    """Return the requirement that pins a pod to one node."""
     here = index.named((node,))
     names = hostnames(here, here, index)
     return Requirement(HOSTNAME_LABEL, "In", names) if names else Requirement(NODE_NAME, "In", (node,))
 
 
 def model_pins(pod: Pod, model: GpuModel, node: str, models: GpuModels) -> LabelRequirements:
-    """`node` is the one that has room for it, if any."""
+    """Return the requirements that pin a pod to a GPU model. `node` is the node that has room for it, if any."""
     index = models.context.cluster.nodes
-    own, equipped = models.nodes_of(model), nodes_equipped_for(pod, models.context.cluster)
+    model_nodes, equipped = models.nodes_of(model), nodes_equipped_for(pod, models.context.cluster)
     if node:
-        if not (first := hostnames(index.named((node,)), own, index)):
+        if not (first := hostnames(index.named((node,)), model_nodes, index)):
             return (Requirement(NODE_NAME, "In", (node,)),)
-        # From its node onwards, so that pods which lose theirs do not all fall back on the same few.
+        # The list starts at the pod's node, so that pods which lose their node do not all fall back on the same few.
         later = -1 << index.slots[node]
-        others = (*hostnames(own & equipped & later, own, index), *hostnames(own & equipped & ~later, own, index))
-        return (Requirement(HOSTNAME_LABEL, "In", tuple(dict.fromkeys((*first, *others)))[:MOST_HOSTS]),)
-    # It may wait for long, and for a node that does not exist yet.
-    pins = [one for selector in model.inside for one in selector]
+        fallbacks = (
+            *hostnames(model_nodes & equipped & later, model_nodes, index),
+            *hostnames(model_nodes & equipped & ~later, model_nodes, index),
+        )
+        return (Requirement(HOSTNAME_LABEL, "In", tuple(dict.fromkeys((*first, *fallbacks)))[:MOST_HOSTS]),)
+    # Without a node, the pod may wait for long, and for a node that does not exist yet. So it is pinned by labels.
+    pins = [requirement for selector in model.inside for requirement in selector]
     for selector in model.outside:
         if not contradict(selector, pins):
-            pins.append(opposite(min(selector, key=lambda one: (index.meeting((one,)) & own).bit_count())))
+            pins.append(
+                opposite(
+                    min(selector, key=lambda requirement: (index.meeting((requirement,)) & model_nodes).bit_count())
+                )
+            )
     pins = [lasting for pin in pins for lasting in _lasting(pin, models)]
-    if strays := hostnames(index.meeting(pins) & equipped & ~own, ~own, index):
+    if strays := hostnames(index.meeting(pins) & equipped & ~model_nodes, ~model_nodes, index):
         pins.append(Requirement(HOSTNAME_LABEL, "NotIn", strays))
     return tuple(pins)
 
 
 def hostnames(nodes: NodeSet, within: NodeSet, index: NodeIndex) -> tuple[str, ...]:
-    """Leaves out one that a node outside `within` has too."""
+    """Return up to `MOST_HOSTS` of the nodes' hostname labels, leaving out any that a node outside `within` has too."""
     names = (node.labels.get(HOSTNAME_LABEL) for node in index.nodes_in(nodes))
     having = index.by_label(HOSTNAME_LABEL)
     return tuple(islice((name for name in names if name and not having[name] & ~within), MOST_HOSTS))
 
 
 def _lasting(pin: Requirement, models: GpuModels) -> LabelRequirements:
-    """For a label that may go missing: not any of the other values that are known."""
+    """Return the pin in a form that still holds if its label goes missing.
+
+    For a label of feature discovery, that form is `NotIn` with all the other values that are known.
+    """
     if pin.operator in ("NotIn", "DoesNotExist") or not is_discovered(pin.key):
         return (pin,)
     known = {
-        value for of in (models.context.cluster, *models.context.spares) for value in of.nodes.label_values(pin.key)
+        value
+        for cluster in (models.context.cluster, *models.context.spares)
+        for value in cluster.nodes.label_values(pin.key)
     }
     known.update(
-        value for selector in models.selectors for one in selector if one.key == pin.key for value in one.values
+        value
+        for selector in models.selectors
+        for requirement in selector
+        if requirement.key == pin.key
+        for value in requirement.values
     )
-    others = tuple(sorted(value for value in known if not pin.accepts(value)))
-    return (Requirement(pin.key, "NotIn", others),) if others else ()
+    other_values = tuple(sorted(value for value in known if not pin.accepts(value)))
+    return (Requirement(pin.key, "NotIn", other_values),) if other_values else ()

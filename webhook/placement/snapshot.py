@@ -1,4 +1,4 @@
-"""Quota and room together, as they would be if pods came and went. Every change is part of a transaction."""
+"""`Snapshot`, the quota and room as they would be if pods came and went. A transaction can undo every change."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -28,16 +28,16 @@ class Transaction:
 
 class Snapshot:
     def __init__(self, checker: FitChecker, availability: Availability, quotas: Quotas) -> None:
-        """It forks `availability`, and takes `quotas` for its own."""
+        """Make a snapshot from a fork of `availability`. `quotas` is not copied, so the snapshot changes it."""
         self.checker, self.availability, self.quotas = checker, availability.fork(), quotas
         self.packer = Packer(checker.context.cluster, self.availability)
         self.placed: dict[str, tuple[PodSet, Fit]] = {}
-        """The unbound pods that it counts on a node, by key."""
+        """The unbound pods that the snapshot counts on a node, by key."""
         self._placed_on: dict[str, tuple[PodSet, ...]] = {}
         self.gone: dict[str, list[Undo]] = {}
-        """The pods that were taken out, by key, with what puts each back."""
+        """The pods that were taken out, by key, each with the functions that put it back."""
         self.goes_without_room: Callable[[Workload, WaitReason], bool] = lambda workload, reason: False
-        """Whether a workload that has no room for this reason may go on quota alone."""
+        """Returns whether a workload that has no room, for this reason, may start on quota alone."""
         self._log: list[Undo] | None = None
 
     def fork(self) -> Self:
@@ -68,30 +68,30 @@ class Snapshot:
             self._log.append(undo)
 
     def book(self, pod_sets: Iterable[PodSet]) -> None:
-        """Count these against their share and the totals."""
+        """Count these pod sets against their share and the totals."""
         for pod_set in pod_sets:
             self.on_rollback(self.quotas.add(pod_set))
 
-    def place(self, pod_set: PodSet, found: Fit) -> None:
+    def place(self, pod_set: PodSet, fit: Fit) -> None:
         """Count one unbound pod on the node where it fits."""
-        whatif.place(pod_set.requirements, found, self.availability)
-        self.placed[pod_set.pod.key] = pod_set, found
-        self._placed_on[found.node] = *self.placed_on(found.node), pod_set
+        whatif.place(pod_set.requirements, fit, self.availability)
+        self.placed[pod_set.pod.key] = pod_set, fit
+        self._placed_on[fit.node] = *self.placed_on(fit.node), pod_set
         self.on_rollback(partial(self.unplace, pod_set.pod.key))
 
     def unplace(self, key: str) -> None:
         if placed := self.placed.pop(key, None):
-            pod_set, found = placed
-            whatif.unplace(pod_set.requirements, found, self.availability)
-            self._placed_on[found.node] = tuple(other for other in self.placed_on(found.node) if other is not pod_set)
+            pod_set, fit = placed
+            whatif.unplace(pod_set.requirements, fit, self.availability)
+            self._placed_on[fit.node] = tuple(other for other in self.placed_on(fit.node) if other is not pod_set)
             self.on_rollback(partial(self.place, *placed))
 
     def placed_on(self, node: str) -> tuple[PodSet, ...]:
-        """Return the unbound pods that it counts on this node."""
+        """Return the unbound pods that the snapshot counts on this node."""
         return self._placed_on.get(node, ())
 
     def remove(self, pod: Pod, member: PodSet | None) -> None:
-        """Take out a pod that is past the queue. `member` is what the index has of it, if anything."""
+        """Take out a pod that is past the queue. `member` is the pod's entry in the workload index, if it has one."""
         if pod.key in self.gone:
             return
         self.checker.pace.spend(30)
@@ -113,7 +113,7 @@ class Snapshot:
             self.on_rollback(partial(self.remove, pod, member))
 
     def node_of(self, pod: Pod) -> str:
-        """Where it runs or is counted. Empty if nowhere."""
+        """Return the node that the pod runs on or is counted on, or "" if there is none."""
         return pod.node or (self.placed[pod.key][1].node if pod.key in self.placed else "")
 
     def nodes_of(self, pod_sets: Iterable[PodSet]) -> NodeSet:
@@ -121,7 +121,7 @@ class Snapshot:
 
     @contextmanager
     def _unlogged(self) -> Iterator[None]:
-        """For the parts of a change that is undone as a whole."""
+        """Keep the changes made inside out of the undo log, because they are parts of a change that is undone whole."""
         log, self._log = self._log, None
         try:
             yield

@@ -1,4 +1,4 @@
-"""`keepTogether`: a group goes to the smallest domain that takes it whole, or else to as few as possible."""
+"""Implements `keepTogether`: a group goes to the smallest domain that takes it whole, or else to as few as possible."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,10 +21,10 @@ class _Level(NamedTuple):
 
 
 class Topology:
-    """For one workload. A domain is the nodes that share a value of a label."""
+    """Places one workload's pods by topology. A domain is the nodes that share a value of a label."""
 
     def __init__(self, snapshot: Snapshot, workload: Workload, pods: Sequence[PodSet]) -> None:
-        """`pods` are the workload's, the largest first."""
+        """Prepare to place `pods`, which are the workload's pods with the largest first."""
         self._snapshot, self._workload, self._pods, self._index = snapshot, workload, pods, snapshot.availability.nodes
         self.levels = [_Level(level.key, level.required) for level in workload.first.keep_together]
         self.required = [level.key for level in self.levels if level.required]
@@ -34,18 +34,24 @@ class Topology:
         self._capacity: list[NodeSet] = []
 
     def place_together(self, among: NodeSet) -> bool:
-        """Try one domain of the tightest level, then of the next, then all nodes. Whether every pod was placed."""
+        """Place all the pods as close together as possible, and return whether they were placed.
+
+        It tries one domain of the tightest level, then one of the next level, and then all the nodes.
+        """
         preferred = among & self._snapshot.checker.preferred_by(self._pods[0])
         return any(self._place_among(nodes) for nodes in dict.fromkeys((preferred, among)))
 
     def domains_to_clear(self, among: NodeSet) -> list[NodeSet]:
-        """The sets of nodes of which the workload must keep to one."""
+        """Return the sets of nodes that the workload could be confined to. It must fit within one of them."""
         binding = {*self.required, *self._implied_keys()} if len(self._pods) > 1 else self.required
-        depth = next((at for at, level in enumerate(self.levels) if level.key in binding), len(self.levels))
+        depth = next((position for position, level in enumerate(self.levels) if level.key in binding), len(self.levels))
         return self._domains(among, depth) or ([] if self.required else [among])
 
     def _implied_keys(self) -> list[str]:
-        """The first pod decides these for the rest: by its affinity to them, or by where their volume is made."""
+        """Return the topology keys whose value the first pod decides for the rest of the group.
+
+        It does so by the pods' affinity to each other, or by the zone in which their shared volume is made.
+        """
         requirements, snapshot = self._pods[0].requirements, self._snapshot
         shares_a_volume = awaits_provisioning(requirements, snapshot.checker.context.cluster)
         return [*affinity_domains(requirements, snapshot.availability), *[ZONE_LABEL] * shares_a_volume]
@@ -61,7 +67,7 @@ class Topology:
                 break
             for domain in self._best_first(self._domains(among, depth), len(self._pods)):
                 with self._snapshot.transaction() as transaction:
-                    if not self._fill(list(self._pods), domain, tighter):
+                    if not self._unplaced_after_filling(list(self._pods), domain, tighter):
                         transaction.commit()
                         return True
         return False
@@ -86,29 +92,34 @@ class Topology:
         return [part for domain in domains for nodes in values if (part := domain & nodes)]
 
     def _room_in(self, domain: NodeSet) -> int:
-        """For how many pods, at most."""
+        """Return an upper bound on how many of the pods the domain has room for."""
         return sum((nodes & domain).bit_count() for nodes in self._capacity)
 
     def _best_first(self, domains: list[NodeSet], pods: int) -> list[NodeSet]:
-        """Those that may take all the pods: where the group has begun, and then the one with the least to spare."""
-        ranked = [(not domain & self._begun_on, self._room_in(domain), at) for at, domain in enumerate(domains)]
-        return [domains[at] for _, room, at in sorted(ranked) if room >= pods]
+        """Return the domains that might take all the pods, best first.
 
-    def _fill(self, pods: list[PodSet], nodes: NodeSet, keys: list[str]) -> list[PodSet]:
-        """Place as many as fit, in as few domains of `keys` as possible. Returns the others."""
+        Domains where the group has begun come first, and then those with the least to spare.
+        """
+        ranked = [
+            (not domain & self._begun_on, self._room_in(domain), position) for position, domain in enumerate(domains)
+        ]
+        return [domains[position] for _, room, position in sorted(ranked) if room >= pods]
+
+    def _unplaced_after_filling(self, pods: list[PodSet], nodes: NodeSet, keys: list[str]) -> list[PodSet]:
+        """Place as many pods as fit, in as few domains of `keys` as possible. Return the pods that were not placed."""
         if not keys:
-            left: list[PodSet] = []
+            unplaced: list[PodSet] = []
             for pod_set in pods:
-                if (left and left[-1].pod.spec is pod_set.pod.spec) or not try_pod(
+                if (unplaced and unplaced[-1].pod.spec is pod_set.pod.spec) or not try_pod(
                     pod_set, self._snapshot, nodes, True
                 ):
-                    left.append(pod_set)
-            return left
+                    unplaced.append(pod_set)
+            return unplaced
         domains = [domain for domain in self._split([nodes], keys[-1], keep_unlabelled=True) if self._room_in(domain)]
         domains.sort(key=self._room_in, reverse=True)
         while pods and domains:
             self._snapshot.checker.pace.spend(len(domains))
             domain = (self._best_first(domains, len(pods)) or domains)[0]
             domains.remove(domain)
-            pods = self._fill(pods, domain, keys[:-1])
+            pods = self._unplaced_after_filling(pods, domain, keys[:-1])
         return pods

@@ -93,4 +93,4 @@ class OwnerAllowances:
 
 def _place_among_shares(workload: Workload) -> SortKey:
     """Return its place without the priority that its tenant states, which counts only within its share."""
-    return workload.sort_key._replace(lowness=-workload.first.pod.spec.priority)
+    return workload.sort_key._replace(negated_priority=-workload.first.pod.spec.priority)

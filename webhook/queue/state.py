@@ -33,8 +33,10 @@ class CycleState:
         self.pace, named = Budget.unlimited(pause), cluster.nodes.named
         self.granted_nodes = {grant.uid: named(grant.nodes) for grant, _, _ in index.objects.resumed.values()}
         before = history.observed
-        own_nodes = {key: nodes for keys, names in before.set_aside_for for nodes in [named(names)] for key in keys}
-        leanings = Leanings(before.nodes, self.granted_nodes, named(before.set_aside_nodes), own_nodes, index.replicas)
+        set_aside_for = {key: nodes for keys, names in before.set_aside_for for nodes in [named(names)] for key in keys}
+        leanings = Leanings(
+            before.nodes, self.granted_nodes, named(before.set_aside_nodes), set_aside_for, index.replicas
+        )
         self.checker = FitChecker(index.context, now, self.pace, leanings)
         self.checker.allowance.advance(now)
         self.present = Snapshot(self.checker, cluster.availability, index.quotas(now, pause))

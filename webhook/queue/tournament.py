@@ -98,5 +98,5 @@ class Tournament:
             # Own quota in another model's tree goes first. To pass for that would cost it its turn to borrow here.
             rank = True, *rank[1:]
         # What a tenant says of its priority counts only within its share.
-        sort_key = workload.sort_key._replace(starts_something=True, lowness=-workload.first.pod.spec.priority)
+        sort_key = workload.sort_key._replace(starts_something=True, negated_priority=-workload.first.pod.spec.priority)
         heappush(self._heads[share.parent], _Head(head.is_ordinary, *rank, sort_key, workload, head.behind, share.name))

@@ -41,7 +41,7 @@ def count_released_pods(state: CycleState) -> list[Unbound]:
             state.stuck.add(pod_set)
             continue
         with state.present.transaction() as transaction:
-            reason = place_pod(pod_set, state.present, ~_kept_from(pod_set, preemptors, state))
+            reason = place_pod(pod_set, state.present, ~_kept_from(pod_set, preemptors, state)).reason
             had_room, since = state.history.observed.unbound_since.get(pod_set.id, (None, state.now))
             if had_room != (reason is None) or pod_set.has_other_gates or _awaits_victims(state, pod_set):
                 since = state.now

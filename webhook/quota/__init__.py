@@ -1,1 +1,1 @@
-"""How much more a workload may have: the tree of shares, totals, and ResourceQuotas."""
+"""The limits on how much more a workload may use: the tree of shares, DeviceLimit totals, and ResourceQuotas."""

@@ -1,4 +1,4 @@
-"""Pods with what they cost, and the reason why some must wait."""
+"""`ChargedPods`, which pairs pods with their cost, and `WaitReason`, which says why a workload must wait."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -22,29 +22,29 @@ class WaitReason(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class ChargedPods:
-    """Alike pods. The charges are those of one of them."""
+    """One or more identical pods, with what each one of them costs."""
 
     pod: Pod
     share: QuotaNode
     charge: ShareCharge = NO_CHARGE
     count: int = 1
     limit_charges: tuple[LimitCharge, ...] = ()
-    """What it will hold of the totals, once it is released."""
+    """What the pod will count against DeviceLimit totals once it is released."""
     is_protected: bool = False
 
     def charge_of(self, pods: int) -> ShareCharge:
-        """What that many of them cost their share. A claim that they share counts once."""
+        """Return what this many of the pods cost their share. A claim that they share counts once."""
         if pods == 1:
             return self.charge
-        return ShareCharge({name: cards * pods for name, cards in self.charge.own.items()}, self.charge.shared)
+        return ShareCharge({name: cards * pods for name, cards in self.charge.per_pod.items()}, self.charge.shared)
 
-    def is_own(self, charge: LimitCharge) -> bool:
-        """Whether each of the pods has this charge for itself."""
+    def is_per_pod(self, charge: LimitCharge) -> bool:
+        """Return whether each pod pays this charge separately, as opposed to sharing it with other pods."""
         return f"{charge.usage_key}/".startswith(f"{pod_usage_key(self.pod.namespace, self.pod.name)}/")
 
 
 def share_charges(pod_sets: Iterable[ChargedPods], free_pods: int = 0) -> list[ShareCharge]:
-    """What they cost their share, leaving out the first `free_pods`."""
+    """Return what the pod sets cost their share, leaving out the first `free_pods` pods."""
     charges = []
     for pod_set in pod_sets:
         if pod_set.count > free_pods:
@@ -54,5 +54,5 @@ def share_charges(pod_sets: Iterable[ChargedPods], free_pods: int = 0) -> list[S
 
 
 def subject_of(pod_sets: Sequence[ChargedPods]) -> str:
-    """What a reason calls them."""
+    """Return the words by which a wait reason refers to these pods: "it" or "its group"."""
     return "its group" if len(pod_sets) > 1 or pod_sets[0].count > 1 else "it"

@@ -1,4 +1,4 @@
-"""The GPU models among which the queue chooses for a pod that names none. See docs/design/queue.md."""
+"""The GPU models among which the queue chooses for a pod that names no model. See docs/design/queue.md."""
 
 from collections.abc import Hashable, Iterator
 from datetime import datetime
@@ -40,7 +40,7 @@ class ModelOption(NamedTuple):
 
 
 class GpuModels(Index):
-    """The node selectors of a namespace's quotas and totals divide the nodes. Each part is a model."""
+    """Divides the nodes into GPU models, by the node selectors of the quotas and totals that apply to a namespace."""
 
     def __init__(self, context: PolicyContext, now: datetime) -> None:
         super().__init__(context, now)
@@ -61,7 +61,7 @@ class GpuModels(Index):
 
     @property
     def catalog(self) -> Hashable:
-        """Changes when a model comes or goes, or gains or loses a sort of device."""
+        """Return a value that changes when a model comes or goes, or gains or loses a sort of device."""
         cluster = self.context.cluster
         revision = cluster.known_labels.revision, cluster.hardware_revision
         if self.selectors and (self._catalog is None or self._catalog[0] != revision):
@@ -69,7 +69,7 @@ class GpuModels(Index):
             parts = [(model, self.nodes_of(model)) for model in self._divide(self.selectors)]
             self._catalog = (
                 revision,
-                frozenset((one, name) for one, own in parts for name in offers if own & offers[name]),
+                frozenset((model, name) for model, nodes in parts for name in offers if nodes & offers[name]),
             )
         return self._catalog and self._catalog[1]
 
@@ -77,26 +77,33 @@ class GpuModels(Index):
         return bool(self._devices_for(match_input, True))
 
     def options(self, pod: Pod, match_input: MatchInput, budget: Budget, enforced: bool = True) -> list[ModelOption]:
-        """In order of preference. Empty if the pod counts the same wherever it lands."""
+        """Return the models that the pod could get, in order of preference.
+
+        The list is empty if the pod counts the same on every node.
+        """
         context, counted = self.context, self._devices_for(match_input, enforced)
         scopes = (context.scope(devices) for devices in counted)
-        if not any(own.nodes and own.nodes.is_open_for(pod) and count_pod(pod, own, budget).items for own in scopes):
+        if not any(
+            scope.nodes and scope.nodes.is_open_for(pod) and count_pod(pod, scope, budget).items for scope in scopes
+        ):
             return []
         options = []
-        for model, has_nodes in self._within_reach(pod, tuple(dict.fromkeys(one.node_requirements for one in counted))):
+        for model, has_nodes in self._within_reach(
+            pod, tuple(dict.fromkeys(devices.node_requirements for devices in counted))
+        ):
             assigned = self._trees.assign(on_model(pod, model), match_input, budget, queued=True)
             assigned = assigned if assigned and (assigned[0].queues or not enforced) else None
             options.append(ModelOption(model, assigned, has_nodes))
-        present = [one for one in options if one.has_nodes]
+        present = [option for option in options if option.has_nodes]
         # A model that no quota names is left to the pods that ask for it, and to those that can run on no other.
-        if any(one.assigned for one in present or options):
-            options = [one for one in options if one.assigned]
-        # Nodes that a selector names may be about to come. Nothing says that any others are.
-        options = [one for one in options if one.model.inside or one.has_nodes or not present]
-        return sorted(options, key=lambda one: (one.is_too_small, not one.has_nodes))
+        if any(option.assigned for option in present or options):
+            options = [option for option in options if option.assigned]
+        # Nodes that a selector names may be about to be added. There is no reason to expect any other new nodes.
+        options = [option for option in options if option.model.inside or option.has_nodes or not present]
+        return sorted(options, key=lambda option: (option.is_too_small, not option.has_nodes))
 
     def nodes_of(self, model: GpuModel, cluster: ClusterState | None = None) -> NodeSet:
-        """In the cluster, or in one of the context's spares."""
+        """Return the model's nodes in the real cluster, or in `cluster`, which is one of the context's spares."""
         cluster = cluster or self.context.cluster
         nodes = cluster.nodes.everyone
         for selector in model.inside:
@@ -106,69 +113,88 @@ class GpuModels(Index):
         return nodes
 
     def is_on(self, pod: Pod, model: GpuModel) -> bool:
-        """For a pod that is past the queue."""
+        """Return whether a pod that is past the queue counts as being on this model."""
         selectors = (*model.inside, *model.outside)
-        return all(self.context.node_scope(one).includes(pod) == model.is_inside(one) for one in selectors)
+        return all(
+            self.context.node_scope(selector).includes(pod) == model.is_inside(selector) for selector in selectors
+        )
 
     def _within_reach(self, pod: Pod, selectors: Selectors) -> list[tuple[GpuModel, bool]]:
-        """The models that it could land on, and whether each has nodes. Alike pods share a spec, and so the answer."""
+        """Return the models that the pod could land on, each with whether it has nodes for the pod.
+
+        Identical pods share one spec object, so the answer is cached by spec.
+        """
         context, cluster = self.context, self.context.cluster
         key = selectors, cluster.known_labels.revision, cluster.hardware_revision
         if (known := self._reach.get(pod.spec)) is None or known[0] != key:
-            equipped = [(of, nodes_equipped_for(pod, of)) for of in (cluster, *context.spares)]
+            equipped = [(state, nodes_equipped_for(pod, state)) for state in (cluster, *context.spares)]
             models = (model for model in self._divide(selectors) if self._could_land_on(pod, model))
-            reach = [(model, any(self.nodes_of(model, of) & own for of, own in equipped)) for model in models]
+            reach = [(model, any(self.nodes_of(model, state) & nodes for state, nodes in equipped)) for model in models]
             known = self._reach[pod.spec] = key, reach
         return known[1]
 
     def _could_land_on(self, pod: Pod, model: GpuModel) -> bool:
-        inside, outside = ([self.context.node_scope(one) for one in part] for part in (model.inside, model.outside))
+        inside, outside = (
+            [self.context.node_scope(selector) for selector in part] for part in (model.inside, model.outside)
+        )
         return all(nodes.includes(pod) for nodes in inside) and all(
             nodes.is_open_for(pod) or not nodes.includes(pod) for nodes in outside
         )
 
     def _devices_for(self, match_input: MatchInput, enforced: bool) -> list[Devices]:
-        """By namespace alone, so that all the pods of a group have the same models."""
+        """Return the `devices` with node selectors that may count the pods of this namespace.
+
+        Only the namespace is matched, so that all the pods of a group have the same models.
+        """
         if not self._counted:
             return []
         name, labels = match_input.namespace, match_input.namespace_labels
         if (known := self._by_namespace.get((name, enforced))) is None or known[0] != labels:
-            own = {
+            devices_by_key = {
                 devices.cache_key: devices
                 for policy, devices in self._counted
                 if (policy.is_enforced or not enforced) and policy.spec.covers_namespace(name, labels, self.now)
             }
-            known = self._by_namespace.put((name, enforced), (labels, list(own.values())))
+            known = self._by_namespace.put((name, enforced), (labels, list(devices_by_key.values())))
         return known[1]
 
     def _divide(self, selectors: Selectors) -> list[GpuModel]:
-        """Those under the fewest selectors come first. A selector without nodes is a model too: they may come."""
+        """Return the models into which the selectors divide the nodes, those under the fewest selectors first.
+
+        A selector that matches no node is a model too, since its nodes may be added later.
+        """
         key = selectors, self.context.cluster.known_labels.revision
         if (models := self._models.get(key)) is None:
-            found = {part for of in (self.context.cluster, *self.context.spares) for part in self._parts(selectors, of)}
-            found |= {(), *((at,) for at in set(range(len(selectors))).difference(*found))}
+            parts = {
+                part
+                for cluster in (self.context.cluster, *self.context.spares)
+                for part in self._parts(selectors, cluster)
+            }
+            parts |= {(), *((position,) for position in set(range(len(selectors))).difference(*parts))}
             models = [
                 GpuModel(
-                    tuple(selectors[at] for at in part),
-                    tuple(one for at, one in enumerate(selectors) if at not in part),
+                    tuple(selectors[position] for position in part),
+                    tuple(selector for position, selector in enumerate(selectors) if position not in part),
                 )
-                for part in sorted(found, key=lambda part: (len(part), part))
+                for part in sorted(parts, key=lambda part: (len(part), part))
             ]
             self._models.put(key, models)
         return models
 
     def _parts(self, selectors: Selectors, cluster: ClusterState) -> Iterator[tuple[int, ...]]:
-        """For each sort of node, the positions of the selectors that it meets."""
+        """Return, for each sort of node, the positions of the selectors that it meets."""
         parts: dict[tuple[int, ...], NodeSet] = {(): cluster.nodes.everyone}
-        for at, selector in enumerate(selectors):
+        for position, selector in enumerate(selectors):
             selected = self.context.node_scope(selector).nodes_in(cluster)
             halves = (
-                half for met, own in parts.items() for half in (((*met, at), own & selected), (met, own & ~selected))
+                half
+                for met, nodes in parts.items()
+                for half in (((*met, position), nodes & selected), (met, nodes & ~selected))
             )
             parts = {met: nodes for met, nodes in halves if nodes}
         return iter(parts)
 
 
 def on_model(pod: Pod, model: GpuModel | None) -> Pod:
-    """A copy to count."""
+    """Return a copy of the pod that is counted as if it ran on this model, or the pod itself if there is no model."""
     return replace(pod, model=model) if model else pod

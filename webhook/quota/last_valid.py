@@ -15,18 +15,21 @@ from webhook.policy.policies import Policies
 from webhook.quota.links import EVICTS_NOBODY, TreeProblem, broken_links, chain_of, no_quota
 
 FIELD = "lastValid"
-"""Of a policy's status."""
+"""The field of a policy's status that stores the record."""
 
 
 class LastValid(msgspec.Struct, omit_defaults=True):
-    """What is kept of a policy while it is valid, and of a share while its tree is."""
+    """The record of a policy's last valid version. For a share, that is the last version whose whole tree was valid."""
 
     version: Literal[1]
     specs: dict[str, Json]
     """The policy's spec and, for a share, those of its ancestors, by name."""
     role: Literal["", "Leaf", "Parent"] = ""
     waiting: bool = False
-    """Pods wait in it, and it has no `match`. Only the leader knows, so it does not follow from the policies."""
+    """True if pods wait in a share without a `match`.
+
+    It does not follow from the policies: only the leader knows it.
+    """
 
 
 Records = Mapping[str, LastValid]
@@ -34,11 +37,11 @@ Records = Mapping[str, LastValid]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class KeptShare(Policy[FairShare]):
-    """A share that is in force in another form than it is written in."""
+    """A share that is in force in a form other than the written one, because part of its last valid version is kept."""
 
     problem: TreeProblem | None = None
     is_leaf: bool | None = None
-    """Where that does not follow from whether it has children."""
+    """Whether the share matches pods, where that does not follow from whether it has children."""
     is_deleted: bool = False
 
 
@@ -50,7 +53,7 @@ def record_in(obj: Json) -> LastValid | None:
 
 
 def with_last_valid(policies: Iterable[Policy[Spec]], records: Records) -> Policies:
-    """Every tree that is valid is taken as it is written."""
+    """Return the policies, with each broken tree restored from the records. A valid tree is taken as it is written."""
     written = Policies(policies)
     shares = {policy.name: policy for policy in written.of(FairShare)}
     known = dict(records)
@@ -61,7 +64,7 @@ def with_last_valid(policies: Iterable[Policy[Spec]], records: Records) -> Polic
 
 
 def records_of(policies: Policies, before: Records) -> dict[str, LastValid]:
-    """For the policies in force. A share whose tree is broken even so keeps the record that it has."""
+    """Return the record of each share that is in force. A share whose tree is still broken keeps its earlier record."""
     shares = {policy.name: policy for policy in policies.of(FairShare)}
     parents = _parents(shares)
     broken, inner = {*broken_links(parents), *_without_quota(shares)}, set(parents.values())
@@ -81,7 +84,10 @@ def is_leaf(share: Policy[FairShare], has_children: bool) -> bool:
 
 
 def _restore_links(shares: dict[str, Policy[FairShare]], records: dict[str, LastValid]) -> bool:
-    """Whether anything changed."""
+    """Restore the last valid `parent` wherever a link is broken, and deleted parents too.
+
+    Return whether any changed.
+    """
     parents, before = _parents(shares), shares.copy()
     for name, problem in broken_links(parents).items():
         moved = [above for above in chain_of(name, parents) if _restore(shares, above, records, problem, "parent")]
@@ -90,7 +96,7 @@ def _restore_links(shares: dict[str, Policy[FairShare]], records: dict[str, Last
             continue
         if deleted := _read(parent, records[name].specs.get(parent)):
             problem = TreeProblem("MissingParent", f'the parent "{parent}" does not exist any more', EVICTS_NOBODY)
-            shares[parent] = replace(_kept(deleted), problem=problem, is_deleted=True)
+            shares[parent] = replace(_as_kept_share(deleted), problem=problem, is_deleted=True)
             records[parent] = LastValid(1, records[name].specs)
     return shares != before
 
@@ -106,7 +112,10 @@ def _restore_quotas(shares: dict[str, Policy[FairShare]], records: Records) -> b
 def _restore(
     shares: dict[str, Policy[FairShare]], name: str, records: Records, problem: TreeProblem, *fields: str
 ) -> bool:
-    """Only these fields, so that the rest of an edit, such as a new `mode`, takes effect."""
+    """Restore these fields of a share from its record, and return whether the share changed.
+
+    Other fields stay as written, so that the rest of an edit, such as a new `mode`, takes effect.
+    """
     share = shares[name]
     if name not in records or (old := records[name].specs.get(name)) is None:
         return False
@@ -114,27 +123,27 @@ def _restore(
     written |= {key: old[key] for key in fields if key in old}
     if written == share.written or (restored := _read(name, written)) is None:
         return False
-    kept = replace(_kept(share), spec=restored.spec, written=written)
-    shares[name] = replace(kept, problem=kept.problem or problem._replace(outcome=EVICTS_NOBODY))
+    restored_share = replace(_as_kept_share(share), spec=restored.spec, written=written)
+    shares[name] = replace(restored_share, problem=restored_share.problem or problem._replace(outcome=EVICTS_NOBODY))
     return True
 
 
 def _keep_roles(shares: dict[str, Policy[FairShare]], records: Records) -> None:
-    """Whether a share matches pods must not change because another one came or went."""
+    """Keep each share a leaf or a parent as recorded, so that adding or deleting a child changes no pod's share."""
     inner = {share.spec.parent for name, share in shares.items() if share.spec.parent != name}
     for name, share in shares.items():
         if (record := records.get(name)) is None:
             continue
-        # Without a `match` or a queue, it is a parent that was applied before its children.
+        # A share with neither a `match` nor waiting pods is a parent that was applied before its children.
         if name in inner and share.is_enforced and (record.waiting or (record.role == "Leaf" and share.spec.match)):
-            shares[name] = replace(_kept(share), is_leaf=True)
+            shares[name] = replace(_as_kept_share(share), is_leaf=True)
         is_unedited = record.specs.get(name) == share.written
         if name not in inner and record.role == "Parent" and not share.spec.match and is_unedited:
-            shares[name] = replace(_kept(share), is_leaf=False)
+            shares[name] = replace(_as_kept_share(share), is_leaf=False)
 
 
 def _without_quota(shares: Mapping[str, Policy[FairShare]]) -> dict[str, list[str]]:
-    """The trees that have none, by their roots."""
+    """Return the names of the shares in each tree that has no quota, by the tree's root."""
     parents, trees = _parents(shares), defaultdict[str, list[str]](list)
     for name in shares:
         trees[chain_of(name, parents)[-1]].append(name)
@@ -146,7 +155,7 @@ def _parents(shares: Mapping[str, Policy[FairShare]]) -> dict[str, str | None]:
     return {name: share.spec.parent for name, share in shares.items()}
 
 
-def _kept(share: Policy[FairShare]) -> KeptShare:
+def _as_kept_share(share: Policy[FairShare]) -> KeptShare:
     if isinstance(share, KeptShare):
         return share
     return KeptShare(share.kind, share.name, share.spec, share.uid, share.generation, share.written)

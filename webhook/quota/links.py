@@ -1,4 +1,4 @@
-"""What can be wrong with the `parent` fields of a set of FairShares."""
+"""Finds what is wrong with the `parent` fields of a set of FairShares."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -23,7 +23,10 @@ class TreeProblem(NamedTuple):
 
 
 def chain_of(name: str, parents: Parents) -> list[str]:
-    """It and those above it, up to a root, a missing parent or a cycle, and one past the greatest depth."""
+    """Return the share's name, followed by those of its ancestors.
+
+    The chain ends at a root, a missing parent or a cycle, and at the latest one level past the greatest depth.
+    """
     chain = [name]
     while (parent := parents[chain[-1]]) and parent in parents and parent not in chain and len(chain) <= DEEPEST:
         chain.append(parent)
@@ -31,7 +34,7 @@ def chain_of(name: str, parents: Parents) -> list[str]:
 
 
 def broken_links(parents: Parents) -> dict[str, TreeProblem]:
-    """By the share whose own `parent` cannot be used."""
+    """Return the problem of each share whose own `parent` cannot be used, by the share's name."""
     hint = cache(lambda missing: did_you_mean(missing, (name for name in parents if parents[name] != missing)))
     problems = {}
     for name, parent in parents.items():

@@ -1,4 +1,4 @@
-"""Which share a pod belongs to, and what it costs there."""
+"""Decides which share a pod belongs to, and what it costs there."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -20,16 +20,18 @@ from webhook.rules.count import FindClaim, count_pod
 
 
 class QuotaTrees(Index):
-    """The shares of one set of policies."""
+    """The trees of shares that one set of policies forms."""
 
     def __init__(self, context: PolicyContext, now: datetime) -> None:
         self.shares = build_trees(context.policies.of(FairShare))
         super().__init__(context, now)
         self.no_share = QuotaNode(Policy("FairShare", "", FairShare()), is_leaf=True)
-        """Has no quota. It is for pods that are gated for another reason, or whose share is gone."""
+        """A share without quota, for pods that are gated for another reason or whose share is gone."""
         self.no_share.path = (self.no_share,)
-        self.tolerations = {each for share in self.shares for added in share.tolerations.values() for each in added}
-        """All that some quota adds."""
+        self.tolerations = {
+            toleration for share in self.shares for added in share.tolerations.values() for toleration in added
+        }
+        """Every toleration that some quota adds to pods."""
         self._leaves = sorted((share for share in self.shares if share.is_leaf), key=_precedence)
         self._by_namespace: Memo[str, tuple[Mapping[str, str], list[QuotaNode]]] = Memo(8192)
 
@@ -40,7 +42,10 @@ class QuotaTrees(Index):
     def assign(
         self, pod: Pod, match_input: MatchInput, budget: Budget, queued: bool, find_claim: FindClaim | None = None
     ) -> tuple[QuotaNode, ShareCharge] | None:
-        """With `queued`, the pod has or needs the gate, and counts as Kueue's only once Kueue has admitted it."""
+        """Return the pod's share and its cost there, or None if no share takes the pod.
+
+        With `queued`, the pod has or needs the gate, and counts as Kueue's only once Kueue has admitted it.
+        """
         leaves = self.leaves_for(match_input)
         # A condition that cannot be evaluated holds only if no other share wants the pod.
         for on_error in (False, True):
@@ -64,37 +69,40 @@ class QuotaTrees(Index):
         return known[1]
 
     def _charge(self, pod: Pod, leaf: QuotaNode, budget: Budget, find_claim: FindClaim | None) -> ShareCharge | None:
-        """None if the pod wants none of the leaf's devices. A claim that does not exist yet might."""
+        """Return what the pod costs the leaf, or None if it wants none of the leaf's devices.
+
+        A pod whose claim does not exist yet might want them, so it gets a charge.
+        """
         context, spec = self.context, leaf.policy.spec
-        own: dict[str, Amount] = {}
+        per_pod: dict[str, Amount] = {}
         shared: dict[str, dict[str, Amount]] = {}
         for name, devices in leaf.devices.items():
             for item in count_pod(pod, context.scope(devices), budget, find_claim).without_admin_access().items:
-                cards = shared.setdefault(item.shared_as, {}) if item.shared_as else own
+                cards = shared.setdefault(item.shared_as, {}) if item.shared_as else per_pod
                 cards[name] = cards.get(name, 0) + item.cards
-        concerned = bool(own or shared)
+        concerned = bool(per_pod or shared)
         for devices in leaf.counted_devices if not leaf.devices else ():
             concerned = bool(count_pod(pod, context.scope(devices), budget, find_claim).without_admin_access().items)
-        own |= resource_amounts(pod.spec.requests, leaf) if leaf.resources else {}
+        per_pod |= resource_amounts(pod.spec.requests, leaf) if leaf.resources else {}
         if (spec.devices.names_any or spec.devices.node_selector) and not any(quota.devices for quota in spec.quotas):
             concerned = concerned and bool(count_pod(pod, context.scope(spec.devices), budget, find_claim).items)
         if concerned:
-            return ShareCharge(own, shared) if shared else _own_charge(tuple(own.items()))
+            return ShareCharge(per_pod, shared) if shared else _per_pod_charge(tuple(per_pod.items()))
         find = find_claim or partial(resolve_claim, cluster=context.cluster)
-        found = (find(pod, ref) for ref in pod.spec.claims)
+        claims = (find(pod, ref) for ref in pod.spec.claims)
         is_elsewhere = not any(context.scope(devices).includes(pod) for devices in leaf.counted_devices)
-        return None if is_elsewhere or all(found) else ShareCharge(own, shared)
+        return None if is_elsewhere or all(claims) else ShareCharge(per_pod, shared)
 
 
 def resource_amounts(requests: Mapping[str, int], share: QuotaNode) -> dict[str, Amount]:
-    """What these requests cost under the share's `resource` quotas."""
+    """Return what these requests cost under the share's `resource` quotas."""
     asked = ((name, resource, requests.get(resource, 0)) for name, resource in share.resources.items())
     return {name: in_units(resource, amount) for name, resource, amount in asked if amount}
 
 
 @lru_cache(maxsize=256)
-def _own_charge(cards: tuple[tuple[str, Amount], ...]) -> ShareCharge:
-    """Most pods cost one of a few amounts, and an index keeps each pod's."""
+def _per_pod_charge(cards: tuple[tuple[str, Amount], ...]) -> ShareCharge:
+    """Return a charge without shared claims. It is cached, since the index keeps each pod's and most are equal."""
     return ShareCharge(dict(cards), {})
 
 

@@ -1,4 +1,4 @@
-"""How `usageHalfLife` ranks the shares that would borrow."""
+"""Computes the past use by which `usageHalfLife` ranks the shares that would borrow."""
 
 import math
 from datetime import datetime, timedelta
@@ -8,18 +8,21 @@ from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
 
 LOOK_AHEAD = timedelta(minutes=1)
-"""What runs now counts as run for this long, so that near equals split a burst of free cards between them."""
+"""Running pods count as if they had run this much longer, so that nearly equal shares split a burst of free cards."""
 
 
 class PastUse:
-    """For one cycle."""
+    """The past use of each share, as of one cycle."""
 
     def __init__(self, record: PastUsage, now: datetime) -> None:
         self._record, self._now = record, now
         self._half_lives: dict[QuotaNode, timedelta | None] = {}
 
     def of(self, share: QuotaNode, usage: ShareUsage) -> float:
-        """The cards that it has held on average, for its weight. 0 where siblings are not ranked this way."""
+        """Return the cards that the share has held on average, divided by its weight.
+
+        Return 0 if neither the share nor its siblings have a half-life.
+        """
         if share.parent is None or (half_life := self._half_life_under(share.parent)) is None:
             return 0
         if not share.spec.weight:
@@ -31,7 +34,7 @@ class PastUse:
         return card_hours * math.log(2) / (half_life / timedelta(hours=1)) / float(share.spec.weight)
 
     def _half_life_under(self, parent: QuotaNode) -> timedelta | None:
-        """The longest of its children's, for those of them that have none."""
+        """Return the longest half-life among the parent's children. It applies to the children that have none."""
         if parent not in self._half_lives:
             given = (child.spec.usage_half_life for child in parent.children)
             self._half_lives[parent] = max(filter(None, given), default=None)

@@ -1,4 +1,4 @@
-"""The one answer to "how much more may this have?": by its share, its protected pods and the totals."""
+"""`Quotas`, the one place that checks pods against their share's quota, the limit on protected pods and the totals."""
 
 import copy
 from collections.abc import Sequence
@@ -19,9 +19,12 @@ class Quotas:
         return twin
 
     def shortage(self, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> WaitReason | None:
-        """Say which limit these pods of one share would pass. A Reservation pays the share for `free_pods` of them."""
+        """Return why these pods of one share would exceed a limit, or None if they would not.
+
+        A Reservation pays the share for `free_pods` of them.
+        """
         return (
-            self._of_protected(pod_sets, free_pods)
+            self._protected_shortage(pod_sets, free_pods)
             or share_shortage(self.usage, pod_sets, free_pods)
             or self.totals.shortage(pod_sets)
         )
@@ -49,9 +52,15 @@ class Quotas:
 
         return undo
 
-    def _of_protected(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
-        """Protected pods cannot be reclaimed, so they may not borrow."""
-        leaf, charges = pod_sets[0].share, share_charges((one for one in pod_sets if one.is_protected), free_pods)
+    def _protected_shortage(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
+        """Return why the protected pods would exceed their share's own quota, or None if they would not.
+
+        Protected pods cannot be reclaimed, so they may not borrow.
+        """
+        leaf, charges = (
+            pod_sets[0].share,
+            share_charges((pod_set for pod_set in pod_sets if pod_set.is_protected), free_pods),
+        )
         if not charges or not (names := self.protected.past_own_quota(leaf, charges)):
             return None
         cards, quota = self.protected.cost(leaf, charges)[name := names[0]], leaf.bounds[name].quota
@@ -66,13 +75,13 @@ def share_shortage(usage: ShareUsage, pod_sets: Sequence[ChargedPods], free_pods
     cost = usage.cost(leaf, share_charges(pod_sets, free_pods))
     if not (shortages := usage.shortages(leaf, cost)):
         return None
-    who = subject_of(pod_sets)
+    subject = subject_of(pod_sets)
     for name, amount in cost.items():
         if amount > (max_usable := leaf.bounds[name].max_usable):
             most = f'share "{leaf.name}" can never hold more than {leaf.spell(name, max_usable)}'
-            return WaitReason("never", f"{who} asks for {leaf.spell(name, amount)} {name}, and {most}")
+            return WaitReason("never", f"{subject} asks for {leaf.spell(name, amount)} {name}, and {most}")
     share, name = shortages[0]
     use = f"{leaf.spell(name, usage.of(share, name))} of {leaf.spell(name, share.bounds[name].cap or 0)}"
     return WaitReason(
-        "quota", f'{who} asks for {leaf.spell(name, cost[name])} {name}, and share "{share.name}" uses {use}'
+        "quota", f'{subject} asks for {leaf.spell(name, cost[name])} {name}, and share "{share.name}" uses {use}'
     )

@@ -1,6 +1,6 @@
-"""A pod keeps the devices that it was admitted with. Kubernetes 1.34 lets `pods/resize` give a container some.
+"""The check that refuses a resize which changes a pod's devices, as `pods/resize` can in Kubernetes 1.34.
 
-Nor may its CPU or memory grow where a policy has counted those.
+It also refuses to let CPU or memory grow where a policy has counted those.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from webhook.rules.device_limit.caps import counted, per_device_caps
 
 
 def validate(attrs: Attributes) -> Iterator[Finding]:
-    """Refuse the change under each policy that counts those devices. The pod may be past the queue, or running."""
+    """Refuse a change of devices under each policy that counts them, since the pod may be past the queue already."""
     assert attrs.pod
     versions = read_pod(attrs.request["oldObject"], attrs.namespace, attrs.budget.pause), attrs.pod
     for policy in attrs.context.policies:
@@ -32,7 +32,10 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
 
 
 def _check_growth(old: Pod, new: Pod, attrs: Attributes) -> Iterator[Finding]:
-    """Only the queue hands out quota, and a running pod cannot wait for it."""
+    """Refuse larger requests that exceed a per-device cap, or that the pod's share has a quota for.
+
+    Only the queue hands out quota, and a running pod cannot wait for it.
+    """
     context = attrs.context
     if not (grown := [name for name, amount in new.spec.requests.items() if amount > old.spec.requests.get(name, 0)]):
         return

@@ -1,4 +1,4 @@
-"""Whether a namespace's ResourceQuotas would let a suspended workload create its pods."""
+"""Checks whether a namespace's ResourceQuotas would let a suspended workload create its pods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,10 +20,10 @@ Booked = Counter[tuple[str, str]]
 
 
 class PodsToCreate(NamedTuple):
-    """The pods of one role, with devices or not."""
+    """The pods that a workload will create for one role, whether or not they have devices."""
 
     amounts: tuple[tuple[str, int], ...]
-    """Of each, under the names that a ResourceQuota uses."""
+    """What each pod asks for, under the names that a ResourceQuota uses."""
     scopes: tuple[tuple[str, str], ...]
     minimum: int
     """How many must be created for the workload to start."""
@@ -37,7 +37,9 @@ def pods_to_create(manifest: Json, pod: Pod, minimum: int, pods: int, cluster: C
     amounts.update({"pods": 1, "count/pods": 1})
     for claim in requirements_of(pod, cluster).claims:
         amounts.update(
-            quota_charges(claim.spec) if claim.key not in cluster.claims or _is_own(claim.key, pod, cluster) else ()
+            quota_charges(claim.spec)
+            if claim.key not in cluster.claims or _is_generated_for(claim.key, pod, cluster)
+            else ()
         )
     is_best_effort = not {"cpu", "memory"} & pod.spec.requests.keys()
     scopes = {
@@ -52,7 +54,11 @@ def pods_to_create(manifest: Json, pod: Pod, minimum: int, pods: int, cluster: C
 def resource_quota_shortage(
     namespace: str, roles: Sequence[PodsToCreate], booked: Booked, freed: Booked, cluster: ClusterState
 ) -> WaitReason | None:
-    """Beside a workload whose pods are still to come, all of its pods must fit, or they could take that one's part."""
+    """Return which ResourceQuota has too little left for the workload's pods, or None if all have enough.
+
+    Normally the workload's minimum must fit. While another workload's pods are still to be created, all of this
+    workload's pods must fit, or they could take the part that is booked for the other.
+    """
     for (key, name), (least, most, headroom) in _demands(namespace, roles, cluster):
         needed, left = most if booked[key, name] else least, headroom + freed[key, name] - booked[key, name]
         if needed > max(left, 0):
@@ -74,10 +80,10 @@ def held_by_pods(pods: Iterable[Pod], cluster: ClusterState, pace: Budget) -> Bo
     for pod in (pod for pod in pods if not pod.finished):
         alike[pod.spec].append(pod)
     held = Booked()
-    for pod, *others in alike.values():
+    for pod, *other_pods in alike.values():
         pace.spend(100)
         manifest = pod.as_object() if pod.packed else {"spec": {}}
-        role = pods_to_create(manifest, pod, 0, 1 + len(others), cluster)
+        role = pods_to_create(manifest, pod, 0, 1 + len(other_pods), cluster)
         held += resource_quota_bookings(pod.namespace, (role,), cluster)
     return held
 
@@ -85,7 +91,7 @@ def held_by_pods(pods: Iterable[Pod], cluster: ClusterState, pace: Budget) -> Bo
 def _demands(
     namespace: str, roles: Sequence[PodsToCreate], cluster: ClusterState
 ) -> Iterator[tuple[tuple[str, str], tuple[int, int, int]]]:
-    """For each amount that a quota limits: the least that the workload needs, the most, and the headroom."""
+    """Yield, for each amount that a quota limits, the least that the workload needs, the most, and the headroom."""
     for key, quota in list(cluster.resource_quotas.get(namespace, {}).items()) if roles else ():
         least, most = Counter[str](), Counter[str]()
         for role in (role for role in roles if all_accept(quota.scopes, dict(role.scopes))):
@@ -97,7 +103,10 @@ def _demands(
 
 
 def _limits(manifest: Json) -> Resources:
-    """Limits add up as requests do, and stand in for them where there are none."""
+    """Return the pod's total limits.
+
+    Limits add up as requests do, so the pod is read with its limits as its only requests.
+    """
 
     def without_requests(part: Mapping[str, Json]) -> Json:
         return {**part, "resources": {"limits": (part.get("resources") or {}).get("limits")}}
@@ -107,6 +116,6 @@ def _limits(manifest: Json) -> Resources:
     return read_pod({"spec": without_requests(spec) | containers}).spec.requests
 
 
-def _is_own(claim_key: str, pod: Pod, cluster: ClusterState) -> bool:
-    """Whether the claim was generated for this pod, and so goes with it."""
+def _is_generated_for(claim_key: str, pod: Pod, cluster: ClusterState) -> bool:
+    """Return whether the claim was generated for this pod, and so is deleted with it."""
     return bool(pod.uid) and cluster.claims[claim_key].owner_uid == pod.uid

@@ -1,4 +1,7 @@
-"""What is left of the enforced totals, as pods come and go within one cycle. The ledger has the last word."""
+"""Tracks what is left of the enforced DeviceLimit totals as pods come and go within one cycle.
+
+The ledger makes the final decision when a pod is released.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -33,7 +36,7 @@ class RemainingTotals:
         return twin
 
     def emptied(self) -> "RemainingTotals":
-        """The same limits, with nothing in use."""
+        """Return a copy with the same limits and nothing in use."""
         twin = copy.copy(self)
         twin._used, twin._added = {}, {}
         return twin
@@ -57,13 +60,15 @@ class RemainingTotals:
         return None
 
     def add(self, pod_set: ChargedPods) -> Undo:
-        """Count what is not counted yet. Returns what undoes that."""
+        """Count the pod set's charges that are not counted yet. Return a function that undoes this."""
         return self._book(pod_set.pod.namespace, self._uncounted(pod_set), 1, is_added=True)
 
     def remove(self, pod_set: ChargedPods) -> Undo:
-        """Give back what one pod alone holds. Returns what undoes that."""
-        own = ((one.policy, one.usage_key) for one in pod_set.limit_charges if pod_set.is_own(one))
-        if added := {key: self._added[key] for key in own if key in self._added}:
+        """Give back the charges that this pod shares with no other. Return a function that undoes this."""
+        per_pod_keys = (
+            (charge.policy, charge.usage_key) for charge in pod_set.limit_charges if pod_set.is_per_pod(charge)
+        )
+        if added := {key: self._added[key] for key in per_pod_keys if key in self._added}:
             return self._book(pod_set.pod.namespace, added, -1, is_added=True)
         stored = self._stored.held_only_by(pod_set.pod.key) if self._stored else ()
         held = {(charge.policy, charge.usage_key): charge.cards for charge in stored}
@@ -72,9 +77,10 @@ class RemainingTotals:
     def _uncounted(self, pod_set: ChargedPods) -> _Cards:
         accounts = self._stored.accounts if self._stored else {}
         return {
-            (one.policy, one.usage_key): one.cards * (pod_set.count if pod_set.count > 1 and pod_set.is_own(one) else 1)
-            for one in pod_set.limit_charges
-            if (one.policy, one.usage_key) not in self._added and one.usage_key not in accounts[one.policy].cards
+            key: charge.cards * (pod_set.count if pod_set.count > 1 and pod_set.is_per_pod(charge) else 1)
+            for charge in pod_set.limit_charges
+            if (key := (charge.policy, charge.usage_key)) not in self._added
+            and charge.usage_key not in accounts[charge.policy].cards
         }
 
     def _book(self, namespace: str, held: _Cards, sign: int, is_added: bool) -> Undo:

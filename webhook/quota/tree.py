@@ -1,4 +1,4 @@
-"""The trees that FairShare policies form, and what each share owns, keeps and reaches."""
+"""Builds the trees that FairShare policies form, with each share's quota, guaranteed quota and maximum."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -42,7 +42,7 @@ class Bounds(NamedTuple):
     """The nominal quota and what its children lend."""
     guaranteed: Amount
     cap: Amount | None
-    """What its usage may not exceed, whatever is free elsewhere."""
+    """The most that the share may use, however much is free elsewhere."""
     max_usable: Amount = 0
 
 
@@ -50,24 +50,27 @@ class Bounds(NamedTuple):
 class QuotaNode:
     policy: Policy[FairShare]
     is_leaf: bool
-    """Whether it matches pods."""
+    """Whether the share matches pods."""
     path: tuple["QuotaNode", ...] = ()
-    """From itself up to its root."""
+    """The share itself, and then its ancestors up to the root."""
     children: list["QuotaNode"] = field(default_factory=list)
     bounds: dict[str, Bounds] = field(default_factory=dict)
-    """For every quota name in its tree."""
+    """The share's figures for every quota name in its tree."""
     devices: dict[str, Devices] = field(default_factory=dict)
     resources: dict[str, str] = field(default_factory=dict)
-    """Each quota name is in one of these two."""
+    """Each quota name is a key of either `devices` or `resources`."""
     tolerations: dict[str, tuple[Toleration, ...]] = field(default_factory=dict)
     """By quota name."""
     problem: TreeProblem | None = None
     is_detached: bool = False
-    """Its tree is broken, and no valid one is known. It may have more quota than it seems to, so it refuses no pod."""
+    """True if its tree is broken and no valid version is known.
+
+    The share may then have more quota than it seems to, so it refuses no pod as too large.
+    """
     allows_eviction: bool = True
-    """By the queue, of its pods or for them."""
+    """Whether the queue may evict this share's pods, or evict other pods for them."""
     spec: FairShare = field(init=False)
-    """Its policy's, with the fields that it inherits."""
+    """The policy's spec, with the fields that the share inherits filled in."""
 
     def __post_init__(self) -> None:
         self.spec = self.policy.spec
@@ -118,11 +121,14 @@ class QuotaNode:
 
     @property
     def counted_devices(self) -> Collection[Devices]:
-        """What makes a pod one of its own. With only `resource` quotas, that is the policy's `devices`."""
+        """Return the devices that a pod must ask for to belong to this share.
+
+        If the share has only `resource` quotas, those are the policy's `devices`.
+        """
         return self.devices.values() if self.devices or not self.resources else (_nearest_devices(self),)
 
     def spell(self, name: str, amount: Amount) -> str:
-        """An amount of one quota: `2`, or `64Gi`."""
+        """Return an amount of the named quota as text, such as `2` or `64Gi`."""
         return format_quantity(amount) if name in self.resources else format_amount(amount)
 
     @property
@@ -138,7 +144,10 @@ class QuotaNode:
 
 
 def build_trees(policies: Sequence[Policy[FairShare]]) -> list[QuotaNode]:
-    """All shares, each followed by those below it. One whose parent cannot be used becomes a root with a problem."""
+    """Return all the shares, each followed by its descendants.
+
+    A share whose parent cannot be used becomes a root, with a `problem`.
+    """
     parents = {policy.name: policy.spec.parent for policy in policies}
     inner, broken = {parent for name, parent in parents.items() if parent != name}, broken_links(parents)
     shares = {policy.name: QuotaNode(policy, is_leaf(policy, policy.name in inner)) for policy in policies}
@@ -153,40 +162,45 @@ def _tree(root: QuotaNode, problem: TreeProblem | None) -> list[QuotaNode]:
     shares = _descend(root, ())
     names = list(dict.fromkeys(quota.name for share in shares for quota in share.policy.spec.quotas))
     if not names and (problem or root.children):
-        # They are meant to borrow, so they own none of the devices that they count.
+        # These shares are meant to borrow, so they own none of the devices that they count.
         names, problem = [_ASSUMED_QUOTA], problem or no_quota(root.name)
     _note_problems(shares, problem if names else no_quota(root.name, "it queues nothing"))
     for name in names:
         for share in reversed(shares):
             share.bounds[name] = _bounds(share, name)
         quotas = (quota for share in shares for quota in share.policy.spec.quotas if quota.name == name)
-        resource, elsewhere = next((quota.resource for quota in quotas if quota.resource), None), _meaning(name, shares)
+        resource, elsewhere = (
+            next((quota.resource for quota in quotas if quota.resource), None),
+            _devices_of_quota(name, shares),
+        )
         for share in shares:
-            own = share.bounds[name]
-            max_usable = own.guaranteed + share.parent.bounds[name].max_usable if share.parent else own.quota
-            share.bounds[name] = own._replace(max_usable=max_usable if own.cap is None else min(max_usable, own.cap))
+            bounds = share.bounds[name]
+            max_usable = bounds.guaranteed + share.parent.bounds[name].max_usable if share.parent else bounds.quota
+            share.bounds[name] = bounds._replace(
+                max_usable=max_usable if bounds.cap is None else min(max_usable, bounds.cap)
+            )
             if resource:
                 share.resources[name] = resource
             else:
-                share.devices[name] = _meaning(name, share.path) or elsewhere or _nearest_devices(share)
+                share.devices[name] = _devices_of_quota(name, share.path) or elsewhere or _nearest_devices(share)
                 share.tolerations[name] = _tolerations(name, share.path)
     for share in shares:
-        # The order of GPU models is that of its own quotas, and then of its ancestors'.
+        # A share prefers GPU models in the order of its own quotas, and then of its ancestors' quotas.
         preferred = (quota.name for above in share.path for quota in above.policy.spec.quotas)
         share.devices = {name: share.devices[name] for name in (*preferred, *names) if name in share.devices}
     return shares
 
 
-def _note_problems(shares: list[QuotaNode], of_root: TreeProblem | None) -> None:
+def _note_problems(shares: list[QuotaNode], root_problem: TreeProblem | None) -> None:
     for share in shares:
-        own = share.policy.problem if isinstance(share.policy, KeptShare) else None
-        share.problem = of_root or own or (share.parent.problem if share.parent else None)
+        recorded_problem = share.policy.problem if isinstance(share.policy, KeptShare) else None
+        share.problem = root_problem or recorded_problem or (share.parent.problem if share.parent else None)
     is_valid = not any(share.problem for share in shares)
     for share in shares:
-        share.is_detached, share.allows_eviction = of_root is not None, is_valid
+        share.is_detached, share.allows_eviction = root_problem is not None, is_valid
         if share.is_leaf and share.children:
-            own_pods = "a `match`" if share.spec.match else "waiting pods of its own"
-            message = f'"{share.name}" has both {own_pods} and children, such as "{share.children[0].name}"'
+            pod_source = "a `match`" if share.spec.match else "waiting pods of its own"
+            message = f'"{share.name}" has both {pod_source} and children, such as "{share.children[0].name}"'
             outcome = "it still queues the pods that no other enforced share matches, and evicts nobody"
             share.problem, share.allows_eviction = share.problem or TreeProblem("HasChildren", message, outcome), False
 
@@ -212,8 +226,8 @@ def _bounds(share: QuotaNode, name: str) -> Bounds:
     return Bounds(nominal, quota, guaranteed, None if borrowing is None else quota + borrowing)
 
 
-def _meaning(name: str, shares: Iterable[QuotaNode]) -> Devices | None:
-    """The devices that the first of these shares to say so counts under a quota name."""
+def _devices_of_quota(name: str, shares: Iterable[QuotaNode]) -> Devices | None:
+    """Return the devices that a quota name stands for, according to the first of these shares that defines it."""
     for spec in (share.policy.spec for share in shares):
         for quota in spec.quotas:
             if quota.name == name and (quota.devices or spec.devices.model_fields_set):
@@ -224,14 +238,16 @@ def _meaning(name: str, shares: Iterable[QuotaNode]) -> Devices | None:
 def _tolerations(name: str, shares: Iterable[QuotaNode]) -> tuple[Toleration, ...]:
     given = (quota.tolerations for share in shares for quota in share.policy.spec.quotas if quota.name == name)
     nearest = next((tolerations for tolerations in given if tolerations is not None), ())
-    return tuple(Toleration(each.key, each.operator, each.value, each.effect) for each in nearest)
+    return tuple(
+        Toleration(toleration.key, toleration.operator, toleration.value, toleration.effect) for toleration in nearest
+    )
 
 
-def _narrowed(own: Devices, policys: Devices) -> Devices:
-    """What the policy says about nodes and fractions holds for a quota that does not say otherwise."""
-    inherited = (policys.model_fields_set - own.model_fields_set) & {"node_selector", "fractions"}
+def _narrowed(quota_devices: Devices, policy_devices: Devices) -> Devices:
+    """Return a quota's `devices`, with the policy's node selector and fractions wherever the quota sets none."""
+    inherited = (policy_devices.model_fields_set - quota_devices.model_fields_set) & {"node_selector", "fractions"}
     return Devices.model_construct(
-        **{name: getattr(policys if name in inherited else own, name) for name in Devices.model_fields}
+        **{name: getattr(policy_devices if name in inherited else quota_devices, name) for name in Devices.model_fields}
     )
 
 

@@ -1,4 +1,4 @@
-"""What each share uses, and Kueue's arithmetic on that, exactly."""
+"""Tracks what each share uses, and applies Kueue's borrowing arithmetic to that in exact fractions."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,10 +9,16 @@ from webhook.model.quantity import Amount
 from webhook.quota.tree import Cards, QuotaNode
 
 DominantShare = tuple[bool, int]
-"""A share value that can be compared: whether it is infinite, and then the value (unweighted if it is) in `_STEPS`."""
+"""A weighted share in a form that can be compared.
+
+The first part says whether it is infinite. The second is its value in `_STEPS`, unweighted if it is infinite.
+"""
 
 _STEPS = 1 << 128
-"""Of a share value of 1. So many that unequal values stay unequal, and integers compare far faster than fractions."""
+"""The steps in a weighted share of 1.
+
+Integers compare far faster than fractions, and with this many steps unequal values stay unequal.
+"""
 
 NOT_BORROWING: DominantShare = (False, 0)
 
@@ -20,18 +26,18 @@ NOT_BORROWING: DominantShare = (False, 0)
 class ShareCharge(NamedTuple):
     """What one pod costs its share."""
 
-    own: Cards
+    per_pod: Cards
     shared: Mapping[str, Cards]
-    """By the key of a claim that other pods may name too."""
+    """The cost of each claim that other pods may name too, by the claim's key."""
 
     @property
     def cards(self) -> Cards:
-        return total((self.own, *self.shared.values())) if self.shared else self.own
+        return total((self.per_pod, *self.shared.values())) if self.shared else self.per_pod
 
 
 class Shortage(NamedTuple):
     share: QuotaNode
-    """The lowest one whose cap would be passed."""
+    """The lowest share in the tree whose cap would be exceeded."""
     name: str
 
 
@@ -49,13 +55,16 @@ class ShareUsage:
         return twin
 
     def of(self, share: QuotaNode, name: str) -> Amount:
-        """For a share with children, what they use beyond what they keep."""
+        """Return the share's usage under a quota name.
+
+        For a parent, that is what its children use beyond their guaranteed quota.
+        """
         return self._used.get((share, name), 0)
 
     def book(self, leaf: QuotaNode, charges: Iterable[ShareCharge], sign: int = 1) -> None:
-        """With `sign` -1, give back."""
+        """Add these charges to the leaf's usage or, with `sign` -1, subtract them."""
         for charge in charges:
-            self.add(leaf, charge.own, sign)
+            self.add(leaf, charge.per_pod, sign)
             for claim, cards in charge.shared.items():
                 users, counted = self._claims.pop((leaf, claim), (0, {}))
                 self.add(leaf, counted, -1)
@@ -73,25 +82,25 @@ class ShareUsage:
                     break
 
     def cost(self, leaf: QuotaNode, charges: Iterable[ShareCharge]) -> Cards:
-        """What booking these would add. A claim that the share already pays for is free."""
+        """Return what booking these charges would add to the usage. A claim that the leaf already pays for is free."""
         parts, claims = [], dict[str, Cards]()
         for charge in charges:
-            parts.append(charge.own)
+            parts.append(charge.per_pod)
             claims |= charge.shared
         parts += [cards for claim, cards in claims.items() if (leaf, claim) not in self._claims]
         return parts[0] if len(parts) == 1 else total(parts)
 
     def shortages(self, leaf: QuotaNode, cards: Cards) -> list[Shortage]:
-        found = []
+        shortages = []
         for name, amount in cards.items():
             for share, used in self._climb(leaf, name, amount):
                 if (cap := share.bounds[name].cap) is not None and used > cap:
-                    found.append(Shortage(share, name))
+                    shortages.append(Shortage(share, name))
                     break
-        return found
+        return shortages
 
     def past_own_quota(self, leaf: QuotaNode, charges: Iterable[ShareCharge]) -> list[str]:
-        """The quota names under which these would make the leaf borrow."""
+        """Return the quota names under which these charges would make the leaf borrow."""
         cost = self.cost(leaf, charges)
         return [name for name, cards in cost.items() if cards and self.of(leaf, name) + cards > leaf.bounds[name].quota]
 
@@ -104,7 +113,7 @@ class ShareUsage:
         return known
 
     def highest_below(self, parent: QuotaNode) -> DominantShare:
-        """Return the highest dominant share among its children."""
+        """Return the highest dominant share among the parent's children."""
         if parent not in self._highest_below:
             self._highest_below[parent] = max(map(self.dominant_share, parent.children))
         return self._highest_below[parent]
@@ -116,7 +125,10 @@ class ShareUsage:
         return Fraction(1000 * borrowed, lendable * weight) if weight else math.inf if borrowed else 0
 
     def dominant_share_with(self, share: QuotaNode, leaf: QuotaNode, cards: Cards) -> tuple[bool, DominantShare]:
-        """If `leaf` took these cards too: whether `share` would borrow any of their sorts, and its standing."""
+        """Return whether `share` would borrow, and its dominant share, if `leaf` took these cards too.
+
+        Only borrowing under the quota names in `cards` counts for the first answer.
+        """
         after = {name: self.of(share, name) for name in cards}
         for name, amount in cards.items():
             after.update((name, used) for ancestor, used in self._climb(leaf, name, amount) if ancestor is share)
@@ -130,7 +142,7 @@ class ShareUsage:
         return not weight, 1000 * _STEPS * borrowed // (lendable * (weight or 1))
 
     def _most_borrowed(self, share: QuotaNode, instead: Cards) -> tuple[Amount, Amount]:
-        """Return what it borrows and what could be lent, of the quota of which it borrows the largest part."""
+        """Return what the share borrows and what could be lent, for the quota of which it borrows the largest part."""
         most: tuple[Amount, Amount] = 0, 1
         if (parent := share.parent) is None:
             return most
@@ -145,7 +157,7 @@ class ShareUsage:
         return most
 
     def _climb(self, leaf: QuotaNode, name: str, change: Amount) -> Iterator[tuple[QuotaNode, Amount]]:
-        """The shares that a change at the leaf reaches, with their usage after it."""
+        """Yield each share whose usage a change at the leaf affects, with its usage after the change."""
         for share in leaf.path:
             if not change:
                 return

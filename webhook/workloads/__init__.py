@@ -1,1 +1,1 @@
-"""The unit of the queue: which pods start together, what they cost, and who runs and waits."""
+"""Workloads, the unit of the queue: which pods start together, what they cost, and which run and wait."""

@@ -1,4 +1,4 @@
-"""What a workload's pods without devices, such as a launcher or a Ray head, cost under `resource` quotas."""
+"""Computes what a workload's pods without devices, such as a launcher or a Ray head, cost under `resource` quotas."""
 
 from collections import Counter
 
@@ -9,10 +9,10 @@ from webhook.quota.usage import ShareCharge
 
 
 def with_companions(charge: ShareCharge, share: QuotaNode, source: WorkloadObject, replica: str = "") -> ShareCharge:
-    """Add them to the charge of one device pod, as a part that all the device pods share.
+    """Return a device pod's charge with the cost of its companions added, as a part that all the device pods share.
 
-    They never pass the queue, so they count by their templates for as long as a device pod does. With `replica`,
-    only those of one replica count, as for a LeaderWorkerSet.
+    Companions are the workload's pods without devices. They never pass the queue, so they count by their templates for
+    as long as a device pod does. With `replica`, only those of one replica count, as for a LeaderWorkerSet.
     """
     requests = Counter[str]()
     for role in source.roles if share.resources else ():

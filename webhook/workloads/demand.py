@@ -1,4 +1,4 @@
-"""What a workload asks for, in a form that tells when one is no easier to start than another."""
+"""`Demand`, which describes what a workload asks for so that it can be compared with a similar workload."""
 
 from collections.abc import Hashable
 from operator import ge
@@ -9,10 +9,10 @@ from webhook.model.quantity import Amount
 
 class Demand(NamedTuple):
     family: Hashable
-    """All that bears on its turn, apart from the amounts and its time limit."""
+    """Everything that affects the workload's turn, apart from the amounts and its time limit."""
     amounts: tuple[Amount, ...]
-    """Its pods, and what each asks for and is charged. The order is the same in one family."""
+    """The number of pods, and what each asks for and is charged. The order is the same throughout a family."""
 
     def is_at_least(self, other: "Demand") -> bool:
-        """Return whether it asks for no less of anything than another demand of its family."""
+        """Return whether this demand asks for at least as much of everything as another demand of its family."""
         return all(map(ge, self.amounts, other.amounts))

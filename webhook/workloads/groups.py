@@ -35,7 +35,7 @@ class Run:
     size: int
     members: list[PodSet]
     core: list[PodSet] = field(default_factory=list)
-    """The running members that it cannot do without. The others are above its minimum."""
+    """The running members that the group cannot do without. The other members are above its minimum."""
     replacements: Workload | None = None
     """Waiting pods that complete what the queue released."""
     missing: int = 0
@@ -43,7 +43,7 @@ class Run:
     lost: Pod | None = None
     """The latest member that left without having succeeded."""
     problem: str = ""
-    """Why it is broken, if a pod or its workload object shows that."""
+    """Why the group is broken, if a pod or its workload object shows that it is."""
 
     @cached_property
     def core_set(self) -> set[PodSet]:
@@ -51,11 +51,14 @@ class Run:
 
     @property
     def trouble(self) -> str:
-        """What its time is counted under. A fault starts a clock of its own in a run that has only shrunk."""
+        """Return the key under which the time since the run broke is recorded.
+
+        A run that has only shrunk has another key, so that a later fault starts a clock of its own.
+        """
         return self.key if self.problem else f"{self.key} shrunk"
 
     def note_loss(self) -> None:
-        """Take its missing members as lost, unless its controller may have been scaled down."""
+        """Record the missing members as lost, unless their controller may have been scaled down."""
         if self.members[0].pod.controller_kind not in SCALABLE_KINDS:
             self.problem = _loss_of(self)
 
@@ -78,7 +81,7 @@ class _Pods:
     whole_runs: set[str] = field(default_factory=set)
     """The controllers that are known to make a whole group by themselves."""
     succeeded: dict[str, Pod] = field(default_factory=dict)
-    """They count for as long as the group runs, even if they are deleted."""
+    """The members that have succeeded. They count for as long as the group runs, even if they are deleted."""
     lost: dict[str, Pod] = field(default_factory=dict)
     """By controller, the latest member that left without having succeeded."""
 
@@ -93,7 +96,7 @@ class Groups:
         """The stored pods that have succeeded or failed, by namespace and group."""
         self._ended_in: dict[str, str] = {}
         self.run_of: dict[str, Run] = {}
-        """By the key of each member."""
+        """The run of each member, by the member's key."""
         self.troubled: dict[str, Run] = {}
         """The runs that have begun and are not whole."""
 
@@ -118,12 +121,12 @@ class Groups:
             pods.lost[controller_of_run(pod, member.group)] = pod
 
     def touch(self, pod_key: str) -> None:
-        """Look at this pod's group again, since its workload object has changed."""
+        """Mark this pod's group to be worked out again, since its workload object has changed."""
         if key := self._key_of.get(pod_key):
             self._changed.add(key)
 
     def observe(self, pod_key: str, pod: Pod | None) -> None:
-        """Take note of a pod that may have finished. One that was told to stop has not, whatever its exit code."""
+        """Record whether a group's pod has finished. A pod that is being deleted has not, whatever its exit code."""
         if name := self._ended_in.pop(pod_key, None):
             put_under(self._ended, name, pod_key, None)
         if pod and pod.finished and not pod.deleting and (group := group_of(pod, self._cluster, auto=True)):
@@ -145,7 +148,7 @@ class Groups:
                 self.run_of.pop(member.pod.key, None)
 
     def _regroup(self, key: GroupKey) -> int:
-        """Returns how many pods it has looked at."""
+        """Rebuild one group's runs and waiting workloads. Return how many pods were looked at."""
         self._dissolve(pods := self._by_key[key])
         if not pods.members:
             del self._by_key[key]
@@ -158,7 +161,10 @@ class Groups:
             group = members[0].group
             assert group
             run = Run(
-                f"{key[1]}/{controller}", group, max(one.group.size or 0 for one in members if one.group), members
+                f"{key[1]}/{controller}",
+                group,
+                max(member.group.size or 0 for member in members if member.group),
+                members,
             )
             controllers = {controller_of_run(member.pod, group) for member in members}
             succeeded = [pod for pod in pods.succeeded.values() if controller_of_run(pod, group) in controllers]
@@ -180,9 +186,10 @@ class Groups:
             pods.workloads.append(filed := self._lines.add(workload))
             if running and 0 < filed.group_size <= released:
                 run.replacements = filed
-        if running and released and members[0].pod.controller_kind != "ReplicaSet":  # That replaces a pod at once.
+        # A ReplicaSet replaces a lost pod at once.
+        if running and released and members[0].pod.controller_kind != "ReplicaSet":
             run.missing = max(released - max(finished, len(succeeded)) - len(running) - len(waiting), 0)
-        if run.missing and (controller := _describing(run, cluster)):
+        if run.missing and (controller := _describing_object(run, cluster)):
             run.missing = min(run.missing, _still_wanted(controller, cluster) - len(running) - len(waiting))
         run.missing, run.problem = max(run.missing, 0), _problem_of(run, cluster) if running else ""
         pods.runs.append(run)
@@ -192,45 +199,58 @@ class Groups:
 
 
 def controller_of_run(pod: Pod, group: Group) -> str:
-    """What tells runs under one label apart. A Deployment's ReplicaSets take over from each other, so they are one."""
+    """Return the controller's uid if it tells runs under one group label apart, and otherwise "".
+
+    A Deployment's ReplicaSets take over from each other, so their pods are in one run.
+    """
     return pod.controller_uid if group.is_labelled and pod.controller_kind != "ReplicaSet" else ""
 
 
 def _split_runs(pods: _Pods) -> dict[str, list[PodSet]]:
-    """A controller that makes a whole group by itself has a run of its own. The other pods make one together."""
+    """Return a group's members by run.
+
+    A controller that makes a whole group by itself has a run of its own, under its uid. All the other pods make one run
+    together, under "".
+    """
     by_controller: dict[str, list[PodSet]] = {}
     for member in pods.members.values():
         assert member.group
         by_controller.setdefault(controller_of_run(member.pod, member.group), []).append(member)
     whole = pods.whole_runs & by_controller.keys() | {pod.controller_uid for pod in pods.succeeded.values()}
-    for controller, own in by_controller.items():
-        if len(own) >= max(member.group.size or 0 for member in own if member.group) > 0:
+    for controller, members in by_controller.items():
+        if len(members) >= max(member.group.size or 0 for member in members if member.group) > 0:
             whole.add(controller)
     pods.whole_runs = whole - {""}
     runs: dict[str, list[PodSet]] = {}
-    for controller, own in by_controller.items():
-        runs.setdefault(controller if controller in pods.whole_runs else "", []).extend(own)
+    for controller, members in by_controller.items():
+        runs.setdefault(controller if controller in pods.whole_runs else "", []).extend(members)
     return runs
 
 
 def _workloads_of(
     run: Run, waiting: list[PodSet], running: list[PodSet], needed: int, has_begun: bool, cluster: ClusterState
 ) -> Iterator[Workload]:
-    """The pods that make the group whole go together. Once it has begun, they need not wait for the full number."""
+    """Yield the workloads that a run's waiting pods form.
+
+    The pods that make the group whole are one workload. Once the group has begun, they need not wait for the full
+    number.
+    """
     if not waiting:
         return
     if run.group.size is None:
         yield from (Workload.alone(member, not_before=_after(member, OWNER_LAG)) for member in waiting)
         return
     if not run.size or not (has_begun or len(waiting) >= needed):
-        yield replace(Workload.of(*waiting), obstacle=_incomplete(run, waiting, needed))
+        yield replace(Workload.of(*waiting), obstacle=_incomplete_reason(run, waiting, needed))
         return
     together = _most_needed(waiting, needed - len(running), cluster)
     if together:
         workload = replace(Workload.of(*together), peers=running, group_size=run.size)
         workload.sort_key = workload.sort_key._replace(starts_something=not has_begun)
         if not has_begun and len({controller_of_run(member.pod, run.group) for member in together}) > 1:
-            workload.not_before = max(filter(None, (_after(one, GATHERING_TIME) for one in together)), default=None)
+            workload.not_before = max(
+                filter(None, (_after(member, GATHERING_TIME) for member in together)), default=None
+            )
         yield workload
     early, chosen = WaitReason("group", f'the first {needed} pods of group "{run.group.name}" go first'), set(together)
     for member in (member for member in waiting if member not in chosen):
@@ -242,7 +262,7 @@ def _workloads_of(
 
 
 def _most_needed(members: list[PodSet], count: int, cluster: ClusterState) -> list[PodSet]:
-    """The first `count`, but each role's minimum before any role's further pods."""
+    """Return the first `count` members, taking each role's minimum before any role's further pods."""
     if count >= len(members):
         return members
     taken = Counter[str]()
@@ -256,8 +276,8 @@ def _most_needed(members: list[PodSet], count: int, cluster: ClusterState) -> li
     return sorted(members, key=is_above_minimum)[: max(count, 0)]
 
 
-def _describing(run: Run, cluster: ClusterState) -> WorkloadObject | None:
-    """The workload object that states the numbers of all the run's pods."""
+def _describing_object(run: Run, cluster: ClusterState) -> WorkloadObject | None:
+    """Return the workload object that states the numbers of all the run's pods, if there is one."""
     namespace, workloads = run.members[0].pod.namespace, cluster.workloads
     if run.group.source:
         return workloads.with_uid(namespace, run.group.source[0])
@@ -271,14 +291,17 @@ def _describing(run: Run, cluster: ClusterState) -> WorkloadObject | None:
 
 
 def _still_wanted(owner: WorkloadObject, cluster: ClusterState) -> int:
-    """How many device pods a workload object still has use for."""
+    """Return how many device pods a workload object still needs."""
     roles = [role for role in cluster.workloads.roles_of(owner) if role.path in owner.device_paths]
     succeeded = sum(pod.succeeded and pod.spec.wants_devices for pod in cluster.workloads.pods_of(owner))
     return sum(role.pods for role in roles) - max(sum(role.finished for role in roles), succeeded)
 
 
 def _problem_of(run: Run, cluster: ClusterState) -> str:
-    """Empty for a run that is whole, and for one that its workload object is ending."""
+    """Return why the run is broken, or "" if it is whole or its workload object is ending it.
+
+    In the latter case, also set `run.missing` to 0.
+    """
     first, subject = run.members[0].pod, f'group "{run.group.name}"'
     owner = cluster.workloads.owner_of(first)
     if owner and (owner.is_finished or owner.adapter.is_suspended):
@@ -301,7 +324,7 @@ def _loss_of(run: Run) -> str:
     return f'group "{run.group.name}" has lost {run.missing} of its {run.size} pods'
 
 
-def _incomplete(run: Run, waiting: list[PodSet], needed: int) -> WaitReason:
+def _incomplete_reason(run: Run, waiting: list[PodSet], needed: int) -> WaitReason:
     if not run.size:
         return WaitReason("group", f'no pod of group "{run.group.name}" has a valid {GROUP_SIZE}')
     text = f'group "{run.group.name}" has {len(waiting)} of its {needed} pods'

@@ -1,4 +1,4 @@
-"""Who runs and who waits in each share, kept current as pods and workload objects change."""
+"""`WorkloadIndex`, which keeps track of what runs and what waits in each share as pods and workload objects change."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ _MOST_NOTED = 256
 
 
 class Released(NamedTuple):
-    """What the leader is writing to a pod."""
+    """What the leader is writing to a pod in order to release it."""
 
     model: GpuModel | None = None
     group_size: int = 0
@@ -59,13 +59,13 @@ class WorkloadIndex(PodIndex):
         shares = (*self.trees.shares, self.no_share)
         self.usage, self.protected_usage = ShareUsage(), ShareUsage()
         self.members: dict[str, PodSet] = {}
-        """By key, as are the other maps of pods here."""
+        """Every pod in the index, by key. The other maps of pods here use the same keys."""
         self.by_id: dict[str, PodSet] = {}
         self.waiting: dict[QuotaNode, dict[str, PodSet]] = {share: {} for share in shares}
         self.waiting_of: dict[str, dict[str, PodSet]] = {}
-        """By the uid of the workload object that they come from."""
+        """The waiting pods, by the uid of the workload object that they come from."""
         self.running: dict[QuotaNode, dict[str, PodSet]] = {share: {} for share in shares}
-        """All that are past the queue, bound or not."""
+        """All the pods that are past the queue, bound or not."""
         self.unbound: dict[str, PodSet] = {}
         self.terminating: dict[str, PodSet] = {}
         self.known_ends = KnownEnds()
@@ -79,13 +79,13 @@ class WorkloadIndex(PodIndex):
         self.unshared = UnsharedPods(context, self.trees.shares)
         self.stand_ins: dict[str, Pod] = {}
         self.started_by_name: list[PodSet] = []
-        """The latest of the queue's pods that came with a `nodeName`. The leader empties it."""
+        """The latest of the queue's pods that were created with a `nodeName`. The leader empties this list."""
         self.replicas: dict[str, dict[str, PodSet]] = {}
         """The pods of each ReplicaSet and StatefulSet, by its uid."""
         self.priorities: dict[QuotaNode, Counter[int]] = {share: Counter() for share in shares}
         """How many of each share's pods have each priority."""
         self.ranks: dict[QuotaNode, Counter[int]] = {share: Counter() for share in shares}
-        """The same by their priority within the share."""
+        """How many of each share's pods have each priority within the share."""
         self.draining = [share for share in self.trees.shares if share.is_drained and share.allows_eviction]
         self.lines = Lines(shares, self.models)
         self.groups = Groups(cluster, self.lines)
@@ -100,12 +100,12 @@ class WorkloadIndex(PodIndex):
 
     @property
     def arrivals(self) -> int:
-        """How many pods and objects have joined the queue so far."""
+        """Return how many pods and objects have joined the queue so far."""
         return self._arrived_pods + self.objects.arrivals
 
     @property
     def is_idle(self) -> bool:
-        """Whether the queue has nothing to decide."""
+        """Return whether the queue has nothing to decide."""
         objects = self.objects.resumed or self.objects.unsized or any(map(self.running.get, self.draining))
         return not (self.lines.workloads or self.unbound or self.groups.troubled or objects or self.stand_ins)
 
@@ -114,18 +114,18 @@ class WorkloadIndex(PodIndex):
         self.context.cluster.listeners.remove(self._observe)
 
     def quotas(self, now: datetime, pause: Pause = None) -> Quotas:
-        """A copy of what is in use, to book on."""
+        """Return a copy of the quota usage, on which a cycle can book its decisions."""
         totals = RemainingTotals(self.context, now, pause)
         for pod_set in self.unbound.values():  # The cache may still show their gate.
             totals.add(pod_set)
         return Quotas(self.usage.fork(), self.protected_usage.fork(), totals)
 
     def waiting_in(self, share: QuotaNode) -> int:
-        """How many pods and suspended objects wait in this share itself."""
+        """Return how many pods and suspended objects wait in this share, not counting its descendants."""
         return len(self.waiting[share]) + self.lines.suspended[share]
 
     def limit_charges(self, pod_set: PodSet) -> tuple[LimitCharge, ...]:
-        """Of a waiting pod as it stands now: its claims may have changed since the last refresh."""
+        """Return a waiting pod's current charges against totals. Its claims may have changed since the last refresh."""
         key = pod_set.pod.key
         if key not in self._dirty.keys or (stored := self.context.cluster.device_pods.get(key)) is None:
             return pod_set.limit_charges
@@ -135,7 +135,7 @@ class WorkloadIndex(PodIndex):
         ).limit_charges
 
     def recount(self, pods: Iterable[Pod]) -> None:
-        """Look at these again in the next refresh."""
+        """Mark these pods to be counted again in the next refresh."""
         self._dirty.keys.update(dict.fromkeys(pod.key for pod in pods))
 
     def refresh(self, pause: Pause = None) -> None:
@@ -153,7 +153,10 @@ class WorkloadIndex(PodIndex):
         self.groups.refresh(pace)
 
     def group_key(self, pod: Pod, group: Group, share: QuotaNode, match_input: MatchInput) -> GroupKey:
-        """On different GPU models its pods are in different shares, and yet in one group."""
+        """Return the key under which the pod's group is filed.
+
+        Where GPU models divide the namespace, one group's pods may be in different shares, so the key names no share.
+        """
         return self.no_share if self.models.divide_namespace(match_input) else share, f"{pod.namespace}/{group.key}"
 
     def update(self, key: str, pod: Pod | None, budget: Budget) -> None:
@@ -177,7 +180,7 @@ class WorkloadIndex(PodIndex):
             self.outside[key] = stored
         if pod and stored.node and not pod_set.share.name:
             self.unshared.add(pod, budget)
-        # One that has outstayed its grace period costs no quota, but its room is still about to come free.
+        # A pod that has outstayed its grace period costs no quota, but its room is still about to come free.
         is_leaving, is_on_its_way = stored.node and stored.deleting, pod_set.roles and not stored.unschedulable
         if pod_set.share.name or pod_set.placement or pod_set.group or waits or released or is_leaving or is_on_its_way:
             self._add(pod_set, match_input)
@@ -200,7 +203,10 @@ class WorkloadIndex(PodIndex):
         match_input: MatchInput,
         budget: Budget,
     ) -> PodSet:
-        """A pod that is exempt or overdue is not counted."""
+        """Return the pod's entry for the index.
+
+        `is_counted` is False for an exempt or overdue pod, which costs nothing.
+        """
         if is_counted:
             pod_set = self._sizer.size(pod, match_input, budget, waits, released and released.model)
         else:
@@ -213,25 +219,25 @@ class WorkloadIndex(PodIndex):
         if owner and is_active:
             self.objects.latest_ranks[owner.uid] = Rank(pod.spec.priority, pod.annotations.get(marks.PRIORITY))
         time_limit = time_limit_of(pod, (owner, self.context.cluster.workloads.controller_of(pod)))
-        for each in (pod_set, *pod_set.options):
-            each.time_limit = time_limit
-            each.owner_uid = owner.uid if owner else ""
-            each.submitted = owner.created if owner and is_active and owner.adapter.suspend_field else None
+        for variant in (pod_set, *pod_set.options):
+            variant.time_limit = time_limit
+            variant.owner_uid = owner.uid if owner else ""
+            variant.submitted = owner.created if owner and is_active and owner.adapter.suspend_field else None
             if self.is_estimate(pod, budget):
-                each.obstacle = TOO_COSTLY
-            elif is_paused and (each.share.name or each.placement):
-                each.obstacle = PAUSED
+                variant.obstacle = TOO_COSTLY
+            elif is_paused and (variant.share.name or variant.placement):
+                variant.obstacle = PAUSED
         if pod_set.group and not waits:
             stored_size = marks.released_size(pod.annotations, pod_set.group.key)
             pod_set.released_size = released.group_size if released else stored_size
         return pod_set
 
     def _charge_other_shares(self, pod_set: PodSet, match_input: MatchInput, budget: Budget) -> None:
-        """Past the queue, a pod that could land on several models holds quota on each until it is bound."""
+        """Charge a released pod that could land on several GPU models to each model's share, until it is bound."""
         assigned = (option.assigned for option in self.models.options(pod_set.pod, match_input, budget))
-        if others := {share: charge for share, charge in filter(None, assigned) if share is not pod_set.share}:
-            self._other_charges[pod_set.pod.key] = others
-        for share, charge in others.items():
+        if other_charges := {share: charge for share, charge in filter(None, assigned) if share is not pod_set.share}:
+            self._other_charges[pod_set.pod.key] = other_charges
+        for share, charge in other_charges.items():
             self.usage.book(share, (charge,))
 
     def _add(self, pod_set: PodSet, match_input: MatchInput) -> None:
@@ -270,8 +276,8 @@ class WorkloadIndex(PodIndex):
         self._count_priorities(pod_set, -1)
         if pod_set.is_replica:
             put_under(self.replicas, pod_set.pod.controller_uid, key, None)
-        for other, charge in self._other_charges.pop(key, {}).items():
-            self.usage.book(other, (charge,), -1)
+        for other_share, charge in self._other_charges.pop(key, {}).items():
+            self.usage.book(other_share, (charge,), -1)
         if pod_set.group:
             self.groups.remove(pod_set)
         elif pod_set.waits:
@@ -298,7 +304,7 @@ class WorkloadIndex(PodIndex):
             self.protected_usage.book(pod_set.share, (pod_set.charge,), sign)
 
     def _observe(self, kind: str, key: str, old: Any, new: Any) -> None:
-        """Only takes notes, since it may be called in any pause of a cycle."""
+        """Note a change in the cluster for the next refresh. It changes nothing else, since it may run mid-cycle."""
         self.objects.observe(kind, key, old, new)
         if kind == "Pod" and (new or old).spec.wants_devices:
             self.groups.observe(key, new)

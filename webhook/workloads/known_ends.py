@@ -8,7 +8,7 @@ from operator import itemgetter
 from webhook.workloads.workload import PodSet
 
 End = tuple[datetime, str, PodSet]
-"""The pod's key is there to break ties."""
+"""When a pod ends, its key, which breaks ties, and the pod."""
 
 
 class KnownEnds:

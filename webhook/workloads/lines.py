@@ -1,4 +1,4 @@
-"""The waiting workloads of each share, in turn."""
+"""`Lines`, which keeps the waiting workloads of each share in the order of their turns."""
 
 from bisect import bisect_left, insort
 from collections import Counter
@@ -17,16 +17,16 @@ class Lines:
     def __init__(self, shares: Iterable[QuotaNode], models: GpuModels) -> None:
         self._models = models
         self.by_share: dict[QuotaNode, dict[Hashable, list[Workload]]] = {share: {} for share in shares}
-        """A line for each shape. A workload with an obstacle stands in none."""
+        """Each share has one line for each shape. A workload with an obstacle stands in no line."""
         self.workloads: dict[str, Workload] = {}
-        """All that wait, by id, each on the GPU model that it prefers."""
+        """All the waiting workloads, by id, each on the GPU model that it prefers."""
         self.suspended = Counter[QuotaNode]()
         """How many objects wait in each share."""
         self.of_pod: dict[str, Workload] = {}
-        """By the key of each gated pod."""
+        """The workload of each gated pod, by the pod's key."""
 
     def add(self, workload: Workload) -> Workload:
-        """Returns it as it is filed, for `remove`."""
+        """Put the workload in line on each GPU model that it could get. Return the copy to pass to `remove`."""
         options = on_each_model(workload, self._models)
         filed = self.workloads[workload.id] = options[0]
         if filed.stage == "gated":
@@ -50,4 +50,4 @@ class Lines:
             if not line:
                 del lines[option.shape]
         for option in filed.options:
-            option.options = ()  # A cycle of references would outlast a frozen garbage collector.
+            option.options = ()  # A reference cycle would never be freed while the garbage collector is frozen.

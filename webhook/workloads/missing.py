@@ -1,4 +1,4 @@
-"""The workload that stands for a group's lost members, until their controller has made them anew."""
+"""Builds the workload that stands for a group's lost members until their controller has created them again."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -15,10 +15,10 @@ from webhook.workloads.workload import Workload
 
 
 def missing_members(run: Run, context: PolicyContext, now: datetime, pause: Pause) -> Workload:
-    """Pods like the one that was lost, which prefer its node but are not pinned to it."""
-    like = run.lost if run.lost and run.lost.packed else run.core[-1].pod
-    manifest = like.as_object()
-    manifest["metadata"] |= {"name": f"{like.name}#lost", "uid": "", "deletionTimestamp": None}
+    """Return a workload of pods like the one that was lost. They prefer its node, but are not pinned to it."""
+    example = run.lost if run.lost and run.lost.packed else run.core[-1].pod
+    manifest = example.as_object()
+    manifest["metadata"] |= {"name": f"{example.name}#lost", "uid": "", "deletionTimestamp": None}
     manifest["status"] = {"nominatedNodeName": run.lost.node if run.lost else ""}
     unpin(manifest["spec"])
     pod, budget, sizer = read_stored_pod(manifest, pause), Budget(STEPS_PER_STORED_POD, pause), Sizer(context, now)
@@ -28,16 +28,18 @@ def missing_members(run: Run, context: PolicyContext, now: datetime, pause: Paus
 
 
 def unpin(spec: Json) -> None:
-    """Free a bound pod's spec of its node, and of what the queue may have added to hold it there."""
+    """Remove from a bound pod's spec its node, and any pin that the queue may have added to keep it there."""
     spec["nodeName"] = ""
     (spec.get("nodeSelector") or {}).pop(HOSTNAME_LABEL, None)
     node_affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
     for term in required.get("nodeSelectorTerms") or ():
-        kept = [
-            one for one in term.get("matchExpressions") or () if (one["key"], one["operator"]) != (HOSTNAME_LABEL, "In")
+        expressions = [
+            expression
+            for expression in term.get("matchExpressions") or ()
+            if (expression["key"], expression["operator"]) != (HOSTNAME_LABEL, "In")
         ]
         term |= {
             "matchFields": [],
-            "matchExpressions": kept or [{"key": HOSTNAME_LABEL, "operator": "NotIn", "values": [""]}],
+            "matchExpressions": expressions or [{"key": HOSTNAME_LABEL, "operator": "NotIn", "values": [""]}],
         }

@@ -1,4 +1,4 @@
-"""Finds what the queue has of a workload that a person names."""
+"""Finds the workload object and pods behind a name that a user gives, such as `job/train`."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class WorkloadName(NamedTuple):
 
 
 def find_named(name: WorkloadName, cluster: ClusterState) -> tuple[WorkloadObject | None, list[Pod]]:
-    """The topmost object that the queue follows, if there is one, and the unfinished pods."""
+    """Return the topmost object that the queue follows for this name, if there is one, and the unfinished pods."""
     key, workloads = f"{name.namespace}/{name.name}", cluster.workloads
     if name.kind == "Pod" and (pod := cluster.pods.get(key)):
         return None, [] if pod.finished else [pod]
@@ -33,7 +33,10 @@ def find_named(name: WorkloadName, cluster: ClusterState) -> tuple[WorkloadObjec
 
 
 def _comes_from(pod: Pod, name: WorkloadName) -> bool:
-    """A Deployment names each ReplicaSet after itself and the hash of its template."""
+    """Return whether the named workload owns the pod.
+
+    A Deployment is recognized by the ReplicaSet's name, which is its own name and the hash of its template.
+    """
     owners = {
         (owner.get("kind"), owner.get("name")) for owner in pod.as_object()["metadata"].get("ownerReferences") or ()
     }

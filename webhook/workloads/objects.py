@@ -38,7 +38,10 @@ class Unsized(NamedTuple):
 
 class QueuedObjects:
     def __init__(self, context: PolicyContext, now: datetime, lines: Lines, granted: dict[str, Grant]) -> None:
-        """`granted` has the objects that are being resumed, by uid, while the cache still shows them suspended."""
+        """Follow the cluster's objects.
+
+        `granted` has, by uid, those being resumed that the cache still shows suspended.
+        """
         self._context, self._now, self._lines, self._granted = context, now, lines, granted
         self.suspended: dict[_ObjectKey, Workload] = {}
         self.unsized: dict[_ObjectKey, Unsized] = {}
@@ -46,10 +49,13 @@ class QueuedObjects:
         self.arrivals = 0
         self._dirty = dict.fromkeys(context.cluster.workloads.by_name)
         self._sized: dict[_ObjectKey, tuple[object, Workload | None]] = {}
-        """Sizing is the costly part, so it is kept until something that it read changes."""
+        """The workload that each object stands for.
+
+        Sizing is costly, so this is kept until one of its inputs changes.
+        """
         self._seen_pods: dict[_ObjectKey, tuple[object, Workload]] = {}
         self.latest_ranks: dict[str, Rank] = {}
-        """Of each object's latest pod, by its uid."""
+        """The rank of each object's latest pod, by the object's uid."""
         self._started: dict[_ObjectKey, Grant] = {}
         self._overdue_seen = 0
 
@@ -80,11 +86,17 @@ class QueuedObjects:
             self._dirty[key] = None
 
     def learn(self, owner: WorkloadObject, arrived: Workload) -> None:
-        """Go by these pods when it waits again. Other webhooks may have made them differ from its templates."""
+        """Size the object by these pods the next time that it waits.
+
+        Other webhooks may have made them differ from its templates.
+        """
         self._seen_pods[owner.kind, owner.key] = (owner.uid, owner.packed_templates, owner.roles), arrived
 
     def can_be_sized(self, owner: WorkloadObject, pace: Budget) -> bool:
-        """Whether it would wait if it were suspended. Otherwise it would be resumed at once."""
+        """Return whether the object's templates tell its size.
+
+        If not, it would be resumed as soon as it is suspended.
+        """
         source = described_by(owner, self._context)
         return source is not None and self._size((owner.kind, owner.key), owner, source, pace) is not None
 
@@ -146,8 +158,8 @@ class QueuedObjects:
             pod_sets = tuple(pod_set.times(pod_set.count) for pod_set in seen.pod_sets)
             for pod_set in pod_sets:
                 note_rank(pod_set, owner)
-                for each in (pod_set, *pod_set.options):
-                    each.time_limit = time_limit_of(pod_set.pod, (owner,))
+                for variant in (pod_set, *pod_set.options):
+                    variant.time_limit = time_limit_of(pod_set.pod, (owner,))
             return replace(sized, pod_sets=pod_sets, shape=object())
         return sized
 
@@ -160,5 +172,8 @@ class QueuedObjects:
 
 
 def _is_same_claim(kind: str, old: Any, new: Any) -> bool:
-    """No template names a generated claim, and an allocation is looked up when it is needed."""
+    """Return whether this is a change to a ResourceClaim that cannot affect any object's size.
+
+    No template names a generated claim, and an allocation is looked up when it is needed.
+    """
     return kind == "ResourceClaim" and bool((old or new).offer or (old and new and old.spec == new.spec))

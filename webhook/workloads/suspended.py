@@ -1,4 +1,4 @@
-"""The workload that a suspended object stands for: the pods that must start for it to be of any use."""
+"""Builds the workload that a suspended object stands for: the pods that must start for the object to be of any use."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -33,14 +33,17 @@ _STEPS_PER_TEMPLATE = 40 * STEPS_PER_STORED_POD
 
 
 class Rank(NamedTuple):
-    """What a pod says of its priority."""
+    """A pod's priority, from its spec and from its priority annotation."""
 
     priority: int
     annotation: str | None
 
 
 def described_by(owner: WorkloadObject, context: PolicyContext) -> WorkloadObject | None:
-    """The object whose templates are final: a TrainJob's JobSet. None while that does not exist."""
+    """Return the object whose templates are final: a TrainJob's JobSet, or otherwise the owner itself.
+
+    Return None while that JobSet does not exist.
+    """
     workloads = context.cluster.workloads
     if not (WORKLOAD_KINDS[owner.kind].is_partial and owner.adapter.runs_whole) or "JobSet" in workloads.unavailable:
         return owner
@@ -48,7 +51,7 @@ def described_by(owner: WorkloadObject, context: PolicyContext) -> WorkloadObjec
 
 
 def comes_later(source: WorkloadObject) -> bool:
-    """Whether its first device pods are created only once other pods run."""
+    """Return whether the object's first device pods are created only once its other pods run."""
     roles = [role for role in source.device_roles if role.finished < role.pods]
     return bool(roles) and all(role.comes_later for role in roles)
 
@@ -61,7 +64,10 @@ def expected_workload(
     pause: Pause,
     seen: Rank | None = None,
 ) -> Workload | None:
-    """None if its templates do not tell what it needs. It is then resumed at once, and its pods wait at the gate."""
+    """Return the workload that the object will create when it is resumed.
+
+    Return None if its templates do not tell what it needs. It is then resumed at once, and its pods wait at the gate.
+    """
     roles = [role for role in context.cluster.workloads.roles_of(source) if role.finished < role.pods]
     try:
         templates = _template_pods(owner, source, context, now, pause, seen)
@@ -97,7 +103,7 @@ def expected_workload(
 
 
 def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> bool:
-    """Return whether an enforced FairShare or Placement matches the pods of one of its templates."""
+    """Return whether an enforced FairShare or Placement matches the pods of one of the object's templates."""
     if context.exempts(owner.namespace) or (source := described_by(owner, context)) is None:
         return False
     try:
@@ -113,7 +119,7 @@ def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime
 
 
 def obstacle_of(owner: WorkloadObject, source: WorkloadObject | None, context: PolicyContext) -> WaitReason | None:
-    """Why a suspended object cannot be considered yet, whatever its pods ask for."""
+    """Return why a suspended object cannot be considered yet, whatever its pods ask for, or None if it can."""
     cluster = context.cluster
     if owner.is_paused:
         return PAUSED
@@ -131,7 +137,7 @@ def obstacle_of(owner: WorkloadObject, source: WorkloadObject | None, context: P
 def _starting_together(
     roles: list[Role], pod_sets: Mapping[FieldPath, PodSet], owner: WorkloadObject
 ) -> tuple[dict[Role, int], bool]:
-    """How many pods of each role start first, and whether they are a group."""
+    """Return how many pods of each role start first, and whether they are a group."""
     if not roles:
         return {}, False
     first = min(roles, key=lambda role: role.comes_later)
@@ -153,7 +159,10 @@ def _starting_together(
 
 
 def _without_affinity_to(companions: list[Pod], requirements: PodRequirements) -> PodRequirements:
-    """Its workload's pods without devices are not placed by the queue, so where they will be is not known yet."""
+    """Return the requirements without their pod affinity, if that selects one of the workload's pods without devices.
+
+    The queue does not place those pods, so their nodes are not known yet.
+    """
     rules = requirements.peer_rules
     for companion in companions if rules.affinity else ():
         labels = with_foreseen_labels(companion.labels, rules, companion.name.partition("#")[0])
@@ -177,7 +186,7 @@ def _template_pods(
     pause: Pause,
     seen: Rank | None,
 ) -> dict[FieldPath, tuple[Json, Pod]]:
-    """Each template as the API server and gpuwarden's own defaults will make it."""
+    """Return each template as a manifest and a pod, with the defaults that the API server and gpuwarden will add."""
     pods = {}
     for number, (path, template) in enumerate(source.templates().items()):
         metadata = (template["metadata"] or {}) | {"name": owner.name}
@@ -196,7 +205,11 @@ def _template_pods(
 
 
 def _rank_no_higher(manifest: Json, seen: Rank) -> None:
-    """Another webhook may lower its pods' priority. It would then preempt, and be preempted by its victim, for ever."""
+    """Lower the template's priority to that of the object's latest pod, and copy that pod's priority annotation.
+
+    Another webhook may lower the pods' priority. The object would then preempt, and be preempted by its victim, for
+    ever.
+    """
     manifest["spec"]["priority"] = min(manifest["spec"].get("priority") or 0, seen.priority)
     if seen.annotation:
         section(manifest, "metadata", "annotations")[PRIORITY] = seen.annotation

@@ -1,4 +1,4 @@
-"""How long a pod can run, by its own `activeDeadlineSeconds` and by that of the objects that it comes from."""
+"""Works out how long a pod can run, from its `activeDeadlineSeconds` and that of the objects that it comes from."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,12 +16,12 @@ _LONGEST_SECONDS = 10**9
 
 class TimeLimit(NamedTuple):
     runtime: timedelta | None = None
-    """From the moment that the pod starts."""
+    """How long the pod may run from the moment that it starts."""
     deadline: datetime = FOREVER
     """When its Job ends, whenever the pod starts."""
 
     def end(self, start: datetime) -> datetime:
-        """When a pod that starts then is told to stop. `FOREVER` if it has no limit."""
+        """Return when a pod that starts at `start` is told to stop, or `FOREVER` if it has no limit."""
         return min(start + self.runtime, self.deadline) if self.runtime else self.deadline
 
 
@@ -42,7 +42,7 @@ def time_limit_of(pod: Pod, owners: Iterable[WorkloadObject | None]) -> TimeLimi
 
 
 def expected_runtime(pod: Pod, owner: WorkloadObject | None) -> timedelta | None:
-    """What its author says it will take. Nothing enforces that."""
+    """Return the runtime that the pod's author states in an annotation, if any. Nothing enforces it."""
     text = (owner and owner.annotations.get(EXPECTED_RUNTIME)) or pod.annotations.get(EXPECTED_RUNTIME)
     with suppress(ValueError):
         return parse_duration(text) or None if text else None
@@ -50,7 +50,7 @@ def expected_runtime(pod: Pod, owner: WorkloadObject | None) -> timedelta | None
 
 
 def start_of(pod: Pod, now: datetime) -> datetime:
-    """When its time began to run. For a pod without a node, that is `now` at the earliest."""
+    """Return when the pod's time limit began to run. For a pod without a node, return `now`, the earliest possible."""
     return (pod.started or pod.scheduled or pod.created or now) if pod.node else now
 
 

@@ -1,4 +1,4 @@
-"""Which namespaces hold GPUs that a tree hands out, with pods that no share matches."""
+"""Tracks which namespaces hold GPUs that a tree hands out, in pods that no share matches."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from webhook.rules.count import count_pod
 
 
 class UnsharedPods:
-    """Sums by namespace, so that reading them costs the same however many pods there are."""
+    """The cards of pods outside all shares. It keeps sums by namespace, so that reading them takes no time per pod."""
 
     def __init__(self, context: PolicyContext, shares: Iterable[QuotaNode]) -> None:
         self._context = context

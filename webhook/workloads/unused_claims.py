@@ -1,4 +1,4 @@
-"""Claims that outlive their pods. Their devices come free a moment later, so nobody need be evicted for them."""
+"""Tracks claims that outlive their pods. Their devices come free a moment later, so nobody need be evicted for them."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -19,7 +19,7 @@ class UnusedClaims:
         names = (*map(pod.claim_name, pod.spec.claims), pod.extended_claim)
         for key in (f"{pod.namespace}/{name}" for name in names if name):
             self._since[key] = None
-            # Only the leader ever goes through them all.
+            # Prune a few entries on each call, since only the leader ever goes through them all.
             for oldest in list(islice(self._since, 2)):
                 since = self._since.pop(oldest)
                 if self._is_unused(oldest):

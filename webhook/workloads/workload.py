@@ -1,4 +1,7 @@
-"""A Workload is pods that start together: a lone pod, a group, or those that a suspended object will create."""
+"""`Workload` and `PodSet`, the types that the queue decides on.
+
+A workload is pods that start together: a lone pod, a group, or the pods that a suspended object will create.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -48,8 +51,8 @@ class SortKey(NamedTuple):
     """False if it is bumped."""
     starts_something: bool
     """False for the rest of a group that has begun."""
-    lowness: int
-    """Its priority within its share, negated."""
+    negated_priority: int
+    """The workload's priority within its share, negated so that the highest sorts first."""
     submitted: float
     """When its Job or the like was created, so that a preempted one keeps its place."""
     created: float
@@ -58,37 +61,40 @@ class SortKey(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class PodSet(ChargedPods):
-    """One stored pod, or alike pods that do not exist yet, with what the policies make of each."""
+    """One stored pod, or several identical pods that do not exist yet, with what the policies decide about each."""
 
     waits: bool = True
     requirements: PodRequirements = _NO_REQUIREMENTS
-    """Like `scope`, `devices` and `roles`, known only until it is bound."""
+    """What the allocator needs to place the pod.
+
+    Like `scope`, `devices` and `roles`, it is set only until it is bound.
+    """
     scope: DeviceScope | None = None
     devices: Count = field(default_factory=lambda: _NO_DEVICES)
-    """Those in `scope`, which are the ones to pack."""
+    """The pod's devices in `scope`, which are the ones to pack."""
     roles: tuple[tuple[Policy[Reservation], PodRole], ...] = ()
-    """What each enforced Reservation takes it for."""
+    """The pod's role under each enforced Reservation, such as owner or blocked."""
     obstacle: WaitReason | None = None
-    """Why it cannot be considered yet."""
+    """Why the pod cannot be considered yet."""
     group: Group | None = None
     placement: Placement | None = None
     model: GpuModel | None = None
-    """The nodes that its share and charges are for, and that it will be held to."""
+    """The GPU model that the share and charges are for, and that the pod will be pinned to."""
     options: tuple["PodSet", ...] = ()
-    """For waiting pods that name no GPU model, themselves on each model that they could get."""
+    """For a waiting pod that names no GPU model, a copy of this pod set for each model that it could get."""
     owner_uid: str = ""
-    """Of the topmost workload object that it comes from."""
+    """The uid of the topmost workload object that the pod comes from."""
     submitted: datetime | None = None
     released_size: int = 0
-    """The size of the group that the queue released it as a member of."""
+    """The size of the group in which the queue released the pod."""
     stated_priority: int | None = None
-    """From the annotation or from Kueue's label."""
+    """The priority from the annotation or from Kueue's label."""
     is_bumped: bool = False
     tolerations: tuple[Toleration, ...] = ()
-    """Those that its quotas add. `requirements` has them already."""
+    """The tolerations that the pod's quotas add. `requirements` includes them already."""
     time_limit: TimeLimit = NO_LIMIT
     is_guess: bool = False
-    """It comes from a template, to which other webhooks may add."""
+    """True if the pod comes from a template, to which other webhooks may still add."""
 
     @property
     def id(self) -> str:
@@ -96,7 +102,10 @@ class PodSet(ChargedPods):
 
     @property
     def source_id(self) -> str:
-        """What outlasts its pods: their workload object, controller or group. A back-off is filed under this."""
+        """Return an id that outlasts the pods: that of their workload object, controller or group.
+
+        Back-offs are filed under this id.
+        """
         group = self.group and f"{self.pod.namespace}/{self.group.key}"
         return self.owner_uid or self.pod.controller_uid or group or self.id
 
@@ -106,12 +115,12 @@ class PodSet(ChargedPods):
 
     @property
     def possible_tolerations(self) -> tuple[Toleration, ...]:
-        """Those that its quotas add on any GPU model that it could get."""
-        return tuple({toleration: None for each in (self, *self.options) for toleration in each.tolerations})
+        """Return the tolerations that the pod's quotas add on any GPU model that it could get."""
+        return tuple({toleration: None for variant in (self, *self.options) for toleration in variant.tolerations})
 
     @property
     def needs_partner(self) -> bool:
-        """Whether it has required pod affinity."""
+        """Return whether the pod has required pod affinity."""
         return bool(self.requirements.peer_rules.affinity)
 
     @property
@@ -130,17 +139,20 @@ class PodSet(ChargedPods):
 
     @property
     def is_replica(self) -> bool:
-        """Whether it is one of a service's pods, which must not all depend on one node."""
+        """Return whether the pod is one of a service's replicas, which must not all depend on one node."""
         return self.pod.controller_kind in SCALABLE_KINDS and not self.group
 
     @property
     def priority(self) -> int:
-        """Within its share. Between shares, and at the scheduler, only the pod's own counts."""
+        """Return the pod's priority within its share.
+
+        Between shares and at the scheduler, only `spec.priority` counts.
+        """
         return self.pod.spec.priority if self.stated_priority is None else self.stated_priority
 
     @property
     def preemption_priority(self) -> float:
-        """It may take the place of pods below this."""
+        """Return the priority below which pods may be preempted for this one."""
         return self.pod.spec.priority if self.pod.spec.may_preempt else -math.inf
 
     @property
@@ -149,13 +161,16 @@ class PodSet(ChargedPods):
 
     @property
     def cards(self) -> Amount:
-        """Of one pod, under the quota name that counts most of them."""
+        """Return the cards of one pod, under the quota name that counts the most of them."""
         cards = self.charge.cards
         return max((cards.get(name, 0) for name in self.share.devices), default=0) or self.devices.cards
 
     @property
     def shared_claims(self) -> set[str]:
-        """The pod's names for the claims that its peers get too. A PodGroup may share any."""
+        """Return the pod's names for the claims that other pods of its group get too.
+
+        A PodGroup may share any claim.
+        """
         return {ref.name for ref in self.pod.spec.claims if ref.resource_claim_name or self.pod.pod_group}
 
     @property
@@ -173,16 +188,20 @@ class PodSet(ChargedPods):
 
     @property
     def shape(self) -> Hashable:
-        """Pod sets of one shape cost the same, and fit or fail alike."""
+        """Return a key that is equal for pod sets that cost the same, and that fit or fail to fit alike."""
         companions = (tuple(cards.items()) for cards in self.charge.shared.values() if self.share.resources)
-        costs = *self.charge.own.items(), *companions, *((charge.policy, charge.cards) for charge in self.limit_charges)
+        costs = (
+            *self.charge.per_pod.items(),
+            *companions,
+            *((charge.policy, charge.cards) for charge in self.limit_charges),
+        )
         return self._treatment, self.count, self.pod.spec, self.requirements.shape, self.time_limit, costs
 
     @property
     def demand(self) -> Demand:
         spec, needs = self.pod.spec, self.requirements
-        totals = {f"{charge.policy} {at}": charge.cards for at, charge in enumerate(self.limit_charges)}
-        parts = needs.requests, *needs.container_devices, self.charge.own, *self.charge.shared.values(), totals
+        totals = {f"{charge.policy} {position}": charge.cards for position, charge in enumerate(self.limit_charges)}
+        parts = needs.requests, *needs.container_devices, self.charge.per_pod, *self.charge.shared.values(), totals
         names = tuple(tuple(sorted(part)) for part in parts)
         amounts = (part[name] for part, in_order in zip(parts, names, strict=True) for name in in_order)
         rank = self.priority, spec.priority, spec.may_preempt, spec.gates, spec.has_own_scheduler
@@ -190,8 +209,8 @@ class PodSet(ChargedPods):
 
     @property
     def _treatment(self) -> Hashable:
-        """What the policies make of it, apart from its cost."""
-        # A hold may let in one service's pod, and not a like pod of another service or revision.
+        """Return a key for how the policies treat the pod, apart from its cost."""
+        # A hold may let in one service's pod, but not an identical pod of another service or revision.
         origin = self.pod.namespace, self.pod.controller_uid if self.roles and self.pod.service else ""
         placement = self.placement and self.placement.cache_key
         return origin, self.share, placement, self.roles, self.model, self.is_protected, self.is_guess
@@ -200,7 +219,7 @@ class PodSet(ChargedPods):
         return replace(self, count=count, options=tuple(option.times(count) for option in self.options))
 
     def renamed(self, name: str) -> "PodSet":
-        """One such pod, with a name and generated claims of its own."""
+        """Return a pod set for a single one of these pods, with this name and with generated claims of its own."""
         pod, shared = msgspec.structs.replace(self.pod, name=name, uid=""), self.shared_claims
         claims = tuple(
             claim if claim.name in shared else claim._replace(key=f"{pod.key}/{claim.name}")
@@ -227,14 +246,17 @@ class Workload:
     peers: Sequence[PodSet] = ()
     """The pods of its group that are past the queue."""
     group_size: int = 0
-    """Of the group that it starts or completes. 0 for a lone pod, and for one above its group's minimum."""
+    """The size of the group that it starts or completes. 0 for a lone pod, and for a pod above its group's minimum."""
     not_before: datetime | None = None
-    """Until then, more may become known of its group."""
+    """The workload waits until then, because more may become known of its group."""
     options: tuple["Workload", ...] = ()
-    """Itself on each GPU model that it could get, in order of preference. Empty if it has no choice."""
+    """A copy of the workload for each GPU model that it could get, in order of preference.
+
+    Empty if it has no choice.
+    """
 
     def __lt__(self, other: "Workload") -> bool:
-        """Only a workload's own options ever tie in the queue's order."""
+        """Order two options of one workload by preference. Nothing else ever ties in the queue's order."""
         return self.options.index(self) < self.options.index(other)
 
     @classmethod
@@ -250,17 +272,17 @@ class Workload:
 
     @cached_property
     def id(self) -> str:
-        """What its history is filed under. It is the same on every GPU model."""
+        """Return the id under which the workload's history is filed. It is the same on every GPU model."""
         return (self.owner.uid or self.owner.key) if self.owner else self.first.id
 
     @property
     def job_id(self) -> str:
-        """What a user would call one workload: all the gated pods of one Job have the same."""
+        """Return the id of what a user would call one workload. All the gated pods of one Job have the same."""
         return self.first.owner_uid or self.id
 
     @cached_property
     def pods(self) -> list[PodSet]:
-        """One pod set for each pod, the largest first. Those that need another pod beside them come last."""
+        """Return one pod set for each pod, the largest first. Pods that need another pod beside them come last."""
         pods: list[PodSet] = []
         for pod_set in sorted(self.pod_sets, key=lambda pod_set: (pod_set.needs_partner, -pod_set.devices.cards)):
             names = (f"{pod_set.pod.name}#{number}" for number in range(pod_set.count))
@@ -269,7 +291,11 @@ class Workload:
 
     @cached_property
     def demand(self) -> Demand | None:
-        """None where it is compared with no other: without a share, with unlike pods, or once its group has begun."""
+        """Return what the workload asks for, to compare it with similar workloads.
+
+        Return None if it has no share, if its pods differ, or if its group has begun. It is then compared with no
+        other.
+        """
         if self.pod_sets[1:] or self.peers or not self.share.name:
             return None
         family, amounts = self.first.demand
@@ -300,7 +326,7 @@ class Workload:
         return any(pod_set.is_bumped for pod_set in self.pod_sets)
 
     def gone_by(self, start: datetime) -> datetime:
-        """When its pods will have left if it starts then. `FOREVER` unless all have a time limit."""
+        """Return when the pods will have left if they start at `start`, or `FOREVER` unless all have a time limit."""
         if self.first.time_limit is NO_LIMIT:
             return FOREVER
         ends = [(pod_set.time_limit.end(start), grace_of(pod_set.pod)) for pod_set in self.pod_sets]
@@ -324,7 +350,7 @@ class Workload:
 
     @property
     def subjects(self) -> Sequence[Pod | WorkloadObject]:
-        """What users see waiting, and what is told why."""
+        """Return the objects that users see waiting, on which the wait reason is reported."""
         return (self.owner,) if self.owner else [pod_set.pod for pod_set in self.pod_sets]
 
     @property
@@ -333,7 +359,7 @@ class Workload:
 
     @property
     def needs_domain(self) -> bool:
-        """Whether it must be held to one rack or the like, which cannot be chosen without room."""
+        """Return whether the workload must be pinned to one rack or the like, which cannot be chosen without room."""
         return any(level.required for level in self.first.keep_together)
 
     @property
@@ -342,5 +368,5 @@ class Workload:
 
 
 def identity(pod: Pod) -> str:
-    """A pod from a file may have no uid."""
+    """Return the pod's uid, or its key if it has none, as a pod from a file may not."""
     return pod.uid or pod.key

@@ -131,7 +131,7 @@ def _alike(peers: list[PodSet], budget: Budget) -> Iterator[PodSet]:
     counts = Counter[Hashable]()
     for peer in paced(peers, budget.pause):
         selected = (term.selects(peer.pod.labels) for term in peer.pod.spec.peer_rules.anti_affinity)
-        costs = *peer.charge.own.items(), *((charge.policy, charge.cards) for charge in peer.limit_charges)
+        costs = *peer.charge.per_pod.items(), *((charge.policy, charge.cards) for charge in peer.limit_charges)
         examples.setdefault(key := (peer.pod.spec, costs, peer.is_protected, *selected), peer)
         counts[key] += 1
     return (examples[key].times(pods) for key, pods in counts.items())

@@ -208,7 +208,9 @@ def _counts_whole_cards(leaf: QuotaNode, context: PolicyContext) -> bool:
 
 def _cost_in_share(quota: str, part: PodSet) -> _Cost:
     charge = part.charge
-    return _Cost(part.count, charge.own.get(quota, 0), {key: own.get(quota, 0) for key, own in charge.shared.items()})
+    return _Cost(
+        part.count, charge.per_pod.get(quota, 0), {key: own.get(quota, 0) for key, own in charge.shared.items()}
+    )
 
 
 def _cost_under(limit: str, part: PodSet) -> _Cost:

@@ -87,7 +87,7 @@ class Borrowers:
         for member in self._standings.overtakers_of(self._leaf):
             self._snapshot.checker.pace.spend()
             if member not in self._doubtful and member.pod.key not in self._snapshot.gone:
-                held.setdefault(member.share, []).append(member.charge_of(member.count).own)
+                held.setdefault(member.share, []).append(member.charge_of(member.count).per_pod)
         return {leaf: total(cards) for leaf, cards in held.items()}
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Which GPU model a bound pod's devices are of. The names are those of `status`."""
+"""Finds the GPU model of each device that a bound pod holds. Models have the same names as in `status`."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,13 +29,13 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 class ModelSource(NamedTuple):
-    """A model, and how it is known."""
+    """The name of a GPU model, what the pod asked for to get it, and whether the name is certain."""
 
     model: str
     asked: str
     """The extended resource, or the DeviceClass."""
     is_guess: bool = False
-    """The node or its devices were gone, so what other pods got there is better evidence."""
+    """True if the node or its devices were gone. What other pods got on that node is then better evidence."""
 
 
 ItemsByModel = dict[tuple[str, str, ModelSource], Item]
@@ -47,16 +47,18 @@ class _Served(NamedTuple):
 
 
 class _NodeSelectors(Index):
-    """The `devices` of policies that select nodes."""
+    """The `devices` of every policy that has a node selector."""
 
     def __init__(self, context: PolicyContext, now: datetime) -> None:
         super().__init__(context, now)
-        found = (devices for policy in context.policies for devices in all_devices(policy.spec))
-        self.devices = [*{devices.cache_key: devices for devices in found if devices.node_requirements}.values()]
+        policy_devices = (devices for policy in context.policies for devices in all_devices(policy.spec))
+        self.devices = [
+            *{devices.cache_key: devices for devices in policy_devices if devices.node_requirements}.values()
+        ]
 
 
 class DeviceModels:
-    """Names the devices of one bound pod."""
+    """Finds the GPU models of one bound pod's devices."""
 
     def __init__(self, pod: Pod, context: PolicyContext, now: datetime, pause: Pause) -> None:
         self._pod, self._context, self._cluster = pod, context, context.cluster
@@ -68,7 +70,7 @@ class DeviceModels:
         self._refs = {ref.name: ref for ref in pod.spec.claims}
         self._names_by_labels: dict[tuple[str, str], str] = {}
         self._served: dict[tuple[str, str], list[_Served]] = {}
-        """By item. If the cluster changes in a pause, a device must not come under a second name."""
+        """Cached by item, so that a device does not get a second name if the cluster changes during a pause."""
 
     def split(self, items: Mapping[tuple[str, str], Item], devices: Devices) -> ItemsByModel:
         """Return the items that `devices` counts, each divided among the models that serve it."""
@@ -100,18 +102,22 @@ class DeviceModels:
         return served or [_Served(self._on_node(subrequests, asked))]
 
     def _request_of(self, item: Item) -> tuple[Claim | None, list[SubRequest]]:
-        """Return the claim that serves an item, and what the item asks of it. A device plugin's has neither."""
+        """Return the claim that serves an item, and the item's subrequests. A device plugin's item has neither."""
         pod, cluster = self._pod, self._cluster
         if item.claim:
             claim = resolve_claim(pod, self._refs[item.claim], cluster)
             requests = [request for request in claim.spec.requests if request.name == item.name] if claim else []
             return claim, [*requests[0].subrequests] if requests else []
-        node, served = cluster.nodes.by_name.get(pod.node), cluster.class_for_resource(item.name)
-        if served is None or not (pod.extended_claim or (node and not node.installed.get(item.name))):
+        node, device_class = cluster.nodes.by_name.get(pod.node), cluster.class_for_resource(item.name)
+        if device_class is None or not (pod.extended_claim or (node and not node.installed.get(item.name))):
             return None, []
         claim = cluster.claims.get(f"{pod.namespace}/{pod.extended_claim}")
-        asked = [each for each in claim.spec.subrequests if each.device_class == served.name] if claim else []
-        return claim, asked or [SubRequest("", served.name)]
+        asked = (
+            [subrequest for subrequest in claim.spec.subrequests if subrequest.device_class == device_class.name]
+            if claim
+            else []
+        )
+        return claim, asked or [SubRequest("", device_class.name)]
 
     def _of_allocated(self, device: AllocatedDevice, subrequest: SubRequest, asked: str) -> ModelSource:
         if pool := self._cluster.known_pools.pool_of(device):
@@ -119,7 +125,10 @@ class DeviceModels:
         return ModelSource(self._by_labels(device.pool[0], subrequest.device_class), asked, is_guess=True)
 
     def _on_node(self, subrequests: list[SubRequest], asked: str) -> ModelSource:
-        """Return the model for a request that has no allocation, as of a finished pod: the only one that it matches."""
+        """Return the model for a request without an allocation, such as a finished pod's.
+
+        The model is known only if all the node's devices that match the request are of that one model.
+        """
         node, models = self._cluster.nodes.by_name.get(self._pod.node), set[str]()
         pools = self._cluster.inventory.devices_of(node).pools if node else ()
         with suppress(Exhausted):
@@ -154,7 +163,7 @@ class DeviceModels:
         for devices in self._selectors.devices:
             self._pace.spend(3)
             if all_accept(devices.node_requirements, self._labels) and self._counts(devices, asked):
-                keys = (each.key for each in devices.node_requirements if each.operator == "In")
+                keys = (requirement.key for requirement in devices.node_requirements if requirement.operator == "In")
                 values |= {_label_as_name(key, self._labels[key]) for key in keys if key != _HOSTNAME}
         return "+".join(sorted(values))
 
@@ -174,4 +183,8 @@ def _labels_required_by(pod: Pod) -> dict[str, str]:
     constraints = pod.spec.node_constraints
     terms = constraints.affinity.node_selector_terms if constraints.affinity else ()
     required = (*constraints.node_selector, *(terms[0].match_expressions if len(terms) == 1 else ()))
-    return {each.key: each.values[0] for each in required if each.operator == "In" and len(each.values) == 1}
+    return {
+        requirement.key: requirement.values[0]
+        for requirement in required
+        if requirement.operator == "In" and len(requirement.values) == 1
+    }

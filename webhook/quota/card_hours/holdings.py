@@ -1,4 +1,4 @@
-"""The cards that one bound pod holds, and whom they are charged to."""
+"""Works out which cards one bound pod holds, and which namespace and share they are charged to."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from webhook.rules.vendors import is_qualifier
 
 _ALL_GPUS = Devices()
 _MOST_CARDS = 10**6
-"""A pod that names its node may ask for any amount, and is bound until a kubelet rejects it."""
+"""A cap is needed because a pod with `nodeName` may ask for any amount, and is bound until a kubelet rejects it."""
 
 
 class Holding(NamedTuple):
@@ -42,9 +42,11 @@ def holdings_of(pod: Pod, context: PolicyContext, now: datetime, pause: Pause) -
         return {(item.claim, item.name): item for item in count.items if item.claim or not is_qualifier(item.name)}
 
     trees, share, models = context.index(QuotaTrees, now), "", DeviceModels(pod, context, now, pause)
-    if not context.is_exempt(pod) and (found := trees.assign(pod, context.match_input_of(pod, budget), budget, False)):
-        share = found[0].name
-        for devices in list(found[0].counted_devices):
+    if not context.is_exempt(pod) and (
+        assigned := trees.assign(pod, context.match_input_of(pod, budget), budget, False)
+    ):
+        share = assigned[0].name
+        for devices in list(assigned[0].counted_devices):
             for key, item in models.split(items(devices), devices).items():
                 if key not in in_share or item.cards > in_share[key].cards:
                     in_share[key] = item

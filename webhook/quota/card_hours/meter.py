@@ -1,4 +1,4 @@
-"""When each pod held which cards, for as long as that has not been recorded."""
+"""The meter, which keeps track of when each pod held which cards until that use has been recorded."""
 
 import math
 from collections import deque
@@ -20,7 +20,7 @@ _MOST_ENDED = 100_000
 
 
 class _Run(Struct, gc=False):
-    """A time in which one pod's holdings stay the same."""
+    """A span of time in which one pod's holdings stay the same."""
 
     node: str
     start: float
@@ -30,9 +30,10 @@ class _Run(Struct, gc=False):
 
 
 class Meter:
-    """Every replica has one, so that a new leader knows of the pods that came and went while nobody led.
+    """Measures the cards that pods hold over time.
 
-    It must exist before the cluster's pods arrive. `clock` is Unix time, and `lag` how late changes may be arriving.
+    Every replica has a meter, so that a new leader knows of the pods that came and went while nobody led. The meter
+    must exist before the cluster's pods arrive. `clock` returns Unix time, and `lag` how late changes may be arriving.
     """
 
     def __init__(self, cluster: ClusterState, clock: Callable[[], float], lag: Callable[[], float]) -> None:
@@ -69,12 +70,12 @@ class Meter:
                     self._ended.append(run)
 
     def first_use(self, since: int, pause: Pause = None) -> float:
-        """When cards were first held from `since` on. Infinite if never."""
+        """Return the first time, from `since` on, at which any cards were held. Return infinity if none were."""
         starts = ((max(run.start, since), run) for run in paced([*self._running.values(), *self._ended], pause))
         return min((start for start, run in starts if run.holdings and run.end > start), default=math.inf)
 
     def node_models(self, stored: NodeModels, pause: Pause = None) -> NodeModels:
-        """Return the model that pods get on each node in use. `stored` speaks for the nodes that are gone."""
+        """Return the model that pods get on each node in use. For nodes that are gone, it is taken from `stored`."""
         seen, recalled = dict[tuple[str, str], str](), dict[tuple[str, str], str]()
         for run in paced([*self._running.values(), *self._ended], pause):
             for holding in run.holdings:
@@ -146,7 +147,7 @@ class Meter:
             self._end(new, _Run(new.node, start, end), new.ended)
 
     def _end(self, pod: Pod, run: _Run, ended: datetime | None) -> None:
-        """Without a time of its own, a pod ends when it was last known to run."""
+        """End the pod's run at `ended` or, if that is unknown, at the last time that the pod was known to run."""
         now = self._clock()
         run.end = min(run.end, now, ended.timestamp() if ended else now - self._lag())
         if run.end > max(run.start, self._cluster.past_usage.through):
