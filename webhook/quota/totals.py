@@ -70,7 +70,7 @@ class RemainingTotals:
         )
         if added := {key: self._added[key] for key in per_pod_keys if key in self._added}:
             return self._book(pod_set.pod.namespace, added, -1, is_added=True)
-        stored = self._stored.held_only_by(pod_set.pod.key) if self._stored else ()
+        stored = self._stored.unshared_charges(pod_set.pod.key) if self._stored else ()
         held = {(charge.policy, charge.usage_key): charge.cards for charge in stored}
         return self._book(pod_set.pod.namespace, held, -1, is_added=False)
 
