@@ -1,1 +1,1 @@
-"""Whose turn it is, whom to stop, and what to undo. `cycle.py` is the whole decision."""
+"""The queue's decisions: whose turn it is, whom to stop, and what to take back. Start reading at `cycle.py`."""

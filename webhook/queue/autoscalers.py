@@ -1,4 +1,4 @@
-"""What the queue can tell of the autoscalers that a cluster runs."""
+"""Detects which autoscalers the cluster runs, and which nodes they manage."""
 
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet, union
@@ -7,7 +7,10 @@ KARPENTER_LABEL = "karpenter.sh/nodepool"
 
 
 def autoscaled_nodes(cluster: ClusterState) -> NodeSet:
-    """The nodes of which an autoscaler might add more. Cluster Autoscaler does not mark its own."""
+    """Return the nodes of which an autoscaler might add more.
+
+    Cluster Autoscaler does not mark the nodes that it manages, so all nodes count where it runs.
+    """
     return -1 if cluster.has_cluster_autoscaler else union(cluster.nodes.by_label(KARPENTER_LABEL).values())
 
 

@@ -1,6 +1,6 @@
-"""A workload needs no turn once an earlier one of its share, which asks for no more, has had to wait.
+"""Lets a cycle pass over a workload once an earlier one of its share, which asks for no more, has had to wait.
 
-So a cycle's cost follows the number of shares, however long and varied their lines are.
+This makes a cycle's cost follow the number of shares, however long and varied their lines are.
 """
 
 from collections.abc import Hashable
@@ -20,13 +20,13 @@ _SHORT_OF_QUOTA = ("quota", "protected", "namespace-total", "cluster-total")
 class _Blocked(NamedTuple):
     demand: Demand
     reason: WaitReason
-    """For those behind it, and so without its own figures."""
+    """The reason to give the workloads behind this one, so it leaves out this one's figures."""
     gone_by: datetime | None
-    """If it lacks only what is set aside: one that would leave sooner than this may still backfill."""
+    """When it would have left, if it lacks only what is set aside. A workload that leaves sooner may still backfill."""
 
 
 class BlockedWorkloads:
-    """For one cycle."""
+    """The workloads that have had to wait in one cycle, and those that were passed over behind them."""
 
     def __init__(self, state: CycleState) -> None:
         self._state = state
@@ -34,7 +34,7 @@ class BlockedWorkloads:
         self.passed_over: list[Workload] = []
 
     def note(self, workload: Workload, reason: WaitReason) -> None:
-        """Remember a workload that has had its turn in vain, if a larger one would have fared no better."""
+        """Remember a workload that could not start on its turn, if a larger one could not have started either."""
         if (demand := workload.demand) is None or workload.id in self._state.history.standings:
             return
         if reason.code in _SHORT_OF_QUOTA:
@@ -48,7 +48,10 @@ class BlockedWorkloads:
         self._by_family.setdefault(demand.family, []).append(blocked)
 
     def pass_over(self, workload: Workload) -> bool:
-        """Return whether it needs no turn. It then has the reason of the workload that it waits behind."""
+        """Pass the workload over if it asks for no less than a blocked one, and return whether it was passed over.
+
+        It then gets the reason of the workload that it waits behind.
+        """
         if (demand := workload.demand) is None:
             return False
         for earlier, reason, gone_by in self._by_family.get(demand.family, ()):

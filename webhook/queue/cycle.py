@@ -1,6 +1,7 @@
-"""One cycle of the queue: who starts, who is stopped, and why the others wait. See docs/design/queue.md.
+"""One cycle of the queue, which decides who starts, who is stopped, and why the others wait.
 
-A cycle is a pure function. It books each decision in a snapshot, so that the next one sees it, and returns a plan.
+A cycle is a pure function. It books each decision in a snapshot, so that the next decision sees it, and returns a plan
+for the leader to carry out. See docs/design/queue.md.
 """
 
 from datetime import datetime
@@ -36,9 +37,11 @@ def run_cycle(
     may_borrow: bool = True,
     explained: int = MOST_EXPLAINED,
 ) -> Plan:
-    """Call straight after `index.refresh`. The cycle ends early once `most` workloads have gone ahead.
+    """Run one cycle and return its plan. Call this straight after `index.refresh`.
 
-    Of the workloads that need no turn, the first `explained` get a reason in full, and the others a short one.
+    The cycle ends early once `most` workloads have started or preempted in fair order. Without `may_borrow`, workloads
+    that would borrow are left for a later cycle. Of the workloads that are passed over, the first `explained` get a
+    reason in full, and the others a short one.
     """
     if index.is_idle:
         return Plan()
@@ -46,28 +49,29 @@ def run_cycle(
     state.plan.quotas = state.present.quotas
     state.present.goes_without_room = partial(goes_without_room, state)
 
-    # 1. Released pods keep their room, and stopping pods will give theirs back.
+    # 1. Count the released pods on their nodes, and note the room that stopping pods will give back.
     overdue = count_released_pods(state)
     state.set_aside.expect_departures(state.leaving(), index.unused_claims.about_to_be_freed(now))
     owners = OwnerAllowances(index, state.present, history.observed)
     state.spared |= owners.protected()
 
-    # 2. What has had its time is taken back.
+    # 2. Take back what has not worked out in time, and stop the pods of drained shares.
     recovery, turns = Recovery(state), Turns(state, owners)
     drain_shares(state)
     recovery.undo_releases(overdue)
     recovery.stop_broken_groups()
     protect_others_from_withdrawn(state)
 
-    # 3. What is under way goes first, then Reservations' owners, then earlier preemptors, then all in fair order.
+    # 3. Give turns: to what is under way, then Reservations' owners, earlier preemptors, and all in fair order.
     finish_what_is_underway(state, turns, chain(rest_of_groups(state), pods_of_resumed(state, had_room=True)))
     serve_owners(state, turns, owners)
     serve_preemptors(state, turns)
     finish_what_is_underway(state, turns, pods_of_resumed(state, had_room=False))
-    state.granted_nodes.clear()  # A grant is for the pods that start first. A sweep's others choose for themselves.
+    # A grant's nodes are for the pods that start first. The later pods of a sweep choose their own.
+    state.granted_nodes.clear()
     serve_in_fair_order(state, turns, most, may_borrow, explained)
 
-    # 4. The decisions become writes.
+    # 4. Turn the decisions into the writes that the leader will make.
     Steering(state).release(turns.admitted, turns.promised)
     if state.plan.is_complete:
         recovery.suspend_idle_objects()
@@ -76,7 +80,7 @@ def run_cycle(
     unsized = (owner for owner, obstacle in index.objects.unsized.values() if not obstacle)
     state.plan.unsized = [owner for owner in unsized if not history.backoff_of(owner.uid, now)]
 
-    # 5. The next cycle is told who was overtaken, and what is set aside.
+    # 5. Record for the next cycle who was overtaken, and what is set aside.
     turns.starvation.report(state.plan.observed)
     state.plan.observed.ahead_of_quota = owners.ahead_of_quota
     state.plan.kept_for, state.plan.placed = state.set_aside.kept_for, state.present.placed

@@ -1,4 +1,7 @@
-"""The scheduler preempts by priority, and knows no shares. This says whose pods a released pod could cost that way."""
+"""Works out which other shares' pods the scheduler could preempt for a released pod.
+
+The scheduler preempts by priority alone, and knows nothing of shares.
+"""
 
 import math
 from functools import cached_property
@@ -11,7 +14,7 @@ from webhook.workloads.workload import PodSet
 
 
 class Exposure:
-    """For one cycle."""
+    """Tells, for one cycle, on which nodes the scheduler could preempt one share's pod for another's."""
 
     def __init__(self, index: WorkloadIndex, snapshot: Snapshot) -> None:
         self._index, self._snapshot = index, snapshot
@@ -19,37 +22,53 @@ class Exposure:
         self._claimed: dict[tuple[QuotaNode, float], NodeSet] = {}
 
     def outranks(self, pod_set: PodSet) -> bool:
-        """Whether its priority is above that of another share's pod. A lone pod without a share is not the queue's."""
-        others = (priority for priority, share in self._lowest if share is not pod_set.share)
-        return bool(pod_set.share.name or pod_set.group) and pod_set.preemption_priority > next(others, math.inf)
+        """Return whether the pod's priority is above that of another share's pod.
+
+        Return False for a lone pod without a share, since the queue does not manage its preemption.
+        """
+        other_priorities = (priority for priority, share in self._lowest if share is not pod_set.share)
+        return bool(pod_set.share.name or pod_set.group) and pod_set.preemption_priority > next(
+            other_priorities, math.inf
+        )
 
     def exposed_to(self, pod_set: PodSet) -> NodeSet:
-        """The nodes on which the scheduler could preempt another share's pod for this one."""
+        """Return the nodes on which the scheduler could preempt another share's pod for this one."""
         if not self.outranks(pod_set):
             return 0
-        own, priority = key = pod_set.share, pod_set.preemption_priority
+        pods_share, priority = key = pod_set.share, pod_set.preemption_priority
         if key not in self._exposed:
-            shares = (pods for share, pods in self._index.running.items() if share.name and share is not own)
-            others = [other for pods in shares for other in pods.values()]
-            self._snapshot.checker.pace.spend(len(others) // 4)
-            others += (
-                other for other, _ in self._snapshot.placed.values() if other.share.name and other.share is not own
+            shares = (pods for share, pods in self._index.running.items() if share.name and share is not pods_share)
+            other_pods = [other for pods in shares for other in pods.values()]
+            self._snapshot.checker.pace.spend(len(other_pods) // 4)
+            other_pods += (
+                other
+                for other, _ in self._snapshot.placed.values()
+                if other.share.name and other.share is not pods_share
             )
-            self._exposed[key] = self._snapshot.nodes_of(one for one in others if one.pod.spec.priority < priority)
+            self._exposed[key] = self._snapshot.nodes_of(
+                other for other in other_pods if other.pod.spec.priority < priority
+            )
         return self._exposed[key]
 
     def own_lower_nodes(self, pod_set: PodSet) -> NodeSet:
-        """The nodes on which it could preempt its own share's pods, which the queue would stop at less cost."""
+        """Return the nodes on which the scheduler could preempt a pod of the same share for this one.
+
+        The queue would stop such a pod at less cost than the scheduler.
+        """
         share, priority = pod_set.share, pod_set.preemption_priority
         if not share.name or min(self._index.priorities[share], default=math.inf) >= priority:
             return 0
         self._snapshot.checker.pace.spend(len(self._index.running[share]) // 4)
         return self._snapshot.nodes_of(
-            own for own in self._index.running[share].values() if own.pod.spec.priority < priority
+            running for running in self._index.running[share].values() if running.pod.spec.priority < priority
         )
 
     def note_without_room(self, pod_set: PodSet) -> None:
-        """It is at the scheduler, which would preempt whatever of a lower priority came to its nodes."""
+        """Record that the pod is at the scheduler without room, so that `closed_to` keeps lower priorities off its
+        nodes.
+
+        The scheduler would preempt any pod of a lower priority that came to a node which could take this one.
+        """
         if pod_set.share.name and pod_set.pod.spec.may_preempt:
             key = pod_set.share, pod_set.preemption_priority
             self._claimed[key] = self._claimed.get(key, 0) | self._snapshot.checker.large_enough_for(pod_set)
@@ -59,13 +78,13 @@ class Exposure:
         return bool(self._claimed)
 
     def closed_to(self, pod_set: PodSet) -> NodeSet:
-        """The nodes on which a pod of another share that has no room would soon take this one's place."""
+        """Return the nodes on which the scheduler would soon preempt this pod for another share's pod without room."""
         claims = self._claimed.items() if pod_set.share.name else ()
-        own, priority = pod_set.share, pod_set.pod.spec.priority
-        return union(nodes for (share, higher), nodes in claims if share is not own and priority < higher)
+        pods_share, priority = pod_set.share, pod_set.pod.spec.priority
+        return union(nodes for (share, higher), nodes in claims if share is not pods_share and priority < higher)
 
     @cached_property
     def _lowest(self) -> list[tuple[int, QuotaNode]]:
-        """The two shares that have the lowest priorities."""
+        """Return the two shares whose pods have the lowest priorities, each with that priority."""
         lowest = ((min(counts), share) for share, counts in self._index.priorities.items() if counts and share.name)
         return sorted(lowest, key=lambda pair: pair[0])[:2]

@@ -1,4 +1,4 @@
-"""Which running pods a starving workload should wait for, and when they will have reached their time limits."""
+"""Works out which running pods a starving workload should wait for, and when they will reach their time limits."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
@@ -17,13 +17,13 @@ from webhook.workloads.known_ends import End
 from webhook.workloads.workload import PodSet, Workload
 
 MOST_NODES_TRIED = 16
-"""Beyond one for each pod."""
+"""How many nodes are tried, beyond one for each pod of the workload."""
 LONGEST_KNOWN_WAIT = timedelta(days=3)
-"""A time limit that is further off than this counts as none. GPUs would stand idle for too long on its word."""
+"""A time limit that is further off than this counts as none, since GPUs would stand idle too long waiting for it."""
 
 
 class Finishing:
-    """The `Leavers` for one workload: the queue's pods, which leave their nodes by themselves."""
+    """The `Leavers` for one starving workload: the queue's running pods, which leave their nodes when they finish."""
 
     def __init__(self, workload: Workload, index: WorkloadIndex, snapshot: Snapshot, timer: StarvationTimer) -> None:
         self._workload, self._index, self._snapshot, self._timer = workload, index, snapshot, timer
@@ -35,8 +35,8 @@ class Finishing:
         snapshot.checker.pace.spend(3 * len(snapshot.placed))
         self._unbound = sorted((self._end_of(pod_set), key, pod_set) for key, (pod_set, _) in snapshot.placed.items())
         self._on_their_way: dict[str, list[End]] = {}
-        """The same, by the node that each is counted on."""
-        self._node_of = {key: found.node for key, (_, found) in snapshot.placed.items()}
+        """The entries of `_unbound`, by the node that each pod is counted on."""
+        self._node_of = {key: fit.node for key, (_, fit) in snapshot.placed.items()}
         for entry in self._unbound:
             self._on_their_way.setdefault(self._node_of[entry[1]], []).append(entry)
         self._left: dict[str, datetime] = {}
@@ -48,12 +48,18 @@ class Finishing:
         return not (outlasted_at and began and pod.node and began <= outlasted_at) or self._end_of(pod_set) < FOREVER
 
     def promise_of(self, domain: NodeSet) -> int:
-        """A domain with a known time goes before any other, and the sooner the better."""
+        """Return a score for the domain: the sooner time limits free enough room in it, the higher.
+
+        A domain where that time is known scores above any other.
+        """
         places = self._first_places(self._workload.pods[0], domain)
         return int((FOREVER - places[-1][0]).total_seconds()) if places else domain.bit_count()
 
     def nodes_for(self, pod_set: PodSet, among: NodeSet) -> Iterable[str]:
-        """Those that time limits free first. If those will not do, the emptiest of all that could take the pod."""
+        """Yield the nodes to clear for the pod, starting with those that time limits free first.
+
+        In case those are not enough, go on with the emptiest of all the nodes that could take the pod.
+        """
         checker = self._snapshot.checker
         if places := self._first_places(pod_set, among):
             self._leave_by = places[-1][0]
@@ -75,7 +81,7 @@ class Finishing:
         ends = [(self._end_of(member), member.pod.key, member) for member in bound]
         ends += (entry for entry in self._on_their_way.get(node, ()) if entry[0] < FOREVER or not entry[2].waits)
         self.has_drained = True
-        yield None  # Pods may have left it for an earlier pod of the workload.
+        yield None  # The node may have room already, if pods have left it for an earlier pod of the workload.
         for end, key, pod_set in sorted(ends, key=itemgetter(0, 1)):
             if end <= self._leave_by and self.will_finish(pod_set) and key not in snapshot.gone:
                 snapshot.remove(pod_set.pod, pod_set)
@@ -83,11 +89,17 @@ class Finishing:
                 yield None
 
     def room_is_free_at(self) -> datetime:
-        """Ask once the room is cleared. `FOREVER` if that took a pod with no known end."""
+        """Return when the cleared room will be free, or `FOREVER` if it needs a pod with no known end to leave.
+
+        Call this after `clear_room`, while the pods are still out of the snapshot.
+        """
         return max((end for key, end in self._left.items() if key in self._snapshot.gone), default=self._now)
 
     def quota_is_free_at(self) -> datetime:
-        """Ask while no room is cleared. `FOREVER` if time limits alone do not free enough."""
+        """Return when time limits will have freed the workload's quota, or `FOREVER` if they do not free enough.
+
+        Call this while no room is cleared in the snapshot.
+        """
         quotas, pod_sets, moment = self._snapshot.quotas.fork(), self._workload.pod_sets, self._now
         ends = self._ends()
         while reason := quotas.shortage(pod_sets):
@@ -102,18 +114,24 @@ class Finishing:
         return moment
 
     def _ends(self) -> Iterator[End]:
-        """Of the pods that are bound or on their way, in order. Those of the latter may be `FOREVER`."""
+        """Return the ends of the pods that are bound or on their way, in order. The latter's may be `FOREVER`."""
         ends = merge(self._index.known_ends.between(self._now, self._horizon), self._unbound, key=itemgetter(0))
         return (entry for entry in ends if entry[1] not in self._gone_before)
 
     def _end_of(self, pod_set: PodSet) -> datetime:
-        """`FOREVER` for a pod with no limit, with a distant one, or with one that should have stopped it by now."""
+        """Return when the pod reaches its time limit.
+
+        Return `FOREVER` if it has no limit, a distant one, or one that should have stopped it by now.
+        """
         known = self._index.known_ends.by_key.get(pod_set.pod.key)
         end = known[0] if known else pod_set.time_limit.end(self._now)
         return end if self._now <= end <= self._horizon else FOREVER
 
     def _first_places(self, pod_set: PodSet, among: NodeSet) -> list[tuple[datetime, str]]:
-        """When and where each pod of the workload gets a place, by cards alone. Empty if time limits free too few."""
+        """Return when and where each pod of the workload would get a place, judging by cards alone.
+
+        Return an empty list if time limits free too few places.
+        """
         if not (self._index.known_ends.in_order or self._on_their_way):
             return []
         if among not in self._places:
@@ -123,19 +141,22 @@ class Finishing:
         return self._places[among]
 
     def _all_places(self, pod_set: PodSet, among: NodeSet) -> Iterator[tuple[datetime, str]]:
-        """The earliest first. A place that is free now has the time `NEVER`."""
+        """Yield the time and node of each place for such a pod, the earliest first.
+
+        A free place has the time `NEVER`.
+        """
         packer, nodes = self._snapshot.packer, self._snapshot.availability.nodes
         need, left_over = devices_needed(pod_set) or 1, dict[str, Amount]()
         groups = packer.by_free_devices(pod_set, among & self._snapshot.checker.large_enough_for(pod_set))
         for free, group in groups:
             for node in nodes.nodes_in(group if free >= need else 0):
                 yield from [(NEVER, node.name)] * int(free // need)
-        for end, key, other in takewhile(lambda entry: entry[0] < FOREVER, self._ends()):
+        for end, key, ending in takewhile(lambda entry: entry[0] < FOREVER, self._ends()):
             self._snapshot.checker.pace.spend(6)
-            if (name := other.pod.node or self._node_of[key]) not in left_over:
+            if (name := ending.pod.node or self._node_of[key]) not in left_over:
                 here = nodes.named((name,))
                 left_over[name] = next((free % need for free, group in groups if group & here), -1)
             if left_over[name] >= 0:
-                held = packer.held_by(other.pod, pod_set) or other.cards
+                held = packer.held_by(ending.pod, pod_set) or ending.cards
                 places, left_over[name] = divmod(left_over[name] + held, need)
                 yield from [(end, name)] * int(places)

@@ -1,4 +1,4 @@
-"""What a cycle knows of the cycles before it."""
+"""`History`, which holds what a cycle knows of earlier cycles and of the leader's writes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ class Standing(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     immune_to: frozenset[str] | None = None
     final: bool = False
     evicted_in_vain: int = 0
-    """How often some of its victims could not be stopped."""
+    """How often it has preempted and some of its victims could not be stopped."""
     overtook: frozenset[str] = frozenset()
-    """The shares that it went before only for their past use. They evict nobody to even that out."""
+    """The shares that it went before only because of their past use. They may not evict it to even that out."""
     nominated: bool = False
-    """It waits for its victims to stop."""
+    """True while it waits for its victims to stop."""
 
 
 class ToSuspend(msgspec.Struct, frozen=True):
@@ -40,18 +40,18 @@ class Stop(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     namespace: str
     pods: tuple[tuple[str, str], ...]
-    """Names, each with the end of its uid."""
+    """Each pod's name, with the end of its uid."""
     reason: str
     message: str
-    """These two are for the Event."""
+    """`reason` and `message` are for the Event."""
     time: datetime
     grace_seconds: int
-    """The longest that a pod may take."""
+    """The longest that a pod may take to stop."""
     owner: ToSuspend | None = None
     preemptor: str = ""
 
     def remaining(self, cluster: ClusterState) -> Iterator[Pod]:
-        """Its pods that have not ended yet."""
+        """Return the stop's pods that have not ended yet."""
         stored = ((cluster.pods.get(f"{self.namespace}/{name}"), uid) for name, uid in self.pods)
         return (pod for pod, uid in stored if pod and pod.uid.endswith(uid) and not pod.finished)
 
@@ -72,55 +72,61 @@ class StarvationTimer(NamedTuple):
     timeout: timedelta = timedelta(hours=1)
     since: datetime | None = None
     outlasted_at: datetime | None = None
-    """When the last wait began that ended in vain."""
+    """The start of the last wait that timed out. Pods that were running by then are taken to run for ever."""
     rests_until: datetime | None = None
 
 
 @dataclass(slots=True)
 class Observations:
-    """What one cycle leaves for the next. Each makes new ones, and the leader keeps them only with its plan."""
+    """What one cycle leaves for the next.
+
+    Each cycle makes a new instance, which the leader keeps only with its plan.
+    """
 
     overtaken: dict[str, Amount | float] = field(default_factory=dict)
-    """The cards that have gone past each waiting workload, on each GPU model."""
+    """By how many cards others have overtaken each waiting workload, on each GPU model."""
     timers: dict[str, StarvationTimer] = field(default_factory=dict)
     unbound_since: dict[str, tuple[bool, datetime]] = field(default_factory=dict)
     """Whether each released pod has room, and since when that has been so."""
     broken_since: dict[str, datetime] = field(default_factory=dict)
-    """By `Run.trouble`."""
+    """Since when each group has been broken, by `Run.trouble`."""
     warned: set[str] = field(default_factory=set)
     """The broken runs whose pods have had their Event."""
     nodes: dict[str, str] = field(default_factory=dict)
-    """Where pods that are not bound yet were counted, by key."""
+    """The node that each unbound pod was counted on, by the pod's key."""
     ahead_of_quota: dict[str, str] = field(default_factory=dict)
-    """The pods and workload objects that went first on their Reservation, with its name."""
+    """The pods and workload objects that went first because of a Reservation, each with the Reservation's name."""
     set_aside_nodes: tuple[str, ...] = ()
     set_aside_for: list[tuple[list[str], list[str]]] = field(default_factory=list)
-    """For each workload, the keys of its pods or the uid of its object, and its part of those nodes."""
+    """For each workload, the keys of its pods or the uid of its object, and the nodes that are set aside for it."""
     set_aside_trees: tuple[str, ...] = ()
     """The roots under which quota is set aside."""
 
 
 @dataclass(slots=True)
 class History:
-    """A cycle only reads this. The leader changes it as its writes succeed or fail."""
+    """The leader's memory between cycles.
+
+    A cycle only reads it, and the leader changes it as writes succeed or fail.
+    """
 
     observed: Observations = field(default_factory=Observations)
     in_flight: InFlight = field(default_factory=InFlight)
     nominated: dict[str, str] = field(default_factory=dict)
-    """The nodes that the scheduler is being told, by the pod's id."""
+    """The nominations that are being written, as a node name by the pod's id."""
     unnominated: set[str] = field(default_factory=set)
-    """The pods whose nomination was refused. They go without."""
+    """The pods whose nomination was refused. They are released without one."""
     refused: set[str] = field(default_factory=set)
     """The pods whose release was refused."""
     standings: dict[str, Standing] = field(default_factory=dict)
     stops: list[Stop] = field(default_factory=list)
     backoffs: dict[str, Backoff] = field(default_factory=dict)
-    """By `Workload.source_id`."""
+    """The back-offs, by `Workload.source_id`."""
     spared: dict[str, datetime] = field(default_factory=dict)
     """Pods that could not be stopped, by id, and until when they are passed over."""
 
     def forked(self) -> "History":
-        """For a rehearsal. Writes that are under way count as not made, since it has no leader to finish them."""
+        """Return a copy for a forecast. It leaves out the writes under way, since no leader would finish them there."""
         standings, backoffs = self.standings.copy(), self.backoffs.copy()
         return History(
             self.observed, standings=standings, stops=self.stops.copy(), backoffs=backoffs, spared=self.spared.copy()
@@ -131,12 +137,17 @@ class History:
         return backoff if backoff and now < backoff.until else None
 
     def back_off(self, source_id: str, now: datetime, first: float, longest: float, why: str) -> None:
-        """Make it wait `first` seconds, or twice as long as the last time. Failures during the wait add nothing."""
+        """Start a back-off of `first` seconds, or twice as long as the last one, up to `longest`.
+
+        A failure during a back-off does not extend it, unless that back-off is shorter than `first`.
+        """
         last = self.backoffs.get(source_id)
         if last is None or last.until <= now or last.seconds < first:
             seconds = min(max(2 * last.seconds if last else 0, first), longest)
             self.backoffs[source_id] = Backoff(now + timedelta(seconds=seconds), seconds, why)
 
     def forget_expired(self, now: datetime) -> None:
-        self.backoffs = {key: one for key, one in self.backoffs.items() if now < one.until + BACKOFF_REMEMBERED}
+        self.backoffs = {
+            key: backoff for key, backoff in self.backoffs.items() if now < backoff.until + BACKOFF_REMEMBERED
+        }
         self.spared = {key: until for key, until in self.spared.items() if now < until}

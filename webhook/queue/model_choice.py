@@ -1,4 +1,4 @@
-"""Which of a workload's GPU models is best now: one with free room, and then one on which it does not borrow."""
+"""Chooses a workload's best GPU model for now: first one with free room, and then one on which it does not borrow."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from webhook.workloads.workload import Workload
 
 
 class _Prospect(NamedTuple):
-    """The best sorts first."""
+    """How a workload would fare on one GPU model. The best prospect sorts first."""
 
     is_blocked: bool = False
     lacks_node: bool = False
@@ -15,7 +15,10 @@ class _Prospect(NamedTuple):
 
 
 def best_option(state: CycleState, workload: Workload) -> Workload:
-    """Itself, or the option whose turn it should wait for rather than borrow, evict or have room set aside."""
+    """Return the workload, or its option on another GPU model if that has a better prospect.
+
+    The workload should wait for that option's turn, rather than borrow, evict or have room set aside on this model.
+    """
 
     def prospect(option: Workload) -> _Prospect:
         if option.share.is_held:
@@ -24,10 +27,12 @@ def best_option(state: CycleState, workload: Workload) -> Workload:
         return _Prospect(False, not assignment.nodes, borrows(state, option)) if assignment.fits else _Prospect(True)
 
     untried = (option for option in workload.options if option.shape not in state.plan.reasons)
-    others = [option for option in untried if option is not workload and option.shape not in state.plan.passed_over]
-    if not others or (own := prospect(workload)) == _Prospect():
+    other_options = [
+        option for option in untried if option is not workload and option.shape not in state.plan.passed_over
+    ]
+    if not other_options or (this_prospect := prospect(workload)) == _Prospect():
         return workload
-    return next((other for other in others if prospect(other) < own), workload)
+    return next((option for option in other_options if prospect(option) < this_prospect), workload)
 
 
 def borrows(state: CycleState, workload: Workload) -> bool:

@@ -18,21 +18,24 @@ _CLUSTER = ()
 class _Blocked(NamedTuple):
     workload: Workload
     scopes: dict[Hashable, Amount] | None
-    """Where it competes, each with what it asks for there. None if it lacks room, for which every tree competes."""
+    """The scopes in which it competes, each with what it asks for there.
+
+    None if it lacks room, for which every tree competes.
+    """
     in_turn: dict[Hashable, Amount]
-    """What workloads that are no smaller had taken before its turn. They have not overtaken it."""
+    """What workloads that are no smaller had taken in each scope before its turn. That does not count as overtaking."""
 
 
 class Overtaking:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._taken = defaultdict[Hashable, Counter[Amount]](Counter)
-        """By scope, and then by the size of the workloads in cards.
+        """What the started workloads have taken, by scope and then by the size of the workloads in cards.
 
         A scope is the cluster, a namespace, the root of a tree, or a share with one of its quota names.
         """
         self._nodes: dict[QuotaNode, NodeSet] = {}
-        """By the root of each tree."""
+        """The nodes on which workloads have started, by the root of their tree."""
         self._blocked: list[_Blocked] = []
 
     @property
@@ -40,7 +43,7 @@ class Overtaking:
         return bool(self._taken)
 
     def note_start(self, leaf: QuotaNode, namespace: str, cards: Amount, cost: Cards, nodes: NodeSet) -> None:
-        """`nodes` is empty where the scheduler chooses."""
+        """Record what a workload that starts takes. `nodes` is empty if the scheduler chooses them."""
         amounts: dict[Hashable, Amount] = dict.fromkeys((_CLUSTER, namespace, leaf.root), cards)
         amounts |= {(share, name): amount for share in leaf.path for name, amount in cost.items()}
         for scope, amount in amounts.items():
@@ -58,7 +61,10 @@ class Overtaking:
         self._blocked.append(_Blocked(workload, scopes, in_turn))  # type: ignore[arg-type]
 
     def overtaken(self) -> Iterator[tuple[Workload, Amount]]:
-        """Each with how far, in its own cards: one that lacks CPU is overtaken by the CPU that others take."""
+        """Yield each blocked workload that was overtaken, and by how much, measured in its own cards.
+
+        Only what it lacks counts: a workload that lacks CPU quota is overtaken by the CPU that others take.
+        """
         checker = self._snapshot.checker
         for workload, scopes, in_turn in self._blocked if self._taken else ():
             checker.pace.spend(10)
@@ -67,8 +73,8 @@ class Overtaking:
                 return sum(self._taken.get(scope, {}).values()) - in_turn.get(scope, 0)  # noqa: B023
 
             if scopes is None:
-                own, allowed = workload.share.root, checker.allowed_nodes(workload.first)
-                roots = (root for root, nodes in self._nodes.items() if (root is own and own.name) or nodes & allowed)
+                tree, allowed = workload.share.root, checker.allowed_nodes(workload.first)
+                roots = (root for root, nodes in self._nodes.items() if (root is tree and tree.name) or nodes & allowed)
                 cards = sum(map(passed_in, roots))
             else:
                 parts = (

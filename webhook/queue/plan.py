@@ -1,4 +1,4 @@
-"""What a cycle decides. Nothing has happened until the leader carries it out."""
+"""`Plan`, the result of a cycle, and its parts. Nothing in a plan has happened until the leader carries it out."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -24,11 +24,11 @@ RECLAIMING = WaitReason("reclaim", "the pods whose place it takes have to stop f
 class PodRelease(NamedTuple):
     pod_set: PodSet
     node: str = ""
-    """For the scheduler to try first."""
+    """The node to nominate, which the scheduler tries first."""
     pins: tuple[Requirement, ...] = ()
-    """What the nodes that it may run on must meet from now on."""
+    """The requirements to write into the pod's spec, which its node must then meet."""
     deadline_seconds: int = 0
-    """For a pod that backfills on its Job's deadline, which its author could still put off."""
+    """A deadline to give a pod that backfills on its Job's deadline, since the author could still extend that one."""
 
 
 class Start(NamedTuple):
@@ -54,7 +54,7 @@ class TakeBack(NamedTuple):
     source_id: str
     first_backoff_seconds: float = 0
     arrived: Workload | None = None
-    """The pods that its object made, which did not fit as its templates had."""
+    """The pods that the object created, if those did not fit although its templates had."""
 
 
 class Withdrawal(NamedTuple):
@@ -79,7 +79,7 @@ class StandIn(NamedTuple):
     name: str
     pod_set: PodSet
     label: str
-    """The same for all of one workload."""
+    """The label value that all the stand-ins of one workload share."""
     pins: tuple[Requirement, ...] = ()
 
 
@@ -92,20 +92,23 @@ class Plan:
     requeues: list[TakeBack] = field(default_factory=list)
     withdrawals: list[Withdrawal] = field(default_factory=list)
     failures: list[Withdrawal] = field(default_factory=list)
-    """Withdrawn pods that must not wait any longer."""
+    """The withdrawn pods to mark as failed, because they must not wait any longer."""
     nominations: dict[PodSet, str] = field(default_factory=dict)
-    """For pods that are not released now. An empty name takes a nomination back."""
+    """The nominations to write for pods that are not released now. An empty node name takes a nomination back."""
     new_stand_ins: list[StandIn] = field(default_factory=list)
     old_stand_ins: list[Pod] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     outcomes: dict[str, WaitReason] = field(default_factory=dict)
-    """By id, in turn, for the workloads that have started or been promised room, or that wait for their own reason."""
+    """The outcomes that apply to one workload alone, by its id and in the order of the turns.
+
+    Such a workload has started, has been promised room, or waits for a reason that others of its shape do not share.
+    """
     reasons: dict[Hashable, WaitReason] = field(default_factory=dict)
-    """By shape, for the others."""
+    """Why the other workloads wait, by shape."""
     passed_over: dict[Hashable, WaitReason] = field(default_factory=dict)
-    """By shape, for those that had no turn: the reason of the workload that they wait behind."""
+    """For each shape that had no turn, the reason of the workload that it waits behind."""
     quotas: Quotas | None = None
-    """As the cycle has left them."""
+    """The quota usage as the cycle has left it."""
     kept_for: list[Workload] = field(default_factory=list)
     """The starving workloads for which room or quota is set aside."""
     placed: Mapping[str, tuple[PodSet, Fit]] = field(default_factory=dict)
@@ -124,7 +127,10 @@ class Plan:
         return self.reason_for_shape(workload)
 
     def reason_for_shape(self, workload: Workload) -> WaitReason:
-        """Return why workloads like this one wait, on its GPU model. The figures are worked out only when asked for."""
+        """Return why workloads of this shape wait, on this GPU model.
+
+        For a shape that was passed over, the figures are worked out only now, when they are asked for.
+        """
         if (shape := workload.shape) in self.passed_over and shape not in self.reasons and self.quotas:
             self.reasons[shape] = self.quotas.shortage(workload.pod_sets) or self.passed_over[shape]
         return self.reasons.get(shape, AHEAD)

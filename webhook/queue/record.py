@@ -1,4 +1,7 @@
-"""The part of the history that outlasts a leader, and that other replicas and `status` read."""
+"""Reads and writes the queue's record: the part of the history that outlasts a leader.
+
+Other replicas and `status` read it too.
+"""
 
 import math
 from datetime import datetime
@@ -14,21 +17,21 @@ from webhook.queue.history import Backoff, History, Observations, Standing, Stop
 MOST_BYTES = 768 << 10
 MOST_OVERTAKEN = 500
 SHORTEST_SECONDS = 20
-"""Of a back-off or a broken group. Most that are shorter are over before another leader could read of them."""
+"""Back-offs and broken groups are recorded only from this length. Most shorter ones end before a new leader reads."""
 
 
 class QueueRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """Version 1 has only `pods`."""
+    """The stored format of the record. Version 1 has only `pods`."""
 
     version: Literal[1, 2]
     pods: dict[str, Standing] = {}
-    """By the uid of a pod or a workload object."""
+    """The standing of each pod or workload object that has preempted, by uid."""
     stops: tuple[Stop, ...] = ()
     backoffs: dict[str, Backoff] = {}
     broken: dict[str, Annotated[datetime, msgspec.Meta(tz=True)]] = {}
     starving: tuple[str, ...] = ()
     overtaken: dict[str, float] = {}
-    """The cards that have gone past the workloads that do not starve yet."""
+    """By how many cards others have overtaken each workload that does not starve yet."""
     set_aside_nodes: tuple[str, ...] = ()
     set_aside_trees: tuple[str, ...] = ()
     forbidden: frozenset[str] = frozenset()
@@ -36,7 +39,7 @@ class QueueRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
 
 @lru_cache(maxsize=1)
 def read_queue_record(text: str) -> QueueRecord:
-    """An absent or garbled record is an empty one."""
+    """Parse the record. Return an empty one if the text is empty or garbled."""
     try:
         return msgspec.json.decode(text, type=QueueRecord)
     except (msgspec.DecodeError, RecursionError):
@@ -56,7 +59,7 @@ def restore(record: QueueRecord, history: History) -> None:
 
 
 def stored_history(cluster: ClusterState) -> History:
-    """As the leader has last saved it. The cluster also learns what the leader may not do."""
+    """Return the history as the leader last saved it. Also add what the leader may not do to `cluster.forbidden`."""
     record, history = read_queue_record(cluster.queue_record), History()
     cluster.forbidden |= record.forbidden
     restore(record, history)
@@ -64,7 +67,7 @@ def stored_history(cluster: ClusterState) -> History:
 
 
 def record_text(history: History, forbidden: frozenset[str], now: datetime) -> str:
-    """Past the size limit, the oldest standings are left out."""
+    """Return the record of this history as JSON. Past the size limit, the oldest standings are left out."""
     observed = history.observed
     overtaken = (
         (line, cards) for line, cards in observed.overtaken.items() if line not in observed.timers and cards < math.inf

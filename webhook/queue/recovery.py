@@ -1,4 +1,4 @@
-"""Takes back what has not worked out, so that no GPU is held for long by something that cannot run."""
+"""Takes back releases and resumes that have not worked out, so that nothing keeps GPUs for long without running."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -32,18 +32,22 @@ _LASTING = (
     "namespace-total",
     "cluster-total",
 )
-"""Reasons that the next cycle is unlikely to have done away with."""
+"""The wait reasons that are unlikely to be gone by the next cycle."""
 _NO_ROOM = WaitReason("room", "")
 
 
 class Recovery:
-    """For one cycle."""
+    """Adds to one cycle's plan the releases and resumes that must be taken back."""
 
     def __init__(self, state: CycleState) -> None:
         self._state, self._spared, self._plan = state, state.spared, state.plan
 
     def undo_releases(self, overdue: Iterable[Unbound]) -> None:
-        """A pod with a controller is replaced by one that waits. Any other is withdrawn, which loses nothing."""
+        """Take back the release of each pod that has stayed unbound for too long.
+
+        A pod with a controller is evicted, and its replacement waits in the queue. Any other pod is withdrawn, which
+        loses nothing.
+        """
         state, backoff = self._state, UNSCHEDULABLE_TIMEOUT.total_seconds()
         for pod_set, reason in overdue:
             run, alone = state.index.groups.run_of.get(pod_set.pod.key), Workload.alone(pod_set)
@@ -55,12 +59,13 @@ class Recovery:
             if reason and not is_unknown and belongs_at_scheduler(state, alone, reason):
                 continue
             why = f"it was released, but not bound: {reason.text if reason else 'the scheduler did not place it'}"
-            # With a reason, it waits until that is gone. Without one, it would be released again at once.
+            # A pod with a reason waits until that is gone. One without needs a back-off, or it would be released at
+            # once.
             seconds = backoff if reason is None or is_unknown else 0
             victim = victim_of(pod_set.pod, state.index, self._spared)
             if state.may_stop and not (is_unknown or victim.is_lost or pod_set.id in self._spared):
                 self._requeue(victim, "Requeued", why, alone, seconds)
-            # One that outranks another share and lacks only room is sure to get that at the scheduler.
+            # A pod that outranks another share and lacks only room is sure to get that room at the scheduler.
             elif not (reason and reason.code not in ("volume", "never") and state.exposure.outranks(pod_set)):
                 self._withdraw([pod_set], why, seconds)
 
@@ -68,11 +73,13 @@ class Recovery:
         state, observed = self._state, self._plan.observed
         for run in list(state.index.groups.troubled.values()):
             state.pace.spend(len(run.members))
-            stopping = [one.id in state.stopping or one.pod.deleting for one in run.members if not one.waits]
-            if any(one.id in state.stopping for one in run.members) and not all(stopping):
-                # It has lost all but its protected pods to a preemptor, so no room is kept for the rest.
+            stopping = [
+                member.id in state.stopping or member.pod.deleting for member in run.members if not member.waits
+            ]
+            if any(member.id in state.stopping for member in run.members) and not all(stopping):
+                # The group has lost all but its protected pods to a preemptor, so no room is kept for the rest.
                 observed.broken_since[run.key] = state.now - run.members[0].group_timeout
-            if any(one.id in state.stopping or one.has_other_gates for one in run.members):
+            if any(member.id in state.stopping or member.has_other_gates for member in run.members):
                 continue
             alone = Workload.alone(run.core[0] if run.core else run.members[0])
             if run.missing and not (run.problem or run.group.source) and run.key in state.history.observed.broken_since:
@@ -81,9 +88,10 @@ class Recovery:
                 continue
             since = observed.broken_since[run.trouble] = state.history.observed.broken_since.get(run.trouble, state.now)
             if not run.problem:
-                continue  # It may have shrunk on purpose. The time limits how long room is kept for it.
+                continue  # The group may have shrunk on purpose. Its clock only limits how long room is kept for it.
             reason, timeout = "GroupPartlyBound" if run.is_partly_bound else "GroupBroken", alone.first.group_timeout
-            # It would hold its GPUs in vain until the timeout, and loses nothing by starting over.
+            # A group with a refused release would keep its GPUs in vain until the timeout, and loses nothing by
+            # starting over.
             is_refused = any(member.id in state.history.refused for member in run.members) and self._is_suspendable(run)
             if (state.now - since >= timeout or is_refused) and run.core and self._stop(run, reason, alone):
                 del observed.broken_since[run.trouble]
@@ -93,7 +101,11 @@ class Recovery:
                 self._plan.notices += (Notice(member.pod, reason, run.problem) for member in members)
 
     def suspend_idle_objects(self) -> None:
-        """Those whose pods have not come, and those whose pods must wait while a deadline or an operator runs."""
+        """Suspend the resumed objects that are getting nowhere.
+
+        Those are the objects whose pods have not come in time, and those whose pods must wait at the gate while a
+        deadline or an operator runs.
+        """
         state, objects = self._state, self._state.index.objects
         for resumed in list(objects.resumed.values()):
             owner, timeout = resumed.expected.owner, resumed.expected.first.group_timeout
@@ -122,7 +134,10 @@ class Recovery:
                 self._suspend(owner, arrived, first_backoff_seconds=0)
 
     def _stop(self, run: Run, reason: str, alone: Workload) -> bool:
-        """Whether the group is taken back. One that would be lost is stopped only where its share evicts."""
+        """Stop or withdraw a broken group, and return whether that was done.
+
+        A group whose work would be lost is stopped only if its share evicts.
+        """
         state, timeout = self._state, alone.first.group_timeout
         victim = victim_of(alone.first.pod, state.index, self._spared, spares_protected=False)
         why = f"stopped so that its group can start whole: {run.problem}"
@@ -169,7 +184,10 @@ class Recovery:
         state.note_stopping(victim)
 
     def _withdraw(self, pod_sets: list[PodSet], why: str, first_backoff_seconds: float) -> bool:
-        """Return False if the gate of one is still being removed."""
+        """Withdraw these pods, and return whether that was done.
+
+        It is not if the gate of one is still being removed.
+        """
         if any(pod_set.pod.is_queued for pod_set in pod_sets):
             return False
         self._plan.withdrawals += (Withdrawal(pod_set, why, first_backoff_seconds) for pod_set in pod_sets)
@@ -179,7 +197,7 @@ class Recovery:
 
 
 def note_backoffs(history: History, plan: Plan, now: datetime) -> None:
-    """Make what the plan takes back wait before it is tried again."""
+    """Start a back-off for each workload that the plan takes back, so that it waits before it is tried again."""
     requeued = ((source_id, seconds, stop.message) for stop, source_id, seconds, _ in plan.requeues)
     withdrawn = ((pod_set.source_id, seconds, why) for pod_set, why, seconds in plan.withdrawals)
     for source_id, seconds, why in (*requeued, *withdrawn):

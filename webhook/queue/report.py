@@ -1,4 +1,4 @@
-"""How each share and Placement stands, for people to read."""
+"""Reports on the state of each share and Placement, for people to read."""
 
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -22,7 +22,7 @@ CANNOT_EVICT = (
 
 class QuotaReport(NamedTuple):
     usage: Amount
-    """For a share with children, what they use beyond what they keep."""
+    """For a share with children, what they use beyond their guaranteed quota."""
     nominal: Amount
     quota: Amount
     """The nominal quota and what its children lend."""
@@ -37,7 +37,7 @@ class ShareReport(NamedTuple):
     depth: int
     weight: Amount
     share: Amount | float
-    """Exact, or `math.inf` for a borrower of weight 0."""
+    """The weighted share. It is exact, or `math.inf` for a borrower of weight 0."""
     quotas: dict[str, QuotaReport]
     waiting: int
     problem: TreeProblem | None
@@ -59,7 +59,7 @@ class PlacementReport(NamedTuple):
 
 
 def share_reports(context: PolicyContext, now: datetime, pause: Pause = None) -> list[ShareReport]:
-    """Each share, followed by those below it."""
+    """Return a report on each share, followed by the reports on its descendants."""
     index = WorkloadIndex.current(context, now, pause)
     return [report_on(share, index) for share in index.trees.shares]
 
@@ -88,7 +88,7 @@ def waits_without_match(share: QuotaNode, index: WorkloadIndex) -> bool:
 
 
 def partly_bound_groups(index: WorkloadIndex) -> list[PartlyBoundGroup]:
-    """Also those that the scheduler is still binding."""
+    """Return the groups that have only some of their pods bound, even if the scheduler is still binding them."""
     runs = (run for run in index.groups.troubled.values() if run.is_partly_bound)
     return sorted(PartlyBoundGroup(run.members[0].pod.namespace, run.group.name, run.size, run.bound) for run in runs)
 

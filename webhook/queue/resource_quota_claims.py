@@ -1,7 +1,7 @@
-"""A namespace's ResourceQuota goes to whoever creates pods first, and counts gated pods too.
+"""Makes later objects give up their namespace's ResourceQuota to a suspended workload that is ahead of them.
 
-So later Jobs could keep a workload from ever being resumed. This has them suspended to make way, whole, since a
-controller replaces a single pod at once.
+A ResourceQuota goes to whoever creates pods first, and counts gated pods too. So later Jobs could keep a workload from
+ever being resumed. They are suspended whole, since a controller replaces a single pod at once.
 """
 
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ from webhook.quota.resource_quotas import Booked, held_by_pods
 from webhook.workloads.workload import PodSet, SortKey, Workload
 
 MOST_CLAIMANTS = 4
-"""In each namespace and cycle."""
+"""How many workloads may have others make way for them, in each namespace and cycle."""
 
 
 class _Holder(NamedTuple):
@@ -31,17 +31,21 @@ class _Holder(NamedTuple):
 
 
 class ResourceQuotaClaims:
-    """For one cycle."""
+    """Decides, for one cycle, which objects must make way for a workload that lacks ResourceQuota."""
 
     def __init__(self, state: CycleState, candidates: Candidates, starvation: Starvation) -> None:
         self._state, self._candidates, self._starvation = state, candidates, starvation
         self._holders: dict[str, list[_Holder]] = {}
         self._claimants = Counter[str]()
-        self.held_back: set[str] = set()
-        """The uids of the objects that get no more pods released, so that they can be suspended once theirs end."""
+        self.making_way: set[str] = set()
+        """The uids of the objects that get no more pods released, so that they can be suspended once their pods end."""
 
     def make_way_for(self, workload: Workload) -> None:
-        """Suspend or hold back the later objects that have the ResourceQuota which this workload lacks."""
+        """Make way for a workload that lacks ResourceQuota, at the cost of the later objects that use it.
+
+        They are suspended if that is allowed. If the workload starves or its share is StrictFIFO, they also get no more
+        pods released.
+        """
         state, namespace = self._state, workload.namespace
         self._claimants[namespace] += 1
         if self._claimants[namespace] > MOST_CLAIMANTS:
@@ -63,11 +67,14 @@ class ResourceQuotaClaims:
         if workload.share.is_strict or (
             starvation.is_starving(workload) and starvation.may_keep_resource_quota(workload)
         ):
-            self.held_back.update(holder.owner.uid for holder in later if would_do)
+            self.making_way.update(holder.owner.uid for holder in later if would_do)
             state.set_aside.book_creations(workload)
 
     def _holders_in(self, namespace: str) -> list[_Holder]:
-        """Return the objects with pods in the queue or past it: those that run nothing first, the latest first."""
+        """Return the objects that have pods in the queue or past it.
+
+        Those that run nothing come first, and otherwise the latest in the queue's order.
+        """
         if namespace not in self._holders:
             state, workloads = self._state, self._state.cluster.workloads
             by_owner = defaultdict[str, list[PodSet]](list)
@@ -91,7 +98,11 @@ class ResourceQuotaClaims:
         return state.may_stop and may_suspend(holder.owner, state.cluster) and not is_left_alone
 
     def _may_stop_for(self, workload: Workload, holder: _Holder) -> bool:
-        """Running work stops only as `preempt` allows, and only once: a ResourceQuota's status lags behind."""
+        """Return whether the holder may be suspended for this workload.
+
+        Running work stops only as `preempt` allows, and only once for one workload, because a ResourceQuota's status
+        lags behind.
+        """
         started, share = holder.started, workload.share
         if not started.members:
             return True
@@ -104,7 +115,7 @@ class ResourceQuotaClaims:
         return self._state.set_aside.resource_quota_shortage(workload, freed) is None
 
     def _fits_without(self, workload: Workload, holders: list[_Holder]) -> bool:
-        """Return whether it is worth stopping their pods. True if they run none."""
+        """Return whether the workload would fit without these holders' pods. Return True if they run none."""
         members = [member for holder in holders for member in holder.started.members.values()]
         future = self._state.set_aside.future
         with future.transaction():

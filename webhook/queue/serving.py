@@ -1,4 +1,7 @@
-"""The four kinds of waiting workload, each of which a cycle serves in its own order."""
+"""Gives turns to the four kinds of waiting workload, each kind in its own order.
+
+The kinds are what is under way already, Reservations' owners, earlier preemptors, and all others in fair order.
+"""
 
 from collections.abc import Hashable, Iterable
 
@@ -16,47 +19,60 @@ from webhook.workloads.workload import Workload
 
 
 def finish_what_is_underway(state: CycleState, turns: Turns, workloads: Iterable[Workload]) -> None:
+    """Give a turn to each workload that completes an earlier decision: a group's rest, or a resumed object's pods.
+
+    The rest of a group keeps its room and quota even if it cannot start now.
+    """
     for workload in workloads:
-        if reason := reason_to_hold(workload, is_underway=True) or turns.own_reason(workload):
+        if reason := reason_to_hold(workload, is_underway=True) or turns.reason_to_skip(workload):
             state.plan.outcomes[workload.id] = reason
             if workload.peers and reason.code == "backoff":
-                state.set_aside.hold(workload)
+                state.set_aside.book_for_later(workload)
         elif workload.peers and workload.stage == "expected":
-            state.set_aside.hold(workload)
-        elif not turns.take_as_owner(workload) and (reason := turns.take(workload)):
+            state.set_aside.book_for_later(workload)
+        elif not turns.take_as_owner(workload) and (reason := turns.take(workload).reason):
             state.plan.reasons[workload.shape] = reason
             if workload.peers:
                 state.plan.outcomes[workload.id] = reason
-                state.set_aside.hold(workload)
+                state.set_aside.book_for_later(workload)
 
 
 def serve_owners(state: CycleState, turns: Turns, owners: OwnerAllowances) -> None:
-    failed: set[Hashable] = set()
+    """Start the workloads that an open Reservation pays for. Any that do not fit still get a turn in fair order."""
+    failed_shapes: set[Hashable] = set()
     for workload in owners.waiting():
         state.pace.spend(5)
-        if workload.id in state.plan.outcomes or workload.shape in failed or turns.own_reason(workload):
+        if workload.id in state.plan.outcomes or workload.shape in failed_shapes or turns.reason_to_skip(workload):
             continue
         if not any(map(turns.take_as_owner, _unheld_options(workload))):
-            failed.add(workload.shape)
+            failed_shapes.add(workload.shape)
 
 
 def serve_preemptors(state: CycleState, turns: Turns) -> None:
-    """They go before their victims' replacements, which could otherwise take the room back."""
+    """Give a turn to each workload for which an earlier cycle has stopped pods.
+
+    They go before their victims' replacements, which could otherwise take the room back.
+    """
     preemptors = (
         state.index.lines.workloads.get(id) for id, standing in state.history.standings.items() if standing.nominated
     )
     for workload in filter(None, preemptors):
-        if workload.id not in state.plan.outcomes and not turns.own_reason(workload):
+        if workload.id not in state.plan.outcomes and not turns.reason_to_skip(workload):
             options = _unheld_options(workload)
-            # Where its victims are already stopping, it must not find others on another GPU model.
+            # Try each step on every GPU model before the next step. A preemptor whose victims are already stopping must
+            # not find others on another model.
             _ = (
-                not all(map(turns.start, options))
+                any(turns.start(option).fits for option in options)
                 or any(map(turns.promise, options))
                 or any(map(turns.preempt, options))
             )
 
 
 def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_borrow: bool, explained: int) -> None:
+    """Give the remaining workloads their turns in fair order. `run_cycle` describes the last three arguments.
+
+    Workloads of one shape stand in one line and fit or fail alike, so the rest of a line is skipped once one fails.
+    """
     plan, served_first = state.plan, len(turns.admitted)
     lines = {share: by_shape.values() for share, by_shape in state.index.lines.by_share.items()}
     past_use = PastUse(state.cluster.past_usage, state.now)
@@ -64,7 +80,7 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
     order = Tournament(
         lines, state.set_aside.usage, state.pace, past_use, turns.starvation.is_starving, blocked.pass_over
     )
-    passed, strict_order = set[Hashable](), StrictOrder(state)
+    yielded_shapes, strict_order = set[Hashable](), StrictOrder(state)
     skip_line = False
     while workload := order.next(skip_line):
         if most is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most:
@@ -77,11 +93,12 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
             skip_line = True
         elif workload.id in plan.outcomes:
             pass
-        elif reason := turns.own_reason(workload):
+        elif reason := turns.reason_to_skip(workload):
             plan.outcomes[workload.id] = reason
-        elif (best := best_option(state, workload)) is not workload and best.shape not in passed:
-            # It takes that GPU model on its turn there, or on a later one here if this one is the best by then.
-            passed.add(workload.shape)
+        elif (best := best_option(state, workload)) is not workload and best.shape not in yielded_shapes:
+            # Another GPU model is better. The workload takes it on its turn there, or on a later turn here if this
+            # model is the best by then.
+            yielded_shapes.add(workload.shape)
             skip_line = best.share is not workload.share
         elif (
             not may_borrow
@@ -91,8 +108,8 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
         ):
             turns.put_off(best)
             plan.reasons[best.shape], skip_line = AHEAD, True
-        elif reason := turns.take(best, order.overtaken):
-            # Other pods' anti-affinity may keep out this one, and not all of its shape.
+        elif reason := turns.take(best, order.overtaken).reason:
+            # Other pods' anti-affinity may keep out this workload, but not every workload of its shape.
             repelled_by = state.checker.repelled_by(best.first) if reason.code in ("room", "never") else None
             plan.reasons[best.shape], skip_line = reason, not repelled_by
             if repelled_by:

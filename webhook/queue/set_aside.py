@@ -1,6 +1,8 @@
-"""Room and quota that are set aside: for a workload that waits for pods to stop, and for one that starves.
+"""Sets room and quota aside for workloads that wait, and keeps other workloads off them.
 
-What is kept for a starving workload is lent to work that will have left before that workload could start: backfill.
+Room is *promised* to a workload that will fit once some pods have stopped. Room and quota are *kept* for a workload
+that starves. What is kept is lent to work that will have left before the starving workload could start, which is called
+backfill.
 """
 
 from collections import Counter
@@ -26,29 +28,38 @@ PROMISED = WaitReason("kept", "the free room is promised to a workload that wait
 
 
 class SetAside:
-    """For one cycle. A workload starts only if it fits both now and in the future."""
+    """What is set aside in one cycle.
+
+    A workload starts only if it fits both the `present` and the `future` snapshot.
+    """
 
     def __init__(self, present: Snapshot) -> None:
         self.present = present
         self._future: Snapshot | None = None
         self.promised_nodes: NodeSet = 0
         self.kept_nodes: NodeSet = 0
-        """Nobody later in the order gets these, since they are draining for a workload that starves."""
+        """The nodes that are draining for a starving workload. Later workloads may only backfill them."""
         self.kept_trees: dict[str, WaitReason] = {}
         self._kept_quotas: Quotas | None = None
         self._kept_reason = WaitReason("kept", "")
         self._quota_lent_until: dict[QuotaNode, datetime] = {}
         self._room_lent_until: list[tuple[NodeSet, datetime]] = []
-        """For each workload that has its quota. It also keeps what it needs of the totals."""
+        """The nodes kept for each starving workload that has its quota, and until when they are lent.
+
+        What such a workload needs of the totals is kept and lent in the same way.
+        """
         self.kept_for: list[Workload] = []
         self.nodes_for: dict[Workload, NodeSet] = {}
         self.backfills: dict[str, datetime] = {}
-        """By id, when each workload that was lent something must have left."""
+        """When each workload that backfills must have left, by its id."""
         self._to_create: Booked = Counter()
         self.is_anyone_leaving = False
 
     def expect_departures(self, pods: Iterable[tuple[Pod, PodSet | None]], claims: Iterable[str] = ()) -> None:
-        """These hold their place now, and not in the future. Each pod comes with what the index has of it."""
+        """Take these pods and claims out of the future snapshot, and leave them in the present one.
+
+        Each pod comes with its entry in the workload index, if it has one.
+        """
         for pod, member in pods:
             self.is_anyone_leaving = True
             self.future.remove(pod, member)
@@ -58,7 +69,7 @@ class SetAside:
 
     @property
     def future(self) -> Snapshot:
-        """The cluster once the pods that are stopping have left, and those who were promised room have come."""
+        """Return the cluster as it will be once stopping pods have left, and those who were promised room have come."""
         self._future = self._future or self.present.fork()
         return self._future
 
@@ -67,15 +78,15 @@ class SetAside:
         return self.promised_nodes | self.kept_nodes
 
     def usage(self) -> ShareUsage:
-        """What the shares are ranked by."""
+        """Return the usage by which the shares are ranked: that of the future snapshot, if there is one."""
         return (self._future or self.present).quotas.usage
 
     def assign(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
-        """`assign`, but leaving alone what is set aside."""
+        """Book the workload if it fits now without taking what is set aside. Otherwise the result says why not."""
         present = self.present
         if reason := self.resource_quota_shortage(workload):
             return Assignment(reason)
-        if reason := self._against(workload, free_pods):
+        if reason := self._quota_reason_against(workload, free_pods):
             return Assignment(reason_against(workload, present, among) or reason)
         closed = self._kept_from(workload)
         for nodes in dict.fromkeys((among & ~self.nodes, among & ~closed & ~self.promised_nodes, among & ~closed)):
@@ -94,12 +105,15 @@ class SetAside:
         return Assignment(anywhere.reason or (self._kept_reason if anywhere.nodes & closed else PROMISED))
 
     def would_assign(self, workload: Workload) -> Assignment:
-        """Roughly what `assign` would answer, for choosing among GPU models."""
-        reason, closed = self._against(workload, 0), self._kept_from(workload) | self.promised_nodes
+        """Return roughly what `assign` would, without booking anything. It serves to choose among GPU models."""
+        reason, closed = self._quota_reason_against(workload, 0), self._kept_from(workload) | self.promised_nodes
         return Assignment(reason) if reason else would_assign(workload, self.present, ~closed)
 
     def promise(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0, preempts: bool = False) -> bool:
-        """Book the workload in the future, if it fits there. One that `preempts` takes even what is kept."""
+        """Book the workload in the future snapshot if it fits there, and return whether it does.
+
+        A workload that `preempts` may take even what is kept for a starving one.
+        """
         if not (preempts or (self.is_anyone_leaving and not self._kept_quota(workload, free_pods))):
             return False
         assignment = assign(workload, self.future, among if preempts else among & ~self.kept_nodes, free_pods)
@@ -110,8 +124,11 @@ class SetAside:
             self._note(workload)
         return assignment.fits
 
-    def hold(self, workload: Workload) -> None:
-        """Book its room, now or once that is free. If it has none, book at least its quota."""
+    def book_for_later(self, workload: Workload) -> None:
+        """Book the room of a workload that cannot start yet, now or once that room is free.
+
+        If it has no room, book at least its quota.
+        """
         cluster = self.present.checker.context.cluster
         if any(awaits_ephemeral_volume(pod_set.requirements, cluster) for pod_set in workload.pod_sets):
             # Pods that do not exist are judged by their volumes' templates.
@@ -122,13 +139,16 @@ class SetAside:
                 snapshot.book(workload.pod_sets)
 
     def keep(self, workload: Workload, nodes: NodeSet, why: str, starts_at: datetime) -> None:
-        """Set aside its quota and, once it has that, these nodes. `starts_at` is `FOREVER` if that is not known."""
+        """Keep a starving workload's quota for it and, once it has that quota, these nodes too.
+
+        `starts_at` is when it could start, or `FOREVER` if that is not known.
+        """
         lent_until = self._lending_time(workload, starts_at)
         self.kept_for.append(workload)
         quotas, leaf = self._kept_quotas or (self._future or self.present).quotas.fork(), workload.share
         self._kept_quotas, reason = quotas, WaitReason("kept", why)
         exceeded = [share for share, _ in self.present.quotas.exceeded_shares(workload.pod_sets)]
-        # Above a borrowing limit that stops it, quota would be kept in vain.
+        # If a borrowing limit stops the workload, quota that is kept higher up the tree would not help it.
         lowest = min(exceeded, key=leaf.path.index, default=None)
         quotas.usage.add(leaf, quotas.usage.cost(leaf, workload.charges), up_to=lowest)
         for share in leaf.path[: leaf.path.index(lowest) + 1] if lowest else leaf.path:
@@ -146,7 +166,7 @@ class SetAside:
             self.book_creations(workload)
 
     def resource_quota_shortage(self, workload: Workload, freed: Booked | None = None) -> WaitReason | None:
-        """Return why its pods could not be created, even with what is `freed`."""
+        """Return why the workload's pods could not be created even with what is `freed`, or None if they could."""
         if workload.stage != "suspended" or not (workload.share.name or workload.first.placement):
             return None
         cluster = self.present.checker.context.cluster
@@ -154,13 +174,16 @@ class SetAside:
             workload.namespace, workload.to_create, self._to_create, freed or Booked(), cluster
         )
 
-    def _against(self, workload: Workload, free_pods: int) -> WaitReason | None:
-        if (kept := self._kept_quota(workload, free_pods)) and self._gone_by(workload) > kept[1]:
-            return kept[0]
+    def _quota_reason_against(self, workload: Workload, free_pods: int) -> WaitReason | None:
+        if (kept_quota := self._kept_quota(workload, free_pods)) and self._gone_by(workload) > kept_quota[1]:
+            return kept_quota[0]
         return PROMISED if self._future and self._future.quotas.shortage(workload.pod_sets, free_pods) else None
 
     def _kept_quota(self, workload: Workload, free_pods: int) -> tuple[WaitReason, datetime] | None:
-        """If it would take quota or totals that are kept: the reason to wait, and until when they are lent."""
+        """Check whether the workload would take quota or totals that are kept for a starving one.
+
+        If so, return the reason to wait and until when they are lent. Otherwise return None.
+        """
         if (quotas := self._kept_quotas) is None:
             return None
         reason, times = self.kept_trees.get(workload.share.root.name), list[datetime]()
@@ -178,18 +201,25 @@ class SetAside:
         return union(nodes for nodes, until in self._room_lent_until if gone_by > until)
 
     def _gone_by(self, workload: Workload) -> datetime:
-        """`FOREVER` for work that may not backfill. One with another gate may start at any time."""
+        """Return when the workload will have left if it starts now, or `FOREVER` if it may not backfill.
+
+        A workload with another gate may not, since it could start at any time.
+        """
         return FOREVER if workload.has_other_gates else workload.gone_by(self.present.checker.now)
 
     def _lending_time(self, workload: Workload, starts_at: datetime) -> datetime:
-        """It cannot start before an earlier workload whose quota it needs, unless it backfills that."""
+        """Return until when others may backfill what is kept for this workload, or `NEVER` if they may not.
+
+        The workload cannot start before an earlier starving one whose quota it needs, unless it backfills that quota
+        itself.
+        """
         earlier = self._kept_quota(workload, 0)
         if earlier and (starts_at == FOREVER or workload.gone_by(starts_at) > earlier[1]):
             return max(earlier[1], NEVER if starts_at == FOREVER else starts_at)
         return NEVER if starts_at == FOREVER else starts_at
 
     def _note_backfill(self, workload: Workload, nodes: NodeSet, free_pods: int) -> None:
-        times = [until for kept, until in self._room_lent_until if kept & nodes]
+        times = [until for kept_nodes, until in self._room_lent_until if kept_nodes & nodes]
         if kept_quota := self._kept_quota(workload, free_pods):
             times.append(kept_quota[1])
         if times:
@@ -200,9 +230,9 @@ class SetAside:
             return True
         with future.transaction() as transaction:
             for key in (pod_set.pod.key for pod_set in pods_to_place(workload, future) if assignment.nodes):
-                pod_set, found = self.present.placed[key]
-                if not (here := future.availability.nodes.named((found.node,))) & self.promised_nodes:
-                    future.place(pod_set, found)
+                pod_set, fit = self.present.placed[key]
+                if not (here := future.availability.nodes.named((fit.node,))) & self.promised_nodes:
+                    future.place(pod_set, fit)
                 elif not try_pod(pod_set, future, here):
                     return False
             future.book(workload.pod_sets)
@@ -216,7 +246,7 @@ class SetAside:
         self.book_creations(workload)
 
     def book_creations(self, workload: Workload) -> None:
-        """Keep its part of the namespace's ResourceQuotas from the suspended objects that come after it."""
+        """Book the workload's part of its namespace's ResourceQuotas, so that later objects cannot take it."""
         if workload.to_create:
             cluster = self.present.checker.context.cluster
             self._to_create.update(resource_quota_bookings(workload.namespace, workload.to_create, cluster))

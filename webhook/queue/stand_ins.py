@@ -1,6 +1,7 @@
-"""`whenNoRoom: Auto`. Autoscalers ignore gated pods, so stand-ins ask for the nodes while the real pods wait.
+"""Plans the stand-in pods of `whenNoRoom: Auto`, which ask an autoscaler for nodes while the real pods wait.
 
-A stand-in cannot preempt, and anything may take its place. So, unlike a released pod, it costs nobody anything.
+Autoscalers ignore gated pods. A stand-in cannot preempt, and anything may take its place. So, unlike a released pod, it
+costs nobody anything.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ _ASKED = "; an autoscaler has been asked for more nodes"
 
 
 def plan_stand_ins(state: CycleState) -> None:
-    """One for each pod that lacks only room, in fair order and as far as quota goes. All others are deleted."""
+    """Plan a stand-in for each pod that lacks only room, in fair order and as far as quota goes. Delete all others."""
     wanted = {stand_in.name: stand_in for workload in _lacking_room(state) for stand_in in _stand_ins(state, workload)}
     existing = {pod.name: pod for pod in state.index.stand_ins.values()}
     state.plan.new_stand_ins = [stand_in for name, stand_in in wanted.items() if name not in existing]
@@ -46,7 +47,8 @@ def _lacking_room(state: CycleState) -> Iterator[Workload]:
     lacks_quota = False
     while workload := order.next(skip_line=lacks_quota):
         state.pace.spend(20 + workload.pod_count)
-        unbooked = () if workload.id in plan.outcomes else workload.pod_sets  # A group's replacements hold their quota.
+        # A group's replacements have their quota booked already.
+        unbooked = () if workload.id in plan.outcomes else workload.pod_sets
         lacks_quota = pods + workload.pod_count > MOST_STAND_INS or bool(unbooked and quotas.shortage(unbooked))
         if lacks_quota or workload.id in served or state.history.backoff_of(workload.source_id, state.now):
             continue
@@ -65,7 +67,11 @@ def _may_ask_for_nodes(state: CycleState, share: QuotaNode) -> bool:
 
 
 def _could_get_nodes(state: CycleState, workload: Workload, autoscaled: NodeSet) -> bool:
-    """Nodes like those that an autoscaler manages would do, or none that exist would, as in a pool scaled to zero."""
+    """Return whether the workload lacks only nodes that an autoscaler might add.
+
+    That is so if it could use nodes like the autoscaled ones, or if it fits no node that exists, as with a pool that is
+    scaled to zero.
+    """
     code, setting = state.plan.reason_for_shape(workload).code, workload.share.spec.when_no_room
     if code not in _NO_NODE or not (workload.share.name or workload.group_size or workload.first.limit_charges):
         return False

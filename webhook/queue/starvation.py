@@ -1,4 +1,8 @@
-"""Others may pass a blocked workload until they have taken as much as it asks for. Then room is set aside."""
+"""Keeps large workloads from starving.
+
+Others may overtake a blocked workload until they have taken as much as it asks for. It then counts as starving, and
+room and quota are set aside for it.
+"""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from datetime import timedelta
@@ -20,12 +24,12 @@ _PUT_FIRST = 10**9
 
 
 class Starvation:
-    """For one cycle."""
+    """Decides, for one cycle, which workloads starve and what is set aside for them."""
 
     def __init__(
         self, index: WorkloadIndex, before: Observations, set_aside: SetAside, stuck: Collection[PodSet]
     ) -> None:
-        """`stuck` are released pods that may never run, and so never finish."""
+        """Continue from the counts in `before`. `stuck` are released pods that may never run, and so never finish."""
         self._index, self._before, self._set_aside, self._stuck = index, before, set_aside, stuck
         self._checker = set_aside.present.checker
         self._overtaken = dict(before.overtaken)
@@ -33,30 +37,34 @@ class Starvation:
         self.overtaking = Overtaking(set_aside.present)
 
     def is_starving(self, workload: Workload) -> bool:
-        return workload.is_bumped or self._overtaken.get(_line_of(workload), -1) >= workload.cards
+        return workload.is_bumped or self._overtaken.get(_starvation_key(workload), -1) >= workload.cards
 
     def put_first(self, workload: Workload) -> None:
-        """Count it as starving from now on, so that those who have made way for it do not take its place again."""
-        self._overtaken[_line_of(workload)] = _PUT_FIRST
+        """Count the workload as starving from now on, so that those who made way for it do not take its place again."""
+        self._overtaken[_starvation_key(workload)] = _PUT_FIRST
 
     def was_put_first(self, workload: Workload) -> bool:
-        return self._before.overtaken.get(_line_of(workload), 0) >= _PUT_FIRST
+        return self._before.overtaken.get(_starvation_key(workload), 0) >= _PUT_FIRST
 
     def may_keep_resource_quota(self, workload: Workload) -> bool:
-        """Return whether others still wait for it. After each timeout they go first for as long, and that doubles."""
-        line, now = _line_of(workload), self._checker.now
-        timer = self._before.timers.get(line, StarvationTimer())
+        """Return whether later objects must still wait for this workload to get its ResourceQuota, and run its timer.
+
+        After each timeout they go first for as long, and then the timeout doubles.
+        """
+        key, now = _starvation_key(workload), self._checker.now
+        timer = self._before.timers.get(key, StarvationTimer())
         if timer.since and now - timer.since >= timer.timeout:
             timer = StarvationTimer(2 * timer.timeout, rests_until=now + timer.timeout)
         if not (timer.rests_until and now < timer.rests_until):
             timer = timer._replace(since=timer.since or now, rests_until=None)
-        self._timers[line] = timer
+        self._timers[key] = timer
         return timer.since is not None
 
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
         if not self.is_starving(workload):
             self.overtaking.note_blocked(workload, reason)
-        # Quota and nodes would be kept from the gated pods that hold the ResourceQuota, and only free it by running.
+        # Setting quota and nodes aside would block the gated pods that use the ResourceQuota, which only free it by
+        # running.
         elif reason.code != "resource-quota":
             whose = f' of share "{workload.share.name}"' if workload.share.name else ""
             why = "an administrator has bumped" if workload.is_bumped else "others have overtaken"
@@ -70,12 +78,15 @@ class Starvation:
                 self.overtaking.note_blocked(workload, reasons[workload.shape])
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
-        """It keeps nothing for a workload that would not fit even if all the pods that may yet finish did."""
-        line, now, set_aside = _line_of(workload), self._checker.now, self._set_aside
-        timer = self._before.timers.get(line, StarvationTimer())
+        """Set quota and nodes aside for a starving workload.
+
+        Nothing is set aside if it would not fit even after all the pods that may yet finish had done so.
+        """
+        key, now, set_aside = _starvation_key(workload), self._checker.now, self._set_aside
+        timer = self._before.timers.get(key, StarvationTimer())
         if timer.since and now - timer.since >= timer.timeout:
             timer = StarvationTimer(2 * timer.timeout, None, timer.since)
-        self._timers[line] = timer
+        self._timers[key] = timer
         if (timer.rests_until and now < timer.rests_until) or self._checker.could_use(
             workload.first, set_aside.kept_nodes
         ):
@@ -86,11 +97,11 @@ class Starvation:
             nodes = clear_room(workload, set_aside.future, finishing) if is_possible else None
             starts_at = finishing.room_is_free_at()
         if nodes is None:
-            self._timers[line] = timer._replace(since=None, rests_until=timer.outlasted_at and now + RECONSIDER_AFTER)
+            self._timers[key] = timer._replace(since=None, rests_until=timer.outlasted_at and now + RECONSIDER_AFTER)
             return
         starts_at = max(starts_at, finishing.quota_is_free_at()) if starts_at < FOREVER else FOREVER
         # A wait with a known end needs no timeout.
-        self._timers[line] = timer._replace(since=None if now < starts_at < FOREVER else timer.since or now)
+        self._timers[key] = timer._replace(since=None if now < starts_at < FOREVER else timer.since or now)
         set_aside.keep(workload, nodes if finishing.has_drained else 0, why, starts_at)
 
     def report(self, observed: Observations) -> None:
@@ -101,22 +112,20 @@ class Starvation:
             self.overtaking.note_start(
                 pod_set.share, pod.namespace, pod_set.cards, pod_set.charge.cards, named((pod.node,))
             )
-        overtaken = {line: cards for line, cards in self._overtaken.items() if line.partition(" ")[0] in waiting}
+        overtaken = {key: cards for key, cards in self._overtaken.items() if key.partition(" ")[0] in waiting}
         for workload, cards in self.overtaking.overtaken():
-            overtaken[_line_of(workload)] = overtaken.get(_line_of(workload), 0) + cards
+            overtaken[_starvation_key(workload)] = overtaken.get(_starvation_key(workload), 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))
         nodes_in = self._checker.context.cluster.nodes.nodes_in
         observed.set_aside_nodes = tuple(node.name for node in nodes_in(self._set_aside.nodes))
         for workload, nodes in self._set_aside.nodes_for.items():
             keys = [workload.id] if workload.owner else [pod_set.pod.key for pod_set in workload.pod_sets]
             observed.set_aside_for.append((keys, [node.name for node in nodes_in(nodes)]))
-        observed.timers = {
-            line: timer for line, timer in self._before.timers.items() if line in overtaken
-        } | self._timers
+        observed.timers = {key: timer for key, timer in self._before.timers.items() if key in overtaken} | self._timers
 
     def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: Finishing) -> bool:
         leaf, lasting = workload.share, ShareUsage()
-        # Those given up on only become fewer, so they need no counting while room is being kept.
+        # The pods that are taken to run for ever only become fewer, so they need no counting while room is kept.
         counted = self._running() if timer.outlasted_at and not timer.since else ()
         for pod_set in {*self._stuck, *(pod_set for pod_set in counted if not finishing.will_finish(pod_set))}:
             lasting.book(pod_set.share, (pod_set.charge,))
@@ -137,5 +146,5 @@ class Starvation:
                 yield pod_set
 
 
-def _line_of(workload: Workload) -> str:
+def _starvation_key(workload: Workload) -> str:
     return f"{workload.id} {workload.model}" if workload.model else workload.id

@@ -1,4 +1,4 @@
-"""What the steps of one cycle share."""
+"""`CycleState`, the data that the steps of one cycle share."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -22,8 +22,11 @@ from webhook.workloads.time_limits import grace_of
 from webhook.workloads.workload import PodSet, Workload, identity
 
 ENDS_TOGETHER = timedelta(seconds=10)
-"""Pods count as leaving from this long before their time limit, so that the first of several to end is not filled
-by a small workload that the next in line would have had to wait for."""
+"""Pods count as leaving from this long before their time limit.
+
+Otherwise a small workload could take the room of the first of several pods to end, and the next in line would have to
+wait for it.
+"""
 
 
 class CycleState:
@@ -50,12 +53,12 @@ class CycleState:
         self.may_stop = "Pod" not in cluster.forbidden and cluster.workloads.is_synced
         self._empty: Snapshot | None = None
         self.relied_on: NodeSet = 0
-        """The nodes on which pods are counted that must not lose their room."""
+        """The nodes on which the cycle counts pods that must not lose their room."""
         self.stuck: set[PodSet] = set()
-        """Released pods that hold quota, and may never run."""
+        """The released pods that use quota, but may never run."""
 
     def leaving(self) -> Iterator[tuple[Pod, PodSet | None]]:
-        """The pods whose room will soon be free, each with what the index has of it."""
+        """Yield the pods whose room will soon be free, each with its entry in the workload index, if it has one."""
         members, now = self.index.members, self.now.timestamp()
         for member in self.index.terminating.values():
             due_in = timedelta(seconds=min((member.pod.gone_at or now) - now, 1e9))
@@ -73,29 +76,29 @@ class CycleState:
         self.set_aside.expect_departures((pod, victim.members.get(pod.key)) for pod in victim.pods)
 
     def could_ever_start(self, workload: Workload) -> bool:
-        """Whether it would fit, on some GPU model, if nothing else ran."""
+        """Return whether the workload would fit, on some GPU model, if nothing else ran."""
         if self._empty is None:
             quotas = Quotas(ShareUsage(), ShareUsage(), self.present.quotas.totals.emptied())
             self._empty = Snapshot(self.checker, self.cluster.availability_if_empty, quotas)
         return any(would_assign(option, self._empty).fits for option in workload.options or (workload,))
 
     def nomination_of(self, pod_set: PodSet) -> str:
-        """The node that the scheduler has been told, or is being told."""
+        """Return the node that the pod is nominated to, counting a nomination that is still being written."""
         return self.history.nominated.get(pod_set.id, pod_set.pod.nominated)
 
     def is_preemptor(self, workload: Workload) -> bool:
-        """Whether an earlier cycle has stopped pods for it."""
+        """Return whether an earlier cycle has stopped pods for this workload."""
         return workload.id in self.history.standings and self.history.standings[workload.id].nominated
 
     def relies_on_room(self, pod_set: PodSet) -> bool:
-        """Without its room, it would leave a group in pieces or have the scheduler preempt for it."""
+        """Return whether losing its room would break the pod's group, or make the scheduler preempt for it."""
         could_preempt = pod_set.preemption_priority > self.cluster.lowest_bound_priority
         return (
             pod_set.group is not None or (could_preempt and bool(pod_set.share.name)) or self.exposure.outranks(pod_set)
         )
 
     def is_being_stopped(self, workload: Workload) -> bool:
-        """Whether the rest of its group or of its workload object is on its way out."""
+        """Return whether the rest of the workload's group, or of its workload object, is being stopped."""
         uid, pod_sets = workload.first.owner_uid, (workload.first, *workload.peers)
         if uid in self.suspending or (self.stopping and any(pod_set.id in self.stopping for pod_set in pod_sets)):
             return True
@@ -104,14 +107,20 @@ class CycleState:
 
 
 def _is_over(stop: Stop, cluster: ClusterState) -> bool:
-    """For the stop of an object. The stored record, which commands read, still has it for a few seconds."""
+    """Return whether the stop of an object has been carried out in full.
+
+    The stored record, which commands read, still lists such a stop for a few seconds.
+    """
     owner = stop.owner and cluster.workloads.with_uid(stop.namespace, stop.owner.uid)
     is_seen = bool(owner and stop.owner and owner.is_queued and owner.generation > stop.owner.generation)
     return is_seen and not any(stop.remaining(cluster))
 
 
 def _about_to_end(index: WorkloadIndex, now: datetime) -> dict[PodSet, None]:
-    """A pod that should have gone by now is not among them: its kubelet may be down."""
+    """Return the pods that have reached their time limit or are about to, and will soon be gone.
+
+    A pod that should have gone by now is left out, since its kubelet may be down.
+    """
     ends = index.known_ends.between(now - STUCK_TERMINATING, now + ENDS_TOGETHER)
     graces = ((end, grace_of(member.pod), member) for end, _, member in ends)
     return {

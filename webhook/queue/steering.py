@@ -1,7 +1,8 @@
-"""Turns the workloads that a cycle has admitted into releases, with what the scheduler must be told of each pod.
+"""Turns the workloads that a cycle has admitted into releases, and decides what to tell the scheduler of each pod.
 
-A *nominated* pod has its node kept for it, and goes elsewhere if that fails. A *pinned* one cannot go elsewhere. A pod
-that *roams* is told nothing, which saves a write, and is safe only while all pods on their way could swap places.
+A *nominated* pod has its node kept for it, and goes elsewhere if that fails. A *pinned* pod cannot go elsewhere. For a
+pod that *roams*, the scheduler is told nothing. That saves a write, and is safe only while all the pods on their way
+could swap places.
 """
 
 import math
@@ -30,30 +31,38 @@ class Admitted(NamedTuple):
 
 
 class Steering:
-    """For one cycle, once every workload has had its turn."""
+    """Adds one cycle's releases, resumes and nominations to its plan.
+
+    Create it after every workload has had its turn.
+    """
 
     def __init__(self, state: CycleState) -> None:
         self._state, self._plan, self._present = state, state.plan, state.present
         self._sizes: dict[str, Hashable | None] = {}
         self._roaming: dict[tuple[Hashable | None, bool], NodeSet] = {}
-        """Where released pods may land, by their size and by whether the scheduler has them yet."""
+        """The nodes on which roaming pods may land, by the pods' size and by whether their gate is off yet."""
         for pod_set, _ in self._present.placed.values():
             state.pace.spend(3)
             size = self._sizes[pod_set.pod.key] = self._size_of(pod_set)
             if not (pod_set.waits or state.nomination_of(pod_set)) and _can_be_nominated(pod_set):
                 key = size, not pod_set.pod.is_queued
                 self._roaming[key] = self._roaming.get(key, 0) | state.checker.allowed_nodes(pod_set)
-        gated = (one for one in state.index.nominated.values() if one.id not in state.history.unnominated)
-        stale = (one.pod.nominated for one in gated if one.pod.nominated != self._present.node_of(one.pod))
+        gated = (pod_set for pod_set in state.index.nominated.values() if pod_set.id not in state.history.unnominated)
+        stale = (
+            pod_set.pod.nominated for pod_set in gated if pod_set.pod.nominated != self._present.node_of(pod_set.pod)
+        )
         self._nominated_in_vain = state.cluster.nodes.named(stale)
-        """Where the scheduler still keeps room for a gated pod that is not counted there."""
+        """The nodes on which the scheduler still keeps room for a gated pod that this cycle does not count there."""
         self._is_nobodys_room = not (state.relied_on or state.set_aside.nodes or state.exposure.has_claims)
         sizes = set(self._sizes.values())
         self._may_roam = len(sizes) == 1 and None not in sizes and not (state.set_aside.nodes or state.index.withdrawn)
 
     def release(self, admitted: Iterable[Admitted], promised: Iterable[Workload]) -> None:
-        """`promised` are the workloads that wait for pods to stop."""
-        state, wanted = self._state, dict[PodSet, str]()
+        """Plan the release or resume of each admitted workload, and bring the nominations up to date.
+
+        `promised` are the workloads that wait for pods to stop.
+        """
+        state, nominations = self._state, dict[PodSet, str]()
         for workload, overtook in admitted:
             state.pace.spend(5 * workload.pod_count)
             nodes = {self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets} - {""}
@@ -61,31 +70,39 @@ class Steering:
                 continue  # A node was deleted during the cycle.
             if workload.stage == "suspended":
                 self._plan.starts.append(Start(workload, grant=self._grant_for(workload), overtook=overtook))
-            elif self._must_see_room_kept(workload):
-                wanted |= {pod_set: self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets}
+            elif self._must_nominate_first(workload):
+                nominations |= {pod_set: self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets}
             else:
                 releases = (self._with_deadline(self._release_of(pod_set), workload) for pod_set in workload.pod_sets)
                 self._plan.starts.append(Start(workload, tuple(releases), None, overtook))
-        wanted.update(self._kept_from_outsiders(promised))
-        self._update_nominations(wanted)
-        self._plan.observed.nodes |= {key: found.node for key, (_, found) in self._present.placed.items()}
+        nominations.update(self._preemptor_nominations(promised))
+        self._update_nominations(nominations)
+        self._plan.observed.nodes |= {key: fit.node for key, (_, fit) in self._present.placed.items()}
 
-    def _kept_from_outsiders(self, promised: Iterable[Workload]) -> Iterator[tuple[PodSet, str]]:
-        """No gate holds back the pods outside the queue, so only a nomination keeps a preemptor's room from them.
+    def _preemptor_nominations(self, promised: Iterable[Workload]) -> Iterator[tuple[PodSet, str]]:
+        """Yield each pod of a waiting preemptor with the node to nominate it to.
 
-        The scheduler adds that to the victims that are still there, so it would turn away other pods for that node.
+        No gate stops the pods outside the queue, so only a nomination keeps a preemptor's room from them. A node that
+        other pods are on their way to is left out: the scheduler adds the nomination to the victims that are still
+        there, and would turn those pods away.
         """
-        state, awaited = self._state, {found.node for _, found in self._present.placed.values()}
+        state, awaited = self._state, {fit.node for _, fit in self._present.placed.values()}
         preemptors = {preemption.preemptor.id for preemption in self._plan.preemptions}
         for workload in promised:
             if workload.stage == "gated" and (workload.id in preemptors or state.is_preemptor(workload)):
                 nodes = ((pod_set, state.set_aside.future.node_of(pod_set.pod)) for pod_set in workload.pod_sets)
                 yield from ((pod_set, node) for pod_set, node in nodes if node not in awaited)
 
-    def _must_see_room_kept(self, workload: Workload) -> bool:
-        """Such a workload is nominated first. Its gates come off once the cache shows that, and its room still free."""
+    def _must_nominate_first(self, workload: Workload) -> bool:
+        """Return whether the workload must be nominated now, and released only in a later cycle.
+
+        Its gates come off once the cache shows the nominations and its room still free, and once no roaming pod could
+        take that room.
+        """
         state = self._state
-        pods = [one for one in workload.pod_sets if one.pod.key in self._sizes and _can_be_nominated(one)]
+        pods = [
+            pod_set for pod_set in workload.pod_sets if pod_set.pod.key in self._sizes and _can_be_nominated(pod_set)
+        ]
         if not any(map(state.relies_on_room, pods)):
             return False
         if self._nominated_in_vain & self._present.nodes_of(pods):
@@ -100,12 +117,12 @@ class Steering:
         }
         if not (rivals or any(map(state.exposure.outranks, pods))):
             return False
-        unkept = (one for one in pods if one.pod.nominated != self._present.node_of(one.pod))
-        return True in rivals or any(pod_set.id not in state.history.unnominated for pod_set in unkept)
+        not_nominated = (pod_set for pod_set in pods if pod_set.pod.nominated != self._present.node_of(pod_set.pod))
+        return True in rivals or any(pod_set.id not in state.history.unnominated for pod_set in not_nominated)
 
     def _release_of(self, pod_set: PodSet) -> PodRelease:
         state, node = self._state, self._present.node_of(pod_set.pod)
-        labels = found.labels if (found := state.cluster.nodes.by_name.get(node)) else {}
+        labels = stored_node.labels if (stored_node := state.cluster.nodes.by_name.get(node)) else {}
         levels = (level.key for level in pod_set.keep_together if level.required and level.key in labels)
         pins = [Requirement(key, "In", (labels[key],)) for key in levels]
         if pin := self._pin_of_outranking(pod_set, node):
@@ -114,12 +131,15 @@ class Steering:
             pins += model_pins(pod_set.pod, pod_set.model, "" if pod_set.has_other_gates else node, state.index.models)
         is_left_to_scheduler = pod_set.placement and not (pod_set.is_packed or pod_set.owns) and self._is_nobodys_room
         roams = (self._may_roam or is_left_to_scheduler) and not state.nomination_of(pod_set)
-        is_told = node and _can_be_nominated(pod_set) and not roams and pod_set.pod.nominated != node
+        is_nominated = node and _can_be_nominated(pod_set) and not roams and pod_set.pod.nominated != node
         # A withdrawn pod has no gate, so its spec cannot change any more.
-        return PodRelease(pod_set, node if is_told else "", () if pod_set.pod.withdrawn else tuple(pins))
+        return PodRelease(pod_set, node if is_nominated else "", () if pod_set.pod.withdrawn else tuple(pins))
 
     def _with_deadline(self, release: PodRelease, workload: Workload) -> PodRelease:
-        """A pod's own deadline can never be put off, so it is what holds a backfilling Job to its word."""
+        """Return the release with a deadline for the pod, if it backfills and has no shorter deadline already.
+
+        A Job's deadline can be extended but a pod's cannot, so the pod's is what makes the Job leave in time.
+        """
         state, pod = self._state, release.pod_set.pod
         owner = state.cluster.workloads.with_uid(pod.namespace, release.pod_set.owner_uid)
         resumed = owner and state.index.objects.resumed.get((owner.kind, owner.key))
@@ -131,7 +151,10 @@ class Steering:
         )
 
     def _pin_of_outranking(self, pod_set: PodSet, node: str) -> Requirement | None:
-        """If it loses its room, it must stay pending rather than have the scheduler preempt another share's pod."""
+        """Return the pin for a pod that outranks another share, or None if it needs none.
+
+        If such a pod loses its room, it must stay pending rather than have the scheduler preempt another share's pod.
+        """
         state = self._state
         if not state.exposure.outranks(pod_set):
             return None
@@ -140,17 +163,17 @@ class Steering:
             return pin
         if not (node or state.checker.could_use(pod_set, state.exposure.exposed_to(pod_set))):
             return None
-        # Nothing would replace it if its node failed, so it may go to others too.
+        # Nothing would replace this pod if its node failed, so it may go to other safe nodes too.
         hosts = safe_hosts(state, pod_set, state.cluster.nodes.named((node,)))[:MOST_HOSTS]
         return Requirement(HOSTNAME_LABEL, "In", hosts) if hosts else pin
 
     def _grant_for(self, workload: Workload) -> Grant:
         owner, now = workload.owner, self._state.now.replace(microsecond=0)
         assert owner
-        nodes = dict.fromkeys(self._present.node_of(one.pod) for one in pods_to_place(workload, self._present))
+        nodes = dict.fromkeys(self._present.node_of(pod_set.pod) for pod_set in pods_to_place(workload, self._present))
         named = tuple(filter(None, nodes))[:MOST_NODES_IN_GRANT]
         generation, cards = owner.generation + 1, float(workload.cards)
-        # Its pods are released before anything is set aside, so the grant tells them how long they may stay.
+        # The object's pods are released before anything is set aside, so the grant says how long they may stay.
         has_own_limits = all(pod_set.pod.spec.deadline_seconds for pod_set in workload.pod_sets)
         until = (
             None
@@ -160,7 +183,10 @@ class Steering:
         return Grant(1, owner.uid, generation, now, workload.share.name, workload.pod_count, cards, named, until)
 
     def _update_nominations(self, wanted: dict[PodSet, str]) -> None:
-        """The scheduler keeps a nominated node for a gated pod, and for ever for one that may not preempt."""
+        """Plan the `wanted` nominations, and take back those that are no longer needed.
+
+        The scheduler keeps a nominated node even for a gated pod, and for ever for a pod that may not preempt.
+        """
         state, index = self._state, self._state.index
         released = {release.pod_set.id for start in self._plan.starts for release in start.pods}
         by_id = {pod_set.id: (pod_set, node) for pod_set, node in wanted.items() if _can_be_nominated(pod_set)}
@@ -170,10 +196,12 @@ class Steering:
         for pod_set in index.unbound.values():
             if pod_set.pod.nominated and pod_set.pod.unschedulable and not pod_set.pod.spec.may_preempt:
                 by_id[pod_set.id] = pod_set, self._present.node_of(pod_set.pod)
-        self._plan.nominations = {one: node for one, node in by_id.values() if state.nomination_of(one) != node}
+        self._plan.nominations = {
+            pod_set: node for pod_set, node in by_id.values() if state.nomination_of(pod_set) != node
+        }
 
     def _size_of(self, pod_set: PodSet) -> Hashable | None:
-        """Pods of one size can swap places. None for a pod that has a claim to its particular node."""
+        """Return a key that is equal for pods that could swap places, or None if the pod needs its particular node."""
         state, needs = self._state, pod_set.requirements
         has_own_place = pod_set.is_packed or pod_set.keep_together or pod_set.owns or pod_set.shared_claims
         if has_own_place or needs.has_peer_rules or needs.volumes is not NO_VOLUMES or state.exposure.outranks(pod_set):
@@ -190,5 +218,8 @@ class Steering:
 
 
 def _can_be_nominated(pod_set: PodSet) -> bool:
-    """The scheduler would keep the node for as long as another gate holds the pod."""
+    """Return whether the queue may nominate the pod: it uses the default scheduler, and has no other gate.
+
+    The scheduler would keep the node for as long as another gate stays on the pod.
+    """
     return not (pod_set.has_other_gates or pod_set.pod.spec.has_own_scheduler)

@@ -1,4 +1,4 @@
-"""`stopPolicy`: a share that is held starts nothing, and one that is drained also gives back what runs."""
+"""Implements `stopPolicy`: under `Hold` a share starts nothing, and under `HoldAndDrain` its pods are stopped too."""
 
 from webhook.queue.plan import TakeBack
 from webhook.queue.preemption.victims import Victim, may_suspend, victim_of, whole_object
@@ -11,7 +11,10 @@ MOST_STOPS_PER_CYCLE = 256
 
 
 def reason_to_hold(workload: Workload, is_underway: bool = False) -> WaitReason | None:
-    """Under `Hold`, a group that runs still gets its replacements, and a Job that was resumed its pods."""
+    """Return why the share's `stopPolicy` keeps the workload waiting, or None if it does not.
+
+    Under `Hold`, what `is_underway` goes on: a running group gets its replacements, and a resumed Job its pods.
+    """
     share = workload.share
     if not share.is_held or (is_underway and not share.is_drained):
         return None

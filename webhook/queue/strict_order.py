@@ -1,4 +1,4 @@
-"""`queueingStrategy: StrictFIFO`: nothing in a share overtakes a workload that must wait."""
+"""Implements `queueingStrategy: StrictFIFO`, under which nothing in a share overtakes a workload that must wait."""
 
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
@@ -10,7 +10,7 @@ _OUT_OF_LINE = ("turn", "volume", "backoff")
 
 
 class StrictOrder:
-    """For one cycle. Ask about each workload as its turn comes."""
+    """Tracks which StrictFIFO shares are blocked in one cycle. Ask it about each workload as its turn comes."""
 
     def __init__(self, state: CycleState) -> None:
         self._state = state
@@ -22,9 +22,10 @@ class StrictOrder:
         if not share.is_strict:
             return None
         ahead = self._latest.get(share, workload)
-        if ahead.id != workload.id and (share in self._blocked or self._holds_up_others(ahead)):
+        if ahead.id != workload.id and (share in self._blocked or self._blocks_others(ahead)):
             self._blocked.add(share)
-            # Its pods hold a ResourceQuota that the other lacks, and that only their end or suspension frees.
+            # These gated pods may use a ResourceQuota that the workload ahead lacks. Only their end or suspension frees
+            # it.
             is_in_the_way = workload.stage == "gated" and workload.namespace == ahead.namespace
             return None if is_in_the_way and self._lacks_resource_quota(ahead, workload) else BEHIND
         self._latest[share] = workload
@@ -34,6 +35,9 @@ class StrictOrder:
         state = self._state
         return state.plan.reason_for(ahead).code == "resource-quota" and not state.is_being_stopped(gated)
 
-    def _holds_up_others(self, workload: Workload) -> bool:
-        """One that no other workload's end would start must not stop its whole team."""
+    def _blocks_others(self, workload: Workload) -> bool:
+        """Return whether the workloads behind this one must wait for it.
+
+        A workload that could not start even if all others ended must not block its whole team.
+        """
         return self._state.plan.reason_for(workload).code not in _OUT_OF_LINE and self._state.could_ever_start(workload)

@@ -1,4 +1,4 @@
-"""Fair order: each share puts up the head of its lines, and each parent picks among its children's."""
+"""The fair order: each leaf puts up the first workload of its lines, and each parent picks among its children's."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import heappop, heappush
@@ -21,11 +21,14 @@ class _Head(NamedTuple):
     workload: Workload
     behind: Iterator[Workload]
     side: str = ""
-    """The child that put it up."""
+    """The name of the child share that put the workload up."""
 
 
 class Tournament:
-    """After each turn, only the shares above the workload that had it are ranked afresh."""
+    """Hands out the waiting workloads in fair order.
+
+    After each turn, only the share that had it and its ancestors are ranked again.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,10 @@ class Tournament:
         is_starving: Callable[[Workload], bool] = lambda workload: False,
         pass_over: Callable[[Workload], bool] = lambda workload: False,
     ) -> None:
-        """`lines` has every share, in tree order. A line is dropped if `pass_over` is true of its head."""
+        """Rank the shares.
+
+        `lines` has every share, in tree order. A line is dropped if `pass_over` is true of its first workload.
+        """
         self._usage, self._past_use, self._is_starving, self._pass_over = usage, past_use, is_starving, pass_over
         self._pace = pace
         self.overtaken: frozenset[str] = frozenset()
@@ -51,7 +57,10 @@ class Tournament:
             pace.spend(15)
 
     def next(self, skip_line: bool = False) -> Workload | None:
-        """With `skip_line`, those behind the previous workload in its line are left out."""
+        """Return the workload whose turn it is, or None if none is left.
+
+        With `skip_line`, the rest of the previous workload's line is left out.
+        """
         if last := self._last:
             if not skip_line:
                 self._push_next(last.behind)
@@ -66,13 +75,13 @@ class Tournament:
             return None
         self.overtaken = frozenset()
         for share in self._last.workload.share.path:
-            head, others = heappop(self._heads[share]), self._heads[share]
-            if head.borrows and others and others[0].past_use:
-                self.overtaken |= {other.side for other in others if other.dominant_share < head.dominant_share}
+            head, rivals = heappop(self._heads[share]), self._heads[share]
+            if head.borrows and rivals and rivals[0].past_use:
+                self.overtaken |= {rival.side for rival in rivals if rival.dominant_share < head.dominant_share}
         return self._last.workload
 
     def skip_while(self, is_alike: Callable[[Workload], bool]) -> None:
-        """Leave out those right behind the latest workload in its line that would fare as it did."""
+        """Leave out the workloads right behind the latest one in its line, while `is_alike` is true of them."""
         if last := self._last:
             different = next((other for other in last.behind if not is_alike(other)), None)
             self._last = last._replace(behind=chain((different,) if different else (), last.behind))
@@ -90,13 +99,14 @@ class Tournament:
         head, usage = self._heads[share][0], self._usage()
         workload, leaf = head.workload, head.workload.share
         borrows, dominant_share = usage.dominant_share_with(share, leaf, usage.cost(leaf, workload.charges))
-        # Counted with its own size, a big workload would lose to small ones for ever.
+        # If it were counted with its own size, a big workload would lose to small ones for ever.
         if self._is_starving(workload):
             dominant_share = usage.dominant_share(share)
         rank = borrows, self._past_use.of(share, usage) if borrows else 0, dominant_share
         if share.parent is None and workload.options and head.borrows:
-            # Own quota in another model's tree goes first. To pass for that would cost it its turn to borrow here.
+            # Own quota in another GPU model's tree goes first. If the workload passed here for that, it would lose its
+            # turn to borrow here.
             rank = True, *rank[1:]
-        # What a tenant says of its priority counts only within its share.
+        # The priority that a tenant states counts only within its share.
         sort_key = workload.sort_key._replace(starts_something=True, negated_priority=-workload.first.pod.spec.priority)
         heappush(self._heads[share.parent], _Head(head.is_ordinary, *rank, sort_key, workload, head.behind, share.name))

@@ -1,9 +1,11 @@
-"""One workload's turn: it starts, is promised room that is coming free, preempts, or gets a reason to wait."""
+"""One workload's turn, in which it starts, is promised room that is coming free, preempts, or gets a reason to wait."""
+
+from typing import NamedTuple
 
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.bitsets import NodeSet
 from webhook.model.text import listed
-from webhook.placement.assign import reason_against, would_assign
+from webhook.placement.assign import Assignment, reason_against, would_assign
 from webhook.queue.owners import OwnerAllowances
 from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
 from webhook.queue.preemption.search import VictimSearch, could_preempt
@@ -24,11 +26,19 @@ OUTRANKED = WaitReason("kept", "the free room is kept for a released pod of high
 MAKING_WAY = WaitReason("kept", "the namespace's ResourceQuota is kept for a workload ahead of it")
 
 _SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
-"""What other pods can make up for by stopping."""
+"""The wait reasons that stopping other pods can remove."""
+
+
+class TurnResult(NamedTuple):
+    reason: WaitReason | None
+    """Why the workload must wait. None if it starts now, or will once some pods have stopped."""
+
+
+_GOES_AHEAD = TurnResult(None)
 
 
 class Turns:
-    """For one cycle."""
+    """Takes the turns of one cycle, and collects the workloads that are `admitted` or `promised` room."""
 
     def __init__(self, state: CycleState, owners: OwnerAllowances) -> None:
         self._state, self._plan, self._set_aside, self._owners = state, state.plan, state.set_aside, owners
@@ -39,72 +49,82 @@ class Turns:
         self.admitted: list[Admitted] = []
         self.promised: list[Workload] = []
 
-    def own_reason(self, workload: Workload) -> WaitReason | None:
-        """Why this workload cannot have its turn, although the next in its line may."""
+    def reason_to_skip(self, workload: Workload) -> WaitReason | None:
+        """Return why this workload gets no turn, although the next in its line may, or None if it gets one."""
         state = self._state
         if workload.not_before and state.now < workload.not_before:
             return GATHERING
         if state.is_being_stopped(workload):
             return BEING_STOPPED
-        if workload.first.owner_uid in self._resource_quotas.held_back:
+        if workload.first.owner_uid in self._resource_quotas.making_way:
             return MAKING_WAY
         if backoff := state.history.backoff_of(workload.source_id, state.now):
             return WaitReason("backoff", f"it is tried again at {backoff.until:%H:%M:%S} UTC: {backoff.why}")
         return workload.obstacle
 
-    def take(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> WaitReason | None:
-        """None if it starts, or will once pods have stopped."""
-        if (reason := self.start(workload, overtook=overtook)) is None:
-            return None
-        if reason.code in _SHORTAGES and (volume := self._unready_volume(workload)):
-            return volume
+    def take(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> TurnResult:
+        """Give the workload its turn: start it, or else promise it room, or else preempt for it.
+
+        If none of those works, the result says why it waits, and the wait counts towards its starvation.
+        """
+        if (reason := self.start(workload, overtook=overtook).reason) is None:
+            return _GOES_AHEAD
+        if reason.code in _SHORTAGES and (volume := self._volume_reason(workload)):
+            return TurnResult(volume)
         if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
-            return None
+            return _GOES_AHEAD
         if reason.code == "resource-quota":
             self._resource_quotas.make_way_for(workload)
         if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
             self.starvation.note_blocked(workload, reason)
-        return self._explained(workload, reason)
+        return TurnResult(self._explained(workload, reason))
 
     def put_off(self, workload: Workload) -> None:
-        """Leave its turn to a later cycle. If it could not start now, those who do have still overtaken it."""
+        """Leave the workload's turn to a later cycle. If it could not start now, those that do start overtake it."""
         if (reason := self._shortage_of(workload)) and reason.code in (*_SHORTAGES, "resource-quota"):
             self.starvation.note_blocked(workload, reason)
 
     def reason_without_turn(self, workload: Workload) -> WaitReason:
-        """Return why a workload waits that was passed over. It changes nothing."""
+        """Return why a workload that was passed over waits. This changes nothing."""
         reason = self._shortage_of(workload) or self._plan.passed_over[workload.shape]
-        return (reason.code in _SHORTAGES and self._unready_volume(workload)) or self._explained(workload, reason)
+        return (reason.code in _SHORTAGES and self._volume_reason(workload)) or self._explained(workload, reason)
 
     def take_as_owner(self, workload: Workload) -> bool:
-        """Whether an open Reservation gets it its room, whatever its share's quota."""
+        """Start the workload, or promise it room, on an open Reservation.
+
+        Return whether that was done. The Reservation pays for its pods, whatever quota their share has left.
+        """
         for hold, free_pods in self._owners.holds_for(workload):
             # If it fits the held nodes once their pods have stopped, it goes nowhere else.
             is_worth_waiting = self._owners.is_worth_waiting_for(hold)
             waits = is_worth_waiting and would_assign(workload, self._set_aside.future, hold.nodes, free_pods).fits
             among = hold.nodes if waits else self._owners.nodes_for(workload, hold)
-            if self.start(workload, among, free_pods) is None or (waits and self.promise(workload, among, free_pods)):
+            if self.start(workload, among, free_pods).fits or (waits and self.promise(workload, among, free_pods)):
                 self._owners.use(workload, hold)
                 return True
         return False
 
     def start(
         self, workload: Workload, among: NodeSet = -1, free_pods: int = 0, overtook: frozenset[str] = frozenset()
-    ) -> WaitReason | None:
-        """Book it if it fits now, and otherwise say why not. Pods that are only expected just hold their room."""
+    ) -> Assignment:
+        """Book and admit the workload if it fits now.
+
+        Otherwise the result says why not. Pods that are only expected have their room booked, but there is nothing to
+        release yet.
+        """
         state, closed = self._state, self._state.exposure.closed_to(workload.first)
         assignment = self._set_aside.assign(workload, among & ~closed, free_pods)
         if assignment.reason:
-            return (self._set_aside.would_assign(workload).reason or OUTRANKED) if closed else assignment.reason
+            return Assignment(self._set_aside.would_assign(workload).reason or OUTRANKED) if closed else assignment
         if not assignment.nodes:
             state.exposure.note_without_room(workload.first)
         elif state.relies_on_room(workload.first):
             state.relied_on |= assignment.nodes
         self._admit(workload, assignment.nodes, overtook)
-        return None
+        return assignment
 
     def promise(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0) -> bool:
-        """Whether it fits once the pods that are stopping have gone. That room is then set aside for it."""
+        """Promise the workload the room that stopping pods will leave, if it fits there. Return whether it does."""
         if is_only_passing_through(workload) and not free_pods:
             return False
         if not self._set_aside.promise(workload, among & ~self._state.exposure.closed_to(workload.first), free_pods):
@@ -113,7 +133,7 @@ class Turns:
         return True
 
     def preempt(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> bool:
-        """Whether victims were found with whose room it fits."""
+        """Plan to stop victims whose room and quota let the workload fit. Return whether such victims were found."""
         state, standings = self._state, self._standings
         if is_only_passing_through(workload) or not could_preempt(workload, state.index, state.may_stop):
             return False
@@ -123,7 +143,7 @@ class Turns:
         if not (victims := search.run()):
             return False
         self._set_aside.promise(workload, preempts=True)
-        self._plan.old_stand_ins += (one.pods[0] for one in victims if is_stand_in(one.pods[0], state.index))
+        self._plan.old_stand_ins += (victim.pods[0] for victim in victims if is_stand_in(victim.pods[0], state.index))
         victims = [victim for victim in victims if not is_free(victim, state.index)]
         # Only a pod can be nominated, and without that a victim outside the queue would take its room back.
         if workload.stage != "gated" and any(victim.share is None for victim in victims):
@@ -141,7 +161,7 @@ class Turns:
     def _shortage_of(self, workload: Workload) -> WaitReason | None:
         return self._set_aside.resource_quota_shortage(workload) or reason_against(workload, self._state.present)
 
-    def _unready_volume(self, workload: Workload) -> WaitReason | None:
+    def _volume_reason(self, workload: Workload) -> WaitReason | None:
         pod_sets = () if is_only_passing_through(workload) else workload.pod_sets
         texts = (unready_claim_reason(pod_set.requirements, self._state.cluster) for pod_set in pod_sets)
         return next((WaitReason("volume", text) for text in texts if text), None)
@@ -154,7 +174,8 @@ class Turns:
             return
         self.admitted.append(Admitted(workload, overtook))
         is_granted = workload.stage == "gated" and workload.first.owner_uid in state.granted_nodes
-        if not (is_granted or state.nomination_of(workload.first)):  # Or it would be counted twice.
+        # The start was counted already if the workload has a grant or a nomination.
+        if not (is_granted or state.nomination_of(workload.first)):
             cost = total(charge.cards for charge in workload.charges)
             self.starvation.overtaking.note_start(workload.share, workload.namespace, workload.cards, cost, nodes)
 

@@ -1,4 +1,7 @@
-"""What the queue has already decided on, and has not happened yet. All of it keeps its room before anything new."""
+"""Finds what the queue has decided on but has not happened yet, which keeps its room before anything new starts.
+
+That is released pods that are not bound, the rest of each group that has begun, and the pods of resumed objects.
+"""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -26,17 +29,19 @@ class Unbound(NamedTuple):
 
     pod_set: PodSet
     reason: WaitReason | None
-    """Why it has no room. None if the queue sees nothing in its way."""
+    """Why the pod has no room. None if the queue sees nothing in its way."""
 
 
 def count_released_pods(state: CycleState) -> list[Unbound]:
-    """Count each released pod that is not bound yet on a node. Returns those that have had their time."""
+    """Count each released pod that is not bound yet on a node. Return those that should have been bound by now."""
     overdue, observed, lines = [], state.plan.observed, state.index.lines
-    preemptors = [one.pod for key, one in state.index.nominated.items() if state.is_preemptor(lines.of_pod[key])]
+    preemptors = [
+        pod_set.pod for key, pod_set in state.index.nominated.items() if state.is_preemptor(lines.of_pod[key])
+    ]
     for pod_set in sorted(state.index.unbound.values(), key=lambda pod_set: not state.nomination_of(pod_set)):
         state.pace.spend(5)
         outranks = state.exposure.outranks(pod_set)
-        # It may not come for hours, so it keeps its room only if the scheduler would preempt to get it back.
+        # Such a pod may not come for hours, so it keeps its room only if the scheduler would preempt to get that back.
         if pod_set.id in state.stopping or (pod_set.has_other_gates and not outranks):
             state.stuck.add(pod_set)
             continue
@@ -60,7 +65,7 @@ def count_released_pods(state: CycleState) -> list[Unbound]:
 
 
 def rest_of_groups(state: CycleState) -> Iterator[Workload]:
-    """What each group that has begun still lacks, for `groupTimeout`."""
+    """Yield the pods that each group which has begun still lacks, until it has been broken for `groupTimeout`."""
     for run in list(state.index.groups.troubled.values()):
         since = state.history.observed.broken_since.get(run.trouble, state.now)
         is_ending = any(member.id in state.stopping or member in state.ending for member in run.members)
@@ -74,9 +79,10 @@ def rest_of_groups(state: CycleState) -> Iterator[Workload]:
 
 
 def pods_of_resumed(state: CycleState, had_room: bool) -> Iterator[Workload]:
-    """The pods of each resumed object, for `groupTimeout`.
+    """Yield the pods of each object that was resumed within `groupTimeout`, with room or without as `had_room` says.
 
-    One that was resumed without room has yet to preempt. It must not take what others have preempted for.
+    An object that was resumed without room has yet to preempt. It is served later, so that it does not take what others
+    have preempted for.
     """
     for resumed in sorted(state.index.objects.resumed.values(), key=lambda resumed: resumed.grant.time):
         state.pace.spend(10)
@@ -90,7 +96,10 @@ def is_expired(resumed: Resumed, state: CycleState) -> bool:
 
 
 def arrived_for(uid: str, state: CycleState) -> Workload | None:
-    """The first of a workload object's gated pods that could start. None while they wait for its other parts."""
+    """Return the first workload among an object's gated pods that could start.
+
+    Return None if there is none, as while they wait for the object's other parts.
+    """
     gated = {state.index.lines.of_pod[key] for key in state.index.waiting_of.get(uid, ())}
     for workload in sorted((workload for workload in gated if not workload.obstacle), key=attrgetter("sort_key")):
         if not any(_awaits_other_parts(pod_set, state.cluster) for pod_set in workload.pod_sets):
@@ -99,7 +108,10 @@ def arrived_for(uid: str, state: CycleState) -> Workload | None:
 
 
 def _awaits_other_parts(pod_set: PodSet, cluster: ClusterState) -> bool:
-    """Return whether it waits for its ephemeral volume, or may have to be beside its workload's pod without devices."""
+    """Return whether the pod waits for its ephemeral volume, or for its workload's pods without devices to be bound.
+
+    The latter matters only if it has pod affinity, and so may have to be beside one of them.
+    """
     owner = cluster.workloads.owner_of(pod_set.pod) if pod_set.needs_partner else None
     if owner and any(role.path not in owner.device_paths for role in owner.roles):
         companions = [pod for pod in cluster.workloads.pods_of(owner) if not (pod.spec.wants_devices or pod.finished)]
@@ -109,22 +121,26 @@ def _awaits_other_parts(pod_set: PodSet, cluster: ClusterState) -> bool:
 
 
 def _pods_of(state: CycleState, resumed: Resumed) -> Workload | None:
-    """Its real pods once they are all there, on the GPU model that it was resumed for. None if they ask for more."""
+    """Return a resumed object's workload, on the GPU model that it was resumed for.
+
+    That is its real pods once they are all there, and its expected pods until then. Return None if they ask for more
+    than the grant, or if some of its pods are released and not bound yet.
+    """
     grant, owner = resumed.grant, resumed.expected.owner
     assert owner
     if any(pod.key in state.index.unbound for pod in state.cluster.workloads.pods_of(owner)):
         return None
     arrived = arrived_for(grant.uid, state)
     options = arrived.options or (arrived,) if arrived else on_each_model(resumed.expected, state.index.models)
-    granted = [one for one in options if one.share.name == grant.share and float(one.cards) <= grant.cards]
+    granted = [option for option in options if option.share.name == grant.share and float(option.cards) <= grant.cards]
     nodes = state.cluster.nodes.named(grant.nodes)
-    return min(granted, key=lambda one: not nodes & state.checker.nodes_of_model(one.first), default=None)
+    return min(granted, key=lambda option: not nodes & state.checker.nodes_of_model(option.first), default=None)
 
 
 def _kept_from(pod_set: PodSet, preemptors: list[Pod], state: CycleState) -> NodeSet:
-    """The nodes that the scheduler keeps for gated preemptors, other than the one that this pod was counted on."""
-    kept = (pod.nominated for pod in preemptors if pod.spec.priority >= pod_set.pod.spec.priority)
-    return state.cluster.nodes.named(kept) & ~state.checker.earlier_node(pod_set) if preemptors else 0
+    """Return the nodes that the scheduler keeps for gated preemptors, except the one that this pod was counted on."""
+    nominated_nodes = (pod.nominated for pod in preemptors if pod.spec.priority >= pod_set.pod.spec.priority)
+    return state.cluster.nodes.named(nominated_nodes) & ~state.checker.earlier_node(pod_set) if preemptors else 0
 
 
 def _time_to_bind(state: CycleState, pod_set: PodSet, reason: WaitReason | None) -> timedelta:

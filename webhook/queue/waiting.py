@@ -1,4 +1,4 @@
-"""Who waits, in what order and why, for people to read."""
+"""Lists the waiting workloads with their order and reasons, for people to read."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ from webhook.workloads.workload import SortKey, Workload
 _GOING_AHEAD = ("turn", "reclaim", "clearing")
 
 Lack = Literal["share", "tree", "namespace", "cluster", "room", "other"]
-"""Whose pods have what a workload needs. `other` if no pod's end would help it."""
+"""Whose pods have what a workload lacks. It is `other` if no pod's end would help the workload."""
 _LACKS: dict[str, Lack] = {
     **dict.fromkeys(("kept", "ahead", "behind", "reclaim"), "tree"),
     **dict.fromkeys(("namespace-total", "resource-quota"), "namespace"),
@@ -34,7 +34,7 @@ _LACKS: dict[str, Lack] = {
 
 class GroupReport(NamedTuple):
     key: str
-    """Tells runs under one name apart."""
+    """A key that tells runs of the same name apart."""
     name: str
     size: int
 
@@ -46,28 +46,29 @@ class QueueEntry(NamedTuple):
     namespace: str
     name: str
     share: str
-    """Empty if it belongs to none."""
+    """Empty if it belongs to no share."""
     pods: int = 1
-    """How many must start together."""
+    """How many pods must start together."""
     placement: str = ""
     group: GroupReport | None = None
     priority: int = 0
-    """Within its share."""
+    """Its priority within its share."""
     is_bumped: bool = False
     reason: str = ""
     position: int | None = None
-    """From 1, among the workloads of its share. None if the leader has not published it."""
+    """Its place among the workloads of its share, from 1. None if the leader has not published it."""
     id: str = ""
     job_id: str = ""
-    """These two are its Workload's."""
+    """`id` and `job_id` are those of its Workload."""
     lack: Lack = "other"
     estimated_start: datetime | None = None
 
 
 def queue_order(context: PolicyContext, now: datetime, namespace: str = "") -> list[QueueEntry]:
-    """Those that can go now, and then the rest as their turns would come if room kept appearing.
+    """Return the queue's entries: those that can go now, then the rest as their turns would come if room kept
+    appearing.
 
-    With a `namespace`, only the shares in which that has workloads.
+    With a `namespace`, only the shares in which that namespace has workloads are listed.
     """
     index = WorkloadIndex.current(context, now)
     plan = run_cycle(index, stored_history(context.cluster), now)
@@ -99,7 +100,10 @@ def lack_of(workload: Workload, reason: WaitReason, index: WorkloadIndex) -> Lac
 
 
 def waiting_by_share(index: WorkloadIndex, plan: Plan, pace: Budget) -> Iterator[Workload]:
-    """Those that the plan does not start. Each share's come as in `queue_order`, without ranking the shares."""
+    """Yield the workloads that the plan does not start.
+
+    Those of one share come in the same order as in `queue_order`, but the shares are not ranked.
+    """
     started = {start.workload.id for start in plan.starts}
     heap: list[tuple[int, SortKey, str, Workload]] = []
     for id, workload in list(index.lines.workloads.items()):
@@ -114,7 +118,7 @@ def waiting_by_share(index: WorkloadIndex, plan: Plan, pace: Budget) -> Iterator
 
 
 def entries_of(workload: Workload, index: WorkloadIndex) -> Iterable[QueueEntry]:
-    """One for each of its `subjects`, without reason or position."""
+    """Yield an entry for each of the workload's `subjects`, without a reason or position."""
     for subject, pod_set in zip(workload.subjects, workload.pod_sets, strict=False):
         placements = index.context.policies.of(Placement)
         placement = next((policy.name for policy in placements if policy.spec is pod_set.placement), "")

@@ -1,6 +1,7 @@
-"""A withdrawn pod has no gate, so the scheduler would still preempt and allocate devices for it.
+"""Keeps withdrawn pods from costing other shares anything.
 
-That must cost no other share anything. Such a pod has never run, and is marked as failed where nothing else will do.
+A withdrawn pod has no gate, so the scheduler would still preempt and allocate devices for it. Such a pod has never run,
+and is marked as failed where nothing else will do.
 """
 
 import math
@@ -15,7 +16,10 @@ _THIRD_BACKOFF_SECONDS = 4 * UNSCHEDULABLE_TIMEOUT.total_seconds()
 
 
 def protect_others_from_withdrawn(state: CycleState) -> None:
-    """Keep lower priorities off the nodes of each such pod, and fail it once it has had its chances."""
+    """Keep lower priorities off the nodes that could take a withdrawn pod which outranks another share.
+
+    Mark that pod as failed after its third release, or once it has been withdrawn for `groupTimeout`.
+    """
     for pod_set in (pod_set for pod_set in _withdrawn(state) if _outranks_anyone(pod_set, state)):
         state.exposure.note_without_room(pod_set)
         if state.may_stop and _has_had_its_chances(pod_set, state):
@@ -25,7 +29,10 @@ def protect_others_from_withdrawn(state: CycleState) -> None:
 
 
 def fail_withdrawn_with_devices(state: CycleState) -> None:
-    """Call after the turns. Devices that the scheduler has allocated are freed only when their pod ends."""
+    """Mark as failed each withdrawn pod that the scheduler has allocated devices to while it is not its turn.
+
+    Those devices are freed only when the pod ends. Call this after the turns.
+    """
     for pod_set in _withdrawn(state) if state.may_stop else ():
         pod, workload = pod_set.pod, state.index.lines.of_pod.get(pod_set.pod.key)
         claims = (state.cluster.claims.get(claim.key) for claim in pod_set.requirements.claims)
@@ -42,11 +49,13 @@ def _withdrawn(state: CycleState) -> list[PodSet]:
 
 
 def _outranks_anyone(pod_set: PodSet, state: CycleState) -> bool:
-    """Whether its priority is above that of another share's pod, which runs or waits."""
+    """Return whether the pod's priority is above that of another share's pod, whether that runs or waits."""
     if not pod_set.share.name or state.exposure.outranks(pod_set):
         return bool(pod_set.share.name)
-    others = (lines for share, lines in state.index.lines.by_share.items() if share.name and share is not pod_set.share)
-    priorities = [line[0].first.pod.spec.priority for lines in others for line in lines.values()]
+    other_shares_lines = (
+        lines for share, lines in state.index.lines.by_share.items() if share.name and share is not pod_set.share
+    )
+    priorities = [line[0].first.pod.spec.priority for lines in other_shares_lines for line in lines.values()]
     state.pace.spend(len(priorities))
     return pod_set.preemption_priority > min(priorities, default=math.inf)
 

@@ -1,1 +1,1 @@
-"""The queue's part at admission: the gate, and what could never get through it."""
+"""The queue's part in admission: adding the gate, and refusing what could never get through it."""

@@ -1,4 +1,4 @@
-"""Checks what an author says to the queue in annotations."""
+"""Checks the annotations through which a workload's author instructs the queue."""
 
 from collections.abc import Iterator, Mapping
 

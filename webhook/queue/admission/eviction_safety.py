@@ -1,4 +1,4 @@
-"""A warning for a workload that the queue may have to stop, and can only stop in a way that fails it."""
+"""Warns of a workload that the queue may have to stop, and can only stop in a way that fails it."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
 
 
 def _may_lose_pods(leaf: QuotaNode, trees: QuotaTrees) -> bool:
-    """To its own pods of a higher priority, or to a share that takes back what it has borrowed."""
+    """Return whether the leaf's pods may be evicted, for its own higher priorities or to reclaim what it borrowed."""
     may_borrow = leaf.allows_eviction and any(bounds.max_usable > bounds.quota for bounds in leaf.bounds.values())
     rivals = (share for share in trees.shares if share.is_leaf and share is not leaf and share.root is leaf.root)
     return leaf.preempts or (may_borrow and any(share.queues and share.reclaims for share in rivals))

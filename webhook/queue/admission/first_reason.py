@@ -1,4 +1,4 @@
-"""The reason to wait that a workload is created with. The leader could not write thousands of them in time."""
+"""Gives a new workload its first wait reason at admission, since the leader could not write thousands in time."""
 
 from datetime import datetime
 
@@ -17,7 +17,7 @@ from webhook.workloads.suspended import expected_workload
 from webhook.workloads.workload import PodSet, Workload
 
 BACKLOG = 25
-"""With fewer waiting, the leader gives the exact reason within a second or two."""
+"""Admission gives a reason only if this many wait. With fewer, the leader gives the exact one in a second or two."""
 
 
 def reason_for_object(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> str | None:
@@ -37,7 +37,7 @@ def reason_for_pod(
 
 
 def _reason(workload: Workload | None, index: WorkloadIndex) -> WaitReason:
-    """Only what takes no search: its share's stop policy and quota."""
+    """Return a reason that needs no search for nodes: the share's stop policy, its quota, or that others are ahead."""
     if workload is None or workload.first.options or not workload.share.name:
         return AHEAD
     return reason_to_hold(workload) or share_shortage(index.usage, workload.pod_sets) or AHEAD

@@ -1,4 +1,4 @@
-"""Admission's part: new pods get the gate, and nobody gets round it."""
+"""Adds the queue's gate to new pods, and refuses the ways of getting round it."""
 
 from collections.abc import Iterator
 from operator import attrgetter
@@ -38,7 +38,8 @@ def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
     pod = attrs.pod
     assert pod
     if pod.controller_kind and BUMPED in pod.annotations:
-        # It comes from a template. The API server would refuse it, and the workload would hold its room without pods.
+        # The annotation comes from a template. The API server would refuse the pod, and the workload would keep its
+        # room without pods.
         del draft["metadata"]["annotations"][BUMPED]
     if queued_by(attrs, pod, attrs.match_input, queued=True):
         # The API server would refuse a gate beside `nodeName`, with a message that explains less than ours.
@@ -96,12 +97,12 @@ def validate_update(attrs: Attributes) -> Iterator[Finding]:
 
 
 def waits_in_queue(attrs: Attributes) -> bool:
-    """Whether the pod under review, or those of the template, will wait in this queue and not in Kueue's."""
+    """Return whether the pod under review, or the template's pods, will wait in this queue and not in Kueue's."""
     return bool(attrs.pod and not attrs.pod.node and queued_by(attrs, attrs.pod, attrs.match_input, queued=False))
 
 
 def tolerations_to_come(attrs: Attributes) -> tuple[Toleration, ...]:
-    """Those of every quota that the queue might count the pod against."""
+    """Return the tolerations of every quota that the queue might count the pod against."""
     context, pod = attrs.context, attrs.pod
     if not (pod and context.policies.of(FairShare) and context.index(QuotaTrees, attrs.now).tolerations) or pod.node:
         return ()
@@ -110,12 +111,12 @@ def tolerations_to_come(attrs: Attributes) -> tuple[Toleration, ...]:
 
 
 def gets_gate(attrs: Attributes) -> bool:
-    """Whether the pod under review, or those of the template, get the gate unless Kueue has admitted them."""
+    """Return whether the pod under review, or the template's pods, get the gate unless Kueue has admitted them."""
     return bool(attrs.pod and not attrs.pod.node and queued_by(attrs, attrs.pod, attrs.match_input, queued=True))
 
 
 def queued_by(attrs: Attributes, pod: Pod, match_input: MatchInput, queued: bool) -> Policy[Spec] | None:
-    """The enforced FairShare or Placement that gives a pod the gate."""
+    """Return the enforced FairShare or Placement that gives the pod the gate, or None if none does."""
     if (assigned := _assign(attrs, pod, match_input, queued)) and assigned[0].queues:
         return assigned[0].policy
     placement = placement_of(pod, match_input, attrs.context, attrs.now, attrs.budget, queued)
@@ -143,7 +144,10 @@ def _check_gate(pod: Pod, attrs: Attributes) -> Iterator[Finding]:
 
 
 def _check_pod(pod: Pod, assigned: tuple[QuotaNode, ShareCharge], attrs: Attributes) -> Iterator[Finding]:
-    """A pod that names no GPU model is judged by the best that it could get."""
+    """Yield findings if the pod can never get its quota, or would have to wait under a share that is not enforced.
+
+    A pod that names no GPU model is judged by the best model that it could get.
+    """
     models = attrs.context.index(GpuModels, attrs.now)
     options = models.options(pod, attrs.match_input, attrs.budget, assigned[0].queues)
     choices = [option.assigned for option in options if not option.is_too_small]
@@ -171,7 +175,7 @@ def _check_pod(pod: Pod, assigned: tuple[QuotaNode, ShareCharge], attrs: Attribu
 
 
 def reservations_for(attrs: Attributes) -> Iterator[Policy[Reservation]]:
-    """The enforced Reservations with a window to come, whose owner the pod is."""
+    """Yield the enforced Reservations that have a window to come, and whose owner the pod is."""
     assert attrs.pod
     for policy in attrs.context.policies.of(Reservation):
         is_due = policy.spec.mode == "Enforce" and policy.name in attrs.context.index(HoldIndex, attrs.now).windows
@@ -187,7 +191,7 @@ def _would_wait(leaf: QuotaNode, charge: ShareCharge, attrs: Attributes) -> Iter
 
 
 def _check_claim(claim: Claim, attrs: Attributes) -> Iterator[Finding]:
-    """Swapping a claim under a pod that is past the queue would give it devices that nobody counted."""
+    """Refuse a claim or template that would give uncounted devices to a pod that is already past the queue."""
     context, cluster = attrs.context, attrs.context.cluster
     stored = (cluster.claims if claim.kind == "ResourceClaim" else cluster.templates).get(claim.key)
     if not context.policies.of(FairShare) or (stored and (stored.spec, stored.offer) == (claim.spec, claim.offer)):

@@ -1,6 +1,7 @@
-"""A group that could never start is refused, or warned of, when it is applied.
+"""Refuses, or warns of, a group that could never start, at the time that it is applied.
 
-Only pods that are known count towards a refusal. A workload's are, but a lone pod says nothing of its peers.
+Only the pods that are known count towards a refusal. A workload object's pods are all known, but a lone pod says
+nothing of its peers.
 """
 
 from collections import Counter
@@ -28,7 +29,11 @@ from webhook.workloads.workload import TOO_COSTLY, PodSet
 
 
 def may_form_group(attrs: Attributes) -> bool:
-    """A pod of a known workload was judged with it. To refuse the pod would only stop a replacement, or scaling."""
+    """Return whether the pod or template under review may bring a new group to the queue.
+
+    A pod of a known workload does not: it was judged with that workload, and refusing it would only stop a replacement,
+    or scaling.
+    """
     pod, policies = attrs.pod, attrs.context.policies
     if pod is None or attrs.trigger != "devices" or not pod.spec.wants_devices:
         return False
@@ -45,36 +50,42 @@ def may_form_group(attrs: Attributes) -> bool:
 def validate_groups(
     obj: Json, name: str, templates: Sequence[Attributes], changed: set[FieldPath]
 ) -> Iterator[tuple[Attributes, Finding]]:
-    """`templates` are all of the object's that may form a group. Only groups with a `changed` one are judged."""
+    """Yield the findings on the groups that the object forms, each with the template that it is reported on.
+
+    `templates` are all of the object's templates that may form a group. Only groups with a `changed` template are
+    judged.
+    """
     first = templates[0]
     by_path, pause = {attrs.path: attrs for attrs in templates}, first.budget.pause
-    found = {attrs.path: _as_queued(attrs) for attrs in paced(templates, pause)}
-    queued = {path: own[0] for path, own in found.items() if own}
+    sized = {attrs.path: _as_queued(attrs) for attrs in paced(templates, pause)}
+    queued = {path: sizing[0] for path, sizing in sized.items() if sizing}
     capacity = GroupCapacity(first.context, first.now, pause)
     for group in paced(new_groups(first.kind, obj, name, queued, pause), pause):
         if changed.isdisjoint(group.pods):
             continue
-        own = [by_path[path] for path in group.pods]
-        policy = _maker_of(group, first.kind, next(filter(None, map(found.get, group.pods)))[1])
+        group_templates = [by_path[path] for path in group.pods]
+        policy = _maker_of(group, first.kind, next(filter(None, map(sized.get, group.pods)))[1])
         verdicts = []
         for model, members in _on_each_model({path: queued[path] for path in group.pods}):
             parts = [members[path].times(pods) for path, pods in group.pods.items()]
-            findings = GroupUnderReview(group, parts, own, policy, capacity).findings()
-            # Only now, so that a group that may run costs its pods no look at each other.
+            findings = GroupUnderReview(group, parts, group_templates, policy, capacity).findings()
+            # The waiting peers are looked up only now, so that this costs nothing for a group that may run.
             if findings and first.is_new_pod:
                 peers = _waiting_peers(parts[0], group, model, first)
                 findings = (
-                    [] if peers is None else GroupUnderReview(group, parts + peers, own, policy, capacity).findings()
+                    []
+                    if peers is None
+                    else GroupUnderReview(group, parts + peers, group_templates, policy, capacity).findings()
                 )
             verdicts.append(findings)
             if not findings:
                 break
-        mildest = min(verdicts, key=lambda found: (sum(finding.refuses for finding in found), len(found)))
-        yield from ((own[0], finding) for finding in mildest)
+        mildest = min(verdicts, key=lambda verdict: (sum(finding.refuses for finding in verdict), len(verdict)))
+        yield from ((group_templates[0], finding) for finding in mildest)
 
 
 def _on_each_model(queued: Mapping[FieldPath, PodSet]) -> Iterator[tuple[GpuModel | None, Mapping[FieldPath, PodSet]]]:
-    """On the GPU models that the queue could give the group. It is judged by the best."""
+    """Yield each GPU model that the queue could give the group, with the pod sets on it. The best model decides."""
     models = dict.fromkeys(option.model for pod_set in queued.values() for option in pod_set.options if option.model)
     for model in models or (None,):
         yield model, {path: _on_model(pod_set, model) for path, pod_set in queued.items()}
@@ -85,7 +96,7 @@ def _on_model(pod_set: PodSet, model: GpuModel | None) -> PodSet:
 
 
 def _as_queued(attrs: Attributes) -> tuple[PodSet, list[Policy[Spec]]] | None:
-    """The pod as the queue would hold it, and the policies that put it there."""
+    """Return the pod set that the queue would have for this pod, and the policies that queue it, or None if none do."""
     pod, context, now, budget = attrs.pod, attrs.context, attrs.now, attrs.budget
     assert pod
     # Which claims a PodGroup shares is not known before it exists.
@@ -96,31 +107,34 @@ def _as_queued(attrs: Attributes) -> tuple[PodSet, list[Policy[Spec]]] | None:
     placements = [policy for policy in context.policies.of(Placement) if policy.spec is pod_set.placement]
     policies: list[Policy[Spec]] = [*placements, *[pod_set.share.policy] * bool(pod_set.share.name)]
     if placements and not placements[0].is_enforced and any(policy.is_enforced for policy in policies):
-        for each in (pod_set, *pod_set.options):
-            each.placement = placements[0].spec.model_copy(update={"keep_together": ()})
+        for variant in (pod_set, *pod_set.options):
+            variant.placement = placements[0].spec.model_copy(update={"keep_together": ()})
     return (pod_set, policies) if policies else None
 
 
 def _maker_of(group: NewGroup, kind: str, policies: list[Policy[Spec]]) -> Policy[Spec]:
-    """The policy without which these pods would be no group."""
+    """Return the policy without which these pods would not be a group."""
     needs_placement = not (group.is_labelled or WORKLOAD_KINDS[kind].adapter.runs_whole)
     return policies[0] if needs_placement else max(policies, key=attrgetter("is_enforced"))
 
 
 def _waiting_peers(pod_set: PodSet, group: NewGroup, model: GpuModel | None, attrs: Attributes) -> list[PodSet] | None:
-    """None if the pod joins a group that has begun, or is whole without it."""
+    """Return the waiting pods of the group that this pod joins.
+
+    Return None if the group has begun, or is whole without this pod.
+    """
     index, pod = WorkloadIndex.current(attrs.context, attrs.now, attrs.budget.pause), pod_set.pod
     labelled = group_of(pod, attrs.context.cluster, auto=False)
     assert labelled
     share = pod_set.share if pod_set.share.queues else index.no_share
     stored = index.groups.members_of(index.group_key(pod, labelled, share, attrs.match_input))
-    others = [peer for peer in stored if peer.pod.key != pod.key]
+    other_members = [peer for peer in stored if peer.pod.key != pod.key]
     peers = [
         peer
-        for peer in paced(others, attrs.budget.pause)
+        for peer in paced(other_members, attrs.budget.pause)
         if controller_of_run(peer.pod, labelled) == controller_of_run(pod, labelled)
     ]
-    if len(peers) >= group.size or any(not peer.waits and not peer.pod.deleting for peer in others):
+    if len(peers) >= group.size or any(not peer.waits and not peer.pod.deleting for peer in other_members):
         return None
     peers = [_on_model(peer, model) for peer in peers]
     return list(_alike([peer for peer in peers if peer.waits and peer.obstacle is not TOO_COSTLY], attrs.budget))

@@ -1,7 +1,8 @@
-"""Whether a group could ever be placed whole, if nothing else ran.
+"""Decides whether a group could ever be placed whole if nothing else ran.
 
-The queue places pod after pod. That settles the matter only for alike pods whose choice of devices cannot cost the next
-one its place. So `never` needs a proof: some of the group's pods fail even when cut down to that case.
+The queue places one pod after another. A failure of that settles the matter only for identical pods whose choice of
+devices cannot cost the next pod its place. So the verdict `never` needs a proof: some of the group's pods must fail
+even when they are cut down to that case.
 """
 
 from collections.abc import Hashable, Sequence
@@ -25,7 +26,7 @@ from webhook.workloads.workload import PodSet
 
 STEPS_PER_TRIAL = 400_000
 MOST_TRIALS = 4
-"""For one request. Those that are remembered do not count."""
+"""The most trials for one request. Those whose result is remembered do not count."""
 _IF_EMPTY = "even on an empty cluster"
 _MOST_PARTS = 32
 _MOST_PARTS_CUT_DOWN = 4
@@ -33,10 +34,11 @@ _MOST_PARTS_CUT_DOWN = 4
 
 class GroupRoom(NamedTuple):
     verdict: Literal["fits", "short", "never", "absent", "pod", "unknown"]
-    """`short` is a failure without proof. `absent` waits for hardware. With `pod`, one pod alone does not fit."""
+    """`short` is a failure without proof, `absent` a wait for hardware, and `pod` means that a single pod does not fit.
+    """
     reason: str = ""
     pods: int = 0
-    """With `never`, no more than these can be in place together."""
+    """With `never`, the most pods that can be placed together."""
 
 
 _OUT_OF_STEPS = GroupRoom("unknown", "the search ran out of steps")
@@ -49,14 +51,18 @@ class RememberedTrials(Index):
 
 
 class GroupCapacity:
-    """For one request."""
+    """Judges whether groups fit an empty cluster, within the trials that one request may use."""
 
     def __init__(self, context: PolicyContext, now: datetime, pause: Pause, steps: int = STEPS_PER_TRIAL) -> None:
         self._context, self._now, self._pause, self._steps = context, now, pause, steps
         self._trials_left = MOST_TRIALS
 
     def judge(self, parts: Sequence[PodSet], size: int) -> GroupRoom:
-        """Pods that `parts` lack are taken to be like the smallest, which never proves anything."""
+        """Return whether a group of `size` pods could ever be placed.
+
+        If `parts` has fewer pods, the missing ones are taken to be like the smallest. That guess never proves a
+        `never`.
+        """
         total = sum(part.count for part in parts)
         whole = self._try(first_pods(parts, size) if total >= size else [smallest(parts).times(size)])
         if whole.verdict in ("pod", "absent") or (whole.verdict == "fits" and total >= size):
@@ -102,12 +108,21 @@ class GroupCapacity:
         return rooms.put(key, room)
 
     def _shape(self, pod_set: PodSet, parts: Sequence[PodSet]) -> Hashable:
-        """All that a trial reads of a pod. The pods of one group differ in their names and in some labels."""
-        own = pod_set.requirements
+        """Return a key of all that a trial reads of a pod.
+
+        It leaves out the names and labels in which a group's pods differ.
+        """
+        requirements = pod_set.requirements
         terms = [term for part in parts for term in part.requirements.peer_rules.hard_terms()]
-        selected = tuple(term.selects(own.labels) for term in paced(terms, self._pause))
+        selected = tuple(term.selects(requirements.labels) for term in paced(terms, self._pause))
         shared = _claims(pod_set)
-        return own.namespace, replace(own, claims=(), labels={}, uid="").shape, shared, selected, _required(pod_set)
+        return (
+            requirements.namespace,
+            replace(requirements, claims=(), labels={}, uid="").shape,
+            shared,
+            selected,
+            _required(pod_set),
+        )
 
 
 def smallest(parts: Sequence[PodSet]) -> PodSet:
@@ -115,7 +130,7 @@ def smallest(parts: Sequence[PodSet]) -> PodSet:
 
 
 def first_pods(parts: Sequence[PodSet], size: int) -> list[PodSet]:
-    """That many of the smallest."""
+    """Return the `size` smallest pods among these parts."""
     chosen = []
     for part in sorted(parts, key=attrgetter("devices.cards")):
         if size > 0:
@@ -153,12 +168,17 @@ def _misses_hardware(pod_set: PodSet, checker: WhatIfChecker) -> bool:
 
 
 def _draws_on_common_devices(pod_set: PodSet, checker: WhatIfChecker) -> bool:
-    """Partitions of one card, or a pool that serves several nodes. There, another choice might leave room for more."""
+    """Return whether the pod would get partitions of one card, or devices from a pool that serves several nodes.
+
+    With those, another choice of devices might leave room for more pods.
+    """
     empty = checker.context.cluster.availability_if_empty
     for nodes in list(empty.equipped.values()):
-        found = checker.fit(pod_set, empty, nodes)
-        if node_info := empty.node_infos.get(found.node):
-            drivers = {device.pool[0] for own in found.allocations.values() for device in own.allocated_devices}
+        fit = checker.fit(pod_set, empty, nodes)
+        if node_info := empty.node_infos.get(fit.node):
+            drivers = {
+                device.pool[0] for allocation in fit.allocations.values() for device in allocation.allocated_devices
+            }
             views = node_info.node_devices.hardware.pool_views
             if any(view.layout.driver in drivers and (view.layout.counters or view.shared) for view in views):
                 return True
@@ -166,7 +186,10 @@ def _draws_on_common_devices(pod_set: PodSet, checker: WhatIfChecker) -> bool:
 
 
 def _cut_down(pod_set: PodSet) -> PodSet | None:
-    """The pod with only its largest request for devices. None if that, or its anti-affinity, leaves a choice."""
+    """Return the pod with only its largest request for devices.
+
+    Return None if that request, or the pod's anti-affinity, still leaves a choice.
+    """
     requirements, terms = pod_set.requirements, pod_set.pod.spec.peer_rules.anti_affinity
     if not all(term.is_settled for term in terms) or len({term.topology_key for term in terms} - {HOSTNAME_LABEL}) > 1:
         return None
@@ -188,13 +211,13 @@ def _cut_down(pod_set: PodSet) -> PodSet | None:
 
 
 def _needs_as_much(pod_set: PodSet, than: PodSet) -> bool:
-    """Whether a pod like `than` could take its place, wherever it stands."""
-    own, other = pod_set.requirements, than.requirements
+    """Return whether a pod like `than` could take this pod's place, on whatever node that is."""
+    needs, other_needs = pod_set.requirements, than.requirements
     rules, other_rules = pod_set.pod.spec.peer_rules, than.pod.spec.peer_rules
     return (
-        all(own.requests.get(name, 0) >= amount for name, amount in other.requests.items())
-        and (own.node_constraints, _claims(pod_set), _required(pod_set))
-        == (other.node_constraints, _claims(than), _required(than))
+        all(needs.requests.get(name, 0) >= amount for name, amount in other_needs.requests.items())
+        and (needs.node_constraints, _claims(pod_set), _required(pod_set))
+        == (other_needs.node_constraints, _claims(than), _required(than))
         and set(rules.host_ports).issuperset(other_rules.host_ports)
         and all(
             term in rules.anti_affinity and term.selects(pod_set.pod.labels) >= term.selects(than.pod.labels)

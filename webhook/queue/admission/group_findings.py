@@ -1,4 +1,4 @@
-"""What its share, the totals and the cluster's size have against one group."""
+"""Checks one new group against its share's quota, the totals and the size of the cluster."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -27,10 +27,10 @@ _IF_ALIKE = "if its other pods are alike, "
 
 
 class _Cost(NamedTuple):
-    """Of each of some alike pods."""
+    """What each of some identical pods costs, and how many of them there are."""
 
     pods: int
-    own: Amount
+    per_pod: Amount
     shared: Mapping[str, Amount]
 
 
@@ -43,7 +43,7 @@ class GroupUnderReview:
         maker: Policy[Spec],
         capacity: GroupCapacity,
     ) -> None:
-        """`maker` is the policy that makes these pods a group."""
+        """Prepare to judge a group. `maker` is the policy that makes these pods a group."""
         self._group, self._parts, self._templates, self._maker, self._capacity = (
             group,
             parts,
@@ -56,16 +56,21 @@ class GroupUnderReview:
 
     def findings(self) -> list[Finding]:
         costs = [*self._check_share(), *self._check_totals()]
-        if self._attrs.budget.left < 0:  # Then they were counted at their worst.
+        if self._attrs.budget.left < 0:  # With the budget spent, the pods were counted at their worst case.
             costs = [finding._replace(refuses=False) for finding in costs]
-        found = [*self._check_workload(), *costs, *self._check_capacity()]
+        findings = [*self._check_workload(), *costs, *self._check_capacity()]
         if self._group.is_assumed:
-            found = [_with_way_out(finding) if finding.code != "capacity-unknown" else finding for finding in found]
+            findings = [
+                _with_way_out(finding) if finding.code != "capacity-unknown" else finding for finding in findings
+            ]
         # Until its maker is enforced there is no group for another policy to refuse.
-        return [finding for finding in found if self._maker.is_enforced or finding.policy is self._maker]
+        return [finding for finding in findings if self._maker.is_enforced or finding.policy is self._maker]
 
     def _check_workload(self) -> Iterator[Finding]:
-        """Only a warning, since another workload may bring the other pods."""
+        """Warn if the workload cannot make its group whole.
+
+        It is no refusal, since another may bring the other pods.
+        """
         if self._group.obstacle:
             problem = f"{self._subject} starts only with {self._group.size} pods, and {self._group.obstacle}"
             path = ("metadata", "annotations", GROUP_SIZE)
@@ -84,19 +89,22 @@ class GroupUnderReview:
             if _is_too_much_alone(costs, bounds.max_usable) or _is_too_much_alone(protected, bounds.quota):
                 continue
             is_whole = name in leaf.devices and _counts_whole_cards(leaf, self._attrs.context)
-            each_other = int(is_whole and all(cost.own >= 1 and not cost.shared for cost in costs))
-            found = (
+            per_unknown_pod = int(is_whole and all(cost.per_pod >= 1 and not cost.shared for cost in costs))
+            findings = (
                 *self._over_share(name, protected, 0, bounds.quota, " for protected pods"),
-                *self._over_share(name, costs, each_other, bounds.max_usable),
+                *self._over_share(name, costs, per_unknown_pod, bounds.max_usable),
             )
-            yield from sorted(found, key=lambda finding: not finding.refuses)[:1]
+            yield from sorted(findings, key=lambda finding: not finding.refuses)[:1]
 
     def _over_share(
-        self, name: str, costs: Sequence[_Cost], each_other: int, most: Amount, whose: str = ""
+        self, name: str, costs: Sequence[_Cost], per_unknown_pod: int, most: Amount, whose: str = ""
     ) -> Iterator[Finding]:
-        """`each_other` is the least that a pod which is not known adds."""
+        """Yield a finding if the group asks for more than `most` of a quota.
+
+        `per_unknown_pod` is the least that each pod which is not known adds.
+        """
         leaf, size = self._parts[0].share, self._group.size
-        least, likely = _least(costs, size) + each_other * self._unknown, self._likely(costs)
+        least, likely = _least(costs, size) + per_unknown_pod * self._unknown, self._likely(costs)
         if likely <= most:
             return
         never = f"and this share can never hold more than {leaf.spell(name, most)}{whose}"
@@ -104,7 +112,7 @@ class GroupUnderReview:
         finding = Finding(leaf.policy, "share-too-small", problem, f"{_SMALLER}, or ask for a larger quota", _SPEC)
         owned = [set(reservations_for(attrs)) for attrs in self._templates]
         for reservation in sorted(set.intersection(*owned), key=lambda policy: -policy.spec.pod_limit)[:1]:
-            # The pods beyond those that it is for need quota.
+            # The pods beyond those that the Reservation is for need quota.
             if _least(costs, size - self._unknown - reservation.spec.pod_limit) <= most:
                 problem += f', so it starts only in a window of Reservation "{reservation.name}"'
                 finding = finding._replace(problem=problem, remedy="", refuses=False)
@@ -143,7 +151,9 @@ class GroupUnderReview:
                     yield self._about_room(policy, "needs-scale-up", "has to wait for new nodes", room)
             elif room.verdict == "never" and self._attrs.context.cache_age() <= STALE_SECONDS:
                 finding = self._about_room(policy, "never-fits", "can never be scheduled", room)
-                denies = policy.spec.when_never == "Deny" and all(policy in own for own in checks)
+                denies = policy.spec.when_never == "Deny" and all(
+                    policy in template_checks for template_checks in checks
+                )
                 yield finding._replace(remedy=_SMALLER, refuses=True) if denies else finding
             else:
                 yield self._about_room(policy, "capacity-unknown", "may not fit", room)
@@ -164,8 +174,8 @@ class GroupUnderReview:
         )
 
     def _likely(self, costs: Sequence[_Cost]) -> Amount:
-        """If the pods that are not known cost as much as the cheapest that is."""
-        return _least(costs, self._group.size) + self._unknown * min(cost.own for cost in costs)
+        """Return what the group costs if each pod that is not known costs as much as the cheapest known one."""
+        return _least(costs, self._group.size) + self._unknown * min(cost.per_pod for cost in costs)
 
     def _asks(self, least: Amount, likely: Amount, most: Amount, unit: str = "") -> str:
         cards = least if least > most else likely
@@ -182,25 +192,25 @@ def _with_way_out(finding: Finding) -> Finding:
 
 
 def _least(costs: Sequence[_Cost], size: int) -> Amount:
-    """What any `size` of these pods cost together, or all of them if there are fewer."""
+    """Return the least that any `size` of these pods cost together, or what all cost if there are fewer."""
     spare = max(sum(cost.pods for cost in costs) - size, 0)
     shared = {key: cards for cost in costs if cost.pods > spare for key, cards in cost.shared.items()}
     cards = sum(shared.values())
-    for cost in sorted(costs, key=lambda cost: cost.own):
-        cards += max(min(cost.pods, size), 0) * cost.own
+    for cost in sorted(costs, key=lambda cost: cost.per_pod):
+        cards += max(min(cost.pods, size), 0) * cost.per_pod
         size -= cost.pods
     return cards
 
 
 def _is_too_much_alone(costs: Sequence[_Cost], most: Amount) -> bool:
-    """Then that pod has a finding of its own."""
-    return any(cost.own + sum(cost.shared.values()) > most for cost in costs)
+    """Return whether a single pod costs more than `most`. Such a pod gets a finding of its own."""
+    return any(cost.per_pod + sum(cost.shared.values()) > most for cost in costs)
 
 
 def _counts_whole_cards(leaf: QuotaNode, context: PolicyContext) -> bool:
-    """Whether any pod of the share with a device of its own costs a card of one and the same quota."""
-    devices, *others = leaf.devices.values()
-    if others or devices.node_selector or devices.weights:
+    """Return whether every pod of the share that has a device to itself costs at least a card of the same quota."""
+    devices, *other_devices = leaf.devices.values()
+    if other_devices or devices.node_selector or devices.weights:
         return False
     clusters = context.cluster, *context.spares
     return not devices.counts_fractions or all(cluster.shared_units.are_all_whole for cluster in clusters)
@@ -209,7 +219,7 @@ def _counts_whole_cards(leaf: QuotaNode, context: PolicyContext) -> bool:
 def _cost_in_share(quota: str, part: PodSet) -> _Cost:
     charge = part.charge
     return _Cost(
-        part.count, charge.per_pod.get(quota, 0), {key: own.get(quota, 0) for key, own in charge.shared.items()}
+        part.count, charge.per_pod.get(quota, 0), {key: cards.get(quota, 0) for key, cards in charge.shared.items()}
     )
 
 

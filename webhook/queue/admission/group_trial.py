@@ -19,7 +19,7 @@ _GROUP = Group("", "", 0)
 
 
 class GroupTrial:
-    """For one group, once. Raises Exhausted when the checker's budget ends."""
+    """One attempt to place one group. It raises Exhausted when the checker's budget is spent."""
 
     def __init__(self, checker: WhatIfChecker, availability: Availability) -> None:
         totals = RemainingTotals(checker.context, checker.now, checker.pace.pause)
@@ -27,21 +27,23 @@ class GroupTrial:
         self.placed: list[tuple[PodSet, Fit]] = []
         """Once every pod has a node, the first pod of each part and where it is."""
         self.room = 0
-        """If it fails, how many pods were in place together."""
+        """If the trial fails, how many pods were placed together."""
         self.shortage = ""
         self.doubt = ""
         """Why it is not known where some pod could run."""
 
     def run(self, parts: Sequence[PodSet]) -> bool:
-        """Whether every pod has a node."""
+        """Try to place the group, and return whether every pod has a node."""
         self.snapshot.checker.pace.spend(sum(part.count * (10 + len(part.requirements.claims)) for part in parts))
         members = [
-            replace(part.renamed(f"{part.pod.name}#{at}"), count=part.count, group=_GROUP, model=None, options=())
-            for at, part in enumerate(parts)
+            replace(part.renamed(f"{part.pod.name}#{position}"), count=part.count, group=_GROUP, model=None, options=())
+            for position, part in enumerate(parts)
         ]
         reason, _, self.room = assign_nodes(workload := Workload.of(*members), self.snapshot)
         if reason is None:
-            self.placed = [self.snapshot.placed[one.pod.key + ("#0" if one.count > 1 else "")] for one in members]
+            self.placed = [
+                self.snapshot.placed[member.pod.key + ("#0" if member.count > 1 else "")] for member in members
+            ]
         elif reason.code == "unknown":
             self.doubt = reason.text.rpartition("could run")[2].removeprefix(": ") or "the search was not settled"
         else:

@@ -1,4 +1,4 @@
-"""The groups that a pod or a workload will bring to the queue."""
+"""Finds the groups that a new pod or workload object will bring to the queue."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -17,18 +17,24 @@ class NewGroup(NamedTuple):
     name: str
     size: int
     pods: Mapping[FieldPath, int]
-    """By template. With fewer than `size`, the rest come from elsewhere. With more, any of them may go first."""
+    """The pods of each template.
+
+    If they are fewer than `size`, the rest come from elsewhere. If they are more, any of them may go first.
+    """
     is_labelled: bool = True
     obstacle: str = ""
     """Why the workload cannot make the group whole by itself."""
     is_assumed: bool = False
-    """Only `groups: Auto` makes it one. Its pods may be independent, as the trials of a sweep are."""
+    """True if only `groups: Auto` makes it a group. Its pods may be independent, as the trials of a sweep are."""
 
 
 def new_groups(
     kind: str, obj: Json, name: str, queued: Mapping[FieldPath, PodSet], pause: Pause = None
 ) -> list[NewGroup]:
-    """`queued` has a pod for each template whose pods get the gate. A Pod is its own template, at the empty path."""
+    """Return the groups that the object's pods will form.
+
+    `queued` has a pod set for each template whose pods get the gate. A Pod is its own template, at the empty path.
+    """
     try:
         return [*_labelled(kind, obj, queued, pause), *_implied(kind, obj, name, queued, pause)]
     except FieldError:  # Numbers that cannot be read form no group.

@@ -1,4 +1,7 @@
-"""A pod with `nodeName` cannot be gated, so it is admitted while its share has quota, and booked on the ledger."""
+"""Checks the quota of pods with `nodeName`.
+
+Such a pod cannot be gated, so it is admitted only while its share has quota, and is booked on the ledger.
+"""
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -57,7 +60,7 @@ class NodeNameQuota(NamedTuple):
         yield Finding(leaf.policy, "queue-node-name", problem, _REMEDY, _FIELD, retryable=True)
 
     def _usage_with(self, in_flight: Iterable[LedgerEntry]) -> tuple[ShareUsage, ShareUsage]:
-        """Of all pods, and of the protected ones."""
+        """Return the usage of all pods and that of the protected pods, counting those that are about to start."""
         index = WorkloadIndex.current(self.attrs.context, self.attrs.now)
         usage, protected = index.usage.fork(), index.protected_usage.fork()
         shares = {_SHARE + share.name: share for share in index.trees.shares}
@@ -69,11 +72,11 @@ class NodeNameQuota(NamedTuple):
             if share := shares.get(_SHARE + grant.share):
                 usage.book(share, expected.charges if expected.share is share else ())
         newest = () if self.attrs.offline else reversed(index.waiting[self.leaf].values())
-        for info in takewhile(lambda info: self._is_new(info.pod), newest):
-            if usage.shortages(self.leaf, usage.cost(self.leaf, (info.charge,))):
+        for pod_set in takewhile(lambda pod_set: self._is_new(pod_set.pod), newest):
+            if usage.shortages(self.leaf, usage.cost(self.leaf, (pod_set.charge,))):
                 break
-            usage.book(self.leaf, (info.charge,))
-            protected.book(self.leaf, (info.charge,) if info.is_protected else ())
+            usage.book(self.leaf, (pod_set.charge,))
+            protected.book(self.leaf, (pod_set.charge,) if pod_set.is_protected else ())
         return usage, protected
 
     def _is_new(self, pod: Pod) -> bool:
@@ -102,7 +105,10 @@ def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
 
 
 def _check_set_aside(pod: Pod, leaf: QuotaNode | None, attrs: Attributes) -> Iterator[Finding]:
-    """Otherwise pods that name their node could take what comes free, and starve a workload that waits."""
+    """Refuse a pod that would take a node or quota that is set aside.
+
+    Otherwise pods that name their node could take whatever comes free, and starve a workload that waits.
+    """
     record = read_queue_record(attrs.context.cluster.queue_record)
     is_kept = pod.node in record.set_aside_nodes or (leaf is not None and leaf.root.name in record.set_aside_trees)
     if is_kept and (policy := queued_by(attrs, pod, attrs.match_input, queued=False)):

@@ -1,4 +1,4 @@
-"""Protected pods cannot be reclaimed, so admission keeps them within their share's own quota."""
+"""Keeps protected pods within their share's own quota at admission, since they cannot be reclaimed."""
 
 from collections.abc import Iterator
 
@@ -14,8 +14,8 @@ from webhook.workloads.index import WorkloadIndex
 def never_fits(leaf: QuotaNode, charge: ShareCharge, attrs: Attributes) -> Iterator[Finding]:
     too_much = {name: cards for name, cards in charge.cards.items() if cards > leaf.bounds[name].quota}
     for name, cards in too_much.items() if too_much and leaf.protects(attrs.match_input) else ():
-        asked, own = leaf.spell(name, cards), leaf.spell(name, leaf.bounds[name].quota)
-        problem = f"the pod is protected and asks for {asked} {name}, and this share's own quota is {own}"
+        asked, own_quota = leaf.spell(name, cards), leaf.spell(name, leaf.bounds[name].quota)
+        problem = f"the pod is protected and asks for {asked} {name}, and this share's own quota is {own_quota}"
         remedy = "protected pods cannot borrow: request fewer, or ask for a larger quota"
         yield Finding(leaf.policy, "share-too-small", problem, remedy, ("spec",))
 

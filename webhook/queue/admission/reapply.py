@@ -1,6 +1,6 @@
 """Lets a pod's manifest be applied again after a pin has narrowed a field that its author wrote.
 
-The field is immutable by then, so the author's value must become a change of nothing.
+The field is immutable by then, so admission replaces the author's value with the stored one.
 """
 
 from collections.abc import Container
@@ -19,12 +19,18 @@ _FIELDS = (("nodeSelector",), ("affinity", "nodeAffinity", "requiredDuringSchedu
 
 
 def note_of_original(spec: Json, pins: Json) -> str:
-    """The annotation for a stored `spec` that is patched with `pins`. Empty if they leave its author's fields alone."""
+    """Return the annotation that remembers the author's value when `spec` is patched with `pins`.
+
+    Return "" if the pins leave the author's fields alone.
+    """
     return next((_note(spec, path) for path in _FIELDS if _at(pins, path) and _at(spec, path)), "")
 
 
 def restore_pins(old: Json, draft: Json) -> None:
-    """Only ever puts back what is stored, and never undoes a release, so a forged annotation gains nothing."""
+    """Put the pinned value back into the draft wherever it has the author's original value.
+
+    This only ever restores what is stored, and never undoes a release, so a forged annotation gains nothing.
+    """
     note, stored = _at(old, ("metadata", "annotations", ORIGINAL_NODES)), old.get("spec") or {}
     if any(gate.get("name") == QUEUE_GATE for gate in stored.get("schedulingGates") or ()):
         return
@@ -34,10 +40,13 @@ def restore_pins(old: Json, draft: Json) -> None:
 
 
 def restore_tolerations(old: Json, draft: Json, added_by_quotas: Container[Toleration]) -> None:
-    """No toleration may be taken off a pod, so its manifest could not be applied without those of its quotas."""
-    kept = [decode(each, Toleration) for each in _at(draft, ("spec", "tolerations")) or ()]
+    """Put the tolerations that quotas have added back into the draft.
+
+    No toleration may be taken off a pod, so its manifest could not be applied again without them.
+    """
+    in_draft = [decode(written, Toleration) for written in _at(draft, ("spec", "tolerations")) or ()]
     for stored in _at(old, ("spec", "tolerations")) or ():
-        if (toleration := decode(stored, Toleration)) in added_by_quotas and toleration not in kept:
+        if (toleration := decode(stored, Toleration)) in added_by_quotas and toleration not in in_draft:
             draft["spec"]["tolerations"] = [*(draft["spec"].get("tolerations") or ()), stored]
 
 

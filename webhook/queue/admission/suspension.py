@@ -1,6 +1,6 @@
-"""Admission's part for workload objects: they enter the queue suspended, and a second apply changes nothing.
+"""Suspends workload objects as they enter the queue, and makes sure that applying one again changes nothing.
 
-All of this only saves pods. Whatever gets past it creates pods that wait at the gate.
+All of this only saves creating pods early. An object that gets past it creates pods that wait at the gate.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from webhook.model.pods.pod import WAIT_REASON
 def keep_in_queue(
     kind: str, old: Json | None, draft: Json, cluster: ClusterState, is_queued: Callable[[], bool], pause: Pause
 ) -> WorkloadObject | None:
-    """Edit the `draft` of a new or changed object. Returns the object if it joins the queue now.
+    """Suspend and mark the `draft` of a new or changed object as needed. Return the object if it joins the queue now.
 
     `is_queued` says whether some of its pods would get the gate.
     """
@@ -50,7 +50,7 @@ def _has_passed_queue(before: WorkloadObject, cluster: ClusterState, is_queued: 
 
 
 def _could_be_resumed(new: WorkloadObject, cluster: ClusterState) -> bool:
-    """Whether the leader will see it, and may patch it."""
+    """Return whether the leader will see the object, and may patch it."""
     is_followed = cluster.workloads.is_synced and new.kind not in cluster.workloads.unavailable
     return new.can_be_suspended and is_followed and new.kind not in cluster.forbidden
 
@@ -66,7 +66,7 @@ def _set_suspend(draft: Json, new: WorkloadObject, is_suspended: bool) -> None:
 
 
 def _set_annotations(draft: Json, annotations: dict[str, str | None]) -> None:
-    """None removes one."""
+    """Set these annotations in the draft. A value of None removes the annotation."""
     for key, text in annotations.items():
         if text is not None:
             section(draft, "metadata", "annotations")[key] = text

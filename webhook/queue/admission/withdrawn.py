@@ -1,4 +1,4 @@
-"""A pod whose release is withdrawn has no gate, so its binding is turned away until it is released again."""
+"""Refuses to bind a withdrawn pod until the queue releases it again, since such a pod has no gate."""
 
 from collections.abc import Iterator
 

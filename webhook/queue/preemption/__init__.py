@@ -1,1 +1,1 @@
-"""Whom to evict so that an entry fits, and why that ends."""
+"""Preemption: which pods to stop so that a waiting workload fits, and why evictions cannot go on for ever."""

@@ -1,4 +1,8 @@
-"""Which other shares must give back what they borrow, by Kueue's two rules."""
+"""Decides which other shares must give back what they borrow, by the two rules of Kueue's fair sharing.
+
+By the first rule, a share may lose a victim if its weighted share is then still at least the preemptor's. If that frees
+too little, the second rule lets one more victim go from each leaf whose weighted share is higher before the loss.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +19,7 @@ from webhook.workloads.workload import PodSet, Workload
 
 
 class Borrowers:
-    """For one preemptor. Every answer is for the snapshot as it is at that moment."""
+    """Compares one preemptor's share with the others. Every answer is for the snapshot as it is at that moment."""
 
     def __init__(
         self,
@@ -25,7 +29,7 @@ class Borrowers:
         standings: Standings,
         doubtful: Collection[PodSet],
     ) -> None:
-        """The `doubtful` pods count their worst case for now, and so are left out of the comparisons."""
+        """Prepare to compare. The `doubtful` pods are counted at their worst case for now, and so are left out."""
         self._snapshot, self._index, self._standings, self._doubtful = snapshot, index, standings, doubtful
         self._leaf, self._usage = preemptor.share, snapshot.quotas.usage
         self._cost = self._usage.cost(self._leaf, preemptor.charges)
@@ -35,33 +39,39 @@ class Borrowers:
         self.may_lose_any = not any(share is self._leaf for share, _ in exceeded) and (
             self.is_within_own_quota or self._trails_anyone()
         )
-        """Settles most searches at little cost: in a fair pool, nobody trails."""
+        """Whether any share might have to give way.
+
+        This settles most searches cheaply, since in a fair pool none must.
+        """
 
     def highest_first(self, leaves: Iterable[QuotaNode] | None = None) -> list[QuotaNode]:
-        """The leaves that may lose a pod now, along the path of the highest weighted shares."""
+        """Return the leaves that may lose a pod now, by the weighted shares from the root down, highest first."""
         ranks: dict[QuotaNode, list[DominantShare]] = {}
         with self._as_compared():
-            ours = {share: self._preemptors(share) for share in self._leaf.path}
+            preemptor_shares = {share: self._share_with_preemptor(share) for share in self._leaf.path}
             for leaf in self.rivals if leaves is None else leaves:
                 self._snapshot.checker.pace.spend(5)
                 if not self._usage.borrows(leaf, self._contested):
                     continue
                 our_side, their_side = self._sides(leaf)
                 below = leaf.path[: leaf.path.index(their_side) + 1]
-                is_ahead = self.is_within_own_quota or ours[our_side] < self._usage.dominant_share(their_side)
+                is_ahead = self.is_within_own_quota or preemptor_shares[our_side] < self._usage.dominant_share(
+                    their_side
+                )
                 if is_ahead and all(self._usage.borrows(share, self._contested) for share in below):
                     ranks[leaf] = [
-                        ours.get(share) or self._usage.dominant_share(share) for share in reversed(leaf.path)
+                        preemptor_shares.get(share) or self._usage.dominant_share(share)
+                        for share in reversed(leaf.path)
                     ]
         return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
     def borrowing(self) -> set[QuotaNode]:
-        """Return the other leaves that use more than their quota of what is contested."""
+        """Return the other leaves that use more than their quota of what the preemptor lacks."""
         self._snapshot.checker.pace.spend(2 * len(self.rivals))
         return {leaf for leaf in self.rivals if self._usage.borrows(leaf, self._contested)}
 
     def may_lose(self, victim: Victim) -> bool:
-        """Whether it holds what is contested, and has no standing against the preemptor."""
+        """Return whether the victim borrows what the preemptor lacks, and has no standing that shields it."""
         if victim.share is None or victim.share not in self.rivals:
             return False
         if self._standings.shields(victim, self._leaf, self.is_within_own_quota):
@@ -70,10 +80,15 @@ class Borrowers:
         return self._usage.borrows(victim.share, held.intersection(self._contested))
 
     def is_still_ahead(self, leaf: QuotaNode) -> bool:
-        """The first rule: after its loss, the victim's side has no lower a weighted share than the preemptor's."""
-        ours, theirs = self._sides(leaf)
+        """Return whether the first rule allows the loss that this leaf has just had in the snapshot.
+
+        It does if the weighted share of the leaf's side is still at least that of the preemptor's side.
+        """
+        our_side, their_side = self._sides(leaf)
         with self._as_compared():
-            return self.is_within_own_quota or self._preemptors(ours) <= self._usage.dominant_share(theirs)
+            return self.is_within_own_quota or self._share_with_preemptor(our_side) <= self._usage.dominant_share(
+                their_side
+            )
 
     @cached_property
     def rivals(self) -> dict[QuotaNode, None]:
@@ -82,7 +97,7 @@ class Borrowers:
 
     @cached_property
     def _lost_to_past_use(self) -> dict[QuotaNode, Cards]:
-        """By the leaf that holds it instead."""
+        """Return the cards that went to other leaves only because of this share's past use, by leaf."""
         held = dict[QuotaNode, list[Cards]]()
         for member in self._standings.overtakers_of(self._leaf):
             self._snapshot.checker.pace.spend()
@@ -92,7 +107,7 @@ class Borrowers:
 
     @contextmanager
     def _as_compared(self) -> Iterator[None]:
-        """Usage without the doubtful pods, and as it would be if past use had played no part."""
+        """Temporarily adjust the usage to leave out the doubtful pods, and as if past use had played no part."""
         self._adjust(1)
         try:
             yield
@@ -109,15 +124,15 @@ class Borrowers:
     def _trails_anyone(self) -> bool:
         for share, parent in pairwise(self._leaf.path):
             self._snapshot.checker.pace.spend(5 + len(parent.children) // 8)
-            if self._preemptors(share) < self._usage.highest_below(parent):
+            if self._share_with_preemptor(share) < self._usage.highest_below(parent):
                 return True
         return False
 
     def _sides(self, leaf: QuotaNode) -> tuple[QuotaNode, QuotaNode]:
-        """The children of the lowest common ancestor that hold the preemptor and this leaf."""
+        """Return the two children of the lowest common ancestor that contain the preemptor and this leaf."""
         pairs = zip(reversed(self._leaf.path), reversed(leaf.path), strict=False)
-        return next((ours, theirs) for ours, theirs in pairs if ours is not theirs)
+        return next((our_side, their_side) for our_side, their_side in pairs if our_side is not their_side)
 
-    def _preemptors(self, share: QuotaNode) -> DominantShare:
-        """The weighted share of one of the preemptor's ancestors, with the preemptor counted."""
+    def _share_with_preemptor(self, share: QuotaNode) -> DominantShare:
+        """Return the weighted share of the preemptor's leaf or one of its ancestors, with the preemptor counted."""
         return self._usage.dominant_share_with(share, self._leaf, self._cost)[1]

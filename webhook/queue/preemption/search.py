@@ -1,7 +1,7 @@
-"""The one search for victims: pods outside every share, borrowers, and the share's own lower priorities.
+"""The search for a preemptor's victims among pods outside every share, borrowers, and its share's lower priorities.
 
-Each attempt admits more of those. It clears nodes for the preemptor's pods, then frees the quota that is still
-lacking, and at last puts back whoever need not go.
+Each attempt allows more of those sorts. An attempt clears nodes for the preemptor's pods, then frees the quota that is
+still lacking, and finally puts back every victim that need not go.
 """
 
 import math
@@ -24,7 +24,7 @@ from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload
 
 MOST_CANDIDATES = 256
-"""Victims, or nodes, that are tried for each pod of the preemptor."""
+"""The most victims, or nodes, that are tried for each pod of the preemptor."""
 NODES_COMPARED = 64
 MOST_ATTEMPTS_IN_VAIN = 2
 LONGEST_WAIT_FOR_COUNTS_SECONDS = 10
@@ -33,7 +33,7 @@ _FREE, _OUTSIDER, _BORROWER, _OWN = range(4)
 
 
 def could_preempt(workload: Workload, index: WorkloadIndex, may_evict: bool) -> bool:
-    """A quick test that settles most searches."""
+    """Return whether a search for victims is worth running. This quick test rules out most searches."""
     lowest = min(index.context.cluster.lowest_bound_priority, min(index.priorities[workload.share], default=math.inf))
     outranks = lowest < workload.preemption_priority or _outranks_own(workload, index)
     return bool(index.stand_ins) or (may_evict and (workload.share.reclaims or outranks))
@@ -44,7 +44,7 @@ def _outranks_own(workload: Workload, index: WorkloadIndex) -> bool:
 
 
 def rank_of(preemptor: Workload) -> float:
-    """It may take the place of its own share's pods below this."""
+    """Return the priority below which the preemptor may take the place of its own share's pods."""
     return min(pod_set.priority if pod_set.pod.spec.may_preempt else -math.inf for pod_set in preemptor.pod_sets)
 
 
@@ -63,18 +63,21 @@ class VictimSearch:
         self._taken: list[Victim] = []
         self._doubtful: set[PodSet] = set()
         self._removed: set[str] = set()
-        """The pods that this search has taken out, unlike those that were leaving before."""
+        """The pods that this search has taken out of the snapshot, as opposed to those that were leaving before."""
         self._borrowers: Borrowers | None = None
         self._leaves: dict[QuotaNode, int] = {}
-        """The borrowers in this attempt, each with its place in the order."""
+        """The borrowers that may lose pods in this attempt, each with its place in the order."""
         self._borrowing: Container[QuotaNode] = ()
-        """Also those that are not ahead of the preemptor's share."""
+        """All the leaves that borrow, including those whose weighted share is not above the preemptor's."""
         self._too_big: set[QuotaNode] | None = None
         """If the second rule applies in this attempt, the leaves that have lost their one victim under it."""
         self._takes_own = self._has_met_too_big = False
 
     def run(self) -> list[Victim]:
-        """Return the victims, already taken out of the snapshot. Nobody, if the preemptor would not fit even then."""
+        """Return the victims, already taken out of the snapshot.
+
+        Return none if no victims would make the preemptor fit.
+        """
         in_vain = self._standings.of(self._preemptor.id).evicted_in_vain
         if self._is_postponed() or self._preemptor.has_other_gates or in_vain >= MOST_ATTEMPTS_IN_VAIN:
             return []
@@ -93,7 +96,7 @@ class VictimSearch:
             yield self._attempt
         if not (leaf.name and leaf.allows_eviction and self._may_evict):
             return
-        # Without `preempt`, priority within a share wins room, as it would at the scheduler, but no quota.
+        # Without `preempt`, a higher priority within a share wins room, as it would at the scheduler, but no quota.
         takes_own = _outranks_own(self._preemptor, self._index) and (leaf.preempts or not shortage)
         reclaims = leaf.reclaims and not (shortage and shortage.code == "namespace-total")
         borrowers = self._find_borrowers() if reclaims else None
@@ -112,20 +115,24 @@ class VictimSearch:
         if not self._take_enough(borrowers, second_rule, takes_own):
             return False
         self._spare_needless(self._taken[:-1], self._fits)
-        # It would be final too, and no owner could reclaim what it borrows.
+        # After evicting a final pod, the preemptor would be final too, and nobody could reclaim what it borrows.
         return self._is_within_own_quota() or not any(map(self._standings.is_final, self._taken))
 
     def _attempt_within_own_quota(self) -> bool:
-        """If it is within its share's own quota once the lower priorities are gone, borrowers must make way too."""
+        """Take the share's own lower priorities first, and then borrowers.
+
+        Return whether the preemptor then fits. This applies only if it is within its share's own quota once the lower
+        priorities are gone.
+        """
         for victim in islice(self._own_victims(), MOST_CANDIDATES * self._preemptor.pod_count):
             self._take(victim)
-        own = list(self._taken)
-        if not (own and self._is_within_own_quota() and (borrowers := self._find_borrowers())):
+        lower_victims = list(self._taken)
+        if not (lower_victims and self._is_within_own_quota() and (borrowers := self._find_borrowers())):
             return False
         if not self._take_enough(borrowers, second_rule=False, takes_own=False):
             return False
-        self._spare_needless(self._taken[len(own) : -1], self._fits)
-        self._spare_needless(own, lambda: self._is_within_own_quota() and self._fits())
+        self._spare_needless(self._taken[len(lower_victims) : -1], self._fits)
+        self._spare_needless(lower_victims, lambda: self._is_within_own_quota() and self._fits())
         return True
 
     def _take_enough(self, borrowers: Borrowers | None, second_rule: bool, takes_own: bool) -> bool:
@@ -135,18 +142,21 @@ class VictimSearch:
         has_room = clear_room(self._preemptor, self._snapshot, self) is not None or self._needs_no_room()
         return has_room and self._free_quota() and self._fits()
 
-    # Room. These three methods are what `clear_room` asks of those who may leave.
+    # Room. The next three methods implement `Leavers` for `clear_room`.
 
     def promise_of(self, domain: NodeSet) -> int:
         free = self._snapshot.packer.with_devices_for(self._preemptor.pods[-1], domain)
         return (domain & (free | self._snapshot.availability.nodes.named(self._nodes_with_victims()))).bit_count()
 
     def nodes_for(self, pod_set: PodSet, among: NodeSet) -> Iterator[str]:
-        """In batches, since ranking every node of a large cluster would cost more than it gains."""
+        """Yield the nodes to clear for the pod, the cheapest first within each batch.
+
+        Ranking every node of a large cluster at once would cost more than it gains.
+        """
         packer, nodes = self._snapshot.packer, self._snapshot.availability.nodes
         lacking = packer.lacking(pod_set, among)
         with_devices = union(group for devices, group in lacking if not devices)
-        promised = (found.node for _, found in list(self._snapshot.placed.values()))
+        promised = (fit.node for _, fit in list(self._snapshot.placed.values()))
         names = chain(promised, self._nodes_with_victims(), (node.name for node in nodes.nodes_in(with_devices)))
 
         def rank(node: str) -> tuple[object, ...] | None:
@@ -176,20 +186,24 @@ class VictimSearch:
         on_their_way = [pod_set.pod for pod_set in self._snapshot.placed_on(node) if not pod_set.waits]
         pods = [pod for pod in (*bound, *on_their_way) if self._is_worth_a_look(pod)]
         self._snapshot.checker.pace.spend(5 + len(bound) + 15 * len(pods))
-        found = dict.fromkeys(filter(None, map(self._candidates.of_pod, pods)))
-        victims = [victim for victim in found if self._sort_of(victim) is not None]
+        candidates = dict.fromkeys(filter(None, map(self._candidates.of_pod, pods)))
+        victims = [victim for victim in candidates if self._sort_of(victim) is not None]
         victims.sort(key=lambda victim: (victim.began, victim.pods[0].key), reverse=True)
         return sorted(victims, key=self._cost_of)
 
     def _is_worth_a_look(self, pod: Pod) -> bool:
-        """A quick test, which leaves out the pods of the other shares that do not borrow."""
+        """Return whether the pod might be a victim. This quick test leaves out other shares that do not borrow."""
         member = self._index.members.get(pod.key)
         if member and member.share.name and member.share.queues and member.share is not self._leaf:
             return member.share in self._borrowing and pod.key not in self._snapshot.gone
         return pod.key not in self._snapshot.gone
 
     def _cost_of_clearing(self, node: str, pod_set: PodSet, short: float) -> tuple[object, ...] | None:
-        """Going by devices alone. None if its victims hold too few. Among equals, a node that is not whole anyway."""
+        """Return a sort key for the cost of freeing `short` devices on the node, or None if its victims have too few.
+
+        It judges by devices alone. Among equal nodes, one that could not be emptied anyway sorts first, which keeps
+        whole nodes whole.
+        """
         victims, needed, snapshot = self._victims_on(node), list[Victim](), self._snapshot
         lost = Counter[QuotaNode | None]()
         for victim in victims:
@@ -211,7 +225,10 @@ class VictimSearch:
         return max(map(self._cost_of, needed)), cards, is_whole, -min(victim.began for victim in needed).timestamp()
 
     def _still_borrows(self, share: QuotaNode | None, lost: Amount) -> bool:
-        """Whether a share could lose another victim after these cards. True where it has several quota names."""
+        """Return whether a share would still borrow after losing these cards, and so could lose another victim.
+
+        Return True if it has several quota names.
+        """
         if not (lost and share and share is not self._leaf) or len(share.bounds) != 1:
             return True
         ((name, bounds),) = share.bounds.items()
@@ -220,7 +237,10 @@ class VictimSearch:
     # Quota.
 
     def _free_quota(self) -> bool:
-        """Borrowers by the first rule, then one of each by the second, and then the share's own pods."""
+        """Take victims until the preemptor has its quota, and return whether it has.
+
+        Borrowers go first by the first rule, then one victim of each by the second rule, and then the share's own pods.
+        """
         untried = {leaf: iter(self._candidates.of_share(leaf)) for leaf in self._rival_leaves()}
         too_big: dict[QuotaNode, Victim] = {}
         for _ in range(MOST_CANDIDATES * self._preemptor.pod_count):
@@ -235,15 +255,18 @@ class VictimSearch:
         while not self._has_quota() and (leaf := self._highest([leaf for leaf in left if leaf not in spent])):
             if victim := next(filter(self._is_borrower, left.pop(leaf)), None):
                 self._take_if_fair(victim, spent)
-        own = self._own_victims() if self._takes_own and self._leaf.preempts else ()
-        for victim in islice(own, MOST_CANDIDATES * self._preemptor.pod_count):
+        lower_victims = self._own_victims() if self._takes_own and self._leaf.preempts else ()
+        for victim in islice(lower_victims, MOST_CANDIDATES * self._preemptor.pod_count):
             if self._has_quota():
                 break
             self._take(victim)
         return self._has_quota()
 
     def _rival_leaves(self) -> Iterable[QuotaNode]:
-        """Also those that are not ahead yet: evicting from a share on the preemptor's side may put one ahead."""
+        """Return the leaves that quota might be reclaimed from, including those not above the preemptor's share yet.
+
+        Evicting from a share on the preemptor's side may put one of those above it.
+        """
         return self._borrowers.rivals if self._borrowers and not self._has_quota() else ()
 
     def _highest(self, leaves: Iterable[QuotaNode]) -> QuotaNode | None:
@@ -252,7 +275,7 @@ class VictimSearch:
     # Who may go.
 
     def _sort_of(self, victim: Victim) -> int | None:
-        """None if it may not go in this attempt."""
+        """Return which sort of victim this is, such as `_BORROWER`, or None if it may not go in this attempt."""
         if is_free(victim, self._index):
             return _FREE
         is_lower = victim.priority < self._preemptor.preemption_priority
@@ -272,18 +295,22 @@ class VictimSearch:
         return self._is_there(victim) and self._sort_of(victim) == _BORROWER
 
     def _own_victims(self) -> Iterator[Victim]:
-        own = self._candidates.of_share(self._leaf)
+        candidates = self._candidates.of_share(self._leaf)
         lower = (
             victim
-            for victim in own
+            for victim in candidates
             if self._is_lower_in_share(victim) and self._doubtful.isdisjoint(victim.members.values())
         )
         return filter(self._is_there, sorted(lower, key=self._standings.is_final))
 
     def _is_lower_in_share(self, victim: Victim) -> bool:
-        """Without `preempt`, it must also be one that the scheduler would have preempted."""
+        """Return whether a victim in the preemptor's own share ranks low enough to go.
+
+        Without `preempt`, it must also be a pod that the scheduler would have preempted.
+        """
         is_allowed = self._leaf.preempts or victim.priority < self._preemptor.preemption_priority
-        is_ahead = victim.is_bumped and not self._preemptor.is_bumped  # It has started before this one on purpose.
+        # A bumped victim has started before the preemptor on purpose.
+        is_ahead = victim.is_bumped and not self._preemptor.is_bumped
         return is_allowed and not is_ahead and victim.rank < rank_of(self._preemptor)
 
     def _is_there(self, victim: Victim) -> bool:
@@ -295,12 +322,17 @@ class VictimSearch:
         return borrowers if borrowers.may_lose_any else None
 
     def _find_doubtful(self) -> set[PodSet]:
-        """Running pods that count their worst case for now. Nobody is evicted over what they may not be using."""
+        """Return the running pods that are counted at their worst case for now.
+
+        Nobody is evicted over devices that those pods may not be using.
+        """
         checker, index, cluster = self._snapshot.checker, self._index, self._index.context.cluster
 
         def running(keys: Iterable[str]) -> set[PodSet]:
-            found = (index.members.get(key) for key in keys if key not in self._snapshot.gone)
-            return {member for member in found if member and not member.waits and member.share.root is self._leaf.root}
+            members = (index.members.get(key) for key in keys if key not in self._snapshot.gone)
+            return {
+                member for member in members if member and not member.waits and member.share.root is self._leaf.root
+            }
 
         unseen = [
             pod.key for key in cluster.known_pools.claims_in_doubt for pod in cluster.pods_naming("ResourceClaim", key)
@@ -322,7 +354,11 @@ class VictimSearch:
     # Taking victims, and putting them back.
 
     def _take_if_fair(self, victim: Victim, too_big: set[QuotaNode] | None) -> bool:
-        """Take it, unless its share would then have less than its part. Leaves not yet in `too_big` may, once."""
+        """Take the victim, unless its share would then have less than its fair part.
+
+        Return whether it was taken. Under the second rule, `too_big` is a set, and each leaf that is not in it yet may
+        lose one such victim.
+        """
         borrowers, leaf = self._borrowers, victim.share
         if borrowers is None or leaf is None or leaf is self._leaf:
             self._take(victim)
@@ -341,14 +377,14 @@ class VictimSearch:
         return transaction.is_committed
 
     def _take(self, victim: Victim) -> None:
-        """A whole group takes the place of its surplus members among the victims."""
+        """Take the victim out of the snapshot. A whole group replaces any of its surplus members among the victims."""
         self._set_taken([*(other for other in self._taken if other.pods[0].key not in victim.members), victim])
         for pod in (pod for pod in victim.pods if pod.key not in self._snapshot.gone):
             self._removed.add(pod.key)
             self._snapshot.remove(pod, victim.members.get(pod.key))
 
     def _spare_needless(self, victims: list[Victim], is_enough: Callable[[], bool]) -> None:
-        """The most valuable first."""
+        """Put back each victim without which `is_enough` still holds, trying the most valuable first."""
         for victim in reversed(victims):
             with self._snapshot.transaction() as transaction:
                 self._set_taken([other for other in self._taken if other is not victim])

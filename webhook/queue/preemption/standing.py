@@ -1,4 +1,4 @@
-"""What makes eviction end.
+"""Tracks the standing that preemptors gain, which guarantees that evictions come to an end.
 
 With several resources, or pods that fill in behind a blocked one, the rules alone can go round in circles. So each pod
 has a rank: whether it is final, then how many shares it is immune to, then its priority. A preemptor inherits its
@@ -21,7 +21,7 @@ NO_STANDING = Standing()
 
 
 class Standings:
-    """For one cycle."""
+    """Answers one cycle's questions about the standing of preemptors and victims."""
 
     def __init__(self, stored: Mapping[str, Standing], index: WorkloadIndex) -> None:
         self._stored, self._index = stored, index
@@ -38,7 +38,7 @@ class Standings:
         return any(self.of(pod).final for pod in victim.ids)
 
     def shields(self, victim: Victim, preemptor: QuotaNode, is_within_own_quota: bool) -> bool:
-        """Whether the victim is safe from another share."""
+        """Return whether the victim's standing keeps it safe from a preemptor of this other share."""
         for standing in filter(None, map(self._stored.get, victim.ids)):
             is_immune = preemptor.name in (standing.immune_to or ()) or _covers(standing.overtook, preemptor)
             if standing.final or (is_immune and not is_within_own_quota):
@@ -46,8 +46,10 @@ class Standings:
         return False
 
     def overtakers_of(self, leaf: QuotaNode) -> Iterator[PodSet]:
-        """The pods that went before this share only for its past use."""
-        stored = (self._index.by_id.get(id) for id, one in list(self._stored.items()) if _covers(one.overtook, leaf))
+        """Yield the pods that went before this share only because of its past use."""
+        stored = (
+            self._index.by_id.get(id) for id, standing in list(self._stored.items()) if _covers(standing.overtook, leaf)
+        )
         yield from (pod_set for pod_set in stored if pod_set and not pod_set.waits)
         for workload, overtook in self._admitted:
             yield from workload.pod_sets if _covers(overtook, leaf) else ()
@@ -65,7 +67,11 @@ class Standings:
 
 
 def note_standings(history: History, plan: Plan, index: WorkloadIndex) -> None:
-    """A standing lasts as long as its pod, or as its workload object waits. A preemptor is one until it starts."""
+    """Update the standings in the history after a cycle.
+
+    A standing lasts as long as its pod does, or as long as its workload object waits. A preemptor stays `nominated`
+    until it starts or loses its promised room.
+    """
     standings, resumed = history.standings, {resumed.grant.uid for resumed in index.objects.resumed.values()}
     may_be_unseen = not index.context.cluster.workloads.is_synced
     for id, standing in list(standings.items()):
@@ -78,7 +84,7 @@ def note_standings(history: History, plan: Plan, index: WorkloadIndex) -> None:
 
 
 def pass_on_standing(history: History, start: Start, pod_ids: Iterable[str]) -> None:
-    """What a workload has gained by preempting passes to the pods that are released for it."""
+    """Pass the standing that a workload has gained by preempting to the pods that are released for it."""
     workload, standings = start.workload, history.standings
     standing = standings.pop(workload.first.owner_uid, None) or standings.get(workload.id, NO_STANDING)
     standing = msgspec.structs.replace(standing, nominated=False, overtook=standing.overtook | start.overtook)
@@ -86,7 +92,7 @@ def pass_on_standing(history: History, start: Start, pod_ids: Iterable[str]) -> 
 
 
 def forget_standings(history: History) -> None:
-    """For when a FairShare has changed, and with it what is fair. Preemptors keep their turn."""
+    """Reset all standings, because a FairShare has changed and with it what is fair. Preemptors keep their turn."""
     preemptors = (id for id, standing in history.standings.items() if standing.nominated)
     history.standings = dict.fromkeys(preemptors, Standing(nominated=True))
 

@@ -1,4 +1,4 @@
-"""What has to stop with a pod, how it is stopped, and in what order the queue chooses among such victims."""
+"""Works out which pods must stop together, how they are stopped, and in what order the queue chooses victims."""
 
 from collections import Counter
 from collections.abc import Container, Iterable
@@ -23,7 +23,7 @@ STUCK_TERMINATING = timedelta(minutes=5)
 
 _NOT_YET = datetime.max.replace(tzinfo=UTC)
 TIMESTAMP_PRECISION = timedelta(seconds=1)
-"""Of a pod's timestamps, which are rounded down."""
+"""A pod's timestamps are rounded down to this."""
 _NEVER_REPLACING = ("", "Node", "Workflow", "TaskRun")
 """Controllers that make no new pod for one that is evicted."""
 
@@ -34,17 +34,19 @@ class Victim:
 
     pods: list[Pod]
     members: dict[str, PodSet]
-    """What the index has of them, by key."""
+    """The pods' entries in the workload index, by key."""
     owner: WorkloadObject | None = None
     """The object to suspend. Without one, the pods are evicted."""
     is_lost: bool = False
-    """Its work does not come back."""
+    """True if nothing will create the pods again, so that their work is lost."""
     is_surplus: bool = False
     breaks_budget: bool = False
 
     @cached_property
     def share(self) -> QuotaNode | None:
-        return next((one.share for one in self.members.values() if one.share.name and one.share.queues), None)
+        return next(
+            (member.share for member in self.members.values() if member.share.name and member.share.queues), None
+        )
 
     @cached_property
     def ids(self) -> list[str]:
@@ -56,7 +58,7 @@ class Victim:
 
     @cached_property
     def rank(self) -> int:
-        """Its priority within its share."""
+        """Return the victim's priority within its share."""
         return max((member.priority for member in self.members.values()), default=self.priority)
 
     @cached_property
@@ -65,7 +67,10 @@ class Victim:
 
     @cached_property
     def began(self) -> datetime:
-        """A group is as old as its oldest pod, or replacing one at a time would shield it for ever."""
+        """Return when the victim's oldest pod started.
+
+        Going by the newest would let a group shield itself for ever by replacing one pod at a time.
+        """
         return min(
             (pod.started or pod.scheduled or pod.created or _NOT_YET) if pod.node else _NOT_YET for pod in self.pods
         )
@@ -76,12 +81,12 @@ class Victim:
 
     @cached_property
     def cost(self) -> tuple[bool, int, bool, bool, bool]:
-        """Among one share's victims, the lowest goes first."""
+        """Return a sort key among one share's victims. The victim with the lowest goes first."""
         is_slow = any(pod.spec.grace_seconds > self.max_grace_period.total_seconds() for pod in self.pods)
         return self.is_bumped, self.rank, self.is_lost, is_slow, not self.is_surplus
 
     def stop(self, reason: str, message: str, now: datetime, preemptor: str = "") -> Stop:
-        """Unbound pods go first, or they would take the nodes that the others leave."""
+        """Return the stop for these pods. Unbound pods go first, or they would take the nodes that the others leave."""
         pods = tuple((pod.name, pod.uid[-8:]) for pod in sorted(self.pods, key=lambda pod: bool(pod.node)))
         owner = self.owner and ToSuspend(self.owner.kind, self.owner.name, self.owner.uid, self.owner.generation)
         namespace = self.owner.namespace if self.owner else self.pods[0].namespace
@@ -89,7 +94,10 @@ class Victim:
 
 
 def victim_of(pod: Pod, index: WorkloadIndex, spared: Container[str] = (), spares_protected: bool = True) -> Victim:
-    """The pod with all that cannot go on without it. Pods that are protected, or `spared` by id, are left out."""
+    """Return the pod together with all the pods that cannot go on without it.
+
+    Pods whose ids are in `spared` are left out, and so are protected pods if `spares_protected` is set.
+    """
     cluster, member = index.context.cluster, index.members.get(pod.key)
     run, owner = index.groups.run_of.get(pod.key), cluster.workloads.owner_of(pod)
     is_core = run is not None and member in run.core_set
@@ -120,7 +128,7 @@ def whole_object(owner: WorkloadObject, index: WorkloadIndex) -> Victim:
 
 
 def started_pods(owner: WorkloadObject, index: WorkloadIndex) -> list[Pod]:
-    """Its unfinished pods that are past the queue, with devices or not."""
+    """Return the object's unfinished pods that are past the queue, whether or not they have devices."""
 
     def is_past_queue(pod: Pod) -> bool:
         return not member.waits if (member := index.members.get(pod.key)) else not pod.is_queued
@@ -134,7 +142,7 @@ def may_suspend(owner: WorkloadObject, cluster: ClusterState) -> bool:
 
 
 def is_replaced(pod: Pod, cluster: ClusterState) -> bool:
-    """Whether the pod's controller makes it anew after an eviction, and counts no failure."""
+    """Return whether the pod's controller creates it again after an eviction, without counting a failure."""
     controller = cluster.workloads.controller_of(pod)
     if controller is None:
         return pod.controller_kind not in _NEVER_REPLACING and pod.controller_kind not in set(WATCHED_KINDS) - {"Job"}
@@ -148,12 +156,18 @@ def is_stand_in(pod: Pod, index: WorkloadIndex) -> bool:
 
 
 def is_free(victim: Victim, index: WorkloadIndex) -> bool:
-    """Whether taking its place stops no work: it is a stand-in, or is outside every share and stopping anyway."""
+    """Return whether taking the victim's place stops no work.
+
+    That is so for a stand-in, and for pods outside every share that are stopping anyway.
+    """
     return victim.share is None and (is_stand_in(victim.pods[0], index) or all(pod.deleting for pod in victim.pods))
 
 
 def _is_needed_by(owner: WorkloadObject, pod: Pod, cluster: ClusterState) -> bool:
-    """For a pod in no group, such as a Ray head or the only worker: whether its role would fall below its minimum."""
+    """Return whether the pod's role would fall below its minimum without it.
+
+    This is for a pod that is in no group, such as a Ray head or the only worker.
+    """
     if not owner.adapter.runs_whole or (role := role_in_group(pod, cluster)) is None:
         return False
     peers = (peer for peer in cluster.workloads.pods_of(owner) if peer.node and not (peer.finished or peer.deleting))
@@ -168,20 +182,27 @@ class Candidates:
     """The victims that one cycle may choose from. Each is worked out once."""
 
     def __init__(self, index: WorkloadIndex, now: datetime, pace: Budget, spared: Container[str]) -> None:
-        """`spared` has the ids of pods that run on a Reservation, are being stopped, or could not be."""
+        """Prepare to find victims.
+
+        `spared` has the ids of the pods that the queue must not stop now. Those run on a Reservation, are being stopped
+        already, or could not be stopped.
+        """
         self._index, self._now, self._pace, self._spared = index, now, pace, spared
         self._by_pod: dict[str, Victim | None] = {}
         self._by_share: dict[QuotaNode, list[Victim]] = {}
         self._young: set[QuotaNode] = set()
 
     def of_share(self, leaf: QuotaNode) -> list[Victim]:
-        """The cheapest first, and then the latest to start. Those that a disruption budget protects come last."""
+        """Return the share's victims, the cheapest first and then the latest to start.
+
+        Those that a disruption budget protects come last.
+        """
         if leaf not in self._by_share:
-            found = dict.fromkeys(
+            distinct = dict.fromkeys(
                 filter(None, (self.of_pod(member.pod) for member in self._index.running[leaf].values()))
             )
             victims = sorted(
-                found, key=lambda victim: (victim.began, victim.pods[0].created or _NOT_YET, victim.pods[0].key)
+                distinct, key=lambda victim: (victim.began, victim.pods[0].created or _NOT_YET, victim.pods[0].key)
             )[::-1]
             victims.sort(key=lambda victim: victim.cost)
             self._weigh_budgets(victims)
@@ -189,11 +210,11 @@ class Candidates:
         return self._by_share[leaf]
 
     def has_young_pods(self, leaf: QuotaNode) -> bool:
-        """Whether `minRuntime` has kept one of the pods in this share's tree from being a candidate."""
+        """Return whether `minRuntime` has kept a pod in this share's tree from being a candidate."""
         return leaf.root in self._young
 
     def of_pod(self, pod: Pod) -> Victim | None:
-        """None for a pod that the queue does not stop."""
+        """Return the victim that this pod is part of, or None if the queue does not stop the pod."""
         if pod.key not in self._by_pod:
             self._pace.spend(20)
             victim = victim_of(pod, self._index, self._spared) if self._may_stop(pod) else None
@@ -237,16 +258,16 @@ class Candidates:
             return False
         if victim.began < _NOT_YET:
             return self._now - victim.began < min_runtime + TIMESTAMP_PRECISION
-        # One that is on its way may be running by the time that it is evicted.
+        # A pod that is on its way may be running by the time that it is evicted.
         return not all(member.pod.unschedulable or member.has_other_gates for member in victim.members.values())
 
     def _weigh_budgets(self, victims: Iterable[Victim]) -> None:
-        """Mark those that would take a disruption budget past what it allows, if they went in this order."""
+        """Mark the victims that would exceed a disruption budget if they were stopped in this order."""
         budgets, spent = self._index.context.cluster.disruption_budgets, Counter[str]()
         for victim in victims if budgets else ():
-            own = list(budgets.get(victim.pods[0].namespace, {}).items())
-            self._pace.spend(1 + len(own) * len(victim.pods))
-            for key, budget in own:
+            namespace_budgets = list(budgets.get(victim.pods[0].namespace, {}).items())
+            self._pace.spend(1 + len(namespace_budgets) * len(victim.pods))
+            for key, budget in namespace_budgets:
                 covered = sum(bool(pod.node) and all_accept(budget.selector, pod.labels) for pod in victim.pods)
                 spent[key] += covered
                 victim.breaks_budget |= bool(covered) and spent[key] > budget.disruptions_allowed
