@@ -1,1 +1,1 @@
-"""Whether a pod can be scheduled, where, and why not."""
+"""The allocator, which predicts whether a pod can be scheduled, on which node, or why not."""

@@ -1,4 +1,4 @@
-"""Whether a pod that no node can take is only waiting for hardware to come back."""
+"""Checks on whether a pod that no node can take is only waiting for hardware to come back."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,8 +15,8 @@ from webhook.model.dra.devices import DeviceClass
 from webhook.model.nodes.absent_hardware import ANY_AMOUNT
 
 
-def known_absence(failed: Attempt) -> str:
-    """Why it has to wait, if it would fit with the lost pools and the resources at 0 back."""
+def known_absence_reason(failed: Attempt) -> str:
+    """Return why the pod has to wait, if it would fit once lost pools and resources at 0 were back, or else ""."""
     cluster, restored = failed.cluster, failed.cluster.absent.restored
     if not (nodes := failed.among & cluster.absent.nodes):
         return ""
@@ -36,8 +36,8 @@ def known_absence(failed: Attempt) -> str:
     return f'node "{node.name}" has stopped offering devices that it had, so its driver may be down'
 
 
-def suspected_absence(failed: Attempt) -> str:
-    """The same for slices that vanished before anyone saw them, as in a snapshot.
+def suspected_absence_reason(failed: Attempt) -> str:
+    """Return why the pod has to wait, if it may need slices that vanished before they were seen, or else "".
 
     A node without slices looks like one without devices. It gets the benefit of the doubt if it shows a sign of the
     driver, or if the pod selects only such nodes. What it would publish is not known, so those requests are waived.
@@ -45,14 +45,24 @@ def suspected_absence(failed: Attempt) -> str:
     cluster, empty = failed.cluster, failed.cluster.availability_if_empty
     selection = NodeFilter(failed.requirements, empty, empty.nodes.everyone)
     selection.check_placement()
-    drivers = {device_class.name: own for device_class in failed.classes if (own := _drivers_of(device_class, failed))}
+    drivers = {
+        device_class.name: class_drivers
+        for device_class in failed.classes
+        if (class_drivers := _drivers_of(device_class, failed))
+    }
     with_plugin = union(map(empty.nodes.offering, failed.served_by_dra))
     suspects: NodeSet = 0
-    for own in drivers.values():
-        known = with_plugin | empty.nodes_with_driver(own) | cluster.absent.restored.nodes_with_driver(own)
-        suspects |= (cluster.absent.nodes_expecting(own) if selection.nodes & known else selection.nodes) & ~known
+    for class_drivers in drivers.values():
+        known = (
+            with_plugin
+            | empty.nodes_with_driver(class_drivers)
+            | cluster.absent.restored.nodes_with_driver(class_drivers)
+        )
+        suspects |= (
+            cluster.absent.nodes_expecting(class_drivers) if selection.nodes & known else selection.nodes
+        ) & ~known
     for hardware, equipped in list(empty.equipped.items()):
-        silent = [name for name, own in drivers.items() if not own & hardware.drivers]
+        silent = [name for name, class_drivers in drivers.items() if not class_drivers & hardware.drivers]
         if silent and (nodes := suspects & equipped & failed.among):
             rest = _without_classes(failed.requirements, silent, cluster)
             if placement := Attempt(rest, cluster, empty, nodes, failed.budget).run(keep_allocations=False).placement:
@@ -64,19 +74,19 @@ def suspected_absence(failed: Attempt) -> str:
 def _drivers_of(device_class: DeviceClass, attempt: Attempt) -> set[str]:
     layouts = list(attempt.cluster.inventory.layouts)
     selections = ((layout, select(device_class.selectors, layout, attempt.budget)) for layout in layouts)
-    return {layout.driver for layout, found in selections if found.matches | found.by_unique_value}
+    return {layout.driver for layout, selection in selections if selection.matches | selection.by_unique_value}
 
 
 def _without_classes(requirements: PodRequirements, names: Iterable[str], cluster: ClusterState) -> PodRequirements:
     waived = set(names)
     claims = []
     for claim in requirements.claims:
-        kept = (
+        other_requests = (
             request
             for request in claim.spec.requests
             if waived.isdisjoint(subrequest.device_class for subrequest in request.subrequests)
         )
-        claims.append(claim._replace(spec=msgspec.structs.replace(claim.spec, requests=tuple(kept))))
+        claims.append(claim._replace(spec=msgspec.structs.replace(claim.spec, requests=tuple(other_requests))))
     requests = {
         resource: amount
         for resource, amount in requirements.requests.items()

@@ -1,4 +1,4 @@
-"""One pass over the nodes: find one for a pod, and keep why the others failed."""
+"""One pass over the nodes, which finds a node for a pod and records why the others failed."""
 
 from collections.abc import Iterator
 from itertools import filterfalse
@@ -32,7 +32,7 @@ _BYTES_PER_PART = 100
 _BYTES_PER_STATE = 100
 _REWEIGH_BYTES = 8 << 10
 _MOST_RECHECKED = 8
-"""Once a node is found, how many of those that need a problem of their own are still searched for an abort."""
+"""Once a node is found, this many nodes that need a problem of their own are still searched for an abort."""
 
 
 class SolverCache:
@@ -41,13 +41,13 @@ class SolverCache:
     def __init__(self, problem: Problem) -> None:
         self.solver = Solver(problem)
         self.misfits: set[AllocatedState] = set()
-        self.others: dict[AllocatedState, Outcome] = {}
+        self.outcomes: dict[AllocatedState, Outcome] = {}
         self.hopeless = self.solver.hopeless
-        """Not even an empty node would do."""
+        """Whether not even an empty node would do."""
         self.bytes = _BYTES_PER_PART * (len(problem.hardware.devices) + len(problem.subrequests))
 
-    def reconsider(self, budget: Budget) -> bool:
-        """After a misfit, try an empty node: if that fails too, no other state needs a search."""
+    def proves_hopeless(self, budget: Budget) -> bool:
+        """Return whether the problem fails even on an empty node, in which case no other state needs a search."""
         if not (self.solver.may_abort or self.solver.all_shared):
             self.hopeless = self.outcome(AllocatedState(), budget) is None
         return self.hopeless
@@ -55,7 +55,7 @@ class SolverCache:
     def outcome(self, state: AllocatedState, budget: Budget) -> Outcome:
         if state in self.misfits:
             return None
-        if (outcome := self.others.get(state)) is not None:
+        if (outcome := self.outcomes.get(state)) is not None:
             return outcome
         outcome = self.solver.solve(state, budget)
         before, self.bytes = self.bytes, self.bytes + _BYTES_PER_STATE + weigh(outcome)
@@ -64,7 +64,7 @@ class SolverCache:
         if outcome is None:
             self.misfits.add(state)
         else:
-            self.others[state] = outcome
+            self.outcomes[state] = outcome
         return outcome
 
 
@@ -77,7 +77,7 @@ class NodeGroupAttempt(NamedTuple):
     nodes: NodeSet
 
     def requests(self) -> list[tuple[str, tuple[SubRequest, ...]]]:
-        """The claim name and the subrequests behind each request of the problem."""
+        """Return the claim name and the subrequests behind each request of the problem."""
         return [(claim.name, request.subrequests) for claim in self.claims for request in claim.spec.requests]
 
 
@@ -92,7 +92,7 @@ _solver_caches: Memo[Problem, SolverCache] = Memo(512, 4 * MOST_BYTES)
 
 
 class Attempt:
-    """Follows Kubernetes 1.35 and later, or with `as_1_34` the most that 1.34 might allow."""
+    """One search for a node. It follows Kubernetes 1.35 and later, or with `as_1_34` the most that 1.34 might allow."""
 
     def __init__(
         self,
@@ -122,7 +122,10 @@ class Attempt:
 
     @property
     def classes(self) -> list[DeviceClass]:
-        """Those that the pod may draw on. An allocated claim can outlive its class, which then selects anything."""
+        """Return the DeviceClasses that the pod may draw on.
+
+        A class that an allocated claim outlived selects anything.
+        """
         names = (subrequest.device_class for claim in self.requirements.claims for subrequest in claim.spec.subrequests)
         named = (self.cluster.classes.get(name) or DeviceClass(name) for name in names)
         return list(dict.fromkeys((*named, *self.served_by_dra.values())))
@@ -176,7 +179,7 @@ class Attempt:
             peer_filter.check_anti_affinity_of_others(repelling)
 
     def _pin(self, claim: PodClaim) -> bool:
-        """An allocated claim keeps its devices, and ties the pod to where they are."""
+        """Return whether the claim is already allocated, and if so keep only the nodes that its devices are on."""
         current = self.cluster.availability if self.availability.as_if_empty else self.availability
         allocation = current.allocations.get(claim.key)
         if allocation and allocation.nodes:
@@ -185,7 +188,10 @@ class Attempt:
         return allocation is not None
 
     def _claims_by_node(self, claims: tuple[PodClaim, ...]) -> Iterator[tuple[tuple[PodClaim, ...], NodeSet]]:
-        """Nodes without a device plugin for an extended resource need one more claim."""
+        """Yield each set of nodes with the claims to allocate there.
+
+        A node without a device plugin for an extended resource needs one more claim.
+        """
         variants: list[tuple[tuple[Request, ...], NodeSet]] = [((), self.node_filter.nodes)]
         for resource, device_class in self.served_by_dra.items():
             count = self.requirements.summed(resource)
@@ -262,7 +268,7 @@ class Attempt:
             if isinstance(outcome, Abort) and not self.availability.as_if_empty:
                 self.aborted = group, outcome
                 return
-            if outcome is None and len(states) > 1 and cache.reconsider(self.budget):
+            if outcome is None and len(states) > 1 and cache.proves_hopeless(self.budget):
                 return
             if isinstance(outcome, Undecided):
                 self.doubt = "the search for devices ran out of steps"
@@ -272,7 +278,7 @@ class Attempt:
                     return
 
     def _avoiding(self, abort: Abort, problem: Problem, allocated: AllocatedState) -> Outcome:
-        """The outcome if 1.34 can miss this abort, by the order of slices or by counters that it fails to give back."""
+        """Return the outcome if 1.34 can miss this abort, by its order of slices or by counters that it leaks."""
         shuffled = len(problem.hardware.slices) > 1
         if abort.cause == "selector" and shuffled:
             return self._solver_for(in_luckiest_order(problem, allocated)).outcome(allocated, self.budget) or abort

@@ -21,13 +21,13 @@ class Card:
         self.draws = draws
         self.devices = sum(1 << position for position in draws)
         self.first = lowest(self.devices)
-        self.design = repr((self.own(self.devices), list(draws.values())))
+        self.design = repr((self.local_part(self.devices), list(draws.values())))
         """Equal for cards whose devices draw alike."""
         self._blocked: dict[RemainingCounters, DeviceSet] = {}
         self._remaining: dict[DeviceSet, RemainingCounters] = {}
 
-    def own(self, devices: DeviceSet) -> DeviceSet:
-        """This card's part of a set, numbered from its first device so that alike cards compare equal."""
+    def local_part(self, devices: DeviceSet) -> DeviceSet:
+        """Return this card's part of a set, numbered from its first device so that alike cards compare equal."""
         return (devices & self.devices) >> self.first
 
     def contains(self, devices: DeviceSet) -> bool:
@@ -47,14 +47,15 @@ class Card:
         return remaining
 
     def blocked(self, remaining: RemainingCounters) -> DeviceSet:
-        """The devices that need more of some counter than is left."""
+        """Return the devices that need more of some counter than is left."""
         if (blocked := self._blocked.get(remaining)) is None:
-            blocked = sum(1 << position for position in self.draws if self.short_of(remaining, position))
+            blocked = sum(1 << position for position in self.draws if self.lacking_counter(remaining, position))
             if len(self._blocked) < _MOST_REMEMBERED:
                 self._blocked[remaining] = blocked
         return blocked
 
-    def short_of(self, remaining: RemainingCounters, position: int) -> SharedCounter | None:
+    def lacking_counter(self, remaining: RemainingCounters, position: int) -> SharedCounter | None:
+        """Return a counter that has too little left for the device, or None if the device fits."""
         for counter, has, draws in zip(self.counters, remaining, self.draws[position], strict=True):
             if draws and draws > has:
                 return counter
@@ -79,6 +80,9 @@ def cards_of(hardware: HardwareProfile) -> tuple[Card, ...]:
         for sets, positions in groups:
             indexes = [index for index, counter in enumerate(layout.counters) if counter.card in sets]
             positions.sort()
-            draws = {offset + at: tuple(layout.draws[at].get(index, 0) for index in indexes) for at in positions}
+            draws = {
+                offset + position: tuple(layout.draws[position].get(index, 0) for index in indexes)
+                for position in positions
+            }
             cards.append(Card(tuple(layout.counters[index] for index in indexes), draws))
     return tuple(cards)

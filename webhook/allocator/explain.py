@@ -33,7 +33,10 @@ _misses: Memo[object, tuple[Miss, ...]] = Memo(1024)
 
 
 def explain(attempt: Attempt, detailed: bool) -> list[str]:
-    """One line for each cause, nearest misses first. Details of busy devices cost time for each node in use."""
+    """Return one line for each cause of the failure, nearest misses first.
+
+    With `detailed`, busy devices are described, which costs time for each node in use.
+    """
     by_cause: dict[tuple[Distance, tuple[str, ...]], tuple[int, tuple[Miss, ...]]] = {}
     explainer = _Explainer(attempt, Budget(_STEPS, attempt.budget.pause))
     for group in attempt.failed:
@@ -98,7 +101,7 @@ class _Explainer:
             yield remaining, (Miss(text),)
 
     def _diagnose(self, group: NodeGroupAttempt, state: AllocatedState) -> tuple[Miss, ...]:
-        """The first request that fails alone, with a miss for each subrequest; or else why they clash."""
+        """Return a miss for each subrequest of the first request that fails alone, or else why the requests clash."""
         problem, written = group.cache.solver.problem, group.requests()
         for index, (claim, subrequests) in enumerate(written):
             alone = Problem(problem.hardware, (problem.requests[index],), problem.constraints)
@@ -144,7 +147,7 @@ class _Explainer:
         return Miss(f"{needs}, but {self._clash(group, alone, state)}")
 
     def _clash(self, group: NodeGroupAttempt, problem: Problem, state: AllocatedState) -> str:
-        """There are enough devices: find the constraint, counter or capacity that stands in the way."""
+        """Return the constraint, counter or capacity that stands in the way although there are enough devices."""
         constraints = sorted({index for subrequest in problem.subrequests for index in subrequest.constraints})
         unconstrained = _without(problem, constraints)
         if constraints and self._solvable(unconstrained, state):
@@ -163,7 +166,7 @@ class _Explainer:
                     if device in reached.shares:
                         return f"shared capacity runs out ({names_of(space.devices[device].properties.capacity)})"
                     card = space.card_of[device]
-                    if counter := space.partitioned[card].short_of(reached.counters[card], device):
+                    if counter := space.partitioned[card].lacking_counter(reached.counters[card], device):
                         return f'counter "{counter.name}" of "{counter.card_name}" runs out'
         needed = sum(min(subrequest.size for subrequest in request.subrequests) for request in problem.requests)
         offered = union(space.free(subrequest, space.start(state)) for subrequest in problem.subrequests)
@@ -184,7 +187,7 @@ class _Explainer:
 
 
 def _limit_of(index: int, group: NodeGroupAttempt, problem: Problem, state: AllocatedState) -> str:
-    """What the devices have for a constraint, where that alone is too little."""
+    """Describe what the devices offer for a constraint if that alone is too little. Otherwise return ""."""
     space, constraint = group.cache.solver.space, group.compiled.constraints[index]
     values = problem.constraints[index].values
     covered = [subrequest for subrequest in problem.subrequests if index in subrequest.constraints]
@@ -196,7 +199,9 @@ def _limit_of(index: int, group: NodeGroupAttempt, problem: Problem, state: Allo
     sizes = [size for devices in values if (size := (devices & free).bit_count())]
     most = len(sizes) if constraint.distinct else max(sizes, default=0)
     choices = (request.subrequests for request in problem.requests)
-    needed = sum(min(sub.size if index in sub.constraints else 0 for sub in subrequests) for subrequests in choices)
+    needed = sum(
+        min(option.size if index in option.constraints else 0 for option in subrequests) for subrequests in choices
+    )
     if most >= needed:
         return ""
     which = "free devices" if any(state) else "devices"
@@ -219,8 +224,8 @@ def _capacity_problem(problem: Problem, subrequest: CompiledSubRequest) -> str:
 
 def _without(problem: Problem, constraints: list[int]) -> Problem:
     def loosened(subrequest: CompiledSubRequest) -> CompiledSubRequest:
-        kept = tuple(index for index in subrequest.constraints if index not in constraints)
-        return msgspec.structs.replace(subrequest, constraints=kept)
+        remaining = tuple(index for index in subrequest.constraints if index not in constraints)
+        return msgspec.structs.replace(subrequest, constraints=remaining)
 
     return problem.with_subrequests(loosened)
 

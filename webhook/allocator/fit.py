@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
-from webhook.allocator.absence import known_absence, suspected_absence
+from webhook.allocator.absence import known_absence_reason, suspected_absence_reason
 from webhook.allocator.attempt import Attempt, NodeAllocation, NodeGroupAttempt
 from webhook.allocator.explain import explain, explain_abort
 from webhook.allocator.hints import describe_missing_class
@@ -19,7 +19,7 @@ from webhook.allocator.inconclusive import inconclusive_reason, invalid_pool_rea
 from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.search import Pick
 from webhook.allocator.selection import Failure
-from webhook.allocator.start_up import start_up_delay
+from webhook.allocator.start_up import start_up_reason
 from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.cel import CompileError
@@ -40,7 +40,7 @@ Cause = Literal["", "selector", "invalid-selector", "invalid-pool", "volume", "n
 
 class FailedSelector(NamedTuple):
     claim: str
-    """The pod's name for it."""
+    """The pod's name for the claim."""
     subrequest: SubRequest
     failure: Failure
     """Its selector is one of the subrequest's, or else of its class."""
@@ -54,7 +54,10 @@ class FailedSelector(NamedTuple):
 class Fit:
     verdict: Verdict
     reasons: Callable[[bool], list[str]] = lambda detailed: []
-    """Worked out on demand, since most callers need only the verdict."""
+    """Returns the reasons, in detail if asked.
+
+    They are computed on demand, since most callers need only the verdict.
+    """
     node: str = ""
     allocations: Mapping[str, Allocation] = field(default_factory=dict)
     """The claims that this placement allocates, by `PodClaim.key`."""
@@ -89,7 +92,7 @@ def fit(
             hardware, use = cluster.hardware_revision, availability.revision
             nodes = availability.nodes.everyone if among is None else among & availability.nodes.everyone
             attempt = Attempt(requirements, cluster, availability, nodes, budget)
-            result = _check_references(requirements, cluster, availability) or _judge_for_all_versions(attempt)
+            result = _verdict_on_references(requirements, cluster, availability) or _judge_for_all_versions(attempt)
             same_use = result.verdict == "never" or use == availability.revision
             if result.verdict in ("fits", "unknown") or (same_use and hardware == cluster.hardware_revision):
                 return result
@@ -99,87 +102,90 @@ def fit(
 
 
 def _without_unlisted_amounts(requirements: PodRequirements, availability: Availability) -> PodRequirements:
-    """HAMi's scheduler extender sees to its amounts, and the scheduler is told to ignore them. No node lists them."""
+    """Return the requirements without those of HAMi's amounts that no node lists.
+
+    HAMi's scheduler extender handles them, and the scheduler is told to ignore them.
+    """
     unlisted = {name for name in HAMI_AMOUNTS if name not in availability.nodes.advertising}
     requests = {name: amount for name, amount in requirements.requests.items() if name not in unlisted}
     return replace(requirements, requests=requests)
 
 
-def _judge_for_all_versions(now: Attempt) -> Fit:
-    """The verdict of later versions, softened where 1.34 gives another."""
-    later = _judge(now)
-    if later.verdict == "fits":
-        difference = stricter_in_1_34(now) if now.placement else ""
-        if difference and not now.on_1_34().run().placement:
-            return replace(later, caveat=f"it fits from Kubernetes 1.35 on, but 1.34 {difference}")
-        return later
-    if later.verdict == "unknown" or not (difference := laxer_in_1_34(now)):
-        return later
-    old, caveat = now.on_1_34().run(), f"only Kubernetes 1.34 may place it, since it {difference}"
-    if old.aborted or old.invalid_pool:
-        return later
-    if later.verdict == "busy" and not (old.placement and difference == PARTLY_PUBLISHED):
-        return replace(later, caveat=caveat) if old.placement else later
-    if old.placement or old.doubt:
-        return Fit("unknown", lambda detailed: ["; ".join((caveat, *later.reasons(detailed)[:1]))])
-    if not now.availability.as_if_empty and _on_empty_cluster(old).placement:
-        return Fit("busy", lambda detailed: [caveat, *later.reasons(detailed)], caveat=caveat)
-    return later
+def _judge_for_all_versions(live: Attempt) -> Fit:
+    """Return the verdict of Kubernetes 1.35 and later, softened where 1.34 gives another."""
+    newer = _judge(live)
+    if newer.verdict == "fits":
+        difference = stricter_in_1_34(live) if live.placement else ""
+        if difference and not live.on_1_34().run().placement:
+            return replace(newer, caveat=f"it fits from Kubernetes 1.35 on, but 1.34 {difference}")
+        return newer
+    if newer.verdict == "unknown" or not (difference := laxer_in_1_34(live)):
+        return newer
+    on_1_34, caveat = live.on_1_34().run(), f"only Kubernetes 1.34 may place it, since it {difference}"
+    if on_1_34.aborted or on_1_34.invalid_pool:
+        return newer
+    if newer.verdict == "busy" and not (on_1_34.placement and difference == PARTLY_PUBLISHED):
+        return replace(newer, caveat=caveat) if on_1_34.placement else newer
+    if on_1_34.placement or on_1_34.doubt:
+        return Fit("unknown", lambda detailed: ["; ".join((caveat, *newer.reasons(detailed)[:1]))])
+    if not live.availability.as_if_empty and _on_empty_cluster(on_1_34).placement:
+        return Fit("busy", lambda detailed: [caveat, *newer.reasons(detailed)], caveat=caveat)
+    return newer
 
 
-def _judge(now: Attempt) -> Fit:
+def _judge(live: Attempt) -> Fit:
     # 1. Try the cluster as it is. An abort ends the scheduler's cycle even if some node fits.
-    now.run()
-    if aborted := _aborted(now):
+    live.run()
+    if aborted := _verdict_on_abort(live):
         return aborted
-    if now.placement:
-        return _fits(now.placement)
-    if now.doubt:
-        return _because("unknown", now.doubt)
+    if live.placement:
+        return _fits(live.placement)
+    if live.doubt:
+        return _because("unknown", live.doubt)
 
     # 2. Try it empty.
-    ever = _on_empty_cluster(now)
-    if ever.placement and now.availability.as_if_empty:
-        return _fits(ever.placement)
-    if ever.placement and now.unbindable:
-        return _because("unknown", now.unbindable, "volume")
-    if ever.placement:
-        invalid = invalid_pool_reason(now) if no_sound_node(now) else ""
-        return _because("error", invalid, "invalid-pool") if invalid else Fit("busy", partial(explain, now))
+    on_empty = _on_empty_cluster(live)
+    if on_empty.placement and live.availability.as_if_empty:
+        return _fits(on_empty.placement)
+    if on_empty.placement and live.unbindable:
+        return _because("unknown", live.unbindable, "volume")
+    if on_empty.placement:
+        invalid = invalid_pool_reason(live) if no_sound_node(live) else ""
+        return _because("error", invalid, "invalid-pool") if invalid else Fit("busy", partial(explain, live))
 
     # 3. Look for a passing fault: hardware that is known to be away, pools in a bad state, silent drivers, new nodes.
-    is_live = ever.availability.inventory is now.cluster.inventory
-    if is_live and (absence := known_absence(ever)):
-        return _waiting(absence, now)
-    if invalid := invalid_pool_reason(ever):
-        return _because("unknown" if now.availability.as_if_empty else "error", invalid, "invalid-pool")
-    if doubt := ever.doubt or inconclusive_reason(ever):
+    is_live = on_empty.availability.inventory is live.cluster.inventory
+    if is_live and (absence := known_absence_reason(on_empty)):
+        return _waiting(absence, live)
+    if invalid := invalid_pool_reason(on_empty):
+        return _because("unknown" if live.availability.as_if_empty else "error", invalid, "invalid-pool")
+    if doubt := on_empty.doubt or inconclusive_reason(on_empty):
         return _because("unknown", doubt)
-    if is_live and (absence := suspected_absence(ever)):
-        return _waiting(absence, now)
-    if is_live and (delay := start_up_delay(ever)):
-        return replace(_waiting(delay, now), cause="new-node")
+    if is_live and (absence := suspected_absence_reason(on_empty)):
+        return _waiting(absence, live)
+    if is_live and (delay := start_up_reason(on_empty)):
+        return replace(_waiting(delay, live), cause="new-node")
 
     # 4. Nothing that is in sight would help.
-    return _blaming(Fit("never", partial(explain, ever)), _failed_selectors(ever.failed))
+    return _blaming(Fit("never", partial(explain, on_empty)), _failed_selectors(on_empty.failed))
 
 
-def _on_empty_cluster(now: Attempt) -> Attempt:
-    """If the pod's own claims are allocated where it cannot run, they are given back too."""
-    ever = now if now.availability.as_if_empty else now.on_empty_cluster().run()
-    allocated = now.cluster.availability.allocations
-    if not ever.placement and any(claim.key in allocated for claim in now.requirements.claims):
-        return now.on_empty_cluster().run(keep_allocations=False)
-    return ever
+def _on_empty_cluster(live: Attempt) -> Attempt:
+    """Return the attempt on an empty cluster. Claims that are allocated where the pod cannot run are freed too."""
+    on_empty = live if live.availability.as_if_empty else live.on_empty_cluster().run()
+    allocated = live.cluster.availability.allocations
+    if not on_empty.placement and any(claim.key in allocated for claim in live.requirements.claims):
+        return live.on_empty_cluster().run(keep_allocations=False)
+    return on_empty
 
 
-def _waiting(absence: str, now: Attempt) -> Fit:
-    if now.availability.as_if_empty:
+def _waiting(absence: str, live: Attempt) -> Fit:
+    if live.availability.as_if_empty:
         return _because("unknown", absence)
-    return Fit("busy", lambda detailed: [absence, *explain(now, detailed)])
+    return Fit("busy", lambda detailed: [absence, *explain(live, detailed)])
 
 
-def _aborted(attempt: Attempt) -> Fit | None:
+def _verdict_on_abort(attempt: Attempt) -> Fit | None:
     if attempt.invalid_pool:
         return _because("error", attempt.invalid_pool, "invalid-pool")
     if attempt.aborted:
@@ -189,8 +195,10 @@ def _aborted(attempt: Attempt) -> Fit | None:
     return _because("unknown", attempt.stalled) if attempt.stalled and not attempt.availability.as_if_empty else None
 
 
-def _check_references(requirements: PodRequirements, cluster: ClusterState, availability: Availability) -> Fit | None:
-    """The verdict, if something that the pod names is missing or not understood."""
+def _verdict_on_references(
+    requirements: PodRequirements, cluster: ClusterState, availability: Availability
+) -> Fit | None:
+    """Return the verdict if something that the pod names is missing or not understood, or else None."""
     if requirements.volumes.claims and (unready := unready_claim_reason(requirements, cluster)):
         return _because("unknown", unready, "volume")
     if requirements.oversized:

@@ -1,4 +1,4 @@
-"""What to tell someone whose selector fails or matches nothing."""
+"""Hints for someone whose selector fails or matches nothing."""
 
 from collections.abc import Collection, Iterable, Iterator
 from difflib import SequenceMatcher
@@ -60,7 +60,7 @@ def describe_selector_miss(text: str, among: dict[Layout, DeviceSet], budget: Bu
 
 
 def describe_absence(attribute: str, devices: Iterable[DeviceProperties]) -> str:
-    """For a constraint on an attribute that none of the devices has."""
+    """Return a hint for a constraint on an attribute that none of the devices has."""
     names = {name for properties in devices for name in (*properties.attributes, *properties.unique_attributes)}
     by_short_name = {name.partition("/")[2]: name for name in sorted(names)}
     if match := nearest(attribute.rpartition("/")[2], by_short_name):
@@ -70,13 +70,16 @@ def describe_absence(attribute: str, devices: Iterable[DeviceProperties]) -> str
 
 def describe_missing_class(name: str, installed: Collection[str]) -> str:
     # Classes of one vendor share most of their name, so it takes a like first part to suggest one.
-    alike = [known for known in installed if nearest(name.partition(".")[0], [known.partition(".")[0]])]
+    alike = [class_name for class_name in installed if nearest(name.partition(".")[0], [class_name.partition(".")[0]])]
     fix = did_you_mean(name, alike) or f"; install the driver that provides it{_or_use(installed)}"
     return f'DeviceClass "{name}" does not exist{fix}'
 
 
 def describe_missing_resource(resource: str, known: Iterable[str]) -> str:
-    """A vendor's resources differ by a suffix, as `gpumem` does from `gpu`, so only a near miss is pointed out."""
+    """Say that no node offers the resource, and suggest another only if it is a near miss.
+
+    A vendor's resources differ by a suffix, as `gpumem` does from `gpu`.
+    """
     short = resource.partition("/")[2]
     alike = [name for name in known if "/" in name and is_typo(short, name.partition("/")[2])]
     return f"no node offers {resource} yet{did_you_mean(resource, alike)}"
@@ -103,9 +106,9 @@ def _instead_of(key: str, failure: Failure) -> str:
     missing = (read for read in reads if read[1].partition("/")[2] == key and read not in names)
     section, name = next(missing, ("attributes", ""))
     present = names_of(name.partition("/")[2] for its_section, name in names if its_section == section)
-    guard = f"put `has({_spelled(section, name)}) &&` before it" if name else "guard it with has()"
+    remedy = f"put `has({_spelled(section, name)}) &&` before it" if name else "guard it with has()"
     kind = "capacities" if section == "capacity" else section
-    return f"{f'its {kind} are {present}' if present else f'it has no {kind}'}; if only some devices have it, {guard}"
+    return f"{f'its {kind} are {present}' if present else f'it has no {kind}'}; if only some devices have it, {remedy}"
 
 
 def _names_in(properties: DeviceProperties) -> list[tuple[str, str]]:
@@ -147,6 +150,8 @@ def _values_in(layout: Layout, among: DeviceSet, section: str, name: str) -> fro
 
 def _shown(properties: DeviceProperties, section: str, name: str) -> str:
     if section == "capacity":
-        return next((held.text for key, held in properties.capacity.items() if properties.qualify(key) == name), "")
+        return next(
+            (capacity.text for key, capacity in properties.capacity.items() if properties.qualify(key) == name), ""
+        )
     attribute = properties.attributes.get(name)
     return msgspec.json.encode(attribute.value).decode() if attribute else ""

@@ -10,16 +10,19 @@ from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
 
 
 def invalid_pool_reason(attempt: Attempt) -> str:
-    """An invalid pool is to blame for a failed attempt if it may hold the pod's devices, or if no sound pool does."""
+    """Return a description of the invalid pool that is to blame for a failed attempt, or "".
+
+    A pool is to blame if it may have the pod's devices, or if no sound pool does.
+    """
     pools = [pool for group in attempt.failed for pool in group.compiled.problem.hardware.pool_views]
     for pool in (pool for pool in pools if pool.invalid):
-        if _may_serve(pool.driver, attempt) or not any(_may_serve(other.driver, attempt) for other in pools):
+        if _may_serve(pool.driver, attempt) or not any(_may_serve(other_pool.driver, attempt) for other_pool in pools):
             return pool.describe_invalid()
     return ""
 
 
 def no_sound_node(attempt: Attempt) -> bool:
-    """Whether each node with a pool that may serve the pod also has an invalid one."""
+    """Return whether each node with a pool that may serve the pod also has an invalid one."""
     profiles = [group.compiled.problem.hardware for group in attempt.failed]
     if not any(pool.invalid for hardware in profiles for pool in hardware.pool_views):
         return False
@@ -28,7 +31,7 @@ def no_sound_node(attempt: Attempt) -> bool:
 
 
 def inconclusive_reason(attempt: Attempt) -> str:
-    """Why an attempt that failed on the empty cluster might succeed later; empty if nothing suggests it."""
+    """Return why an attempt that failed on the empty cluster might succeed later, or "" if nothing suggests it."""
     cluster, availability, budget = attempt.cluster, attempt.availability, attempt.budget
     names = [subrequest.device_class for claim in attempt.requirements.claims for subrequest in claim.spec.subrequests]
     for resource in filter(is_extended, attempt.requirements.requests):
@@ -40,7 +43,10 @@ def inconclusive_reason(attempt: Attempt) -> str:
         elif resource.startswith(CLASS_RESOURCE_PREFIX):
             return describe_missing_class(resource.removeprefix(CLASS_RESOURCE_PREFIX), cluster.classes)
         else:
-            known = {*availability.nodes.advertising, *(found.extended_resource for found in cluster.classes.values())}
+            known = {
+                *availability.nodes.advertising,
+                *(known_class.extended_resource for known_class in cluster.classes.values()),
+            }
             missing = describe_missing_resource(resource, known - attempt.requirements.requests.keys())
             return missing + offered_instead(resource, availability.nodes, attempt.among)
     for driver, trouble in dict.fromkeys(_troubled_pools(attempt)):
@@ -51,7 +57,7 @@ def inconclusive_reason(attempt: Attempt) -> str:
     for name in names:
         selectors = cluster.classes[name].selectors if name in cluster.classes else ()
         selections = (select(selectors, layout, budget) for layout in layouts)
-        if not any(found.matches or found.by_unique_value for found in selections):
+        if not any(selection.matches or selection.by_unique_value for selection in selections):
             return f'no node has published a device of class "{name}" yet'
     return ""
 
@@ -61,7 +67,7 @@ def _may_serve(driver: str, attempt: Attempt) -> bool:
 
 
 def _troubled_pools(attempt: Attempt) -> Iterator[tuple[str, str]]:
-    """The driver and the trouble of each pool that the pod could come to use."""
+    """Yield the driver and the trouble of each pool that the pod could come to use."""
     for pool in (pool for group in attempt.failed for pool in group.compiled.problem.hardware.pool_views):
         if not pool.complete:
             yield pool.driver, "is only partly published"

@@ -22,7 +22,10 @@ def lenient(problem: Problem) -> Problem:
 
 
 def in_luckiest_order(problem: Problem, allocated: AllocatedState) -> Problem:
-    """1.34 shuffles slices at every try, so sooner or later it finds its devices before one that fails a selector."""
+    """Return the problem as 1.34 sees it in its most favourable order of slices.
+
+    That version shuffles slices at every try, so sooner or later it finds its devices before one that fails a selector.
+    """
 
     def reachable(request: CompiledRequest) -> Iterator[CompiledSubRequest]:
         for subrequest in request.subrequests:
@@ -41,14 +44,20 @@ def in_luckiest_order(problem: Problem, allocated: AllocatedState) -> Problem:
 
 
 def _lenient_all(choice: int, subrequest: CompiledSubRequest) -> CompiledSubRequest:
-    """`All` checks the capacity of the wrong device, and in a later subrequest may stop after one device."""
+    """Restate `All` as 1.34 runs it.
+
+    That version checks the capacity of the wrong device, and in a later subrequest may stop after one device.
+    """
     if subrequest.count:
         return subrequest
     return replace(subrequest, count=1 if choice else None, overfills=True)
 
 
 def _lenient_distinct(problem: Problem, index: int) -> CompiledConstraint:
-    """`distinctAttribute` compares devices, not their values, and remembers only the last device of each request."""
+    """Restate `distinctAttribute` as 1.34 runs it.
+
+    That version compares devices, not their values, and remembers only the last device of each request.
+    """
     constraint = problem.constraints[index]
     if not constraint.distinct:
         return constraint

@@ -90,7 +90,7 @@ class NodeFilter:
             self.keep(enough, partial(self._short_of, resource, self.nodes & ~enough))
 
     def nodes_with_plugin(self, resource: str) -> NodeSet:
-        """Where DRA does not serve the resource. Kubernetes 1.34 takes a 0 for a plugin too."""
+        """Return the nodes on which DRA does not serve the resource. Kubernetes 1.34 takes a 0 for a plugin too."""
         if self.as_1_34:
             return self.availability.nodes.advertising.get(resource, 0)
         column = self.availability.free.get(resource)
@@ -112,7 +112,10 @@ class NodeFilter:
             return affinity
         any_node = Requirement("", "DoesNotExist")
         terms = (
-            Term(tuple(any_node if own.key == HOLD_KEY else own for own in term.match_expressions), term.match_fields)
+            Term(
+                tuple(any_node if expression.key == HOLD_KEY else expression for expression in term.match_expressions),
+                term.match_fields,
+            )
             for term in affinity.node_selector_terms
         )
         return NodeSelector(tuple(terms))

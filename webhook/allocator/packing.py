@@ -1,4 +1,4 @@
-"""Whether requests can be spread over cards, found by adding up what each card could still give.
+"""A test of whether requests can be spread over cards, by adding up what each card could still give.
 
 Sums of counters cannot tell that two partitions strand the capacity between them. This can, and it is exact but for
 constraints, which it sees only through the candidates that it is given.
@@ -22,7 +22,10 @@ _mixes: Memo[object, frozenset[Mix]] = Memo(8192)
 
 
 def cannot_pack(groups: Mapping[DeviceSet, int], cards: Iterable[tuple[Card, RemainingCounters]], spend: Spend) -> bool:
-    """`groups` maps candidate devices to how many of them are needed. False also when the question is too large."""
+    """Return True if the requests certainly do not fit the cards, and False if they may or the question is too large.
+
+    `groups` maps candidate devices to how many of them are needed.
+    """
     candidates, needed = union(groups), tuple(groups.values())
     # A set of mixes is one integer, with a bit for each. A digit can hold the sum of two counts.
     strides, sums, allowed = [], 1, 1
@@ -36,7 +39,7 @@ def cannot_pack(groups: Mapping[DeviceSet, int], cards: Iterable[tuple[Card, Rem
     for card, remaining in cards:
         if not card.devices & candidates:
             continue
-        if not (mixes := _mixes_of(card, remaining, tuple(map(card.own, groups)), spend)):
+        if not (mixes := _mixes_of(card, remaining, tuple(map(card.local_part, groups)), spend)):
             return False
         if mixes not in shifts:
             spend(len(mixes))
@@ -47,10 +50,10 @@ def cannot_pack(groups: Mapping[DeviceSet, int], cards: Iterable[tuple[Card, Rem
 
 
 def _mixes_of(card: Card, remaining: RemainingCounters, groups: tuple[DeviceSet, ...], spend: Spend) -> frozenset[Mix]:
-    """Every mix that the card can serve; none if there are too many ways to list."""
+    """Return every mix that the card can serve, or none if there are too many to list."""
     key = (card.design, remaining, groups)
-    if (known := _mixes.get(key)) is not None:
-        return known
+    if (cached := _mixes.get(key)) is not None:
+        return cached
     placements = {(remaining, (0,) * len(groups))}
     for offset in members(union(groups)):
         spend(2 * len(placements))
@@ -59,7 +62,7 @@ def _mixes_of(card: Card, remaining: RemainingCounters, groups: tuple[DeviceSet,
         placements |= {
             (card.after(rest, position), (*mix[:index], mix[index] + 1, *mix[index + 1 :]))
             for rest, mix in placements
-            if not card.short_of(rest, position)
+            if not card.lacking_counter(rest, position)
             for index in takers
         }
         if len(placements) > _MOST_PLACEMENTS:

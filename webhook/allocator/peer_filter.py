@@ -60,7 +60,9 @@ def spread_counts(
 ) -> DomainCounts:
     """Return the matching pods in each domain, on the nodes that the constraint's policies take into account."""
     index, node_constraints = availability.nodes, requirements.node_constraints
-    counted = index.meeting(Requirement(other.term.topology_key, "Exists") for other in all_constraints)
+    counted = index.meeting(
+        Requirement(any_constraint.term.topology_key, "Exists") for any_constraint in all_constraints
+    )
     if constraint.honors_node_affinity:
         counted &= index.allowed_by(node_constraints)
     if constraint.honors_node_taints:
@@ -76,7 +78,10 @@ class PeerFilter:
     """Narrows a NodeFilter. Pods are counted on all nodes, not only on those that are still in the running."""
 
     def __init__(self, node_filter: NodeFilter, budget: Budget, is_spare: bool) -> None:
-        """With `is_spare`, the nodes only describe what an autoscaler could add, and may get any topology label."""
+        """Create the filter.
+
+        With `is_spare`, the nodes are ones that an autoscaler could add, with any topology label.
+        """
         self._keep, self._budget, self._is_spare = node_filter.keep, budget, is_spare
         self._requirements, self._availability = node_filter.requirements, node_filter.availability
         self._rules, self._residents = self._requirements.peer_rules, self._availability.residents
@@ -87,7 +92,7 @@ class PeerFilter:
             self._keep(~in_use, partial(_port_in_use, port))
 
     def check_affinity(self) -> None:
-        """A partner is a pod that all the terms select. Each term's domain must have one."""
+        """Keep the nodes that have, in the domain of each term, a pod that all the affinity terms select."""
         if not (terms := self._rules.affinity):
             return
         keys = list(dict.fromkeys(term.topology_key for term in terms))

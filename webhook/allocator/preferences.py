@@ -71,7 +71,7 @@ def _pod_affinity_scores(
 def _spread_scores(
     requirements: PodRequirements, availability: Availability, nodes: NodeSet, budget: Budget
 ) -> _Scores:
-    """Fewer matching pods are better. A node without one of the topology labels gets no score."""
+    """Return higher scores for nodes with fewer matching pods, and none for a node that lacks a topology label."""
     constraints, index = requirements.peer_rules.preferred_spread, availability.nodes
     nodes &= index.meeting(Requirement(constraint.term.topology_key, "Exists") for constraint in constraints)
     if not (constraints and nodes):

@@ -95,7 +95,7 @@ def compile_problem(
     pools: _Pools = None,
     use_incomplete: bool = False,
 ) -> CompiledClaims:
-    """With `pools`, the problem of the one node that has them; without, of any node with this hardware."""
+    """Compile the claims for the one node that has `pools`, or without them for any node with this hardware."""
     compiler = _Compiler(hardware, classes, budget, pools, use_incomplete)
     requests, selector_results = [], []
     constraints: list[Constraint] = []
@@ -141,10 +141,10 @@ class _Compiler:
             # A bad pool is passed over, and the others still serve.
             is_bad = pool_view.invalid or pool_view.layout.dangling or not (pool_view.complete or self.use_incomplete)
             reachable = 0 if is_bad else pool_view.reachable
-            found = self._select((*of_class, *subrequest.selectors), index)
-            matches |= (found.matches & reachable) << offset
-            failures += [((devices & reachable) << offset, why) for devices, why in found.failures]
-            for taint, devices in self._taints(index, found.matches & reachable):
+            selection = self._select((*of_class, *subrequest.selectors), index)
+            matches |= (selection.matches & reachable) << offset
+            failures += [((devices & reachable) << offset, why) for devices, why in selection.failures]
+            for taint, devices in self._taints(index, selection.matches & reachable):
                 if devices and not tolerated(taint, subrequest.tolerations):
                     tainted[taint] = tainted.get(taint, 0) | devices << offset
         for devices, failure in failures:
@@ -191,8 +191,8 @@ class _Compiler:
 
     def _select(self, selectors: tuple[str, ...], index: int) -> Selection:
         unique_values = self.pools[index].unique_values if self.pools else None
-        found = select(selectors, self.hardware.pool_views[index].layout, self.budget, unique_values)
-        if found.by_unique_value and self.named_unique_values is not None:
-            named = found.named_unique_values
+        selection = select(selectors, self.hardware.pool_views[index].layout, self.budget, unique_values)
+        if selection.by_unique_value and self.named_unique_values is not None:
+            named = selection.named_unique_values
             self.named_unique_values = None if named is None else self.named_unique_values | named
-        return found
+        return selection

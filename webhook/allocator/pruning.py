@@ -21,7 +21,7 @@ class Pruner:
         self._least_draws: dict[tuple[int, DeviceSet], RemainingCounters] = {}
 
     def lacks_devices(self, requests: list[list[Need]], state: SearchState) -> bool:
-        """Whether some request, or all of them together, need more devices than they can choose from."""
+        """Return whether some request, or all of them together, need more devices than they can choose from."""
         space = self.space
         needed = pooled = 0
         for needs in requests:
@@ -39,7 +39,10 @@ class Pruner:
         return needed > pooled.bit_count()
 
     def lacks_capacity(self, requests: list[list[Need]], state: SearchState, spend: Callable[[int], None]) -> bool:
-        """The same for counters, shared capacity and constraints. Slower, so kept for hard searches."""
+        """Return whether counters, shared capacity or constraints rule out a solution.
+
+        This is slower than `lacks_devices`, so only hard searches use it.
+        """
         space = self.space
         per_subrequest = 6 + 5 * (len(space.partitioned) + space.shareable.bit_count())
         spend(per_subrequest * sum(map(len, requests)) + sum(map(len, state.values)))
@@ -54,7 +57,7 @@ class Pruner:
         return cannot_pack(self._groups(possible, state), cards, spend)
 
     def symmetry_key(self, state: SearchState, marked: Iterable[DeviceSet]) -> Hashable:
-        """Equal for states that differ only by a swap of alike cards, which have the same future.
+        """Return a key that is equal for states that differ only by a swap of alike cards, and so end alike.
 
         `marked` devices are unlike the others for a reason that the state does not show.
         """
@@ -66,10 +69,10 @@ class Pruner:
         cards = sorted(
             (
                 kind,
-                [card.own(devices) for devices in sets],
+                [card.local_part(devices) for devices in sets],
                 counters.get(card, ()),
                 [(device - card.first, state.shares[device]) for device in card.draws if device in state.shares],
-                [sorted(map(card.own, filter(card.contains, still_open))) for still_open in values],
+                [sorted(map(card.local_part, filter(card.contains, still_open))) for still_open in values],
             )
             for card, kind in zip(space.cards, self._card_kinds, strict=True)
         )
@@ -80,7 +83,7 @@ class Pruner:
         return any(card.contains(devices) for card in self.space.cards)
 
     def _groups(self, requests: list[list[Need]], state: SearchState) -> dict[DeviceSet, int]:
-        """The least number of devices needed from each set of candidates, by the requests that share none."""
+        """Return the least number of devices needed from each set of candidates, by the requests that share none."""
         groups: dict[DeviceSet, int] = {}
         for needs in requests:
             devices = union(self.space.candidates(subrequest, state) for subrequest, _ in needs)
@@ -116,7 +119,7 @@ class Pruner:
         return False
 
     def _counters_overdrawn(self, needs: list[Need], state: SearchState) -> bool:
-        """Adds up counters of the same name over all cards, against the least that the requests must draw."""
+        """Return whether the requests must draw more than is left, adding up counters of one name over all cards."""
         space = self.space
         balance: dict[str, Amount] = {}
         candidates = [space.candidates(subrequest, state) for subrequest, _ in needs]
@@ -146,7 +149,7 @@ class Pruner:
 
     @cached_property
     def _card_kinds(self) -> list[int]:
-        """A number for each card, the same for cards that no request or constraint can tell apart."""
+        """Return a number for each card, the same for cards that no request or constraint can tell apart."""
         space = self.space
         numbers: dict[str, int] = {}
         subrequests = space.problem.subrequests
@@ -156,15 +159,18 @@ class Pruner:
             # A value found on this card alone, such as its UUID, makes it no different from its twins.
             values = [
                 sorted(
-                    (0, card.own(value)) if card.contains(value) else (1, card.own(value), value)
+                    (0, card.local_part(value)) if card.contains(value) else (1, card.local_part(value), value)
                     for value in constraint.values
                     if value & card.devices
                 )
                 for constraint in space.problem.constraints
             ]
             shareable = members(card.devices & space.shareable)
-            capacities = [(at - card.first, sorted(space.devices[at].properties.capacity.items())) for at in shareable]
-            description = repr((card.design, list(map(card.own, chain(*sets))), values, capacities))
+            capacities = [
+                (position - card.first, sorted(space.devices[position].properties.capacity.items()))
+                for position in shareable
+            ]
+            description = repr((card.design, list(map(card.local_part, chain(*sets))), values, capacities))
             kinds.append(numbers.setdefault(description, len(numbers)))
         return kinds
 

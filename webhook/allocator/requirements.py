@@ -52,12 +52,12 @@ class PodRequirements:
 
     @property
     def has_peer_rules(self) -> bool:
-        """Whether it has host ports, required pod affinity or anti-affinity, or DoNotSchedule spread."""
+        """Return whether the pod has host ports, required pod affinity or anti-affinity, or DoNotSchedule spread."""
         return self.peer_rules.has_hard_rules
 
     @property
     def shape(self) -> Hashable:
-        """A key under which pods fit or fail alike, provided that `peer_filter.repelled_by` is equal for them too.
+        """Return a key under which pods fit or fail alike, provided that `peer_filter.repelled_by` is equal too.
 
         It leaves out the pod's key, the keys of its generated claims, its soft rules, and the labels that its own
         hard rules do not read. It has the namespace only if a rule or a volume depends on it. It has the key only for a
@@ -68,7 +68,7 @@ class PodRequirements:
 
     @property
     def constraints(self) -> Hashable:
-        """Its `shape` without the amounts that it requests."""
+        """Return the pod's `shape` without the amounts that it requests."""
         rules, volumes = self.peer_rules, self.volumes
         claims = tuple((claim.spec, "" if claim.is_generated else claim.key) for claim in self.claims)
         plain = claims, self.node_constraints, self.node
@@ -85,12 +85,12 @@ class PodRequirements:
         return [volume.claim_key(self.namespace, self.key) for volume in self.volumes.claims]
 
     def summed(self, resource: str) -> int:
-        """Over all containers, as if init containers ran beside the others."""
+        """Return the sum of a resource over all containers, as if init containers ran beside the others."""
         return sum(container.get(resource, 0) for container in self.container_devices)
 
 
 def resolve_claim(pod: Pod, ref: ClaimRef, cluster: ClusterState) -> Claim | None:
-    """The claim that a reference stands for, or else the template that it will be generated from."""
+    """Return the claim that a reference stands for, or else the template that it will be generated from."""
     name = pod.claim_name(ref)
     claim = cluster.claims.get(f"{pod.namespace}/{name}") if name else None
     if claim or not ref.resource_claim_template_name:
@@ -103,7 +103,10 @@ def resolve_claim(pod: Pod, ref: ClaimRef, cluster: ClusterState) -> Claim | Non
 def requirements_of(
     pod: Pod, cluster: ClusterState, generate: Callable[[Claim], ClaimSpec] | None = None
 ) -> PodRequirements:
-    """`generate` gives the spec that a template's claim will have once it has been admitted."""
+    """Return what the pod needs from a node.
+
+    `generate` gives the spec that a template's claim will have once it has been admitted.
+    """
     claims: dict[str, PodClaim] = {}
     missing, subrequests = [], 0
     for ref in pod.spec.claims:

@@ -71,7 +71,10 @@ class Solver:
         """`All` leaves out those of these devices that are full, so it can fit a busy node and not an empty one."""
 
     def solve(self, allocated: AllocatedState, budget: Budget) -> Outcome:
-        """Raises Exhausted if `budget` ends before the search's own limit does."""
+        """Return the devices picked, None if there is no solution, or an `Abort` or `Undecided`.
+
+        It raises Exhausted if `budget` ends before the search's own limit does.
+        """
         try:
             self._check_before_search()
             return _Search(self, allocated, budget).run()
@@ -113,7 +116,7 @@ class _Search:
         self.dead_ends: set[Hashable] = set()
         self.thorough = False
         # Pruning could skip the very device at which the scheduler aborts.
-        aborting = (sub.aborting & ~self.space.unavailable(sub, self.start) for sub in solver.aborting)
+        aborting = (option.aborting & ~self.space.unavailable(option, self.start) for option in solver.aborting)
         self.unpruned = solver.ordered or any(aborting)
         self.full = {
             subrequest: sum(

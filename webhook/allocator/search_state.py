@@ -38,7 +38,9 @@ class DeviceSpace:
         self.cards = [card for card in cards_of(problem.hardware) if card.devices & suitable]
         self.partitioned = [card for card in self.cards if card.counters]
         self.card_of = {position: index for index, card in enumerate(self.partitioned) for position in card.draws}
-        self.shareable = sum(1 << at for at in members(suitable) if self.devices[at].properties.shareable)
+        self.shareable = sum(
+            1 << position for position in members(suitable) if self.devices[position].properties.shareable
+        )
         self._values = tuple(constraint.values for constraint in problem.constraints)
         self._allowed = tuple(union(values) for values in self._values)
 
@@ -49,11 +51,11 @@ class DeviceSpace:
         return SearchState(allocated.taken, blocked, counters, dict(allocated.shares), self._values, self._allowed)
 
     def unavailable(self, subrequest: CompiledSubRequest, state: SearchState) -> DeviceSet:
-        """Devices that the scheduler passes over without even running the selectors."""
+        """Return the devices that the scheduler passes over without even running the selectors."""
         return state.in_claim if subrequest.admin_access else state.taken
 
     def free(self, subrequest: CompiledSubRequest, state: SearchState) -> DeviceSet:
-        """The devices that the subrequest could take, constraints aside."""
+        """Return the devices that the subrequest could take, constraints aside."""
         devices = subrequest.usable & ~self.unavailable(subrequest, state)
         shareable = devices & self.shareable
         devices &= ~state.blocked
@@ -71,7 +73,7 @@ class DeviceSpace:
         return devices
 
     def more_shares(self, subrequest: CompiledSubRequest, state: SearchState, position: int) -> Amount:
-        """How many more times the subrequest could share this device."""
+        """Return how many more times the subrequest could share this device."""
         if subrequest.overfills:
             return _ANY_NUMBER
         properties = self.devices[position].properties
@@ -96,12 +98,12 @@ class DeviceSpace:
         else:
             taken, in_claim = taken | bit, in_claim | bit
         for constraint in subrequest.constraints:
-            its_own = tuple(devices for devices in values[constraint] if devices & bit)
+            device_values = tuple(devices for devices in values[constraint] if devices & bit)
             if self.problem.constraints[constraint].distinct:
                 still_open = tuple(devices for devices in values[constraint] if not devices & bit)
-                keeping = allowed[constraint] & ~union(its_own)
+                keeping = allowed[constraint] & ~union(device_values)
             else:
-                still_open, keeping = its_own, union(its_own)
+                still_open, keeping = device_values, union(device_values)
             values = (*values[:constraint], still_open, *values[constraint + 1 :])
             allowed = (*allowed[:constraint], keeping, *allowed[constraint + 1 :])
         return SearchState(taken, blocked, counters, shares, values, allowed, in_claim, claim_size + 1)

@@ -25,7 +25,7 @@ class Failure(NamedTuple):
 
     @property
     def aborts(self) -> bool:
-        """Whether the scheduler would stop here, as opposed to gpuwarden not understanding the selector."""
+        """Return whether the scheduler would stop here, as opposed to gpuwarden not understanding the selector."""
         return isinstance(self.error, EvalError | CompileError)
 
 
@@ -35,9 +35,9 @@ class Selection(NamedTuple):
     matches: DeviceSet
     failures: tuple[tuple[DeviceSet, Failure], ...] = ()
     by_unique_value: DeviceSet = 0
-    """Devices whose result turns on a unique attribute such as the UUID. They were judged with a stand-in."""
+    """Devices whose result turns on a unique attribute such as the UUID. They were judged with a placeholder."""
     named_unique_values: frozenset[str] | None = frozenset()
-    """The only values that can give another result than the stand-in; None if any can."""
+    """The only values that can give another result than the placeholder, or None if any can."""
 
     @property
     def failed(self) -> DeviceSet:
@@ -60,17 +60,19 @@ def select(
         if not matches:
             break
         key = (text, layout, matches)
-        found = _selections.get(key) or _selections.put(key, _select(text, layout, matches, budget))
-        if unique_values is not None and found.by_unique_value:
-            found = _select_by_unique_value(text, layout, found, unique_values, budget)
-        matches, failures = found.matches, failures + found.failures
-        by_unique_value |= found.by_unique_value
-        named = None if named is None or found.named_unique_values is None else named | found.named_unique_values
+        selection = _selections.get(key) or _selections.put(key, _select(text, layout, matches, budget))
+        if unique_values is not None and selection.by_unique_value:
+            selection = _select_by_unique_value(text, layout, selection, unique_values, budget)
+        matches, failures = selection.matches, failures + selection.failures
+        by_unique_value |= selection.by_unique_value
+        named = (
+            None if named is None or selection.named_unique_values is None else named | selection.named_unique_values
+        )
     return Selection(matches, failures, by_unique_value, named)
 
 
 def may_select_driver(selectors: Iterable[str], driver: str, budget: Budget) -> bool:
-    """Whether a device of this driver could match, knowing nothing else about it."""
+    """Return whether a device of this driver could match, knowing nothing else about it."""
     bare = device_value(driver, {}, {}, False)
     for text in selectors:
         try:
@@ -99,8 +101,8 @@ def _select(text: str, layout: Layout, among: DeviceSet, budget: Budget) -> Sele
             continue
         if read and named is not None:
             named = named.union(*(selector.literals[name] for name in read))
-        stand_ins = dict.fromkeys(read, _ANY_OTHER_VALUE)
-        results.append((devices, properties, _verdict(selector, properties, stand_ins, budget)))
+        placeholders = dict.fromkeys(read, _ANY_OTHER_VALUE)
+        results.append((devices, properties, _verdict(selector, properties, placeholders, budget)))
     return _collect(text, selector, results)._replace(by_unique_value=by_unique_value, named_unique_values=named)
 
 
@@ -117,9 +119,11 @@ def _select_by_unique_value(
             if value not in selector.literals.get(name, (value,)):
                 read[name] = _ANY_OTHER_VALUE
         results.append((1 << position, properties, _verdict(selector, properties, read, budget)))
-    exact, others = _collect(text, selector, results), ~rough.by_unique_value
-    failures = tuple((devices & others, failure) for devices, failure in rough.failures if devices & others)
-    return Selection(rough.matches & others | exact.matches, failures + exact.failures)
+    exact, other_devices = _collect(text, selector, results), ~rough.by_unique_value
+    failures = tuple(
+        (devices & other_devices, failure) for devices, failure in rough.failures if devices & other_devices
+    )
+    return Selection(rough.matches & other_devices | exact.matches, failures + exact.failures)
 
 
 def _collect(
@@ -127,8 +131,8 @@ def _collect(
 ) -> Selection:
     matches = sum(devices for devices, _, verdict in results if verdict is True)
     failures = (
-        (devices, Failure(text, why, on, selector.reads or ()))
-        for devices, on, why in results
+        (devices, Failure(text, why, properties, selector.reads or ()))
+        for devices, properties, why in results
         if isinstance(why, CelError)
     )
     return Selection(matches, tuple(failures))
@@ -159,7 +163,7 @@ def _unique_names_read(selector: Selector, properties: DeviceProperties) -> list
 
 @memoized(4096)
 def _alike(layout: Layout, reads: ReadKeys) -> tuple[tuple[DeviceProperties, DeviceSet], ...]:
-    """The layout's devices, grouped where a selector that reads only `reads` cannot tell them apart."""
+    """Return the layout's devices, grouped where a selector that reads only `reads` cannot tell them apart."""
     groups: dict[object, tuple[DeviceProperties, DeviceSet]] = {}
     for position, device in enumerate(layout.devices):
         seen = _seen(device.properties, reads)
@@ -174,5 +178,8 @@ def _seen(properties: DeviceProperties, reads: ReadKeys) -> object:
         return properties
     capacity = {properties.qualify(name): published.text for name, published in properties.capacity.items()}
     attributes, unique = properties.attributes, properties.unique_attributes
-    values = (attributes.get(name, name in unique) if of == "attributes" else capacity.get(name) for of, name in reads)
+    values = (
+        attributes.get(name, name in unique) if section == "attributes" else capacity.get(name)
+        for section, name in reads
+    )
     return properties.driver, properties.shareable, *values

@@ -1,11 +1,11 @@
-"""Whether a pod that no node can take is only waiting for a new node to finish starting up."""
+"""Checks on whether a pod that no node can take is only waiting for a new node to finish starting up."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 import msgspec
 
-from webhook.allocator.absence import known_absence, suspected_absence
+from webhook.allocator.absence import known_absence_reason, suspected_absence_reason
 from webhook.allocator.attempt import Attempt
 from webhook.allocator.node_filter import TRANSIENT_TAINTS
 from webhook.allocator.requirements import PodRequirements
@@ -14,7 +14,7 @@ from webhook.model.nodes.constraints import Taint, Toleration, tolerated_by
 from webhook.model.resources import is_extended
 
 
-def start_up_delay(failed: Attempt) -> str:
+def start_up_reason(failed: Attempt) -> str:
     """Return why the pod has to wait, if it would fit a new node without its taints and with its devices listed."""
     cluster, index = failed.cluster, failed.cluster.nodes
     if not (nodes := failed.among & cluster.new_nodes.nodes):
@@ -32,7 +32,7 @@ def start_up_delay(failed: Attempt) -> str:
             node = attempt.placement.node_info.node
             taints = ", ".join(sorted(str(taint) for taint in node.taints if taint in passing))
             return f'node "{node.name}" has just joined, so its taint {taints} may go once it has started up'
-        if absence := known_absence(attempt) or suspected_absence(attempt):
+        if absence := known_absence_reason(attempt) or suspected_absence_reason(attempt):
             return absence
 
     for resource in filter(is_extended, tolerant.requests):

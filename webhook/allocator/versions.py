@@ -7,7 +7,7 @@ PARTLY_PUBLISHED = "allocates from a pool that is only partly published"
 
 
 def laxer_in_1_34(failed: Attempt) -> str:
-    """What 1.34 does that might place a pod which later versions do not; empty if there is nothing to try."""
+    """Return what 1.34 does that might place a pod which later versions do not, or "" if there is nothing to try."""
     groups = (group.compiled.problem.hardware for group in failed.failed)
     if any(not pool.complete for hardware in groups for pool in hardware.pool_views):
         return PARTLY_PUBLISHED
@@ -22,7 +22,7 @@ def laxer_in_1_34(failed: Attempt) -> str:
 
 
 def stricter_in_1_34(placed: Attempt) -> str:
-    """What 1.34 does that might keep a placed pod pending; empty if nothing, or if the cluster is newer."""
+    """Return what 1.34 does that might keep a placed pod pending, or "" if nothing or if the cluster is newer."""
     requirements, nodes = placed.requirements, placed.availability.nodes
     assert placed.placement
     for resource in placed.served_by_dra if not nodes.past_1_34 else ():

@@ -1,4 +1,4 @@
-"""A pod's PersistentVolumeClaims as they are now: which are bound, which wait for the pod, and which hold it back."""
+"""A pod's PersistentVolumeClaims as they are now: which are bound, which wait for the pod, and which block it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,7 +25,7 @@ class MountedClaim(NamedTuple):
 
     @property
     def waits_for_pod(self) -> bool:
-        """Whether the scheduler binds it, once it has chosen a node for the pod."""
+        """Return whether the scheduler binds the claim once it has chosen a node for the pod."""
         return self.storage_class is not None and self.storage_class.waits_for_first_consumer
 
     def selectors_of(self, volume: PersistentVolume) -> list[NodeSelector]:
@@ -60,8 +60,8 @@ def mounted_claims(requirements: PodRequirements, storage: Storage) -> list[Moun
 
 def awaits_ephemeral_volume(requirements: PodRequirements, cluster: ClusterState) -> bool:
     """Return whether the claim of one of the pod's ephemeral volumes has yet to be created or provisioned."""
-    own = (written for written in requirements.volumes.claims if written.template)
-    keys = (written.claim_key(requirements.namespace, requirements.key) for written in own)
+    ephemeral = (written for written in requirements.volumes.claims if written.template)
+    keys = (written.claim_key(requirements.namespace, requirements.key) for written in ephemeral)
     return any(_claim_problem(cluster.storage.claims.get(key), cluster.storage) for key in keys)
 
 
@@ -116,7 +116,10 @@ def _claim_problem(claim: VolumeClaim | None, storage: Storage) -> str:
 
 
 def _template_problem(template: VolumeClaim, storage: Storage) -> str:
-    """The claim is made only after the pod, so the pod cannot wait for it. It waits only if nothing could bind it."""
+    """Return why nothing could bind the claim of an ephemeral volume, or "".
+
+    The claim is made only after the pod, so its absence is no reason to wait.
+    """
     class_name = storage.class_name_for(template.request)
     if template.volume_name or class_name in storage.classes or class_name in storage.available:
         return ""

@@ -99,7 +99,10 @@ def reinstate(vacated: Vacated, availability: Availability) -> None:
 
 
 def _resident_key(requirements: PodRequirements, placed: Fit) -> str:
-    """It differs from the key of any bound pod, since a template or a replacement may have the name of one."""
+    """Return the key for a pod that is placed in a fork.
+
+    It differs from the key of any bound pod, since a template or a replacement may have the name of one.
+    """
     return f"{requirements.key} on {placed.node}"
 
 

@@ -183,6 +183,6 @@ def _largest_together(hardware: HardwareProfile, usable: int) -> int:
         positions = list(members(card.devices & usable))
         largest, left = max((sizes[position] for position in positions), default=0), card.remaining_with(0)
         for position in positions:
-            if sizes[position] == largest and not card.short_of(left, position):
+            if sizes[position] == largest and not card.lacking_counter(left, position):
                 count, left = count + 1, card.after(left, position)
     return count
