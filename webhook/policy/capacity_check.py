@@ -27,7 +27,7 @@ class SpareNode(Model):
 
     @cached_property
     def cluster(self) -> ClusterState:
-        """A cluster of this node alone."""
+        """Return a cluster of this node alone."""
         return ClusterState.of(self._objects())
 
     @model_validator(mode="after")
@@ -46,8 +46,8 @@ class SpareNode(Model):
         yield self.node | {"apiVersion": "v1", "kind": "Node"} | node
         for index, published in enumerate(self.resource_slices):
             spec = {"pool": {"name": name}} | _part(published, "spec") | {"nodeName": name}
-            own = {"kind": "ResourceSlice", "metadata": {"name": f"{name}-{index}"}, "spec": spec}
-            yield {"apiVersion": "resource.k8s.io/v1"} | published | own
+            identity = {"kind": "ResourceSlice", "metadata": {"name": f"{name}-{index}"}, "spec": spec}
+            yield {"apiVersion": "resource.k8s.io/v1"} | published | identity
 
 
 class CapacityCheck(Spec):

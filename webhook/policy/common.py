@@ -43,7 +43,7 @@ class Devices(Model):
 
     @cached_property
     def with_fractions(self) -> "Devices":
-        """The same devices, with each unit counted as its part of a card."""
+        """Return the same devices, with each unit counted as its part of a card."""
         if self.counts_fractions:
             return self
         fields = {name: getattr(self, name) for name in Devices.model_fields}
@@ -73,32 +73,37 @@ class Spec(Model):
 
     @property
     def note(self) -> str:
-        """The message on one line."""
+        """Return the policy's `message` on one line."""
         return " ".join((self.message or "").split())
 
     def applies_to(self, match_input: MatchInput, now: datetime, on_error: bool) -> bool:
-        """`on_error` decides where a condition cannot be evaluated."""
+        """Return whether the object matches and is not excluded. `on_error` decides where a condition fails."""
         if self.match and not self.match.matches(match_input, on_error):
             return False
-        excluded = self.exclude and any(e.in_force(now) and e.matches(match_input, not on_error) for e in self.exclude)
+        excluded = self.exclude and any(
+            exclusion.in_force(now) and exclusion.matches(match_input, not on_error) for exclusion in self.exclude
+        )
         return not excluded
 
     def covers_namespace(self, name: str, labels: Mapping[str, str], now: datetime) -> bool:
-        """Whether it may apply to some object in this namespace."""
+        """Return whether the policy may apply to some object in this namespace."""
         whole = (exclusion for exclusion in self.exclude if not exclusion.selector and not exclusion.condition)
         if any(exclusion.in_force(now) and exclusion.covers_namespace(name, labels) for exclusion in whole):
             return False
         return self.match is None or self.match.covers_namespace(name, labels)
 
     def stored_pod_matches(self) -> Mapping[FieldPath, Match | None]:
-        """The matches that are evaluated again on pods that the cluster has stored."""
+        """Return the matches that are evaluated again on pods that the cluster has stored."""
         return {}
 
     def own_matches(self) -> dict[FieldPath, Match | None]:
         return {("match",): self.match} | {("exclude", index): match for index, match in enumerate(self.exclude)}
 
     def unrepeatable_conditions(self, only: str = "") -> Iterator[FieldError]:
-        """Conditions that read a part of the request, or the `only` part, that a stored pod no longer has."""
+        """Yield an error for each condition that reads a part of the request that a stored pod no longer has.
+
+        With `only`, just that part is looked for.
+        """
         for path, match in self.stored_pod_matches().items():
             reads = compile_condition(match.condition).request_fields if match and match.condition else frozenset()
             if only in reads if only else reads - {"namespace", "operation"}:

@@ -32,7 +32,7 @@ class Model(BaseModel):
 
     @cached_property
     def cache_key(self) -> str:
-        """The same for equal ones."""
+        """Return a key that is the same for equal models."""
         return repr(self)
 
 

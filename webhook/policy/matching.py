@@ -1,4 +1,4 @@
-"""Which objects a policy is about."""
+"""The `match` and `exclude` fields, which say which objects a policy is about."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -33,7 +33,7 @@ class MatchInput(NamedTuple):
     """What all conditions may spend together. Once it is exhausted, they cannot be evaluated."""
 
     def verdict(self, condition: str) -> bool | None:
-        """None if the condition cannot be evaluated."""
+        """Return whether the condition holds for the object, or None if it cannot be evaluated."""
         pod, budget = self.stored, self.budget or Budget.unlimited()
         if pod and pod.costly_verdicts and condition in pod.costly_verdicts:
             return pod.costly_verdicts[condition]
@@ -102,7 +102,7 @@ class Match(Model):
         return self.namespace_selector is None or self.namespace_selector.accepts(labels)
 
     def matches(self, match_input: MatchInput, on_error: bool) -> bool:
-        """`on_error` is the answer when the condition cannot be evaluated."""
+        """Return whether the object meets every part. `on_error` is the answer if the condition cannot be evaluated."""
         if not self.covers_namespace(match_input.namespace, match_input.namespace_labels):
             return False
         if self.selector and not self.selector.accepts(match_input.labels):

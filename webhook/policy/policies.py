@@ -12,11 +12,13 @@ S = TypeVar("S", bound=Spec)
 
 
 class Policies:
-    """Immutable, and sorted by name so that every replica applies them in the same order."""
+    """The policies in force, immutable and sorted by name so that every replica applies them in the same order."""
 
     def __init__(self, policies: Iterable[Policy[Spec]] = ()) -> None:
         self._all = sorted(policies, key=lambda policy: (policy.kind, policy.name))
-        self._by_spec = {spec: tuple(own) for spec, own in groupby(self._all, key=lambda policy: type(policy.spec))}
+        self._by_spec = {
+            spec: tuple(same_kind) for spec, same_kind in groupby(self._all, key=lambda policy: type(policy.spec))
+        }
         exclusions = (exclusion for policy in self._all for exclusion in policy.spec.exclude)
         self._expiries = sorted(exclusion.until for exclusion in exclusions if exclusion.until)
 

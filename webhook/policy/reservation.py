@@ -100,11 +100,11 @@ class Reservation(Spec):
 
     @property
     def pod_limit(self) -> int:
-        """How many of the owner's pods the reservation is for."""
+        """Return how many of the owner's pods the reservation is for."""
         return MOST_PODS if self.nodes else self.pods
 
     def windows(self, now: datetime) -> Iterator[Window]:
-        """The windows that have not ended, in order."""
+        """Yield the windows that have not ended, in order."""
         after = now - self.duration
         if self.start is None:
             starts = starts_after(self.schedule or "", self.zone, after)

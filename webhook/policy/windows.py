@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
 
 def cron_line(text: str) -> str:
-    """The five fields that `text` stands for. Raises ValueError."""
+    """Return the five fields that `text` stands for. Raise ValueError if it is no valid schedule."""
     # A CronJob's schedule may have ? for *.
     line = _SHORTHANDS.get(text.strip(), text.replace("?", "*"))
     if len(line.split()) != 5:
@@ -46,7 +46,7 @@ def cron_line(text: str) -> str:
 
 
 def moment_of(wall_time: datetime, zone: ZoneInfo) -> datetime:
-    """A repeated time is its first occurrence, and a skipped one is the end of the gap."""
+    """Convert a local time to UTC: a repeated time is its first occurrence, and a skipped one the end of the gap."""
     while _wall(moment := wall_time.replace(tzinfo=zone, fold=0).astimezone(UTC), zone) != wall_time:
         wall_time = wall_time.replace(second=0, microsecond=0) + _MINUTE
     return moment
@@ -59,7 +59,7 @@ def starts_after(line: str, zone: ZoneInfo, after: datetime) -> Iterator[datetim
 
 
 def starts_closer_than(length: timedelta, line: str, zone: ZoneInfo) -> tuple[timedelta, str] | None:
-    """A gap between two starts that is shorter than `length`, and when it occurs if not always."""
+    """Return a gap between two starts that is shorter than `length`, and when it occurs if not always, or None."""
     if (gap := _shortest_wall_gap(line)) < length:
         return gap, ""
     for change in _clocks_going_forward(zone):
