@@ -88,7 +88,7 @@ class Adapter(Fields, frozen=True):
 
     @property
     def can_be_suspended(self) -> bool:
-        """Whether suspending stops its pods, and costs it nothing but time."""
+        """Return whether suspending the workload stops its pods, and costs it nothing but time."""
         return bool(self.suspend_field)
 
     @property
@@ -97,46 +97,46 @@ class Adapter(Fields, frozen=True):
 
     @property
     def deadline_seconds(self) -> int | None:
-        """How long after its start its controller stops all its pods."""
+        """Return how long after the workload's start its controller stops all its pods, or None."""
         return None
 
     @property
     def started(self) -> datetime | None:
-        """When `deadline_seconds` began to run, where its status says so."""
+        """Return when `deadline_seconds` began to run, if the status says so."""
         return None
 
     @property
     def has_deadline(self) -> bool:
-        """Whether a clock runs against it while its pods wait at the gate."""
+        """Return whether a deadline runs against the workload while its pods wait at the gate."""
         return self.deadline_seconds is not None
 
     @property
     def pods_to_come(self) -> int:
-        """How many more pods it will create as those that run at once end."""
+        """Return how many more pods the workload will create as those that run at once end."""
         return 0
 
     @property
     def must_forget_start(self) -> bool:
-        """Whether it would fail on being resumed, unless `status.startTime` is cleared first."""
+        """Return whether the workload would fail on being resumed, unless `status.startTime` is cleared first."""
         return False
 
     @property
     def survives_eviction(self) -> bool:
-        """Whether it replaces a pod that the queue evicts, and counts no failure."""
+        """Return whether the workload replaces a pod that the queue evicts, and counts no failure."""
         return True
 
     def eviction_remedy(self, template: FieldPath) -> str | None:
-        """What its author can change, if stopping that template's pods can fail it. None if that costs only time."""
+        """Return what the author can change if stopping this template's pods can fail the workload, or else None."""
         return None if self.survives_eviction or self.can_be_suspended else "let gpuwarden suspend it"
 
     @property
     def fails_by_exit_code(self) -> bool:
-        """Whether a rule of its own can fail it over a pod that was told to stop."""
+        """Return whether a rule of the workload can fail it over a pod that was told to stop."""
         return False
 
     @property
     def replica_size(self) -> int:
-        """The pods of each replica, where older replicas keep another number during a rollout."""
+        """Return the pods of each replica, for a kind whose older replicas keep another number during a rollout."""
         return 0
 
 
@@ -164,7 +164,7 @@ class WorkloadKind(NamedTuple):
 
     @property
     def versions(self) -> tuple[str, ...]:
-        """The apiVersions that may serve it, best first."""
+        """Return the apiVersions that may serve it, best first."""
         return self.api_version, *(f"{self.group}/{version}" for version in self.other_versions)
 
     @property
@@ -177,5 +177,5 @@ class WorkloadKind(NamedTuple):
 
 
 def is_controlled_by(pod: Pod, group: str, *kinds: str) -> bool:
-    """A pod from a file may leave its owner's API group out."""
+    """Return whether the pod's controller is of one of these kinds. A pod from a file may omit the API group."""
     return pod.controller_kind in kinds and pod.controller_group in ("", group)

@@ -28,7 +28,7 @@ FORMS = {
 
 
 class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a workload was resumed for. It holds only for the object and the spec that it names."""
+    """What a workload was resumed for. It is valid only for the object and the spec that it names."""
 
     version: Literal[1]
     uid: str
@@ -66,12 +66,12 @@ def stated_priority(annotations: Mapping[str, str]) -> int | None:
 
 
 def released_with(group_key: str, size: int) -> str:
-    """The annotation for a member. It names its group, so that a later label cannot carry it into another."""
+    """Return the annotation for a group's member. It names the group, so a new label cannot carry it into another."""
     return f"1:{sha256(group_key.encode()).hexdigest()[:12]}:{size}"
 
 
 def released_size(annotations: Mapping[str, str], group_key: str) -> int:
-    """The size of the group that a pod was released with. 0 if it was not, or with another."""
+    """Return the size of this group when the pod was released with it, or 0 if the pod was not."""
     size = annotations.get(RELEASED_WITH, "").rpartition(":")[2]
     is_number = size.isascii() and size.isdigit() and len(size) < 10
     return int(size) if is_number and annotations[RELEASED_WITH] == released_with(group_key, int(size)) else 0

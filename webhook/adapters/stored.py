@@ -49,7 +49,7 @@ class WorkloadObject(NamedTuple):
     generation: int
     created: datetime | None
     parent_uid: str
-    """Of its controller, if that is of a watched kind too. Only the topmost is suspended."""
+    """The uid of its controller, if that is of a watched kind too. Only the topmost is suspended."""
     annotations: Mapping[str, str]
     """Only gpuwarden's own."""
     has_kueue_label: bool
@@ -57,11 +57,11 @@ class WorkloadObject(NamedTuple):
     adapter: Adapter
     roles: tuple[Role, ...] = ()
     device_paths: frozenset[FieldPath] = frozenset()
-    """Of the templates whose pods ask for devices."""
+    """The paths of the templates whose pods ask for devices."""
     packed_templates: bytes = b""
-    """Kept only if it has such templates."""
+    """Its templates, compressed. They are kept only if some of them ask for devices."""
     companion_requests: Mapping[FieldPath, Resources] = {}
-    """Likewise, what each pod of its other templates requests."""
+    """What each pod of its templates without devices requests, kept on the same condition."""
     priority_class: str = ""
     """The value of Kueue's label."""
     awaits_kueue: bool = False
@@ -73,7 +73,7 @@ class WorkloadObject(NamedTuple):
 
     @property
     def api_kind(self) -> str:
-        """What its manifest calls it. `kind` tells apart two kinds of one name."""
+        """Return the kind as the manifest spells it. The field `kind` tells apart two kinds of one name."""
         return WORKLOAD_KINDS[self.kind].kind or self.kind
 
     @property
@@ -82,7 +82,7 @@ class WorkloadObject(NamedTuple):
 
     @property
     def is_queued(self) -> bool:
-        """Whether the queue, and not its author, keeps it suspended."""
+        """Return whether the queue, and not the author, keeps the workload suspended."""
         return self.adapter.is_suspended and QUEUED in self.annotations and not (self.is_finished or self.parent_uid)
 
     @property
@@ -95,7 +95,7 @@ class WorkloadObject(NamedTuple):
 
     @property
     def grant(self) -> Grant | None:
-        """None once it is suspended or its spec has changed, and for a copy of another object's."""
+        """Return the workload's grant, or None if it is suspended, its spec has changed, or the grant was copied."""
         grant = None if self.adapter.is_suspended or self.is_finished else read_grant(self.annotations)
         return grant if grant and (grant.uid, grant.generation) == (self.uid, self.generation) else None
 
@@ -104,13 +104,16 @@ class WorkloadObject(NamedTuple):
         return [role for role in self.roles if role.path in self.device_paths]
 
     def templates(self) -> dict[FieldPath, Json]:
-        """Each as a Pod manifest."""
+        """Return each template as a Pod manifest, by its path."""
         pairs = msgspec.json.decode(zlib.decompress(self.packed_templates)) if self.packed_templates else ()
         return {tuple(path): manifest for path, manifest in pairs}
 
 
 def read_workload(kind: str, obj: Json, pause: Pause = None, before: WorkloadObject | None = None) -> WorkloadObject:
-    """One whose numbers cannot be read has no roles, so that no pod waits for it. `before` is its last record."""
+    """Return the record of a workload object.
+
+    `before` is its last record. A workload whose numbers cannot be read has no roles, so that no pod waits for it.
+    """
     meta, generation = decode(obj, Named).metadata, obj["metadata"].get("generation")
     controllers = (owner for owner in meta.owner_references if owner.controller)
     parents = (owner.uid for owner in controllers if (owner.api_version.rpartition("/")[0], owner.kind) in _WATCHED)
@@ -143,7 +146,7 @@ def read_workload(kind: str, obj: Json, pause: Pause = None, before: WorkloadObj
 
 
 def group_sizes(roles: Iterable[Role]) -> dict[str, int]:
-    """How many pods each group of these roles waits for. One pod is no group."""
+    """Return how many pods each group of these roles waits for. One pod is no group."""
     sizes = Counter[str]()
     for role in roles:
         if role.group is not None:
@@ -152,7 +155,10 @@ def group_sizes(roles: Iterable[Role]) -> dict[str, int]:
 
 
 def groups_in(kind: str, obj: Json, pause: Pause = None) -> list[dict[FieldPath, int]]:
-    """The groups that a manifest would form, as device pods by template. One entry stands for identical groups."""
+    """Return the groups that a manifest would form, as device pods by template.
+
+    One entry stands for identical groups.
+    """
     paths, _, _ = _read_templates(kind, obj, pause)
     roles = [role for role in islice(adapter_of(kind, obj).roles(), MOST_TEMPLATES) if role.path in paths]
     groups = {group: Counter[FieldPath]() for group in group_sizes(roles)}
@@ -175,7 +181,7 @@ def _is_suspended_by_hand(obj: Json, adapter: Adapter) -> bool:
 def _read_templates(
     kind: str, obj: Json, pause: Pause
 ) -> tuple[frozenset[FieldPath], bytes, dict[FieldPath, Resources]]:
-    """The paths of the templates with devices, all templates packed, and the requests of those without devices."""
+    """Return the paths of the templates with devices, all templates packed, and the requests of the other templates."""
     templates, paths = pod_templates(kind, obj, pause=pause), set()
     companions = {}
     for path, template in paced(templates.items(), pause):
@@ -186,7 +192,10 @@ def _read_templates(
                 companions[path] = spec.requests
         except FieldError as error:
             raise template.located(error) from None
-    manifests = [(path, {"metadata": found.metadata, "spec": found.spec}) for path, found in templates.items()]
+    manifests = [
+        (path, {"metadata": pod_template.metadata, "spec": pod_template.spec})
+        for path, pod_template in templates.items()
+    ]
     return (
         frozenset(paths),
         zlib.compress(msgspec.json.encode(manifests), 1) if paths else b"",

@@ -40,11 +40,11 @@ _MEMBERSHIPS = [*dict.fromkeys(row.adapter.membership for row in _WATCHED_ROWS)]
 def pod_templates(
     kind: str, workload: Json, skipped: list[FieldError] | None = None, pause: Pause = None
 ) -> dict[FieldPath, PodTemplate]:
-    """Every pod template of a workload, by where it stands. An object of no known kind is searched for them.
+    """Return every pod template of a workload, by its path. An object of no known kind is searched for them.
 
     What cannot be read goes to `skipped`, as `skip` has it.
     """
-    found: dict[FieldPath, PodTemplate] = {}
+    templates: dict[FieldPath, PodTemplate] = {}
     row, size = WORKLOAD_KINDS.get(kind), 0
     for count, item in enumerate(_read(row, workload, pause) if row else search(workload)):
         if row and row.is_partial and isinstance(item, PodTemplate):
@@ -55,23 +55,26 @@ def pod_templates(
         if isinstance(item, FieldError):
             skip(kind, item, skipped)
         else:
-            found[item.path] = item
-    return found
+            templates[item.path] = item
+    return templates
 
 
 def devices_elsewhere(kind: str, workload: Json) -> list[FieldError]:
-    """Where a custom resource asks for devices outside its known templates, as another version of its kind may."""
+    """Return where a custom resource asks for devices outside its known templates, as another version may."""
     if kind not in WORKLOAD_KINDS or not WORKLOAD_KINDS[kind].is_custom:
         return []
     skipped: list[FieldError] = []
     templates = pod_templates(kind, workload, skipped)
-    sources = (source for found in templates.values() for source in found.sources.values())
+    sources = (source for pod_template in templates.values() for source in pod_template.sources.values())
     known = {*templates, *sources, *(problem.path for problem in skipped)}
     return [item for item in islice(search(workload, known), MOST_TEMPLATES) if isinstance(item, NotRead)]
 
 
 def skip(kind: str, problem: FieldError, skipped: list[FieldError] | None) -> None:
-    """Raises a mistake if there is no list for it, or the kind fails closed. In an unknown kind, nothing is one."""
+    """Add the problem to `skipped`, or raise it if it is a mistake and there is no list or the kind fails closed.
+
+    In an unknown kind, nothing counts as a mistake.
+    """
     if kind not in WORKLOAD_KINDS:
         problem = NotRead(problem.path, problem.problem)
     if not isinstance(problem, NotRead) and (skipped is None or not WORKLOAD_KINDS[kind].fails_open):
@@ -89,7 +92,7 @@ def membership_of(pod: Pod) -> Membership | None:
 
 
 def concurrent_pods(kind: str, workload: Json, pause: Pause = None) -> dict[FieldPath, int]:
-    """How many pods of each template run at once. Where the workload does not say, one."""
+    """Return how many pods of each template run at once: one, where the workload does not say."""
     pods: Counter[FieldPath] = Counter()
     for role in adapter_of(kind, workload).roles():
         pods[role.path] += role.pods
@@ -97,7 +100,7 @@ def concurrent_pods(kind: str, workload: Json, pause: Pause = None) -> dict[Fiel
 
 
 def may_gain_tolerations(kind: str, workload: Json) -> bool:
-    """Whether an operator or a queue may add some before the pods are created."""
+    """Return whether an operator or a queue may add tolerations before the pods are created."""
     if kind not in WORKLOAD_KINDS or WORKLOAD_KINDS[kind].is_partial:
         return True
     with suppress(FieldError):
@@ -106,7 +109,7 @@ def may_gain_tolerations(kind: str, workload: Json) -> bool:
 
 
 def is_managed(kind: str, workload: Json) -> bool:
-    """Whether it was made from another workload, whose controller could not scale or roll back if it were refused."""
+    """Return whether the workload was made from another, whose controller could not scale or roll back if refused."""
     owners = (owner for owner in decode(workload, Named).metadata.owner_references if owner.controller)
     return any(kind == "ReplicaSet" or owner.api_version.partition("/")[0] in makers_of(kind) for owner in owners)
 
@@ -130,7 +133,7 @@ def _read(row: WorkloadKind, workload: Json, pause: Pause) -> Iterator[PodTempla
 def _at(
     value: Any, steps: list[str], path: FieldPath, required: bool, pause: Pause
 ) -> Iterator[tuple[FieldPath, Json | None]]:
-    """None stands for what is not an object."""
+    """Yield each path that `steps` lead to, with its value, or with None if that is not an object."""
     if steps[:1] == [EACH] and isinstance(value, list | dict):
         for key, item in enumerate(value) if isinstance(value, list) else value.items():
             if pause:

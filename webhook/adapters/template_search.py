@@ -12,7 +12,10 @@ _ASKS = "asks for devices outside any pod template that gpuwarden knows"
 
 
 def search(workload: Json, known: Container[FieldPath] | None = None) -> Iterator[PodTemplate | NotRead]:
-    """With `known`, the paths that were read, it only reports devices that are asked for elsewhere."""
+    """Yield what looks like a pod template in the workload, and the devices that are asked for outside one.
+
+    With `known`, the paths that were read already, only such devices are reported.
+    """
     body = (name for name in reversed(workload) if name not in ("metadata", "status"))
     pending: list[tuple[FieldPath, Any]] = [((name,), workload[name]) for name in body]
     while pending:

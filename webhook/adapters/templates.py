@@ -19,7 +19,7 @@ class PodTemplate(NamedTuple):
     """Where parts of the pod stand in the workload, if not at the same place under `path`."""
 
     def source_of(self, field: FieldPath) -> FieldPath:
-        """The workload's field behind a field of the pod."""
+        """Return the workload's field behind a field of the pod."""
         for length in range(len(field), 0, -1):
             if (source := self.sources.get(field[:length])) is not None:
                 return (*source, *field[length:])
@@ -33,11 +33,11 @@ TemplateReader = Callable[[Json, FieldPath, Json], Iterator[PodTemplate | NotRea
 """Takes an object, its path, and the workload that it is in."""
 
 
-def template(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
-    yield PodTemplate(path, found.get("metadata"), found.get("spec"))
+def template(pod_template: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
+    yield PodTemplate(path, pod_template.get("metadata"), pod_template.get("spec"))
 
 
-def pod_spec(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
-    """A pod's spec with nothing around it. Without containers, it only amends one that stands elsewhere."""
-    if found.get("containers"):
-        yield PodTemplate(path, None, found, {("spec",): path})
+def pod_spec(spec: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
+    """Yield a bare pod spec as a template. One without containers only amends another, and is left out."""
+    if spec.get("containers"):
+        yield PodTemplate(path, None, spec, {("spec",): path})

@@ -29,7 +29,7 @@ _POD_FIELDS = (
 _MAY_PATCH_DEVICES = re.compile(r"/|[cC]laims|\$patch|^\s*\{\{|resources\W*?\{\{|(limits|requests)\W*?\{\{")
 _BY_PARAMETER = "depends on a parameter"
 
-_Found = tuple[FieldPath, Any]
+_Located = tuple[FieldPath, Any]
 
 
 class _RetryStrategy(Fields, frozen=True):
@@ -57,29 +57,37 @@ class Workflow(Adapter, frozen=True):
         return False
 
     def eviction_remedy(self, template: FieldPath) -> str | None:
-        """An inline template goes by the one that holds it."""
+        """Return the change that makes an evicted step retry, or None. An inline template follows its parent."""
         spec, position = self.spec.workflow_spec or self.spec, template[template.index("templates") + 1]
-        own = (found for index, found in enumerate(spec.templates) if index == position)
-        retries = next(filter(None, (one.retry_strategy for one in (*own, spec.template_defaults, spec))), None)
+        this_template = (candidate for index, candidate in enumerate(spec.templates) if index == position)
+        retries = next(
+            filter(None, (level.retry_strategy for level in (*this_template, spec.template_defaults, spec))), None
+        )
         is_retried = retries is not None and retries.retry_policy in ("Always", "OnError")
         return None if is_retried else "set retryStrategy.retryPolicy to OnError or Always"
 
 
-def argo_template(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate | NotRead]:
+def argo_template(template: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate | NotRead]:
     root, workflow = path[: path.index("templates")], workload
     for step in root:
         workflow = workflow[str(step)]
     defaults_at = (*root, "templateDefaults")
     defaults = decode(workflow.get("templateDefaults") or {}, Json, defaults_at)
 
-    def inherited(own: str, workflows: str = "") -> _Found:
-        places = (path, found, own), (defaults_at, defaults, own), (root, workflow, workflows)
-        return next((((*at, name), holder[name]) for at, holder, name in places if holder.get(name)), (path, None))
+    def inherited(template_field: str, workflow_field: str = "") -> _Located:
+        places = (
+            (path, template, template_field),
+            (defaults_at, defaults, template_field),
+            (root, workflow, workflow_field),
+        )
+        return next((((*at, name), parent[name]) for at, parent, name in places if parent.get(name)), (path, None))
 
-    manifest = decode(found.get("resource") or {}, Json, (*path, "resource")).get("manifest")
+    manifest = decode(template.get("resource") or {}, Json, (*path, "resource")).get("manifest")
     if isinstance(manifest, str) and "resources" in manifest:
         yield NotRead((*path, "resource", "manifest"), "is text, and is checked when Argo applies it")
-    if not (main := [*_items(found, path, "container"), *_items(found, path, "script"), *_of_set(found, path)]):
+    if not (
+        main := [*_items(template, path, "container"), *_items(template, path, "script"), *_of_set(template, path)]
+    ):
         return
     for patch in (inherited("podSpecPatch")[1], workflow.get("podSpecPatch")):
         if patch and _MAY_PATCH_DEVICES.search(str(patch)):
@@ -88,8 +96,8 @@ def argo_template(found: Json, path: FieldPath, workload: Json) -> Iterator[PodT
 
     spec: Json = {}
     sources: dict[FieldPath, FieldPath] = {("spec",): path}
-    for field, own, workflows in _POD_FIELDS:
-        at, value = inherited(own, workflows)
+    for field, template_field, workflow_field in _POD_FIELDS:
+        at, value = inherited(template_field, workflow_field)
         if field == "resourceClaims" and _has_parameter(value):
             yield NotRead(path, "its resourceClaims depend on a parameter")
             return
@@ -97,8 +105,8 @@ def argo_template(found: Json, path: FieldPath, workload: Json) -> Iterator[PodT
             value = [{"operator": "Exists"}] if field == "tolerations" else None
         if value:
             spec[field], sources["spec", field] = value, at
-    groups = {"initContainers": _items(found, path, "initContainers"), "containers": main}
-    main += _items(found, path, "sidecars")
+    groups = {"initContainers": _items(template, path, "initContainers"), "containers": main}
+    main += _items(template, path, "sidecars")
     for group, members in groups.items():
         for index, (at, given) in enumerate(members):
             sources["spec", group, index] = at
@@ -110,20 +118,20 @@ def argo_template(found: Json, path: FieldPath, workload: Json) -> Iterator[PodT
             yield from _drop_parameters(container, sources.get(("spec", group, index, "resources"), (*at, "resources")))
             spec.setdefault(group, []).append(container)
     labels: Json = {}
-    for at, holder in (((*root, "podMetadata"), workflow.get("podMetadata")), inherited("metadata")):
-        labels |= decode(decode(holder or {}, Json, at).get("labels") or {}, Json, (*at, "labels"))
+    for at, parent in (((*root, "podMetadata"), workflow.get("podMetadata")), inherited("metadata")):
+        labels |= decode(decode(parent or {}, Json, at).get("labels") or {}, Json, (*at, "labels"))
     yield PodTemplate(path, {"labels": labels}, spec, sources | {("metadata",): (*path, "metadata")})
 
 
-def _items(holder: Json, path: FieldPath, name: str) -> list[_Found]:
-    if isinstance(value := holder.get(name), list):
+def _items(parent: Json, path: FieldPath, name: str) -> list[_Located]:
+    if isinstance(value := parent.get(name), list):
         return [((*path, name, index), item) for index, item in enumerate(value)]
     return [] if value is None else [((*path, name), value)]
 
 
-def _of_set(found: Json, path: FieldPath) -> list[_Found]:
+def _of_set(template: Json, path: FieldPath) -> list[_Located]:
     at = (*path, "containerSet")
-    return _items(decode(found.get("containerSet") or {}, Json, at), at, "containers")
+    return _items(decode(template.get("containerSet") or {}, Json, at), at, "containers")
 
 
 def _has_parameter(value: Any) -> bool:
@@ -131,7 +139,10 @@ def _has_parameter(value: Any) -> bool:
 
 
 def _drop_parameters(container: Json, at: FieldPath) -> Iterator[NotRead]:
-    """Edits the container's top level only. `at` is where its resources stand."""
+    """Drop the values that depend on a parameter from the container, and yield what is therefore not read.
+
+    Only the container's top level is edited. `at` is the path of its resources.
+    """
     if isinstance(env := container.get("env"), list):
         container["env"] = [{"name": "parameter"} if _has_parameter(variable) else variable for variable in env]
     if not _has_parameter(resources := container.get("resources")):
@@ -139,17 +150,19 @@ def _drop_parameters(container: Json, at: FieldPath) -> Iterator[NotRead]:
     if not isinstance(resources, dict):
         yield NotRead(at, _BY_PARAMETER)
         resources = {}
-    container["resources"] = kept = {}
+    container["resources"] = literal_resources = {}
     for section, amounts in resources.items():
         if isinstance(amounts, dict):
-            kept[section] = {name: amount for name, amount in amounts.items() if not _has_parameter([name, amount])}
-            left_out = (name for name in amounts if name not in kept[section])
+            literal_resources[section] = {
+                name: amount for name, amount in amounts.items() if not _has_parameter([name, amount])
+            }
+            left_out = (name for name in amounts if name not in literal_resources[section])
             if any(is_extended(name) or PARAMETER in name for name in left_out):
                 yield NotRead((*at, section), _BY_PARAMETER)
         elif _has_parameter(amounts):
             yield NotRead((*at, section), _BY_PARAMETER)
         else:
-            kept[section] = amounts
+            literal_resources[section] = amounts
 
 
 def _kind(plural: str, spec: str = "spec", namespaced: bool = True) -> WorkloadKind:

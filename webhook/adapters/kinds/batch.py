@@ -46,7 +46,7 @@ class JobSpec(Fields, frozen=True):
         return self.parallelism if self.completions is None else min(self.parallelism, self.completions)
 
     def role(self, at: FieldPath, done: int = 0) -> Role:
-        """`done` is how many of its completions need no further pod."""
+        """Return the Job's one role. `done` is how many of its completions need no further pod."""
         is_group = self.completion_mode == "Indexed" and self.parallelism == self.completions
         left = max((self.at_once if self.completions is None else self.completions) - done, 0)
         finished = max(self.at_once - left, 0)

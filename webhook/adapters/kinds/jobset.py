@@ -112,7 +112,7 @@ class JobSet(Adapter, frozen=True):
 
     @property
     def deadline_seconds(self) -> int | None:
-        """Of the longest of its Jobs, if each has one. One that starts later may end later."""
+        """Return the longest deadline of the Jobs, if each has one. A Job that starts later may end later."""
         deadlines = [job.template.spec.active_deadline_seconds or 0 for job in self.spec.replicated_jobs]
         return max(deadlines) if deadlines and all(deadlines) else None
 

@@ -36,17 +36,21 @@ class InferenceService(Adapter, frozen=True):
             yield Role(("spec", name), max(component.min_replicas, 1))
 
 
-def _component(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
-    """A pod's spec that also holds its labels, and its model server as a container under the framework's name."""
-    containers = decode(found.get("containers") or [], list[Any], (*path, "containers")).copy()
+def _component(component: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
+    """Yield the pod template of a component.
+
+    A component is a pod spec that also has the pod's labels, and its model server as a container under the framework's
+    name.
+    """
+    containers = decode(component.get("containers") or [], list[Any], (*path, "containers")).copy()
     sources: dict[FieldPath, FieldPath] = {("spec",): path, ("metadata",): path}
     for name in _SERVERS:
-        if (server := found.get(name)) is not None:
+        if (server := component.get(name)) is not None:
             sources["spec", "containers", len(containers)] = (*path, name)
             containers.append({"name": "kserve-container"} | decode(server, Json, (*path, name)))
     if containers:
-        metadata = {name: found[name] for name in ("labels", "annotations") if found.get(name)}
-        spec = {name: value for name, value in found.items() if name not in (*_SERVERS, *metadata)}
+        metadata = {name: component[name] for name in ("labels", "annotations") if component.get(name)}
+        spec = {name: value for name, value in component.items() if name not in (*_SERVERS, *metadata)}
         yield PodTemplate(path, metadata, spec | {"containers": containers}, sources)
 
 

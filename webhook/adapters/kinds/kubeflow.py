@@ -54,10 +54,10 @@ class _KubeflowSpec(Fields, frozen=True):
     launcher_creation_policy: str = ""
 
     def replica_specs(self) -> Iterator[tuple[str, str, _Replicas]]:
-        """Each with its framework and its name."""
+        """Yield the framework, name and spec of each replica type."""
         for framework in _FRAMEWORKS.values():
-            for name, given in (getattr(self, f"{framework}_replica_specs") or {}).items():
-                yield framework, name, given
+            for name, replicas in (getattr(self, f"{framework}_replica_specs") or {}).items():
+                yield framework, name, replicas
 
 
 class KubeflowJob(Adapter, frozen=True):
@@ -105,7 +105,10 @@ class KubeflowJob(Adapter, frozen=True):
 
     @property
     def survives_eviction(self) -> bool:
-        """The operator counts a deleted pod as failed, and forgives that only where the pod may be restarted."""
+        """Return whether the job is elastic and may restart its pods.
+
+        The operator counts a deleted pod as failed, and forgives that only where the pod may be restarted.
+        """
         spec = self.spec
         restarts = all(given.restart_policy != "Never" for _, _, given in spec.replica_specs())
         is_elastic = spec.enable_dynamic_worker or (spec.elastic_policy.min_replicas is not None and restarts)
@@ -113,10 +116,10 @@ class KubeflowJob(Adapter, frozen=True):
 
 
 def _training_job(kind: str, framework: str) -> WorkloadKind:
-    version, *others = ("v2beta1", "v1") if kind == "MPIJob" else ("v1",)
+    version, *other_versions = ("v2beta1", "v1") if kind == "MPIJob" else ("v1",)
     templates = (f"spec.{framework}ReplicaSpecs.*.template",)
     row = WorkloadKind(f"{_GROUP}/{version}", f"{kind.lower()}s", templates, KubeflowJob, is_watched=True)
-    return row._replace(other_versions=tuple(others))
+    return row._replace(other_versions=tuple(other_versions))
 
 
 KINDS = {

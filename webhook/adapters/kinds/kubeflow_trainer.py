@@ -49,10 +49,10 @@ class TrainJob(Adapter, frozen=True):
         return self.spec.active_deadline_seconds or None
 
 
-def _node(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate | NotRead]:
-    """A TrainJob sets a few fields of the container `node` in its runtime's template."""
+def _node(spec: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate | NotRead]:
+    """Yield the TrainJob's pod template, from the few fields that it sets on its runtime's container `node`."""
     path = (*path, "trainer")
-    trainer = decode(found.get("trainer") or {}, Json, path)
+    trainer = decode(spec.get("trainer") or {}, Json, path)
     if not (resources := trainer.get("resourcesPerNode")):
         yield NotRead((*path, "resourcesPerNode"), "is not given, so the runtime decides what the pods ask for")
         return

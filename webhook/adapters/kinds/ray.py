@@ -1,4 +1,4 @@
-"""RayCluster, and the kinds that hold one."""
+"""RayCluster, and the kinds that contain one."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ class _WorkerGroup(Fields, frozen=True):
 
 
 class _RaySpec(Fields, frozen=True):
-    """A RayCluster's, or one that holds it."""
+    """The spec of a RayCluster, or of a kind that contains one."""
 
     worker_group_specs: tuple[_WorkerGroup, ...] = ()
     enable_in_tree_autoscaling: bool = False
@@ -99,7 +99,7 @@ class RayJob(RayCluster, frozen=True):
 
     @property
     def deadline_seconds(self) -> int | None:
-        """Otherwise its cluster outlasts it."""
+        """Return the job's deadline only if its cluster shuts down with it. Otherwise the cluster outlasts the job."""
         return self.spec.active_deadline_seconds or None if self.spec.shutdown_after_job_finishes else None
 
     @property
@@ -108,7 +108,7 @@ class RayJob(RayCluster, frozen=True):
 
     @property
     def survives_eviction(self) -> bool:
-        """Only a job that expects its workers to come and go does."""
+        """Return whether the cluster autoscales. Only then does the job expect its workers to come and go."""
         return bool(self.spec.ray_cluster_spec and self.spec.ray_cluster_spec.enable_in_tree_autoscaling)
 
     def eviction_remedy(self, template: FieldPath) -> str | None:
@@ -118,7 +118,10 @@ class RayJob(RayCluster, frozen=True):
 
     @property
     def _needed_for_suspension(self) -> list[str]:
-        """KubeRay fails a suspended RayJob over the first two. It does not suspend one that waits for a submission."""
+        """Return the changes without which the RayJob cannot be suspended.
+
+        KubeRay fails a suspended RayJob over the first two, and does not suspend one that waits for a submission.
+        """
         changes = {
             "set shutdownAfterJobFinishes: true": not self.spec.shutdown_after_job_finishes,
             "remove clusterSelector": bool(self.spec.cluster_selector),

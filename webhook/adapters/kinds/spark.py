@@ -41,10 +41,10 @@ class SparkApplication(Adapter, frozen=True):
         return False
 
 
-def _pod(found: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
-    """A template without containers only amends the pod that Spark makes."""
-    if isinstance(spec := found.get("spec"), dict) and spec.get("containers"):
-        yield from template(found, path, workload)
+def _pod(pod_template: Json, path: FieldPath, workload: Json) -> Iterator[PodTemplate]:
+    """Yield the template if it has containers. One without them only amends the pod that Spark makes."""
+    if isinstance(spec := pod_template.get("spec"), dict) and spec.get("containers"):
+        yield from template(pod_template, path, workload)
 
 
 KINDS = {

@@ -18,7 +18,10 @@ class _LifecyclePolicy(Fields, frozen=True):
 
     @property
     def acts_on_eviction(self) -> bool:
-        """Every action ends the job or uses up one of `maxRetry`, and a pod that is told to stop may exit anyhow."""
+        """Return whether an eviction may trigger this policy.
+
+        Every action ends the job or uses up one of `maxRetry`, and a pod that is told to stop may exit with any code.
+        """
         return self.exit_code is not None or not _EVENTS_OF_EVICTION.isdisjoint((self.event, *self.events))
 
 
