@@ -40,7 +40,10 @@ _TypeScope = Mapping[str, StaticType]
 
 
 def check(tree: Expr, variables: _TypeScope, budget: Budget) -> None:
-    """Also rewrites, in place, type names to literals and `namespace.function()` to plain calls."""
+    """Raise CompileError if the tree has an unknown name, a certain type error, or a result that is no bool.
+
+    The tree is also rewritten in place: type names become literals, and `namespace.function()` a plain call.
+    """
     _expect_bool(tree, _Checker(budget).infer(tree, variables), "the result")
 
 
@@ -125,15 +128,15 @@ def _resolve_namespace(node: Expr, scope: _TypeScope) -> None:
 
 
 def _entry(node: Expr, container: StaticType) -> StaticType:
-    found = container.entry or ANY
+    entry_type = container.entry or ANY
     if container.fields and (name := node.children[1].string) is not None:
         if name not in container.fields:
             known = ", ".join(container.fields)
             raise node.children[1].error(f'device has no field "{excerpt(name)}" (it has {known})')
-        found = container.fields[name]
+        entry_type = container.fields[name]
     if node.kind == "has":
         return BOOL
-    return StaticType(OptionalValue) if node.value or container.kind is OptionalValue else found
+    return StaticType(OptionalValue) if node.value or container.kind is OptionalValue else entry_type
 
 
 def _call(node: Expr, kinds: Sequence[type | None]) -> StaticType:

@@ -108,13 +108,15 @@ class _Compiler:
         if node.value == "cel.bind":
             return _bind(slots[0], self.compile(node.children[1], {**scope, node.names[0]: _lazy(slots[0], subject)}))
         inner: _CodeScope = {**scope, **{name: itemgetter(slot) for name, slot in zip(node.names, slots, strict=True)}}
-        *guard, body = [self.compile(child, inner) for child in node.children[1:]]
+        *filters, body = [self.compile(child, inner) for child in node.children[1:]]
         steps = sum(map(_steps, node.children[1:]))
-        return partial(MACROS[node.value], Macro(node.value, subject, slots, guard[0] if guard else None, body, steps))
+        return partial(
+            MACROS[node.value], Macro(node.value, subject, slots, filters[0] if filters else None, body, steps)
+        )
 
 
 def _is_constant(node: Expr) -> bool:
-    """Whether cel-go computes it ahead of time."""
+    """Return whether cel-go computes the expression ahead of time."""
     foldable = node.kind in ("literal", "list", "element") or (node.kind == "call" and node.value in _CONVERSIONS)
     return foldable and all(map(_is_constant, node.children))
 
@@ -150,7 +152,7 @@ def _has(operand: Code, name: str) -> Code:
 
 
 def _logic(symbol: str, terms: Sequence[Code]) -> Code:
-    """One deciding term outweighs errors in the others, on either side of it."""
+    """Return the code for `&&` or `||`. One deciding term outweighs errors in the others, on either side of it."""
     deciding = symbol == "||"
 
     def logic(frame: Frame) -> Any:
@@ -212,7 +214,7 @@ def _bind(slot: int, body: Code) -> Code:
 
 
 def _lazy(slot: int, initial: Code) -> Code:
-    """A bound variable is computed once, on first use, so an error in an unused one does no harm."""
+    """Return code that computes a bound variable once, on first use, so that an error in an unused one does no harm."""
 
     def lazy(frame: Frame) -> Any:
         if frame[slot] is ABSENT:
@@ -239,7 +241,10 @@ def _equals_literal(operand: Code, literal: str | int, symbol: str) -> Code:
 
 
 def _in_constants(operand: Code, items: list[Any]) -> Code:
-    """cel-go makes such a list a hash set: an empty one skips the operand, and a version cannot be hashed."""
+    """Return the code for `in` on a constant list.
+
+    cel-go makes such a list a hash set: an empty one skips the operand, and a version cannot be hashed.
+    """
     if not items:
         return _constant(False)
     hashed = all(type(item) in (str, bool) or type(item) in NUMBERS for item in items)

@@ -16,7 +16,7 @@ _READERS: dict[str, Callable[[Any], object]] = {"string": str, "int": int, "bool
 def device_value(
     driver: str, attributes: Mapping[str, Mapping[str, Any]], capacity: Mapping[str, str], allow_multiple: bool
 ) -> DeviceValue:
-    """Takes attributes as a ResourceSlice has them, and capacity as name -> quantity."""
+    """Return the `device` variable, from attributes as a ResourceSlice has them and quantities by capacity name."""
     fields: dict[str, Any] = {"driver": driver, "allowMultipleAllocations": allow_multiple}
     fields["attributes"] = _by_domain(driver, attributes, _attribute)
     fields["capacity"] = _by_domain(driver, capacity, lambda amount: parse_quantity(str(amount)))

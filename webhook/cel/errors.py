@@ -28,7 +28,7 @@ class Panic(Exception):
 
 
 def excerpt(text: object) -> str:
-    """A user's value, short enough for a message."""
+    """Return a user's value, shortened to fit into a message."""
     shown = str(text)
     return shown if len(shown) <= 100 else f"{shown[:100]}..."
 

@@ -107,7 +107,7 @@ class _Cache(Generic[_Compiled]):
 
 
 def _size(text: str, entry: Selector | Condition | CelError) -> int:
-    """An upper estimate in bytes: the text, its literals, and the closures of each operation."""
+    """Return an upper estimate of an entry's bytes: the text, its literals, and the closures of each operation."""
     return 2000 + 4 * sys.getsizeof(text) + (0 if isinstance(entry, CelError) else 600 * entry.program.operations)
 
 
@@ -116,12 +116,12 @@ _conditions = _Cache(Condition)
 
 
 def compile_selector(text: str, budget: Budget | None = None) -> Selector:
-    """Raises CompileError or Unsupported. Only a first compilation spends from the budget."""
+    """Return the compiled selector, or raise CompileError or Unsupported. Only a first compilation costs budget."""
     return _selectors.get(text, budget)
 
 
 def compile_condition(text: str) -> Condition:
-    """Raises CompileError or Unsupported."""
+    """Return the compiled condition, or raise CompileError or Unsupported."""
     return _conditions.get(text, None)
 
 

@@ -18,12 +18,12 @@ class Macro:
     name: str
     subject: Code
     slots: Sequence[int]
-    guard: Code | None
+    filter: Code | None
     body: Code
     steps: int
 
     def passes(self, frame: Frame) -> Iterator[Any]:
-        """Bind the variables to each entry that the guard lets through, and yield the first variable."""
+        """Bind the variables to each entry that the filter lets through, and yield the first variable."""
         subject = self.subject(frame)
         entries: Iterator[tuple[Any, Any]]
         if isinstance(subject, dict):
@@ -36,7 +36,7 @@ class Macro:
             frame[0].spend(self.steps)
             frame[self.slots[-1]] = second
             frame[self.slots[0]] = first
-            if self.guard is None or self.test(self.guard, frame):
+            if self.filter is None or self.test(self.filter, frame):
                 yield first
 
     def test(self, predicate: Code, frame: Frame) -> bool:
@@ -47,7 +47,7 @@ class Macro:
 
 
 def _quantify(macro: Macro, frame: Frame) -> bool:
-    """One deciding entry outweighs errors in the others."""
+    """Evaluate `all` or `exists`. One deciding entry outweighs errors in the others."""
     deciding, failure = macro.name == "exists", None
     for _ in macro.passes(frame):
         try:

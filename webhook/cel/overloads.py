@@ -22,7 +22,7 @@ class Overload:
     metered: bool
 
     def accepts(self, kinds: Sequence[type | None]) -> bool:
-        """None, on either side, stands for any type."""
+        """Return whether the overload takes arguments of these types. None, on either side, stands for any type."""
         pairs = zip(self.parameters, (dict if kind is Domains else kind for kind in kinds), strict=True)
         return all(allowed is None or kind is None or kind in allowed for allowed, kind in pairs)
 

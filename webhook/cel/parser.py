@@ -1,4 +1,4 @@
-"""Text to tree, with cel-python's grammar and our extensions to it."""
+"""Parses text into a tree, with cel-python's grammar and our extensions to it."""
 
 import re
 from collections.abc import Callable
@@ -42,8 +42,8 @@ def parse(text: str, budget: Budget) -> Expr:
     except UnexpectedToken as error:
         if error.token.type == "$END":
             raise CompileError(f"column {len(text) + 1}: syntax error: the expression ends too soon") from None
-        found = excerpt(error.token)
-        raise CompileError(f"column {_column(error.token)}: syntax error: unexpected {found!r}") from None
+        token_text = excerpt(error.token)
+        raise CompileError(f"column {_column(error.token)}: syntax error: unexpected {token_text!r}") from None
     return tree
 
 
@@ -81,7 +81,9 @@ def _quoted(token: Token) -> str | bytes:
     binary = "b" in prefix
     pieces = [body] if "r" in prefix else _ESCAPE.split(body)
     try:
-        data = b"".join(_unescape(piece, binary) if at % 2 else piece.encode() for at, piece in enumerate(pieces))
+        data = b"".join(
+            _unescape(piece, binary) if position % 2 else piece.encode() for position, piece in enumerate(pieces)
+        )
     except (ValueError, OverflowError):
         raise _literal(None, token).error("invalid escape in a string (write \\\\ for a backslash)") from None
     return data if binary else data.decode()
@@ -89,7 +91,10 @@ def _quoted(token: Token) -> str | bytes:
 
 @lru_cache(maxsize=256)
 def _unescape(escape: str, binary: bool) -> bytes:
-    """One escape at a time: given a whole literal, celpy drops its line breaks and keeps invalid escapes."""
+    """Return the bytes that one escape stands for.
+
+    Given a whole literal, celpy would drop its line breaks and keep invalid escapes.
+    """
     if escape == "\\" or (binary and escape[1] in "uU"):
         raise ValueError(escape)
     if escape[1] in "?`\\'\"":

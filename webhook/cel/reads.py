@@ -59,7 +59,7 @@ class DeviceReads:
         return (*path, key)
 
     def _follow(self, node: Expr, scope: _PathScope) -> _KeyPath | None:
-        """The path that the node stands for, if any. The caller must account for it."""
+        """Return the path from `device` that the node stands for, or None. The caller must record its use."""
         self._budget.spend(2)
         if node.kind == "variable":
             return scope[node.value]

@@ -11,13 +11,13 @@ _SYNTAX = re.compile(r"([0-9]+)\.([0-9]+)\.([0-9]+)(?:-([0-9A-Za-z.-]+))?(?:\+([
 
 @dataclass(frozen=True, slots=True, order=True)
 class Semver(Opaque):
-    """Its fields sort in order of precedence. Build metadata plays no part."""
+    """A semantic version, whose fields sort in order of precedence. Build metadata plays no part."""
 
     type_name = "kubernetes.Semver"
     major: int
     minor: int
     patch: int
-    released: bool
+    is_stable: bool
     prerelease: tuple[tuple[int, str], ...]
 
 
@@ -39,15 +39,15 @@ def _number(digits: str) -> int:
 
 
 def _identifier(text: str) -> tuple[int, str]:
-    """Numbers sort before words."""
+    """Return the sort key of a prerelease identifier. Numbers sort before words."""
     return (_number(text), "") if text.isdigit() or not text else (UINT_MAX + 1, text)
 
 
 def _normalized(text: str) -> str:
     """Drop a leading v and leading zeros, and fill in a missing minor and patch."""
     parts = text.removeprefix("v").split(".", 2)
-    for at, part in enumerate(parts):
+    for position, part in enumerate(parts):
         if len(part) > 1:
             stripped = part.lstrip("0")
-            parts[at] = stripped if stripped[:1].isdigit() else f"0{stripped}"
+            parts[position] = stripped if stripped[:1].isdigit() else f"0{stripped}"
     return ".".join(parts + ["0"] * (3 - len(parts)))

@@ -42,11 +42,11 @@ class Expr:
 
     @property
     def string(self) -> str | None:
-        """The text, if this is a string literal."""
+        """Return the text if this is a string literal, or else None."""
         return self.value if self.kind == "literal" and type(self.value) is str else None
 
     def fields_of(self, variable: str) -> Iterator[str]:
-        """The fields of a variable that are read. `*` stands for any other use of it."""
+        """Yield the fields of a variable that are read. `*` stands for any other use of it."""
         first = self.children[0] if self.children else None
         if self.kind == "variable" and self.value == variable:
             yield "*"

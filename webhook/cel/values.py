@@ -128,7 +128,10 @@ def has_key(mapping: Map, key: Any) -> bool:
 
 
 def equal(left: Any, right: Any, budget: Budget) -> bool | None:
-    """None when the comparison is an error, which each caller treats in its own way, as in cel-go."""
+    """Return whether two values are equal, or None if comparing them is an error.
+
+    Each caller treats that error in its own way, as in cel-go.
+    """
     kind = type(left)
     if kind is Unreadable or type(right) is Unreadable:
         raise no_overload("==", left, right)
@@ -179,10 +182,10 @@ def compare(left: Any, right: Any) -> int:
 
 
 def find(container: Any, key: Any) -> Any:
-    """The entry of a map or list, or ABSENT. Other values have no entries."""
+    """Return the entry of a map or list, or ABSENT. Other values have no entries."""
     if isinstance(container, dict):
-        found = container.get(key if type(key) is str else to_key(key), ABSENT)
-        return {} if found is ABSENT and type(container) is Domains else found
+        entry = container.get(key if type(key) is str else to_key(key), ABSENT)
+        return {} if entry is ABSENT and type(container) is Domains else entry
     if type(container) is list:
         if type(key) not in NUMBERS or key % 1 != 0:
             raise EvalError(f"unsupported index type '{type_name(type(key))}' in list")
@@ -191,14 +194,14 @@ def find(container: Any, key: Any) -> Any:
 
 
 def look_up(container: Any, key: Any, optional: bool) -> Any:
-    """`container[key]`, or `container[?key]`. Every step after an optional one is optional too."""
+    """Evaluate `container[key]`, or `container[?key]`. Every step after an optional one is optional too."""
     if type(container) is OptionalValue:
         container, optional = container.value, True
-    found = find(container, key)
+    entry = find(container, key)
     if optional:
-        return NONE if found is ABSENT else OptionalValue(found)
-    if found is not ABSENT:
-        return found
+        return NONE if entry is ABSENT else OptionalValue(entry)
+    if entry is not ABSENT:
+        return entry
     if type(container) is list:
         raise EvalError(f"index out of bounds: {key}")
     raise EvalError(f"no such key: {excerpt(key)}", missing_key=excerpt(key))

@@ -93,7 +93,7 @@ def bytes_to_string(value: bytes) -> str:
 
 @function("string")
 def double_to_string(value: float) -> str:
-    """Go's %g: the shortest digits that identify the number."""
+    """Format a double as Go's %g does, with the shortest digits that identify the number."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
     number = Decimal(repr(value)).normalize()

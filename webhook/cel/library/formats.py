@@ -33,7 +33,7 @@ def _pattern(pattern: str, longest: int | None = None) -> Test:
 
 
 def _prefix(test: Test) -> Test:
-    """A generated suffix will follow, so a final dash is fine."""
+    """Return the test for a name's prefix. A generated suffix will follow, so a final dash is fine."""
     return lambda text: test(f"{text[:-2]}a" if len(text) > 1 and text.endswith("-") else text)
 
 

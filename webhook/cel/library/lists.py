@@ -65,7 +65,7 @@ def total(budget: Budget, items: List) -> Any:
 @method("indexOf")
 def index_of(budget: Budget, items: List, wanted: Any) -> int:
     budget.spend(len(items))
-    return next((at for at, item in enumerate(items) if values.equal(item, wanted, budget)), -1)
+    return next((position for position, item in enumerate(items) if values.equal(item, wanted, budget)), -1)
 
 
 @method("lastIndexOf")
@@ -76,7 +76,7 @@ def last_index_of(budget: Budget, items: List, wanted: Any) -> int:
 
 @method("includes")
 def includes(budget: Budget, attribute: Any, wanted: Any) -> bool:
-    """Treats a single value as a list of one."""
+    """Return whether the attribute has the value. A single value is treated as a list of one."""
     return values.contains(attribute if type(attribute) is list else [attribute], wanted, budget)
 
 
@@ -125,11 +125,11 @@ def flatten(budget: Budget, items: List, depth: int = 1) -> List:
 
 @method("distinct")
 def distinct(budget: Budget, items: List) -> List:
-    kept: List = []
+    unique: List = []
     for item in items:
-        if not values.contains(kept, item, budget):
-            kept.append(item)
-    return kept
+        if not values.contains(unique, item, budget):
+            unique.append(item)
+    return unique
 
 
 @method("sort")

@@ -57,7 +57,7 @@ class Cidr(Opaque):
 
 
 def _split_url(text: str, fragment: str = "") -> Url:
-    """An absolute URL or an absolute path, as Go's net/url reads it."""
+    """Parse an absolute URL or an absolute path as Go's net/url does."""
     invalid = EvalError(f'"{excerpt(text)}" is not an absolute URL or path')
     if _CONTROL.search(text) or not (match := _URL.fullmatch(text)):
         raise invalid
@@ -202,13 +202,13 @@ def is_cidr(budget: Budget, text: str) -> bool:
 
 
 @method("containsIP")
-def contains_ip(budget: Budget, network: Cidr, other: Ip | str) -> bool:
-    return network.covers((ip(budget, other) if isinstance(other, str) else other).address)
+def contains_ip(budget: Budget, network: Cidr, address: Ip | str) -> bool:
+    return network.covers((ip(budget, address) if isinstance(address, str) else address).address)
 
 
 @method("containsCIDR")
-def contains_cidr(budget: Budget, network: Cidr, other: Cidr | str) -> bool:
-    inner = cidr(budget, other) if isinstance(other, str) else other
+def contains_cidr(budget: Budget, network: Cidr, subnet: Cidr | str) -> bool:
+    inner = cidr(budget, subnet) if isinstance(subnet, str) else subnet
     return network.length <= inner.length and network.covers(inner.address)
 
 

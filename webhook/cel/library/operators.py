@@ -45,7 +45,7 @@ def _ordering(symbol: str, test: Callable[[int, int], bool]) -> None:
         return test(values.compare(left, right), 0)
 
     @function(symbol)
-    def others(left: _Ordered, right: _Ordered) -> bool:
+    def same_types(left: _Ordered, right: _Ordered) -> bool:
         return test(values.compare(left, right), 0)
 
 
@@ -66,7 +66,7 @@ def _arithmetic(symbol: str, whole: Callable[[int, int], int], real: Callable[[f
 
 
 def quotient(left: int, right: int) -> int:
-    """Rounds towards zero."""
+    """Divide two integers, rounding towards zero."""
     if not right:
         raise EvalError("division by zero")
     return left // right if (left < 0) == (right < 0) else -(-left // right)

@@ -83,7 +83,7 @@ def _plain(budget: Budget, value: Any) -> str:
 
 
 def _nested(budget: Budget, value: Any) -> str:
-    """Inside a list or map, values look like CEL literals."""
+    """Format an item of a list or map, where values look like CEL literals."""
     text = _plain(budget, value)
     match value:
         case str():

@@ -30,7 +30,7 @@ _TOKEN = re.compile(
 
 
 def _weigh(pattern: str) -> int:
-    """Roughly the size of the pattern with its repetitions written out."""
+    """Return roughly the size of the pattern with its repetitions written out."""
     total, operand, group_starts = 0, 0, []
     for token in _TOKEN.finditer(pattern):
         text = token[0]
@@ -58,7 +58,7 @@ def _weigh(pattern: str) -> int:
 
 @lru_cache(maxsize=_CACHED_PROGRAMS)
 def _compiled(pattern: str) -> tuple[Any, int]:
-    """The program, or why there is none, and the steps that compiling takes beyond one pass."""
+    """Return the program or why there is none, and the steps that compiling takes beyond one pass."""
     import re2
 
     if (weight := _weigh(pattern)) > _MAX_WEIGHT:
@@ -102,14 +102,14 @@ def find(budget: Budget, text: str, pattern: str) -> str:
 @method("findAll")
 def find_all(budget: Budget, text: str, pattern: str, limit: int = -1) -> List:
     data = text.encode(errors="replace")
-    found: List = []
+    matched_texts: List = []
     position, previous_end = 0, -1
-    while position <= len(data) and (match := _search(budget, pattern, data, position)) and len(found) != limit:
+    while position <= len(data) and (match := _search(budget, pattern, data, position)) and len(matched_texts) != limit:
         start, end = match.span()
         # As in Go, an empty match right after another match does not count.
         if end != previous_end:
-            found.append(data[start:end].decode(errors="replace"))
+            matched_texts.append(data[start:end].decode(errors="replace"))
         position = previous_end = end
         if start == end:
             position += len(data[end : end + 4].decode(errors="ignore")[:1].encode()) or 1
-    return found
+    return matched_texts

@@ -86,8 +86,8 @@ def substring(text: str, start: int, end: int | None = None) -> str:
 
 @method("replace")
 def replace(budget: Budget, text: str, old: str, new: str, limit: int = -1) -> str:
-    found = text.count(old)
-    budget.spend((found if limit < 0 else min(found, limit)) * len(new) >> 4)
+    occurrences = text.count(old)
+    budget.spend((occurrences if limit < 0 else min(occurrences, limit)) * len(new) >> 4)
     return text.replace(old, new, limit)
 
 
