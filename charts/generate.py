@@ -30,7 +30,9 @@ def _workload_rules() -> list[Json]:
         verbs = ("get", "list", "watch", "patch") if kind in SUSPENDABLE_KINDS else ("list", "watch")
         rules.setdefault((WORKLOAD_KINDS[kind].group, verbs), []).append(WORKLOAD_KINDS[kind].plural)
     rules["batch", ("patch",)] = ["jobs/status"]  # To clear the start time of a suspended Job.
-    return [{"apiGroups": [group], "resources": own, "verbs": list(verbs)} for (group, verbs), own in rules.items()]
+    return [
+        {"apiGroups": [group], "resources": plurals, "verbs": list(verbs)} for (group, verbs), plurals in rules.items()
+    ]
 
 
 def _write_version() -> None:

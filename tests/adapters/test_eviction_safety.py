@@ -6,8 +6,7 @@ from tests.queue.simulation import cohort, team
 from tests.support.builders import NAMESPACE, container, pod, workload
 from tests.support.kueue import INSTALLED
 from tests.support.offline import NOW, check, context_of
-from tests.support.workloads import asking, controlled_by, custom, examples, ray_spec, runnable
-from webhook.adapters.table import SUSPENDABLE_KINDS
+from tests.support.workloads import RUNNABLE_KINDS, asking, controlled_by, custom, examples, ray_spec, runnable
 from webhook.admission.offline import admit
 
 RECLAIMS = {"reclaim": "Evict"}
@@ -55,7 +54,7 @@ SHUT_DOWN, RESTARTS = "set shutdownAfterJobFinishes: true", [{"event": "PodEvict
 NO_POLICIES = "remove its policies for evicted, failed and pending pods"
 RETRY = "set retryStrategy.retryPolicy to OnError or Always"
 WORKLOADS = {
-    **{kind: (runnable(kind, "app"), None) for kind in SUSPENDABLE_KINDS},
+    **{kind: (runnable(kind, "app"), None) for kind in RUNNABLE_KINDS},
     **{kind: (examples(container(gpus=1))[kind][0], None) for kind in ("LeaderWorkerSet", "RayService", "Notebook")},
     **{kind: (workload(kind, pod(gpus=1)), None) for kind in ("Deployment", "CronJob")},
     "a bare pod": (pod(gpus=1), None),

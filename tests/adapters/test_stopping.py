@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.builders import container
-from tests.support.workloads import KUBEFLOW_FIELDS, examples, runnable
+from tests.support.workloads import KUBEFLOW_FIELDS, RUNNABLE_KINDS, examples, runnable
 from webhook.adapters.stored import read_workload
-from webhook.adapters.table import SUSPENDABLE_KINDS, adapter_of
+from webhook.adapters.table import adapter_of
 from webhook.manifests.redaction import redacted
 from webhook.model.decoding import section
 
@@ -20,7 +20,7 @@ def adapter(kind, status=None, **spec):
     return adapter_of(kind, manifest)
 
 
-@pytest.mark.parametrize("kind", SUSPENDABLE_KINDS)
+@pytest.mark.parametrize("kind", RUNNABLE_KINDS)
 def test_the_field_that_the_queue_sets_is_the_one_that_the_operator_reads(kind):
     manifest, field = runnable(kind, "app"), ("spec", *["runPolicy"] * (kind in KUBEFLOW_FIELDS), "suspend")
     before = read_workload(kind, manifest)
@@ -29,7 +29,7 @@ def test_the_field_that_the_queue_sets_is_the_one_that_the_operator_reads(kind):
     assert adapter_of(kind, manifest).is_suspended
 
 
-@pytest.mark.parametrize("kind", [kind for kind in EXAMPLES if kind not in SUSPENDABLE_KINDS])
+@pytest.mark.parametrize("kind", [kind for kind in EXAMPLES if kind not in RUNNABLE_KINDS])
 def test_no_other_kind_is_suspended(kind):
     assert not adapter_of(kind, EXAMPLES[kind]).can_be_suspended
 

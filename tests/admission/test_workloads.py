@@ -8,7 +8,16 @@ import pytest
 
 from tests.support.builders import I915, NAMESPACE, container, namespace, node, pod, policy, workload
 from tests.support.offline import NOW, check, codes, context_of, gpuwarden, review, write
-from tests.support.workloads import asking, controlled_by, custom, examples, job_set, ray_spec, replicated_job
+from tests.support.workloads import (
+    KINDS_WITH_OWN_TESTS,
+    asking,
+    controlled_by,
+    custom,
+    examples,
+    job_set,
+    ray_spec,
+    replicated_job,
+)
 from webhook.adapters.stored import groups_in
 from webhook.adapters.table import MOST_TEMPLATES, WORKLOAD_KINDS, concurrent_pods
 from webhook.admission.decide import validate
@@ -36,7 +45,7 @@ def answer(obj, old=None):
 
 
 def test_every_kind_that_fails_open_has_an_example():
-    assert set(OVER) == {kind for kind, row in WORKLOAD_KINDS.items() if row.fails_open}
+    assert set(OVER) == {kind for kind, row in WORKLOAD_KINDS.items() if row.fails_open} - KINDS_WITH_OWN_TESTS
 
 
 @pytest.mark.parametrize("kind", OVER)

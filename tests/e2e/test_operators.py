@@ -13,11 +13,10 @@ from tests.queue.simulation import cohort, team
 from tests.support.builders import NAMESPACE, namespace, node, pod, policy
 from tests.support.control_plane import RequestFailed, eventually
 from tests.support.warden import enforce, installed
-from tests.support.workloads import KUBEFLOW_FIELDS, asking, custom, definition, runnable
-from webhook.adapters.table import SUSPENDABLE_KINDS
+from tests.support.workloads import KUBEFLOW_FIELDS, RUNNABLE_KINDS, asking, custom, definition, runnable
 
 LENDER, GPUS = "team-b", 64
-CUSTOM_KINDS = [kind for kind in SUSPENDABLE_KINDS if kind != "Job"]
+CUSTOM_KINDS = [kind for kind in RUNNABLE_KINDS if kind != "Job"]
 CASE = "example.com/case"
 """A label that the stand-ins pass on, so that each pod says which manifest it comes from."""
 
@@ -68,7 +67,7 @@ class StandIns:
         self._ray_clusters_made = 0
 
     def step(self):
-        self.objects = [obj for kind in (*SUSPENDABLE_KINDS, "Pod") for obj in self.plane.list(kind, NAMESPACE)]
+        self.objects = [obj for kind in (*RUNNABLE_KINDS, "Pod") for obj in self.plane.list(kind, NAMESPACE)]
         operators = dict.fromkeys(KUBEFLOW_FIELDS, self._training_job) | {
             "JobSet": self._job_set,
             "TrainJob": self._train_job,
@@ -277,7 +276,7 @@ def with_coordinator():
     return case("JobSet", "coordinated", replicatedJobs=[coordinator, workers])
 
 
-MANIFESTS = {kind.lower(): case(kind, kind.lower()) for kind in SUSPENDABLE_KINDS} | {"coordinated": with_coordinator()}
+MANIFESTS = {kind.lower(): case(kind, kind.lower()) for kind in RUNNABLE_KINDS} | {"coordinated": with_coordinator()}
 # Spark's driver waits at the gate, and a RayCluster has no end.
 WAITING = dict.fromkeys(MANIFESTS, "Suspended") | {"sparkapplication": "1 Gated"}
 RUNNING = dict.fromkeys(MANIFESTS, "2 Running") | {"mpijob": "3 Running", "coordinated": "3 Running"}
@@ -338,7 +337,7 @@ def test_it_waits_starts_is_preempted_resumes_and_completes(histories, name):
 
 
 def test_a_plain_eviction_would_have_failed_them(plane, histories):
-    manifests = {kind: case(kind, f"evicted-{kind.lower()}") for kind in SUSPENDABLE_KINDS if kind != "RayCluster"}
+    manifests = {kind: case(kind, f"evicted-{kind.lower()}") for kind in RUNNABLE_KINDS if kind != "RayCluster"}
     stand_ins, running = StandIns(plane), {kind: RUNNING[kind.lower()] for kind in manifests}
     plane.kubectl("apply", "-f", "-", input=manifests.values())
     assert stand_ins.run_until(manifests, running) == running

@@ -1,7 +1,18 @@
 """A manifest of every workload kind, written from the operators' API types, and CRDs that accept them."""
 
+from importlib import import_module
+from pathlib import Path
+
 from tests.support.builders import NAMESPACE, container, pod, workload
-from webhook.adapters.table import WORKLOAD_KINDS
+from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS
+
+KINDS_WITH_OWN_TESTS = {
+    kind
+    for test in (Path(__file__).parents[1] / "adapters/kinds").glob("test_*.py")
+    for kind in import_module(f"webhook.adapters.kinds.{test.stem.removeprefix('test_')}").KINDS
+}
+"""A module with a test of its own name in tests/adapters/kinds needs no manifests here."""
+RUNNABLE_KINDS = [kind for kind in SUSPENDABLE_KINDS if kind not in KINDS_WITH_OWN_TESTS]
 
 KUBEFLOW_FIELDS = {
     "PyTorchJob": "pytorch",

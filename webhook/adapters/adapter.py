@@ -73,6 +73,10 @@ class Adapter(Fields, frozen=True):
     suspend_field: ClassVar[tuple[str, ...]] = ()
     runs_whole: ClassVar[bool] = False
     """It cannot run in part, so its groups hold without `groups: Auto`."""
+    label_prefixes: ClassVar[tuple[str, ...]] = ()
+    """How the keys of the labels begin that the operator adds to pods. A template's affinity rules may read them."""
+    name_labels: ClassVar[tuple[str, ...]] = ()
+    """The labels that the operator sets to the workload's name on each pod."""
 
     def roles(self) -> Iterator[Role]:
         return iter(())

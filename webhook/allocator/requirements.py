@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from webhook.adapters.controller_labels import with_foreseen_labels, without_unforeseeable_rules
 from webhook.cluster.state import ClusterState
 from webhook.model.affinity.peers import NO_PEER_RULES, PeerRules
 from webhook.model.dra.claims import Claim, ClaimSpec
 from webhook.model.nodes.constraints import NodeConstraints
-from webhook.model.pods.controller_labels import with_foreseen_labels, without_unforeseeable_rules
 from webhook.model.pods.pod import Pod
 from webhook.model.pods.podspec import MOST_POD_SUBREQUESTS, ClaimRef
 from webhook.model.resources import Resources

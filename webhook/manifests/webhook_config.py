@@ -292,18 +292,18 @@ def _custom_workload_rules(rows: Collection[WorkloadKind]) -> list[Json]:
 def _suspending(is_gpu: str) -> Iterator[tuple[str, list[Json], dict[str, str]]]:
     """Yield the name, rules and conditions of each entry by which workloads enter the queue suspended, and stay so."""
     custom = [WORKLOAD_KINDS[kind] for kind in SUSPENDABLE_KINDS if WORKLOAD_KINDS[kind].is_custom]
-    fields = dict.fromkeys(".?".join(WORKLOAD_KINDS[kind].adapter.suspend_field) for kind in SUSPENDABLE_KINDS)
-    states = [f"?{field}.orValue(false)" for field in fields]
-    states += [f"metadata.?annotations[?'{key}'].orValue('')" for key in (QUEUED, GRANT)]
 
-    def conditions(states: list[str]) -> dict[str, str]:
+    def conditions(*kinds: str) -> dict[str, str]:
+        fields = dict.fromkeys(".?".join(WORKLOAD_KINDS[kind].adapter.suspend_field) for kind in kinds)
+        states = [f"?{field}.orValue(false)" for field in fields]
+        states += [f"metadata.?annotations[?'{key}'].orValue('')" for key in (QUEUED, GRANT)]
         changed = " || ".join(f"object.{state} != oldObject.{state}" for state in states)
         return {"changed": f"oldObject == null || {changed}", "unreleased": _NOT_A_RELEASE}
 
     job = {"gpu": _wants_devices("object.spec.template.spec", is_gpu), "unmanaged": _unmanaged("Job")}
-    job_states = [state for state in states if "runPolicy" not in state]
-    yield _name("Job"), [_rule("Job", "CREATE", "UPDATE")], job | conditions(job_states)
-    yield "workloads.gpuwarden.dev", _custom_workload_rules(custom), {"unmanaged": _unmanaged("")} | conditions(states)
+    any_kind = {"unmanaged": _unmanaged("")} | conditions(*SUSPENDABLE_KINDS)
+    yield _name("Job"), [_rule("Job", "CREATE", "UPDATE")], job | conditions("Job")
+    yield "workloads.gpuwarden.dev", _custom_workload_rules(custom), any_kind
 
 
 def _unmanaged(kind: str) -> str:

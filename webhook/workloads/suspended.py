@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from webhook.adapters.adapter import Role
+from webhook.adapters.controller_labels import with_foreseen_labels
 from webhook.adapters.marks import PRIORITY
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WORKLOAD_KINDS
@@ -19,7 +20,6 @@ from webhook.model.decoding import Json, section
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.memo import hashed_once
 from webhook.model.nodes.constraints import all_accept
-from webhook.model.pods.controller_labels import with_foreseen_labels
 from webhook.model.pods.pod import Pod, read_stored_pod
 from webhook.quota.charged import WaitReason
 from webhook.quota.resource_quotas import pods_to_create

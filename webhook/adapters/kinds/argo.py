@@ -50,6 +50,7 @@ class _WorkflowSpec(_Template, frozen=True):
 class Workflow(Adapter, frozen=True):
     """Suspending a workflow stops none of its pods, and a step whose pod is deleted ends in `Error`."""
 
+    label_prefixes = ("workflows.argoproj.io/",)
     spec: _WorkflowSpec = _WorkflowSpec()
 
     @property

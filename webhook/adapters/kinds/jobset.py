@@ -64,6 +64,8 @@ class _JobSetStatus(Fields, frozen=True):
 
 
 class JobSet(Adapter, frozen=True):
+    name_labels = ("jobset.sigs.k8s.io/jobset-name",)
+    label_prefixes = ("jobset.sigs.k8s.io/",)
     suspend_field = ("spec", "suspend")
     metadata: _JobSetMetadata = _JobSetMetadata()
     spec: _JobSetSpec = _JobSetSpec()

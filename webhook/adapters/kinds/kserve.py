@@ -29,6 +29,7 @@ class _InferenceServiceSpec(Fields, frozen=True):
 
 
 class InferenceService(Adapter, frozen=True):
+    label_prefixes = ("serving.kserve.io/",)
     spec: _InferenceServiceSpec = _InferenceServiceSpec()
 
     def roles(self) -> Iterator[Role]:

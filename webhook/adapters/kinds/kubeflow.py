@@ -61,6 +61,8 @@ class _KubeflowSpec(Fields, frozen=True):
 
 
 class KubeflowJob(Adapter, frozen=True):
+    name_labels = ("training.kubeflow.org/job-name",)
+    label_prefixes = ("training.kubeflow.org/",)
     suspend_field = ("spec", "runPolicy", "suspend")
     runs_whole = True
     spec: _KubeflowSpec = _KubeflowSpec()

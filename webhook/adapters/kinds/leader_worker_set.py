@@ -30,6 +30,8 @@ class _LeaderWorkerSpec(Fields, frozen=True):
 
 
 class LeaderWorkerSet(Adapter, frozen=True):
+    name_labels = ("leaderworkerset.sigs.k8s.io/name",)
+    label_prefixes = ("leaderworkerset.sigs.k8s.io/",)
     runs_whole = True
     metadata: _LeaderWorkerMetadata = _LeaderWorkerMetadata()
     spec: _LeaderWorkerSpec = _LeaderWorkerSpec()

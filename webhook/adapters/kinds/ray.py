@@ -55,6 +55,8 @@ class _RaySpec(Fields, frozen=True):
 
 
 class Ray(Adapter, frozen=True):
+    name_labels = ("ray.io/cluster",)
+    label_prefixes = ("ray.io/",)
     runs_whole = True
     spec: _RaySpec = _RaySpec()
 

@@ -24,6 +24,7 @@ class _SparkStatus(Fields, frozen=True):
 
 
 class SparkApplication(Adapter, frozen=True):
+    label_prefixes = ("sparkoperator.k8s.io/", "spark-role", "spark-app-")
     suspend_field = ("spec", "suspend")
     spec: _SparkSpec = _SparkSpec()
     status: _SparkStatus = _SparkStatus()

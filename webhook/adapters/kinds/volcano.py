@@ -48,6 +48,8 @@ class _VolcanoSpec(Fields, frozen=True):
 
 
 class VolcanoJob(Adapter, frozen=True):
+    name_labels = ("volcano.sh/job-name",)
+    label_prefixes = ("volcano.sh/",)
     runs_whole = True
     spec: _VolcanoSpec = _VolcanoSpec()
 

@@ -4,16 +4,14 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.model.affinity.peers import PeerRules, PodAffinityTerm
 
+_ADAPTERS = dict.fromkeys(row.adapter for row in WORKLOAD_KINDS.values())
 _NAME_LABELS = (
     "job-name",
     "batch.kubernetes.io/job-name",
-    "jobset.sigs.k8s.io/jobset-name",
-    "leaderworkerset.sigs.k8s.io/name",
-    "training.kubeflow.org/job-name",
-    "volcano.sh/job-name",
-    "ray.io/cluster",
+    *(key for adapter in _ADAPTERS for key in adapter.name_labels),
 )
 """Their value is the name of the workload."""
 _REVISION_LABELS = (
@@ -27,16 +25,7 @@ _CONTROLLER_PREFIXES = (
     "apps.kubernetes.io/",
     "batch.kubernetes.io/",
     "statefulset.kubernetes.io/",
-    "jobset.sigs.k8s.io/",
-    "leaderworkerset.sigs.k8s.io/",
-    "training.kubeflow.org/",
-    "volcano.sh/",
-    "ray.io/",
-    "workflows.argoproj.io/",
-    "sparkoperator.k8s.io/",
-    "spark-role",
-    "spark-app-",
-    "serving.kserve.io/",
+    *(prefix for adapter in _ADAPTERS for prefix in adapter.label_prefixes),
 )
 
 
