@@ -41,7 +41,11 @@ class JsonList:
         self.header: dict[str, Any] = msgspec.to_builtins(listing)
 
     def items(self) -> Iterator[Any]:
-        """A duplicate key shows as a colon that is lost in decoding."""
+        """Yield each item, decoded. Raises Doubtful, perhaps only after the last item, if the text may have a fault."""
+        # msgspec lets a duplicate key win silently. Every key has a colon, so a duplicate shows as a colon that is
+        # in the text and missing from the items once they are encoded again. An escaped colon could hide that loss.
+        # This counting stays because the alternative is slow: on the benchmark's snapshot it takes 1.0 s of CPU in
+        # all, while `JsonText` on each item takes 2.4 s, which every command on a snapshot would pay.
         colons = msgspec.json.encode(self.header).count(b":")
         for item in self._items:
             try:
@@ -65,6 +69,9 @@ class JsonList:
 
 
 def _is_deep(compact: bytes) -> bool:
-    """Each level takes a bracket, and most objects have too few to need the second look."""
+    """Return whether compact JSON may be nested too deeply.
+
+    Each level takes a bracket, and most objects have too few brackets to need a closer look.
+    """
     has_enough = compact.count(b"{") + compact.count(b"[") >= _DOUBTFUL_DEPTH
     return has_enough and _DEEP_LINE in msgspec.json.format(compact, indent=1)
