@@ -46,8 +46,9 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(params=["wheel", "git"])
-def command(request, repository, tmp_path):
+def command(request, repository, tmp_path, monkeypatch):
     """The script of a new environment, which borrows this one's libraries but not its gpuwarden."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     source = f"git+{repository.as_uri()}"
     if request.param == "wheel":
         run(*PIP, "wheel", *OFFLINE, repository, cwd=tmp_path)

@@ -146,9 +146,9 @@ def create_until_prebooked(plane, team):
 
 def test_a_total_with_room_to_prebook_is_still_reached_exactly(plane):
     create_until_prebooked(plane, "roomy")
-    burst(plane, "roomy")
+    refusals = burst(plane, "roomy")
     eventually(lambda: not entries(plane, "roomy"))
-    assert len(plane.list("Pod", "roomy")) == ROOMY
+    assert len(plane.list("Pod", "roomy")) == ROOMY, set(refusals)
 
 
 def test_pods_admitted_on_a_prebooking_count_when_its_replica_has_died(plane, replicas):
