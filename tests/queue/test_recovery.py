@@ -297,3 +297,14 @@ def test_a_withdrawn_pod_that_gets_devices_out_of_turn_fails():
     queue.now += timedelta(seconds=15)
     queue.step(bind=False)
     assert queue.manifests[stuck]["status"]["phase"] == "Failed"
+
+
+def test_a_group_whose_member_gets_no_container_for_an_hour_is_requeued():
+    queue = pool()
+    key, pods = running_job(queue)
+    queue.edit(pods[0], "status", containerStatuses=waiting_in("ContainerCreating"))
+    wait(queue, timedelta(minutes=59))
+    assert not queue.is_suspended(key)
+    wait(queue, timedelta(minutes=1))
+    wait(queue, TIMEOUT)
+    assert queue.is_suspended(key)

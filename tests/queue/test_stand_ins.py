@@ -3,7 +3,8 @@
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, team
-from tests.support.builders import I915, node, policy
+from tests.support.builders import I915, container, node, policy
+from tests.support.scheduling import HOST, REQUIRED, apart, term
 from webhook.queue.autoscalers import KARPENTER_LABEL
 
 AUTOSCALED = {KARPENTER_LABEL: "gpu"}
@@ -75,3 +76,16 @@ def test_under_release_a_pod_that_would_preempt_another_share_waits_behind_a_sta
     queue = full({}, whenNoRoom="Release")
     queue.submit("a", 4, priority=1)
     assert (len(stand_ins(queue)), queue.gpus("a")) == (1, [0])
+
+
+def test_it_cannot_be_bound_where_the_real_pod_is_kept_out_by_its_peers():
+    labels = AUTOSCALED | {HOST: "node"}
+    queue = Simulation([cohort(), team("a", 8)], [node(gpus=8, labels=labels)])
+    with_port = container(gpus=1, ports=[{"containerPort": 80, "hostPort": 80}])
+    queue.start("a", containers=[with_port], labels={"app": "web"})
+    queue.submit("a", containers=[with_port])
+    queue.submit("a", affinity=apart(term(app="web")))
+    by_port, by_term = (queue.manifests[key]["spec"]["affinity"] for key in stand_ins(queue))
+    off_node = {"key": HOST, "operator": "NotIn", "values": ["node"]}
+    assert by_port["nodeAffinity"][REQUIRED]["nodeSelectorTerms"] == [{"matchExpressions": [off_node]}]
+    assert by_term["podAntiAffinity"][REQUIRED][0]["namespaces"] == ["a"]

@@ -12,6 +12,7 @@ from tests.support.scheduling import HOST, ephemeral, near, storage_class, term,
 from webhook.adapters.marks import GRANT, PAUSED, QUEUED
 from webhook.admission.decide import mutate
 from webhook.admission.review import read_review
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.kube.transport import ApiError
 from webhook.queue.waiting import queue_order
 
@@ -238,3 +239,57 @@ def test_a_group_keeps_its_room_while_its_ephemeral_volumes_are_provisioned():
     queue.now += timedelta(minutes=6)
     queue.step()
     assert queue.is_suspended(key)
+
+
+def test_a_job_whose_priority_class_is_missing_waits_and_evicts_nobody():
+    def priority_class(name):
+        return {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": 5}
+
+    queue = pool(preempt="LowerPriority")
+    queue.cluster.apply(priority_class("high"))
+    queue.start("a", 8, priority=-1)
+    key = queue.submit_job("a", 8, template={"priorityClassName": "typo"})
+    queue.step()
+    assert (queue.reason(key).text, queue.evicted) == ('PriorityClass "typo" does not exist yet', [])
+    queue.cluster.apply(priority_class("typo"))
+    queue.step()
+    assert queue.evicted
+
+
+def test_a_deadline_does_not_run_while_a_slow_pod_outside_the_shares_stops():
+    queue = pool()
+    victim = queue.start("outside", 8, terminationGracePeriodSeconds=50)
+    key = queue.submit_job("a", 8, template={"priority": 10}, activeDeadlineSeconds=30)
+    for _ in range(2):
+        queue.step()
+    assert (queue.evicted, queue.resumed) == ([victim], [])
+    queue.delete(victim)
+    queue.step()
+    assert queue.resumed == [key]
+
+
+def test_a_deadline_does_not_run_while_a_job_that_had_begun_is_paused():
+    queue = pool()
+    key = queue.submit_job("a", 8, activeDeadlineSeconds=600)
+    queue.step()
+    (first,) = queue.create_pods(key, 1)
+    queue.step()
+    queue.api.put(edited(queue, key, lambda job: job["metadata"]["annotations"].update({PAUSED: "true"})))
+    queue.edit(first, "metadata", finalizers=[])
+    queue.delete(first)
+    queue.create_pods(key, 1)
+    queue.step()
+    assert queue.is_suspended(key)
+
+
+def test_groups_of_several_jobs_do_not_each_take_part_of_a_resource_quota():
+    queue = pool()
+    limit = {"hard": {"pods": "4"}}
+    metadata = {"namespace": "a", "name": "pods"}
+    queue.cluster.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": limit, "status": limit}
+    )
+    for name in ("x1", "y1", "x2", "y2"):
+        queue.submit_job("a", pods=2, name=name, template={"labels": {GROUP_LABEL: name[0], GROUP_SIZE: "4"}})
+        queue.step()
+    assert [key for key in queue.jobs if not queue.is_suspended(key)] == ["a/x1", "a/x2"]

@@ -47,6 +47,7 @@ def stand_in_pod(stand_in: StandIn, namespace: str, image: str, cluster: Cluster
     def among_peers(keys: list[str]) -> Json:
         return {REQUIRED: [{"labelSelector": {"matchLabels": labels}, "topologyKey": key} for key in keys]}
 
+    alone = among_peers([HOSTNAME_LABEL] if runs_alone(needs) else [])
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -64,10 +65,18 @@ def stand_in_pod(stand_in: StandIn, namespace: str, image: str, cluster: Cluster
             "affinity": {
                 "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}} if terms else None,
                 "podAffinity": among_peers([level.key for level in pod_set.keep_together if level.required]),
-                "podAntiAffinity": among_peers([HOSTNAME_LABEL] if runs_alone(needs) else []),
+                "podAntiAffinity": {REQUIRED: [*alone[REQUIRED], *_anti_affinity(real, pod_set.pod.namespace)]},
             },
         },
     }
+
+
+def _anti_affinity(spec: Json, namespace: str) -> Iterator[Json]:
+    """Yield a pod's required anti-affinity terms, so that they select the same pods from another namespace."""
+    for term in ((spec.get("affinity") or {}).get("podAntiAffinity") or {}).get(REQUIRED) or ():
+        is_local = not term.get("namespaces") and term.get("namespaceSelector") is None
+        scope = {"namespaces": [namespace]} if is_local else {}
+        yield term | scope | {"matchLabelKeys": None, "mismatchLabelKeys": None}
 
 
 def stand_in_claims(stand_in: StandIn, pod: Json) -> Iterator[Json]:

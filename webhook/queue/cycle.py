@@ -19,6 +19,7 @@ from webhook.queue.steering import Steering
 from webhook.queue.stop_policy import drain_shares
 from webhook.queue.turns import Turns
 from webhook.queue.underway import count_released_pods, pods_of_resumed, rest_of_groups
+from webhook.queue.unsized import unsized_to_resume
 from webhook.queue.withdrawn import fail_withdrawn_with_devices, protect_others_from_withdrawn
 from webhook.queue.without_room import goes_without_room
 from webhook.workloads.index import WorkloadIndex
@@ -73,8 +74,7 @@ def run_cycle(
         recovery.suspend_idle_objects()
         fail_withdrawn_with_devices(state)
         plan_stand_ins(state)
-    unsized = (owner for owner, obstacle in index.objects.unsized.values() if not obstacle)
-    state.plan.unsized = [owner for owner in unsized if not history.backoff_of(owner.uid, now)]
+    state.plan.unsized = unsized_to_resume(state)
 
     # 5. The next cycle is told who was overtaken, and what is set aside.
     turns.starvation.report(state.plan.observed)

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+import msgspec
+
 from webhook.adapters.stored import WorkloadObject
 from webhook.model.text import spelled
 from webhook.queue.history import History
@@ -14,12 +16,16 @@ from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT, Unbound, arrived_for, 
 from webhook.queue.without_room import belongs_at_scheduler, is_only_passing_through
 from webhook.quota.charged import WaitReason
 from webhook.workloads.groups import Run
+from webhook.workloads.time_limits import start_of
 from webhook.workloads.workload import PodSet, Workload
 
 WARN_AFTER = timedelta(minutes=2)
 MOST_PODS_WARNED = 16
 LONGEST_BACKOFF_SECONDS = 3600
 _LASTING = (
+    "paused",
+    "broken",
+    "scale-up",
     "held",
     "behind",
     "quota",
@@ -33,6 +39,9 @@ _LASTING = (
     "cluster-total",
 )
 """Reasons that the next cycle is unlikely to have done away with."""
+_NO_PODS = "its pods and their volumes were not all created"
+LONGEST_CREATION = timedelta(hours=1)
+"""A pod's status does not tell a slow pull from a volume that cannot be mounted, so both get this long."""
 _NO_ROOM = WaitReason("room", "")
 
 
@@ -77,6 +86,7 @@ class Recovery:
             alone = Workload.alone(run.core[0] if run.core else run.members[0])
             if run.missing and not (run.problem or run.group.source) and run.key in state.history.observed.broken_since:
                 run.note_loss()  # An earlier index saw the member leave.
+            run.problem = run.problem or _overdue_creation(run, state.now)
             if not run.bound and run.core and self._awaits_new_nodes(run):
                 continue
             since = observed.broken_since[run.trouble] = state.history.observed.broken_since.get(run.trouble, state.now)
@@ -106,7 +116,7 @@ class Recovery:
             elif not arrived and resumed.expected.share.is_drained:
                 self._requeue(whole_object(owner, state.index), "Drained", "its share is drained", resumed.expected, 0)
             elif not arrived and is_expired(resumed, state):
-                why = f"its pods and their volumes were not all created within {spelled(timeout)} of its start"
+                why = f"{_NO_PODS} within {spelled(timeout)} of its start"
                 self._requeue(
                     whole_object(owner, state.index), "Requeued", why, resumed.expected, _first_backoff(timeout)
                 )
@@ -117,7 +127,7 @@ class Recovery:
                 continue
             if any(pod.spec.wants_devices for pod in started_pods(owner, state.index)):
                 continue
-            arrived = arrived_for(uid, state)
+            arrived = state.index.lines.of_pod[min(waiting)] if owner.is_paused else arrived_for(uid, state)
             if arrived and self._is_blocked(arrived) and objects.can_be_sized(owner, state.pace):
                 self._suspend(owner, arrived, first_backoff_seconds=0)
 
@@ -180,11 +190,24 @@ class Recovery:
 
 def note_backoffs(history: History, plan: Plan, now: datetime) -> None:
     """Make what the plan takes back wait before it is tried again."""
+    for source_id in (requeue.source_id for requeue in plan.requeues if requeue.stop.message.startswith(_NO_PODS)):
+        if standing := history.standings.get(source_id):  # Its next victims might stop in vain too.
+            history.standings[source_id] = msgspec.structs.replace(
+                standing, evicted_in_vain=standing.evicted_in_vain + 1
+            )
     requeued = ((source_id, seconds, stop.message) for stop, source_id, seconds, _ in plan.requeues)
     withdrawn = ((pod_set.source_id, seconds, why) for pod_set, why, seconds in plan.withdrawals)
     for source_id, seconds, why in (*requeued, *withdrawn):
         if seconds:
             history.back_off(source_id, now, seconds, LONGEST_BACKOFF_SECONDS, why)
+
+
+def _overdue_creation(run: Run, now: datetime) -> str:
+    """Return which member has had no container for too long, or "" if none has."""
+    for pod in (member.pod for member in run.core if member.pod.is_being_created):
+        if now - start_of(pod, now) >= LONGEST_CREATION:
+            return f'pod "{pod.name}" of group "{run.group.name}" has had no container for {spelled(LONGEST_CREATION)}'
+    return ""
 
 
 def _first_backoff(group_timeout: timedelta) -> float:

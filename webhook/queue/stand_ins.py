@@ -6,7 +6,10 @@ A stand-in cannot preempt, and anything may take its place. So, unlike a release
 from collections.abc import Iterator
 from hashlib import sha256
 
-from webhook.model.bitsets import NodeSet
+from webhook.model.bitsets import NodeSet, union
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.pods.pod import Pod
 from webhook.placement.pins import model_pins
 from webhook.queue.autoscalers import autoscaled_nodes, has_autoscaler
 from webhook.queue.plan import StandIn
@@ -25,8 +28,34 @@ def plan_stand_ins(state: CycleState) -> None:
     """One for each pod that lacks only room, in fair order and as far as quota goes. All others are deleted."""
     wanted = {stand_in.name: stand_in for workload in _lacking_room(state) for stand_in in _stand_ins(state, workload)}
     existing = {pod.name: pod for pod in state.index.stand_ins.values()}
-    state.plan.new_stand_ins = [stand_in for name, stand_in in wanted.items() if name not in existing]
-    state.plan.old_stand_ins += (pod for name, pod in existing.items() if name not in wanted and not pod.deleting)
+    state.plan.new_stand_ins = [
+        _away_from_useless_nodes(state, stand_in) for name, stand_in in wanted.items() if name not in existing
+    ]
+    useless = (
+        pod for name, pod in existing.items() if name not in wanted or _is_bound_in_vain(state, pod, wanted[name])
+    )
+    state.plan.old_stand_ins += (pod for pod in useless if not pod.deleting)
+
+
+def _away_from_useless_nodes(state: CycleState, stand_in: StandIn) -> StandIn:
+    """Return it pinned off the nodes that have room, if only rules that it cannot copy keep the real pod from them."""
+    if not _has_uncopied_rules(stand_in):
+        return stand_in
+    with_room = union(state.present.packer.levels(stand_in.pod_set, state.checker.allowed_nodes(stand_in.pod_set), 1))
+    names = tuple(filter(None, (node.labels.get(HOSTNAME_LABEL) for node in state.cluster.nodes.nodes_in(with_room))))
+    return stand_in._replace(pins=(*stand_in.pins, Requirement(HOSTNAME_LABEL, "NotIn", names))) if names else stand_in
+
+
+def _is_bound_in_vain(state: CycleState, pod: Pod, stand_in: StandIn) -> bool:
+    """Return whether another pod has since come to its node, and may be what keeps the real pod off that."""
+    neighbours = state.cluster.pods_on.get(pod.node, {}).values() if _has_uncopied_rules(stand_in) else ()
+    return any(other.spec.wants_devices and other.key not in state.index.stand_ins for other in neighbours)
+
+
+def _has_uncopied_rules(stand_in: StandIn) -> bool:
+    """Return whether it stands for a lone pod with host ports or spread, which a stand-in cannot have."""
+    rules = stand_in.pod_set.requirements.peer_rules
+    return stand_in.pod_set.group is None and bool(rules.host_ports or rules.spread)
 
 
 def _lacking_room(state: CycleState) -> Iterator[Workload]:

@@ -23,6 +23,7 @@ BEING_STOPPED = WaitReason("stopping", "the rest of its workload is being stoppe
 OUTRANKED = WaitReason("kept", "the free room is kept for a released pod of higher priority")
 MAKING_WAY = WaitReason("kept", "the namespace's ResourceQuota is kept for a workload ahead of it")
 
+_NEGLIGIBLE_PART_OF_DEADLINE = 0.01
 _SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
 """What other pods can make up for by stopping."""
 
@@ -126,7 +127,11 @@ class Turns:
         self._plan.old_stand_ins += (one.pods[0] for one in victims if is_stand_in(one.pods[0], state.index))
         victims = [victim for victim in victims if not is_free(victim, state.index)]
         # Only a pod can be nominated, and without that a victim outside the queue would take its room back.
-        if workload.stage != "gated" and any(victim.share is None for victim in victims):
+        if (
+            workload.stage != "gated"
+            and any(victim.share is None for victim in victims)
+            and self._may_resume_early(workload, victims)
+        ):
             self._admit(workload, 0, overtook)
             return True
         stops = [victim.stop(*_event_for(victim, workload), state.now, workload.id) for victim in victims]
@@ -137,6 +142,12 @@ class Turns:
             state.note_stopping(victim)
         self._note_promise(workload, RECLAIMING)
         return True
+
+    def _may_resume_early(self, workload: Workload, victims: list[Victim]) -> bool:
+        """Return False if its victims could take a good part of its deadline to stop, unless they have come back."""
+        seconds = workload.owner.adapter.deadline_seconds if workload.owner and workload.stage == "suspended" else None
+        longest = max(pod.spec.grace_seconds for victim in victims for pod in victim.pods)
+        return not seconds or longest <= seconds * _NEGLIGIBLE_PART_OF_DEADLINE or self._state.is_preemptor(workload)
 
     def _shortage_of(self, workload: Workload) -> WaitReason | None:
         return self._set_aside.resource_quota_shortage(workload) or reason_against(workload, self._state.present)

@@ -83,8 +83,8 @@ def queue_order(context: PolicyContext, now: datetime, namespace: str = "") -> l
         for workload, reason in _in_order(index, plan, now, namespace)
         for entry in entries_of(workload, index)
     ]
-    for owner, obstacle in index.objects.unsized.values():
-        id, reason = owner.uid or owner.key, obstacle or ITS_TURN
+    for owner, obstacle, _ in index.objects.unsized.values():
+        id, reason = owner.uid or owner.key, obstacle or plan.outcomes.get(owner.uid, ITS_TURN)
         entry = QueueEntry(owner.kind, owner.namespace, owner.name, "", reason=reason.text, id=id, job_id=id)
         entries.append(entry._replace(position=position_of("", id)))
     return entries

@@ -98,7 +98,7 @@ class Groups:
         self.run_of: dict[str, Run] = {}
         """The run of each member, by the member's key."""
         self.troubled: dict[str, Run] = {}
-        """The runs that have begun and are not whole."""
+        """The runs that have begun and are not whole, or not running yet."""
 
     def members_of(self, key: GroupKey) -> Iterable[PodSet]:
         return self._by_key[key].members.values() if key in self._by_key else ()
@@ -194,7 +194,7 @@ class Groups:
         run.missing, run.problem = max(run.missing, 0), _problem_of(run, cluster) if running else ""
         pods.runs.append(run)
         self.run_of.update((member.pod.key, run) for member in members)
-        if run.problem or run.missing:
+        if run.problem or run.missing or any(member.pod.is_being_created for member in run.core):
             self.troubled[run.key] = run
 
 

@@ -13,7 +13,15 @@ from webhook.quota.charged import WaitReason
 from webhook.rules.context import PolicyContext
 from webhook.workloads.lines import Lines
 from webhook.workloads.sizing import note_rank
-from webhook.workloads.suspended import Rank, comes_later, described_by, expected_workload, obstacle_of
+from webhook.workloads.suspended import (
+    GroupPart,
+    Rank,
+    comes_later,
+    described_by,
+    expected_workload,
+    group_part,
+    obstacle_of,
+)
 from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import Workload
 
@@ -34,6 +42,7 @@ class Unsized(NamedTuple):
 
     owner: WorkloadObject
     obstacle: WaitReason | None
+    part: GroupPart | None = None
 
 
 class QueuedObjects:
@@ -46,6 +55,8 @@ class QueuedObjects:
         self.suspended: dict[_ObjectKey, Workload] = {}
         self.unsized: dict[_ObjectKey, Unsized] = {}
         self.resumed: dict[_ObjectKey, Resumed] = {}
+        self.resumed_parts: dict[_ObjectKey, tuple[WorkloadObject, GroupPart, datetime]] = {}
+        """Parts of groups whose pods have not started yet, each with the time of its resume."""
         self.arrivals = 0
         self._dirty = dict.fromkeys(context.cluster.workloads.by_name)
         self._sized: dict[_ObjectKey, tuple[object, Workload | None]] = {}
@@ -120,6 +131,8 @@ class QueuedObjects:
         source = described_by(owner, context) if owner and is_followed else None
         # Sizing may pause, so nothing changes before it.
         workload = self._size(key, owner, source, pace) if owner and source else None
+        part = group_part(owner, context, self._now, pace.pause) if owner and source and not workload else None
+        self.resumed_parts.pop(key, None)
         was_waiting = self.unsized.pop(key, None) or self.suspended.get(key)
         if filed := self.suspended.pop(key, None):
             self._lines.remove(filed)
@@ -127,7 +140,9 @@ class QueuedObjects:
         if not (owner and is_followed):
             self._forget(key, owner)
         elif grant:
-            if workload and source:
+            if part:
+                self.resumed_parts[key] = owner, part, grant.time
+            elif workload and source:
                 self.resumed[key] = Resumed(
                     grant, replace(workload, stage="expected", owner=owner), comes_later(source)
                 )
@@ -136,7 +151,7 @@ class QueuedObjects:
             self.suspended[key] = self._lines.add(replace(workload, owner=owner, obstacle=obstacle))
             self.arrivals += not was_waiting
         else:
-            self.unsized[key] = Unsized(owner, obstacle_of(owner, source, context))
+            self.unsized[key] = Unsized(owner, obstacle_of(owner, source, context), part)
 
     def _forget(self, key: _ObjectKey, owner: WorkloadObject | None) -> None:
         self._sized.pop(key, None)

@@ -14,6 +14,7 @@ from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.groups import GROUP_LABEL, LARGEST_GROUP, Group, stated_size
+from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json, section
 from webhook.model.errors import FieldError, FieldPath
@@ -22,7 +23,7 @@ from webhook.model.nodes.constraints import all_accept
 from webhook.model.pods.controller_labels import with_foreseen_labels
 from webhook.model.pods.pod import Pod, read_stored_pod
 from webhook.quota.charged import WaitReason
-from webhook.quota.resource_quotas import pods_to_create
+from webhook.quota.resource_quotas import PodsToCreate, pods_to_create
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.device_limit.runtime import default_deadline
 from webhook.workloads.sizing import Sizer, note_rank
@@ -37,6 +38,15 @@ class Rank(NamedTuple):
 
     priority: int
     annotation: str | None
+
+
+class GroupPart(NamedTuple):
+    """The pods that one object brings to a labelled group, to which other objects bring the rest."""
+
+    label: str
+    size: int
+    pods: int
+    to_create: tuple[PodsToCreate, ...]
 
 
 def described_by(owner: WorkloadObject, context: PolicyContext) -> WorkloadObject | None:
@@ -98,8 +108,26 @@ def expected_workload(
         workload.to_create += (
             pods_to_create(*templates[role.path], minimum, role.pods - role.finished, context.cluster),
         )
+    missing = (_missing_class(manifest["spec"], context.cluster) for manifest, _ in templates.values())
+    workload.obstacle = workload.obstacle or next(filter(None, missing), None)
     workload.shape = hashed_once((*(pod_set.shape for pod_set in workload.pod_sets), is_group, workload.to_create))
     return workload
+
+
+def group_part(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> GroupPart | None:
+    """Return the part of a labelled group that an object of unknown size will create, if a ResourceQuota limits it."""
+    if not context.cluster.resource_quotas.get(owner.namespace) or not would_be_queued(owner, context, now, pause):
+        return None
+    try:
+        templates = _template_pods(owner, owner, context, now, pause, None)
+    except FieldError:
+        return None
+    roles = [role for role in owner.roles if role.path in templates]
+    labelled = [role for role in roles if stated_size(templates[role.path][1]) and role.path in owner.device_paths]
+    if not labelled or not (label := (pod := templates[labelled[0].path][1]).labels.get(GROUP_LABEL)):
+        return None
+    to_create = tuple(pods_to_create(*templates[role.path], role.pods, role.pods, context.cluster) for role in roles)
+    return GroupPart(label, stated_size(pod) or 0, sum(role.pods for role in labelled), to_create)
 
 
 def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> bool:
@@ -131,6 +159,19 @@ def obstacle_of(owner: WorkloadObject, source: WorkloadObject | None, context: P
         for pod in cluster.workloads.pods_of(owner)
     ):
         return WaitReason("stopping", "its earlier pods have to stop first")
+    return None
+
+
+def _missing_class(spec: Json, cluster: ClusterState) -> WaitReason | None:
+    """Return a reason to wait if the API server would refuse the pod for a class that does not exist."""
+    if not cluster.priority_classes:  # Every cluster has some, so this one is from a file that leaves classes out.
+        return None
+    for kind, name, known in (
+        ("PriorityClass", spec.get("priorityClassName"), cluster.priority_classes),
+        ("RuntimeClass", spec.get("runtimeClassName"), cluster.runtime_classes),
+    ):
+        if name and str(name) not in known:
+            return WaitReason("claim", f'{kind} "{name}" does not exist yet')
     return None
 
 

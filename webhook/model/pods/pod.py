@@ -69,6 +69,8 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     """When the queue took back its release. It has no gate, and waits all the same."""
     container_error: str = ""
     """For a bound device pod, why a container waits, such as `ImagePullBackOff`."""
+    is_being_created: bool = False
+    """For a bound device pod, whether its kubelet reports that none of its containers has started yet."""
     is_repelled: bool = False
     """Another pod's anti-affinity was in its way, and no lack of room, for which it would be retried anyway."""
     pod_group: str = ""
@@ -256,8 +258,8 @@ def _states(status: Json, pause: Pause) -> list[_ContainerState]:
     return [member.state for member in members if member.state]
 
 
-def _container_error(status: Json, pause: Pause) -> str:
-    reasons = (state.waiting.reason for state in _states(status, pause) if state.waiting)
+def _container_error(states: list[_ContainerState]) -> str:
+    reasons = (state.waiting.reason for state in states if state.waiting)
     return next((reason for reason in reasons if reason not in _STARTING), "")
 
 
@@ -288,7 +290,9 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
         kept = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
         text = msgspec.json.encode(kept)
         pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else compressed(text)
-        pod.container_error = _container_error(raw.get("status") or {}, pause) if pod.node else ""
+        states = _states(raw.get("status") or {}, pause) if pod.node else []
+        pod.container_error = _container_error(states)
+        pod.is_being_created = bool(states) and all(state.waiting for state in states)
     elif pod.spec.wants_devices and pod.node:
         pod.ended = _ended(raw["status"], pause)
     return pod
