@@ -23,7 +23,7 @@ from tests.support.builders import (
 )
 from tests.support.offline import NOW, context_of
 from webhook.admission.audit import Audit
-from webhook.admission.standing import StandingAudit
+from webhook.admission.standing_audit import StandingAudit
 from webhook.controller.audit import MOST_GROUPS, status_fields
 from webhook.model.budget import Budget
 from webhook.model.text import timestamp

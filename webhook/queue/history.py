@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from webhook.cluster.state import ClusterState
+from webhook.model.backoff import next_delay
 from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.workloads.index import InFlight
@@ -143,7 +144,7 @@ class History:
         """
         last = self.backoffs.get(source_id)
         if last is None or last.until <= now or last.seconds < first:
-            seconds = min(max(2 * last.seconds if last else 0, first), longest)
+            seconds = next_delay(last.seconds if last else 0, first, longest)
             self.backoffs[source_id] = Backoff(now + timedelta(seconds=seconds), seconds, why)
 
     def forget_expired(self, now: datetime) -> None:

@@ -1,4 +1,4 @@
-"""Tells how each Reservation stands, in its status and in Events, and evicts where it says so."""
+"""Tells how each Reservation stands, in its status and in Events."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -8,28 +8,20 @@ from functools import partial
 from webhook.cache.cache import ClusterCache
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.runner import Requeue, run_loop
-from webhook.conflicts.risks import ReservationReport, Risk, reservation_reports
+from webhook.conflicts.reservation_risks import ReservationReport, Risk, reservation_reports
 from webhook.controller.events import record_event
-from webhook.controller.queue.gates import is_gone
+from webhook.controller.reservation.eviction import GRANT_EVICTION, NonOwnerEviction
 from webhook.controller.status import StatusCondition, StatusWriter
 from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
-from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
-from webhook.model.pods.pod import Pod
 from webhook.model.text import listed, timestamp
 from webhook.queue.history import Stop
-from webhook.queue.preemption.victims import victim_of
-from webhook.rules.context import STALE_SECONDS, PolicyContext
-from webhook.rules.reservation.guards import guards_in
-from webhook.rules.reservation.role import non_owners_on
-from webhook.workloads.index import WorkloadIndex
+from webhook.rules.context import PolicyContext
 
 log = logging.getLogger(__name__)
 
 INTERVAL_SECONDS = 1
-GRANT_EVICTION = "grant create on pods/eviction, with the chart's eviction=true"
-NOT_YET = "nobody is evicted from {} yet: it has only just been held, or cannot take the owner's pods"
 
 
 class ReservationStatusReporter:
@@ -37,9 +29,10 @@ class ReservationStatusReporter:
         self.trouble = ""
         """Why the holds could not be applied to the cluster."""
         self.unguarded: set[str] = set()
-        """The held nodes that this leaves to the binding webhook alone."""
-        self._cache, self._api, self._status, self._stop = cache, api, status, stop
-        self._told: dict[str, set[tuple[str, datetime | None]]] = {}
+        """The held nodes without a working guard pod, which only the binding webhook protects."""
+        self._cache, self._api, self._status = cache, api, status
+        self._eviction = NonOwnerEviction(cache, api, stop)
+        self._announced: dict[str, set[tuple[str, datetime | None]]] = {}
 
     async def run(self) -> None:
         await run_loop("reporting on reservations", self._reconcile)
@@ -48,11 +41,11 @@ class ReservationStatusReporter:
         with self._cache.context as context:
             now = datetime.now(UTC)
             reports = await cooperatively(partial(reservation_reports, context, now))
-            self._told = {report.name: self._told.get(report.name, set()) for report in reports}
+            self._announced = {report.name: self._announced.get(report.name, set()) for report in reports}
             for report in reports:
                 if self.unguarded.intersection(report.nodes) and report.policy.spec.mode == "Enforce":
                     report = report._replace(risks=(*report.risks, Risk("CannotHold", self.trouble)))
-                conditions = [*self._conditions(report, context), *await self._evict(report, context, now)]
+                conditions = [*self._conditions(report, context), *await self._eviction.evict(report, context, now)]
                 self._status.report(report.policy, _fields(report), conditions)
                 await self._announce(report, conditions)
         starts = ((report.start - datetime.now(UTC)).total_seconds() for report in reports if report.start)
@@ -71,56 +64,20 @@ class ReservationStatusReporter:
         if (spec.at_start, spec.mode) == ("Evict", "Enforce") and "Pod" in context.cluster.forbidden:
             yield StatusCondition("CanEvict", False, "Forbidden", f"gpuwarden may not evict pods ({GRANT_EVICTION})")
 
-    async def _evict(self, report: ReservationReport, context: PolicyContext, now: datetime) -> list[StatusCondition]:
-        spec = report.policy.spec
-        if (report.phase, spec.at_start, spec.mode) != ("Open", "Evict", "Enforce"):
-            return []
-
-        # Until a node has its guard, what replaces an evicted pod could land on it again.
-        states = {guard.pod.node: guard.state for guard in guards_in(context) if guard.is_live and guard.state}
-        due = {node for node, state in states.items() if state.reservation == report.name and state.may_evict(now)}
-
-        def find(pause: Pause) -> list[Pod]:
-            non_owners = non_owners_on(report.nodes, report.policy, context, now, Budget.unlimited(pause))
-            return [pod for pod in non_owners if not pod.deleting]
-
-        if self._cache.age() > STALE_SECONDS:
-            return [StatusCondition("Evicted", False, "StaleView", "the cache is too old to evict by")]
-        refusals: list[StatusCondition] = []
-        for pod in await cooperatively(find):
-            if context is not self._cache.context:
-                break
-            if pod.node not in due:
-                refusals.append(StatusCondition("Evicted", False, "NotYet", NOT_YET.format(pod.node)))
-                continue
-            message = f'evicted from {pod.node}, which the Reservation "{report.name}" holds'
-            if refusal := await self._stop_pod(pod, message, context, now):
-                refusals.append(_refusal(pod, refusal))
-                if _lacks_permission(refusal):
-                    break
-        return refusals[:1] or [StatusCondition("Evicted", True, "AllEvicted")]
-
-    async def _stop_pod(self, pod: Pod, message: str, context: PolicyContext, now: datetime) -> ApiError | None:
-        """As the queue would, so that it costs a job only time. Returns the refusal, such as a disruption budget's."""
-        try:
-            await self._api.evict(pod.namespace, pod.name, pod.uid, dry_run=True)
-        except ApiError as error:
-            return None if is_gone(error) else error
-        index = await cooperatively(partial(WorkloadIndex.current, context, now))
-        self._stop(victim_of(pod, index, spares_protected=False).stop("EvictedForReservation", message, now))
-        return None
-
     async def _announce(self, report: ReservationReport, conditions: list[StatusCondition]) -> None:
-        """Says each thing once for a window, and again if it has gone away in between."""
+        """Record an Event for each piece of news, once for a window, and again if it has gone away in between."""
         news = {risk.reason: (risk.detail, True) for risk in report.risks} | _phase_news(report)
         failures = (condition for condition in conditions if condition.type != "AtRisk" and not condition.status)
         news |= {failure.reason: (failure.detail or failure.message, True) for failure in failures}
-        told, self._told[report.name] = self._told[report.name], {(reason, report.start) for reason in news}
-        if report.phase == "Idle" and any(reason in ("Holding", "Open") for reason, _ in told):
+        announced, self._announced[report.name] = (
+            self._announced[report.name],
+            {(reason, report.start) for reason in news},
+        )
+        if report.phase == "Idle" and any(reason in ("Holding", "Open") for reason, _ in announced):
             early = " before all of the owner's pods were bound" if report.policy.spec.ends_when_bound else ""
             news["Expired"] = f"the window ended{early}", False
         for reason, (message, warning) in news.items():
-            if (reason, report.start) not in told:
+            if (reason, report.start) not in announced:
                 log.log(logging.WARNING if warning else logging.INFO, "Reservation %s: %s", report.name, message)
                 await record_event(self._api, report.policy, reason, message, warning)
 
@@ -139,24 +96,10 @@ def _phase_news(report: ReservationReport) -> dict[str, tuple[str, bool]]:
 
 
 def without_names(error: ApiError) -> str:
-    """For a condition. The API server's own message may name a tenant's pod or claim."""
+    """Return an error's text for a condition. The API server's own message may name a tenant's pod or claim."""
     return (
         f"a call to the API server failed ({error.status or 'no answer'}, {error.reason}); gpuwarden's log says which"
     )
-
-
-def _lacks_permission(refusal: ApiError) -> bool:
-    return refusal.status == 403 and "pods/eviction" in refusal.message
-
-
-def _refusal(pod: Pod, error: ApiError) -> StatusCondition:
-    if _lacks_permission(error):
-        texts = (f"gpuwarden may not evict {whom} ({GRANT_EVICTION})" for whom in (f"a pod on {pod.node}", pod.key))
-        return StatusCondition("Evicted", False, "EvictionForbidden", *texts)
-    reason = "DisruptionBudget" if error.status == 429 else "EvictionFailed"
-    why = "a disruption budget forbids it" if error.status == 429 else "the Reservation's Events say why"
-    message, detail = f"cannot evict a pod on {pod.node}: {why}", f"cannot evict {pod.key}: {error.message}"
-    return StatusCondition("Evicted", False, reason, message, detail)
 
 
 def _fields(report: ReservationReport) -> Json:
