@@ -6,12 +6,13 @@ from datetime import timedelta
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, team
-from tests.support.builders import container, node, policy
+from tests.support.builders import container, node, pod, policy
 from tests.support.offline import review
-from tests.support.scheduling import ephemeral, storage_class, volume_claim
+from tests.support.scheduling import HOST, ephemeral, near, storage_class, term, volume_claim
 from webhook.adapters.marks import GRANT, PAUSED, QUEUED
 from webhook.admission.decide import mutate
 from webhook.admission.review import read_review
+from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.kube.transport import ApiError
 from webhook.queue.waiting import queue_order
 
@@ -207,6 +208,24 @@ def test_status_lists_a_suspended_job_with_its_kind_and_size():
     assert "its group asks for 6 gpu" in entry.reason
 
 
+@pytest.mark.parametrize(
+    ("master_gpus", "partner"),
+    [(1, {"training.kubeflow.org/job-name": "train"}), (0, {"role": "master"}), (1, {"role": "master"})],
+    ids=["its operator's label", "its master without devices", "its smaller master"],
+)
+def test_affinity_to_its_own_pods_does_not_keep_a_workload_suspended(master_gpus, partner):
+    def role(replicas, manifest):
+        return {"replicas": replicas, "template": {"metadata": manifest["metadata"], "spec": manifest["spec"]}}
+
+    queue = Simulation([cohort(nominal=8), team("a")], [node(gpus=8, labels={HOST: "node"})])
+    master = role(1, pod(namespace="a", gpus=master_gpus, labels={"role": "master"}))
+    workers = role(2, pod(namespace="a", gpus=2, affinity=near(term(**partner))))
+    metadata = {"name": "train", "namespace": "a", "uid": "train", "annotations": {QUEUED: "1"}}
+    spec = {"runPolicy": {"suspend": True}, "pytorchReplicaSpecs": {"Master": master, "Worker": workers}}
+    queue.cluster.apply({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": metadata, "spec": spec})
+    assert [start.workload.id for start in queue.plan().starts] == ["train"]
+
+
 def test_a_group_keeps_its_room_while_its_ephemeral_volumes_are_provisioned():
     queue = pool(GROUPS)
     for each in (storage_class(mode="Immediate"), volume_claim()):
@@ -220,3 +239,57 @@ def test_a_group_keeps_its_room_while_its_ephemeral_volumes_are_provisioned():
     queue.now += timedelta(minutes=6)
     queue.step()
     assert queue.is_suspended(key)
+
+
+def test_a_job_whose_priority_class_is_missing_waits_and_evicts_nobody():
+    def priority_class(name):
+        return {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": 5}
+
+    queue = pool(preempt="LowerPriority")
+    queue.cluster.apply(priority_class("high"))
+    queue.start("a", 8, priority=-1)
+    key = queue.submit_job("a", 8, template={"priorityClassName": "typo"})
+    queue.step()
+    assert (queue.reason(key).text, queue.evicted) == ('PriorityClass "typo" does not exist yet', [])
+    queue.cluster.apply(priority_class("typo"))
+    queue.step()
+    assert queue.evicted
+
+
+def test_a_deadline_does_not_run_while_a_slow_pod_outside_the_shares_stops():
+    queue = pool()
+    victim = queue.start("outside", 8, terminationGracePeriodSeconds=50)
+    key = queue.submit_job("a", 8, template={"priority": 10}, activeDeadlineSeconds=30)
+    for _ in range(2):
+        queue.step()
+    assert (queue.evicted, queue.resumed) == ([victim], [])
+    queue.delete(victim)
+    queue.step()
+    assert queue.resumed == [key]
+
+
+def test_a_deadline_does_not_run_while_a_job_that_had_begun_is_paused():
+    queue = pool()
+    key = queue.submit_job("a", 8, activeDeadlineSeconds=600)
+    queue.step()
+    (first,) = queue.create_pods(key, 1)
+    queue.step()
+    queue.api.put(edited(queue, key, lambda job: job["metadata"]["annotations"].update({PAUSED: "true"})))
+    queue.edit(first, "metadata", finalizers=[])
+    queue.delete(first)
+    queue.create_pods(key, 1)
+    queue.step()
+    assert queue.is_suspended(key)
+
+
+def test_groups_of_several_jobs_do_not_each_take_part_of_a_resource_quota():
+    queue = pool()
+    limit = {"hard": {"pods": "4"}}
+    metadata = {"namespace": "a", "name": "pods"}
+    queue.cluster.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": limit, "status": limit}
+    )
+    for name in ("x1", "y1", "x2", "y2"):
+        queue.submit_job("a", pods=2, name=name, template={"labels": {GROUP_LABEL: name[0], GROUP_SIZE: "4"}})
+        queue.step()
+    assert [key for key in queue.jobs if not queue.is_suspended(key)] == ["a/x1", "a/x2"]

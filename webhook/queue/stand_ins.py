@@ -1,12 +1,16 @@
-"""`whenNoRoom: Auto`. Autoscalers ignore gated pods, so stand-ins ask for the nodes while the real pods wait.
+"""Plans the stand-in pods of `whenNoRoom: Auto`, which ask an autoscaler for nodes while the real pods wait.
 
-A stand-in cannot preempt, and anything may take its place. So, unlike a released pod, it costs nobody anything.
+Autoscalers ignore gated pods. A stand-in cannot preempt, and anything may take its place. So, unlike a released pod, it
+costs nobody anything.
 """
 
 from collections.abc import Iterator
 from hashlib import sha256
 
-from webhook.model.bitsets import NodeSet
+from webhook.model.bitsets import NodeSet, union
+from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.node import HOSTNAME_LABEL
+from webhook.model.pods.pod import Pod
 from webhook.placement.pins import model_pins
 from webhook.queue.autoscalers import autoscaled_nodes, has_autoscaler
 from webhook.queue.plan import StandIn
@@ -22,11 +26,37 @@ _ASKED = "; an autoscaler has been asked for more nodes"
 
 
 def plan_stand_ins(state: CycleState) -> None:
-    """One for each pod that lacks only room, in fair order and as far as quota goes. All others are deleted."""
+    """Plan a stand-in for each pod that lacks only room, in fair order and as far as quota goes. Delete all others."""
     wanted = {stand_in.name: stand_in for workload in _lacking_room(state) for stand_in in _stand_ins(state, workload)}
     existing = {pod.name: pod for pod in state.index.stand_ins.values()}
-    state.plan.new_stand_ins = [stand_in for name, stand_in in wanted.items() if name not in existing]
-    state.plan.old_stand_ins += (pod for name, pod in existing.items() if name not in wanted and not pod.deleting)
+    state.plan.new_stand_ins = [
+        _away_from_useless_nodes(state, stand_in) for name, stand_in in wanted.items() if name not in existing
+    ]
+    useless = (
+        pod for name, pod in existing.items() if name not in wanted or _is_bound_in_vain(state, pod, wanted[name])
+    )
+    state.plan.old_stand_ins += (pod for pod in useless if not pod.deleting)
+
+
+def _away_from_useless_nodes(state: CycleState, stand_in: StandIn) -> StandIn:
+    """Return it pinned off the nodes that have room, if only rules that it cannot copy keep the real pod from them."""
+    if not _has_uncopied_rules(stand_in):
+        return stand_in
+    with_room = union(state.present.packer.levels(stand_in.pod_set, state.checker.allowed_nodes(stand_in.pod_set), 1))
+    names = tuple(filter(None, (node.labels.get(HOSTNAME_LABEL) for node in state.cluster.nodes.nodes_in(with_room))))
+    return stand_in._replace(pins=(*stand_in.pins, Requirement(HOSTNAME_LABEL, "NotIn", names))) if names else stand_in
+
+
+def _is_bound_in_vain(state: CycleState, pod: Pod, stand_in: StandIn) -> bool:
+    """Return whether another pod has since come to its node, and may be what keeps the real pod off that."""
+    neighbours = state.cluster.pods_on.get(pod.node, {}).values() if _has_uncopied_rules(stand_in) else ()
+    return any(other.spec.wants_devices and other.key not in state.index.stand_ins for other in neighbours)
+
+
+def _has_uncopied_rules(stand_in: StandIn) -> bool:
+    """Return whether it stands for a lone pod with host ports or spread, which a stand-in cannot have."""
+    rules = stand_in.pod_set.requirements.peer_rules
+    return stand_in.pod_set.group is None and bool(rules.host_ports or rules.spread)
 
 
 def _lacking_room(state: CycleState) -> Iterator[Workload]:
@@ -46,7 +76,8 @@ def _lacking_room(state: CycleState) -> Iterator[Workload]:
     lacks_quota = False
     while workload := order.next(skip_line=lacks_quota):
         state.pace.spend(20 + workload.pod_count)
-        unbooked = () if workload.id in plan.outcomes else workload.pod_sets  # A group's replacements hold their quota.
+        # A group's replacements have their quota booked already.
+        unbooked = () if workload.id in plan.outcomes else workload.pod_sets
         lacks_quota = pods + workload.pod_count > MOST_STAND_INS or bool(unbooked and quotas.shortage(unbooked))
         if lacks_quota or workload.id in served or state.history.backoff_of(workload.source_id, state.now):
             continue
@@ -65,7 +96,11 @@ def _may_ask_for_nodes(state: CycleState, share: QuotaNode) -> bool:
 
 
 def _could_get_nodes(state: CycleState, workload: Workload, autoscaled: NodeSet) -> bool:
-    """Nodes like those that an autoscaler manages would do, or none that exist would, as in a pool scaled to zero."""
+    """Return whether the workload lacks only nodes that an autoscaler might add.
+
+    That is so if it could use nodes like the autoscaled ones, or if it fits no node that exists, as with a pool that is
+    scaled to zero.
+    """
     code, setting = state.plan.reason_for_shape(workload).code, workload.share.spec.when_no_room
     if code not in _NO_NODE or not (workload.share.name or workload.group_size or workload.first.limit_charges):
         return False

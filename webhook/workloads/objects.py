@@ -13,7 +13,15 @@ from webhook.quota.charged import WaitReason
 from webhook.rules.context import PolicyContext
 from webhook.workloads.lines import Lines
 from webhook.workloads.sizing import note_rank
-from webhook.workloads.suspended import Rank, comes_later, described_by, expected_workload, obstacle_of
+from webhook.workloads.suspended import (
+    GroupPart,
+    Rank,
+    comes_later,
+    described_by,
+    expected_workload,
+    group_part,
+    obstacle_of,
+)
 from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import Workload
 
@@ -34,22 +42,31 @@ class Unsized(NamedTuple):
 
     owner: WorkloadObject
     obstacle: WaitReason | None
+    part: GroupPart | None = None
 
 
 class QueuedObjects:
     def __init__(self, context: PolicyContext, now: datetime, lines: Lines, granted: dict[str, Grant]) -> None:
-        """`granted` has the objects that are being resumed, by uid, while the cache still shows them suspended."""
+        """Follow the cluster's objects.
+
+        `granted` has, by uid, those being resumed that the cache still shows suspended.
+        """
         self._context, self._now, self._lines, self._granted = context, now, lines, granted
         self.suspended: dict[_ObjectKey, Workload] = {}
         self.unsized: dict[_ObjectKey, Unsized] = {}
         self.resumed: dict[_ObjectKey, Resumed] = {}
+        self.resumed_parts: dict[_ObjectKey, tuple[WorkloadObject, GroupPart, datetime]] = {}
+        """Parts of groups whose pods have not started yet, each with the time of its resume."""
         self.arrivals = 0
         self._dirty = dict.fromkeys(context.cluster.workloads.by_name)
         self._sized: dict[_ObjectKey, tuple[object, Workload | None]] = {}
-        """Sizing is the costly part, so it is kept until something that it read changes."""
+        """The workload that each object stands for.
+
+        Sizing is costly, so this is kept until one of its inputs changes.
+        """
         self._seen_pods: dict[_ObjectKey, tuple[object, Workload]] = {}
         self.latest_ranks: dict[str, Rank] = {}
-        """Of each object's latest pod, by its uid."""
+        """The rank of each object's latest pod, by the object's uid."""
         self._started: dict[_ObjectKey, Grant] = {}
         self._overdue_seen = 0
 
@@ -80,11 +97,17 @@ class QueuedObjects:
             self._dirty[key] = None
 
     def learn(self, owner: WorkloadObject, arrived: Workload) -> None:
-        """Go by these pods when it waits again. Other webhooks may have made them differ from its templates."""
+        """Size the object by these pods the next time that it waits.
+
+        Other webhooks may have made them differ from its templates.
+        """
         self._seen_pods[owner.kind, owner.key] = (owner.uid, owner.packed_templates, owner.roles), arrived
 
     def can_be_sized(self, owner: WorkloadObject, pace: Budget) -> bool:
-        """Whether it would wait if it were suspended. Otherwise it would be resumed at once."""
+        """Return whether the object's templates tell its size.
+
+        If not, it would be resumed as soon as it is suspended.
+        """
         source = described_by(owner, self._context)
         return source is not None and self._size((owner.kind, owner.key), owner, source, pace) is not None
 
@@ -108,6 +131,8 @@ class QueuedObjects:
         source = described_by(owner, context) if owner and is_followed else None
         # Sizing may pause, so nothing changes before it.
         workload = self._size(key, owner, source, pace) if owner and source else None
+        part = group_part(owner, context, self._now, pace.pause) if owner and source and not workload else None
+        self.resumed_parts.pop(key, None)
         was_waiting = self.unsized.pop(key, None) or self.suspended.get(key)
         if filed := self.suspended.pop(key, None):
             self._lines.remove(filed)
@@ -115,7 +140,9 @@ class QueuedObjects:
         if not (owner and is_followed):
             self._forget(key, owner)
         elif grant:
-            if workload and source:
+            if part:
+                self.resumed_parts[key] = owner, part, grant.time
+            elif workload and source:
                 self.resumed[key] = Resumed(
                     grant, replace(workload, stage="expected", owner=owner), comes_later(source)
                 )
@@ -124,7 +151,7 @@ class QueuedObjects:
             self.suspended[key] = self._lines.add(replace(workload, owner=owner, obstacle=obstacle))
             self.arrivals += not was_waiting
         else:
-            self.unsized[key] = Unsized(owner, obstacle_of(owner, source, context))
+            self.unsized[key] = Unsized(owner, obstacle_of(owner, source, context), part)
 
     def _forget(self, key: _ObjectKey, owner: WorkloadObject | None) -> None:
         self._sized.pop(key, None)
@@ -146,8 +173,8 @@ class QueuedObjects:
             pod_sets = tuple(pod_set.times(pod_set.count) for pod_set in seen.pod_sets)
             for pod_set in pod_sets:
                 note_rank(pod_set, owner)
-                for each in (pod_set, *pod_set.options):
-                    each.time_limit = time_limit_of(pod_set.pod, (owner,))
+                for variant in (pod_set, *pod_set.options):
+                    variant.time_limit = time_limit_of(pod_set.pod, (owner,))
             return replace(sized, pod_sets=pod_sets, shape=object())
         return sized
 
@@ -160,5 +187,8 @@ class QueuedObjects:
 
 
 def _is_same_claim(kind: str, old: Any, new: Any) -> bool:
-    """No template names a generated claim, and an allocation is looked up when it is needed."""
+    """Return whether this is a change to a ResourceClaim that cannot affect any object's size.
+
+    No template names a generated claim, and an allocation is looked up when it is needed.
+    """
     return kind == "ResourceClaim" and bool((old or new).offer or (old and new and old.spec == new.spec))

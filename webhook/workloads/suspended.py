@@ -1,4 +1,4 @@
-"""The workload that a suspended object stands for: the pods that must start for it to be of any use."""
+"""Builds the workload that a suspended object stands for: the pods that must start for the object to be of any use."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +14,7 @@ from webhook.adapters.table import WORKLOAD_KINDS
 from webhook.allocator.requirements import PodRequirements, requirements_of
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.groups import GROUP_LABEL, LARGEST_GROUP, Group, stated_size
+from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json, section
 from webhook.model.errors import FieldError, FieldPath
@@ -22,7 +23,7 @@ from webhook.model.nodes.constraints import all_accept
 from webhook.model.pods.controller_labels import with_foreseen_labels
 from webhook.model.pods.pod import Pod, read_stored_pod
 from webhook.quota.charged import WaitReason
-from webhook.quota.resource_quotas import pods_to_create
+from webhook.quota.resource_quotas import PodsToCreate, pods_to_create
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.device_limit.runtime import default_deadline
 from webhook.workloads.sizing import Sizer, note_rank
@@ -33,14 +34,26 @@ _STEPS_PER_TEMPLATE = 40 * STEPS_PER_STORED_POD
 
 
 class Rank(NamedTuple):
-    """What a pod says of its priority."""
+    """A pod's priority, from its spec and from its priority annotation."""
 
     priority: int
     annotation: str | None
 
 
+class GroupPart(NamedTuple):
+    """The pods that one object brings to a labelled group, to which other objects bring the rest."""
+
+    label: str
+    size: int
+    pods: int
+    to_create: tuple[PodsToCreate, ...]
+
+
 def described_by(owner: WorkloadObject, context: PolicyContext) -> WorkloadObject | None:
-    """The object whose templates are final: a TrainJob's JobSet. None while that does not exist."""
+    """Return the object whose templates are final: a TrainJob's JobSet, or otherwise the owner itself.
+
+    Return None while that JobSet does not exist.
+    """
     workloads = context.cluster.workloads
     if not (WORKLOAD_KINDS[owner.kind].is_partial and owner.adapter.runs_whole) or "JobSet" in workloads.unavailable:
         return owner
@@ -48,7 +61,7 @@ def described_by(owner: WorkloadObject, context: PolicyContext) -> WorkloadObjec
 
 
 def comes_later(source: WorkloadObject) -> bool:
-    """Whether its first device pods are created only once other pods run."""
+    """Return whether the object's first device pods are created only once its other pods run."""
     roles = [role for role in source.device_roles if role.finished < role.pods]
     return bool(roles) and all(role.comes_later for role in roles)
 
@@ -61,7 +74,10 @@ def expected_workload(
     pause: Pause,
     seen: Rank | None = None,
 ) -> Workload | None:
-    """None if its templates do not tell what it needs. It is then resumed at once, and its pods wait at the gate."""
+    """Return the workload that the object will create when it is resumed.
+
+    Return None if its templates do not tell what it needs. It is then resumed at once, and its pods wait at the gate.
+    """
     roles = [role for role in context.cluster.workloads.roles_of(source) if role.finished < role.pods]
     try:
         templates = _template_pods(owner, source, context, now, pause, seen)
@@ -92,12 +108,30 @@ def expected_workload(
         workload.to_create += (
             pods_to_create(*templates[role.path], minimum, role.pods - role.finished, context.cluster),
         )
+    missing = (_missing_class(manifest["spec"], context.cluster) for manifest, _ in templates.values())
+    workload.obstacle = workload.obstacle or next(filter(None, missing), None)
     workload.shape = hashed_once((*(pod_set.shape for pod_set in workload.pod_sets), is_group, workload.to_create))
     return workload
 
 
+def group_part(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> GroupPart | None:
+    """Return the part of a labelled group that an object of unknown size will create, if a ResourceQuota limits it."""
+    if not context.cluster.resource_quotas.get(owner.namespace) or not would_be_queued(owner, context, now, pause):
+        return None
+    try:
+        templates = _template_pods(owner, owner, context, now, pause, None)
+    except FieldError:
+        return None
+    roles = [role for role in owner.roles if role.path in templates]
+    labelled = [role for role in roles if stated_size(templates[role.path][1]) and role.path in owner.device_paths]
+    if not labelled or not (label := (pod := templates[labelled[0].path][1]).labels.get(GROUP_LABEL)):
+        return None
+    to_create = tuple(pods_to_create(*templates[role.path], role.pods, role.pods, context.cluster) for role in roles)
+    return GroupPart(label, stated_size(pod) or 0, sum(role.pods for role in labelled), to_create)
+
+
 def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> bool:
-    """Return whether an enforced FairShare or Placement matches the pods of one of its templates."""
+    """Return whether an enforced FairShare or Placement matches the pods of one of the object's templates."""
     if context.exempts(owner.namespace) or (source := described_by(owner, context)) is None:
         return False
     try:
@@ -113,7 +147,7 @@ def would_be_queued(owner: WorkloadObject, context: PolicyContext, now: datetime
 
 
 def obstacle_of(owner: WorkloadObject, source: WorkloadObject | None, context: PolicyContext) -> WaitReason | None:
-    """Why a suspended object cannot be considered yet, whatever its pods ask for."""
+    """Return why a suspended object cannot be considered yet, whatever its pods ask for, or None if it can."""
     cluster = context.cluster
     if owner.is_paused:
         return PAUSED
@@ -128,10 +162,23 @@ def obstacle_of(owner: WorkloadObject, source: WorkloadObject | None, context: P
     return None
 
 
+def _missing_class(spec: Json, cluster: ClusterState) -> WaitReason | None:
+    """Return a reason to wait if the API server would refuse the pod for a class that does not exist."""
+    if not cluster.priority_classes:  # Every cluster has some, so this one is from a file that leaves classes out.
+        return None
+    for kind, name, known in (
+        ("PriorityClass", spec.get("priorityClassName"), cluster.priority_classes),
+        ("RuntimeClass", spec.get("runtimeClassName"), cluster.runtime_classes),
+    ):
+        if name and str(name) not in known:
+            return WaitReason("claim", f'{kind} "{name}" does not exist yet')
+    return None
+
+
 def _starting_together(
     roles: list[Role], pod_sets: Mapping[FieldPath, PodSet], owner: WorkloadObject
 ) -> tuple[dict[Role, int], bool]:
-    """How many pods of each role start first, and whether they are a group."""
+    """Return how many pods of each role start first, and whether they are a group."""
     if not roles:
         return {}, False
     first = min(roles, key=lambda role: role.comes_later)
@@ -153,7 +200,10 @@ def _starting_together(
 
 
 def _without_affinity_to(companions: list[Pod], requirements: PodRequirements) -> PodRequirements:
-    """Its workload's pods without devices are not placed by the queue, so where they will be is not known yet."""
+    """Return the requirements without their pod affinity, if that selects one of the workload's pods without devices.
+
+    The queue does not place those pods, so their nodes are not known yet.
+    """
     rules = requirements.peer_rules
     for companion in companions if rules.affinity else ():
         labels = with_foreseen_labels(companion.labels, rules, companion.name.partition("#")[0])
@@ -177,7 +227,7 @@ def _template_pods(
     pause: Pause,
     seen: Rank | None,
 ) -> dict[FieldPath, tuple[Json, Pod]]:
-    """Each template as the API server and gpuwarden's own defaults will make it."""
+    """Return each template as a manifest and a pod, with the defaults that the API server and gpuwarden will add."""
     pods = {}
     for number, (path, template) in enumerate(source.templates().items()):
         metadata = (template["metadata"] or {}) | {"name": owner.name}
@@ -196,7 +246,11 @@ def _template_pods(
 
 
 def _rank_no_higher(manifest: Json, seen: Rank) -> None:
-    """Another webhook may lower its pods' priority. It would then preempt, and be preempted by its victim, for ever."""
+    """Lower the template's priority to that of the object's latest pod, and copy that pod's priority annotation.
+
+    Another webhook may lower the pods' priority. The object would then preempt, and be preempted by its victim, for
+    ever.
+    """
     manifest["spec"]["priority"] = min(manifest["spec"].get("priority") or 0, seen.priority)
     if seen.annotation:
         section(manifest, "metadata", "annotations")[PRIORITY] = seen.annotation

@@ -9,8 +9,8 @@ from tests.rules.reservation.racks import BLOCK, ONE_BLOCK, ONE_RACK, RACK, Lead
 from tests.support.builders import container, device_class, gpus, namespace, node, pod, resource_slice
 from tests.support.offline import NOW, check, context_of, gpuwarden, write
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
-from webhook.conflicts.at_apply import review_placement
-from webhook.conflicts.risks import reservation_reports
+from webhook.conflicts.reservation_risks import reservation_reports
+from webhook.conflicts.reservation_warnings import review_placement
 from webhook.kinds.reading import PolicyError, read_policy
 from webhook.model.pods.pod import GUARD_KEY
 

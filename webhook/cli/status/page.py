@@ -11,7 +11,7 @@ from webhook.cli.status.overview import Overview
 from webhook.cli.status.sections import Bar, Cell, Nested, Section, sections_of, window_text
 from webhook.cli.status.timeline import timeline_of
 from webhook.cli.status.timeline_chart import timeline_section
-from webhook.conflicts.risks import ReservationReport
+from webhook.conflicts.reservation_risks import ReservationReport
 from webhook.policy.windows import Window
 
 MOST_WINDOWS = 400
@@ -52,8 +52,8 @@ def _section(section: Section, now: datetime) -> Element:
 
 def _cell(cell: Cell, now: datetime) -> Child:
     if isinstance(cell, Bar):
-        own = min(cell.ratio if cell.own is None else cell.own, 1)
-        parts = (("own", own), ("borrowed", min(cell.ratio, 1) - own))
+        unborrowed = min(cell.ratio if cell.unborrowed is None else cell.unborrowed, 1)
+        parts = (("own", unborrowed), ("borrowed", min(cell.ratio, 1) - unborrowed))
         bar = tag("div", *(tag("i", class_=kind, style=f"width:{part:.1%}") for kind, part in parts), class_="bar")
         return tag("div", bar, tag("span", cell.label), class_="gauge")
     if isinstance(cell, Nested):
@@ -70,7 +70,7 @@ def _days(now: datetime) -> Element:
 
 
 def _timeline(report: ReservationReport, now: datetime) -> Element:
-    """Seven days in UTC, from today on."""
+    """Return a chart of the Reservation's windows over seven days in UTC, from today on."""
     first, week = _midnight(now), timedelta(days=DAYS)
 
     def span(start: datetime, end: datetime, kind: str, title: str) -> Element:

@@ -4,7 +4,7 @@ import math
 from time import monotonic, process_time
 
 from webhook.controller.status import StatusCondition, StatusWriter
-from webhook.controller.summary import REST_PER_CPU_SECOND
+from webhook.controller.tenant_summary import REST_PER_CPU_SECOND
 from webhook.kinds.columns import of_share
 from webhook.model.budget import Budget, Pause
 from webhook.model.quantity import format_amount
