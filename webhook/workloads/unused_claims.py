@@ -1,6 +1,5 @@
 """Tracks claims that outlive their pods. Their devices come free a moment later, so nobody need be evicted for them."""
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -25,9 +24,10 @@ class UnusedClaims:
                 if self._is_unused(oldest):
                     self._since[oldest] = since
 
-    def about_to_be_freed(self, now: datetime) -> Iterator[str]:
+    def about_to_be_freed(self, now: datetime) -> list[str]:
+        """Returns the claims' keys as a list, since pods may leave while the caller pauses."""
         self._since = {key: since or now for key, since in self._since.items() if self._is_unused(key)}
-        return (key for key, since in self._since.items() if since and now - since < DEALLOCATED_WITHIN)
+        return [key for key, since in self._since.items() if since and now - since < DEALLOCATED_WITHIN]
 
     def _is_unused(self, key: str) -> bool:
         claim = self._cluster.claims.get(key)
