@@ -1,1 +1,1 @@
-"""The queue run forward on a copy of the cluster: estimated starts, and what other policies would do."""
+"""Runs the queue forward on a copy of the cluster, to estimate starts and to preview what other policies would do."""

@@ -1,4 +1,4 @@
-"""The answer to `why`: where one workload stands, what holds it, and when it should start."""
+"""Builds the answer to `why`: where one workload stands, what blocks it, and when it should start."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +17,7 @@ from webhook.workloads.names import WorkloadName, find_named
 
 MOST_BLOCKERS = 5
 _STEPS_PER_WAITING = 300
-"""What each waiting workload has cost before the forecast begins."""
+"""The steps that each waiting workload has already cost before the forecast begins."""
 NO_KNOWN_END = "it waits for work with no known end"
 OUT_OF_REACH = "it is further off than the forecast reaches"
 NOT_BY_TIME = "no other workload's end would start it"
@@ -31,14 +31,14 @@ class Explanation(NamedTuple):
     position: int | None = None
     blockers: Sequence[Blocker] = ()
     other_cards: Amount = 0
-    """What the blockers hold that are not listed."""
+    """The cards of the blockers that are not listed."""
     estimated_start: datetime | None = None
     estimate_note: str = ""
     """Why there is no estimate, or what to make of it."""
 
 
 def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetime) -> Explanation:
-    """It changes the context's cluster."""
+    """Return the explanation for one workload, with its estimated start. This changes the context's cluster."""
     queue, index = queue_order(context, now, name.namespace), WorkloadIndex.current(context, now)
     answer, entry = answer_without_estimate(name, queue, index, now)
     if entry is None:
@@ -54,12 +54,14 @@ def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetim
 def answer_without_estimate(
     name: WorkloadName, queue: Sequence[QueueEntry], index: WorkloadIndex, now: datetime
 ) -> tuple[Explanation, QueueEntry | None]:
-    """Also returns its first entry in the queue, if it waits."""
+    """Return the explanation without an estimated start, and the workload's first entry in the queue if it waits."""
     owner, pods = find_named(name, index.context.cluster)
     names = {("Pod", pod.name) for pod in pods} | ({(owner.kind, owner.name)} if owner else set())
     running = [member for pod in pods if (member := index.members.get(pod.key)) and not member.waits]
-    own = (entry for entry in queue if entry.namespace == name.namespace and (entry.kind, entry.name) in names)
-    if entry := next(own, None):
+    named_entries = (
+        entry for entry in queue if entry.namespace == name.namespace and (entry.kind, entry.name) in names
+    )
+    if entry := next(named_entries, None):
         workload = index.lines.workloads.get(entry.id)
         blockers = blockers_of(workload, entry.lack, index, now) if workload else []
         other_cards = sum(blocker.cards for blocker in blockers[MOST_BLOCKERS:])
@@ -84,7 +86,10 @@ def answer_without_estimate(
 def with_estimate(
     answer: Explanation, entry: QueueEntry, start: datetime | None, is_cut: bool, is_rough: bool
 ) -> Explanation:
-    """`is_cut` says that the forecast has ended before the known ends did."""
+    """Return the answer with the estimated start, or with a note on why there is none.
+
+    `is_cut` says that the forecast stopped before it ran out of known ends.
+    """
     if start:
         return answer._replace(estimated_start=start, estimate_note=ROUGH if is_rough else "")
     return answer._replace(

@@ -1,4 +1,4 @@
-"""The work that holds what a waiting workload needs."""
+"""Finds the running work that has what a waiting workload needs."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -29,20 +29,20 @@ class Blocker(NamedTuple):
 
 
 def blockers_of(workload: Workload, lack: Lack, index: WorkloadIndex, now: datetime) -> list[Blocker]:
-    """Those that end first come first, and then the largest."""
-    cluster, found = index.context.cluster, dict[tuple[str, ...], Blocker]()
+    """Return the workloads that have what this one lacks: those that end first, and among those the largest."""
+    cluster, blockers = index.context.cluster, dict[tuple[str, ...], Blocker]()
     for pod, share, cards in _holders(workload, lack, index, now):
         owner, end = cluster.workloads.owner_of(pod), known_end(cluster, pod, now) if pod.node else FOREVER
         kind = owner.api_kind if owner else "Pod"
         name = kind, pod.namespace, (owner or pod).name
-        if earlier := found.get(name):
+        if earlier := blockers.get(name):
             cards, end = cards + earlier.cards, max(end, earlier.ends_by or FOREVER)
-        found[name] = Blocker(*name, share, cards, end if end < FOREVER else None)
-    return sorted(found.values(), key=lambda blocker: (blocker.ends_by or FOREVER, -blocker.cards, blocker[:3]))
+        blockers[name] = Blocker(*name, share, cards, end if end < FOREVER else None)
+    return sorted(blockers.values(), key=lambda blocker: (blocker.ends_by or FOREVER, -blocker.cards, blocker[:3]))
 
 
 def _holders(workload: Workload, lack: Lack, index: WorkloadIndex, now: datetime) -> Iterator[tuple[Pod, str, Amount]]:
-    """Pods past the queue, each with its share and its cards."""
+    """Yield each pod past the queue that has what the workload lacks, with its share's name and its cards."""
     cluster, leaf = index.context.cluster, workload.share
     pods: Iterable[Pod] = ()
     if lack in ("share", "tree"):
@@ -57,7 +57,7 @@ def _holders(workload: Workload, lack: Lack, index: WorkloadIndex, now: datetime
             for option in workload.options or (workload,)
             for node in cluster.nodes.nodes_in(checker.large_enough_for(option.first))
         }
-        # A tenant sees no nodes.
+        # A tenant's view has no nodes, so every bound pod counts there.
         pods = (
             pod
             for pod in cluster.device_pods.values()

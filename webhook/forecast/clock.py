@@ -1,4 +1,4 @@
-"""Moves a rehearsal on to the next moment at which a cycle may decide otherwise."""
+"""Moves a rehearsal on to the next moment at which a cycle may decide differently."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -17,7 +17,7 @@ from webhook.workloads.time_limits import start_of
 
 
 def next_moment(rehearsal: Rehearsal) -> datetime:
-    """`FOREVER` if nothing that is known will ever change."""
+    """Return the next moment at which a pod leaves or a timer runs out, or `FOREVER` if none is known."""
     timers = (moment for moment in _timers(rehearsal) if moment > rehearsal.now)
     return min(max(rehearsal.next_departure, rehearsal.now), min(timers, default=FOREVER))
 
@@ -35,7 +35,7 @@ def advance(rehearsal: Rehearsal, moment: datetime) -> None:
 
 
 def cards_by_share(index: WorkloadIndex) -> dict[str, Amount]:
-    """What each leaf holds, by its name."""
+    """Return the cards that each leaf uses, by the leaf's name."""
     leaves = (share for share in index.trees.shares if share.is_leaf)
     return {leaf.name: sum(index.usage.of(leaf, name) for name in leaf.devices) for leaf in leaves}
 
@@ -48,7 +48,7 @@ def _timers(rehearsal: Rehearsal) -> Iterator[datetime]:
         yield history.observed.broken_since.get(run.trouble, now) + run.members[0].group_timeout
     if any(reason.code == "group" for reason in rehearsal.plan.outcomes.values()):
         yield from (workload.not_before or now for workload in index.lines.workloads.values())
-    if rehearsal.plan.kept_for:  # Once it is promised its room, others may start beside it.
+    if rehearsal.plan.kept_for:  # Once a starving workload is promised its room, others may start beside it.
         ends = index.known_ends.between(now + ENDS_TOGETHER, FOREVER)
         yield from (end - ENDS_TOGETHER + TIMESTAMP_PRECISION for end, _, _ in islice(ends, 1))
     if rehearsal.context.policies.of(Reservation):

@@ -1,4 +1,4 @@
-"""When each waiting workload should start, if every pod runs to its known end and nothing new arrives."""
+"""Estimates when each waiting workload will start, if every pod runs to its known end and nothing new arrives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,13 +31,13 @@ _MOST_CYCLES_AT_ONCE = 20
 class Forecast:
     start: datetime
     reach: datetime = FOREVER
-    """Nothing is known of the time after this. `FOREVER` if the forecast has run out of known ends, not of steps."""
+    """Nothing is known of the time after this. It is `FOREVER` if the forecast ran out of known ends, not of steps."""
     exact_until: datetime = FOREVER
-    """From then on, it has taken several ends in one stride."""
+    """Estimates after this are rough, since the forecast then took several ends in one stride."""
     starts: dict[str, datetime] = field(default_factory=dict)
-    """By `Workload.id`, when each waiting workload starts."""
+    """When each waiting workload starts, by `Workload.id`."""
     cards: dict[str, list[tuple[datetime, Amount]]] = field(default_factory=dict)
-    """By leaf share, what it holds from each moment on."""
+    """For each leaf share, the cards that it uses from each moment on."""
 
 
 def forecast(
@@ -48,7 +48,11 @@ def forecast(
     pause: Pause = None,
     is_enough: Callable[[Forecast], bool] = lambda result: False,
 ) -> Forecast:
-    """It changes the context's cluster and the history. It ends within one cycle of having spent its `steps`."""
+    """Run the queue forward, and return when each workload starts.
+
+    This changes the context's cluster and the history. It ends within one cycle of having spent its `steps`, or once
+    `is_enough` is true of the result.
+    """
     pace, result = Budget.unlimited(pause), Forecast(now)
     rehearsal = Rehearsal(context, history, now, partial(known_end, context.cluster), pace)
     at_first, strides = pace.spent, 0
@@ -72,7 +76,7 @@ def forecast(
 
 
 def has_known_times(context: PolicyContext, history: History, now: datetime, pace: Budget) -> bool:
-    """Whether a forecast could tell more than the present cycle has."""
+    """Return whether any future moment is known, so that a forecast could tell more than the present cycle has."""
     has_min_runtime = any(policy.spec.min_runtime for policy in context.policies.of(FairShare))
     if history.backoffs or history.stops or has_min_runtime or context.policies.of(Reservation):
         return True
@@ -84,7 +88,7 @@ def has_known_times(context: PolicyContext, history: History, now: datetime, pac
 
 
 def known_end(cluster: ClusterState, pod: Pod, now: datetime) -> datetime:
-    """When a bound pod will have left, by its time limit or its `expected-runtime`. `FOREVER` if neither tells."""
+    """Return when a bound pod will have left, by its time limit or its `expected-runtime`, or else `FOREVER`."""
     workloads, start = cluster.workloads, start_of(pod, now)
     controller = workloads.controller_of(pod)
     owner = workloads.topmost(controller)

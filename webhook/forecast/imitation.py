@@ -1,4 +1,4 @@
-"""What the scheduler, the kubelets and the controllers would do to a cluster that nobody else is using."""
+"""Imitates what the scheduler, the kubelets and the controllers would do, on a private copy of the cluster."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -29,7 +29,7 @@ class Imitation:
     def new_pod(
         self, like: Pod, now: datetime, owner: WorkloadObject | None = None, group: Group | None = None
     ) -> Json:
-        """The manifest of a gated pod that is like a stored one, or like a template of `owner`."""
+        """Return the manifest of a gated pod like `like`, which is a stored pod or a template of `owner`."""
         manifest, uid = like.as_object(), f"forecast-{next(self._serial):08}"
         self._names[uid] = self.original_name(like)
         metadata, spec = manifest["metadata"], manifest["spec"]
@@ -40,7 +40,7 @@ class Imitation:
             kind = WORKLOAD_KINDS[owner.kind]
             reference = {"apiVersion": kind.api_version, "kind": kind.kind or owner.kind, "uid": owner.uid}
             metadata["ownerReferences"] = [reference | {"name": owner.name, "controller": True}]
-        if group and GROUP_LABEL not in like.labels:  # In place of the labels that each operator adds.
+        if group and GROUP_LABEL not in like.labels:  # This replaces the labels that each operator would add.
             section(metadata, "labels")[GROUP_LABEL] = f"{owner.uid if owner else group.key}"
             metadata["annotations"][GROUP_SIZE] = str(group.size)
         if like.node:
@@ -49,7 +49,7 @@ class Imitation:
         return manifest
 
     def original_name(self, pod: Pod) -> str:
-        """Of the real pod that this one is, or replaces."""
+        """Return the name of the real pod that this pod is, or replaces."""
         return self._names.get(pod.uid, pod.name)
 
     def manifest_of(self, pod: Pod) -> Json:
@@ -57,15 +57,15 @@ class Imitation:
         return pod.as_object() | {"status": {"resourceClaimStatuses": claims}}
 
     def create(self, like: Pod, now: datetime, owner: WorkloadObject | None = None, group: Group | None = None) -> Json:
-        """`new_pod`, with its generated claims stored. The pod itself is not stored yet."""
+        """Return a `new_pod` manifest, and store its generated claims. The pod itself is not stored yet."""
         manifest, generated = self.new_pod(like, now, owner, group), []
         name = manifest["metadata"]["name"]
         for ref in (ref for ref in like.spec.claims if ref.resource_claim_template_name and not like.pod_group):
             if claim := resolve_claim(like, ref, self._cluster):
-                own = replace(claim, kind="ResourceClaim", name=f"{name}-{ref.name}", allocation=None)
-                own.owner_pod, own.owner_uid, own.pod_claim_name = name, name, ref.name
-                self._cluster.put("ResourceClaim", own.key, own)
-                generated.append({"name": ref.name, "resourceClaimName": own.name})
+                new_claim = replace(claim, kind="ResourceClaim", name=f"{name}-{ref.name}", allocation=None)
+                new_claim.owner_pod, new_claim.owner_uid, new_claim.pod_claim_name = name, name, ref.name
+                self._cluster.put("ResourceClaim", new_claim.key, new_claim)
+                generated.append({"name": ref.name, "resourceClaimName": new_claim.name})
         return manifest | {"status": {"resourceClaimStatuses": generated}}
 
     def put(self, manifest: Json) -> Pod:
@@ -80,9 +80,12 @@ class Imitation:
             section(manifest["metadata"], "annotations")[marks.RELEASED_WITH] = mark
         return manifest
 
-    def bind(self, manifest: Json, pod_set: PodSet, found: Fit, now: datetime) -> Pod:
-        """`found` is where the queue has counted `pod_set`, which the manifest is, or is one of."""
-        cluster, allocations = self._cluster, dict(found.allocations)
+    def bind(self, manifest: Json, pod_set: PodSet, fit: Fit, now: datetime) -> Pod:
+        """Store the manifest as a pod that runs where `fit` says, with its claims allocated, and return that pod.
+
+        `fit` is where the queue has counted `pod_set`. The manifest is that pod set's pod, or one of its pods.
+        """
+        cluster, allocations = self._cluster, dict(fit.allocations)
         namespace, name = pod_set.pod.namespace, manifest["metadata"]["name"]
         generated = {entry["name"]: entry["resourceClaimName"] for entry in manifest["status"]["resourceClaimStatuses"]}
         for wanted in pod_set.requirements.claims:
@@ -95,9 +98,10 @@ class Imitation:
             cluster.put("ResourceClaim", key, replace(claim, allocation=allocation))
             generated[wanted.name] = claim.name
         claims = [{"name": ref, "resourceClaimName": claim} for ref, claim in generated.items()]
-        manifest["spec"]["nodeName"] = found.node
+        manifest["spec"]["nodeName"] = fit.node
         manifest["status"] = {"phase": "Running", "startTime": now.isoformat(), "resourceClaimStatuses": claims}
-        for allocation in allocations.values():  # Of extended resources that a DRA driver serves.
+        # The allocations that are left are for extended resources that a DRA driver serves.
+        for allocation in allocations.values():
             manifest["status"]["extendedResourceClaimStatus"] = {"resourceClaimName": f"{name}-extended"}
             cluster.availability.allocate(f"{namespace}/{name}-extended", allocation)
         return self.put(manifest)
@@ -110,7 +114,10 @@ class Imitation:
         self.edit(pod, deleting=True, gone_at=gone_at.timestamp(), overdue_at=overdue_at.timestamp())
 
     def remove(self, pod: Pod, has_succeeded: bool = False) -> None:
-        """One that has succeeded stays on record, so that its group does not count as broken."""
+        """Remove a pod and free its claims.
+
+        A pod that has succeeded stays on record, so that its group is not broken.
+        """
         cluster = self._cluster
         if has_succeeded:
             self.edit(pod, finished=True, succeeded=True)

@@ -1,4 +1,4 @@
-"""What other policies would start or stop, if they were applied now."""
+"""Previews what other policies would start or stop if they were applied now."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -31,12 +31,15 @@ class Change(NamedTuple):
 
 class Preview(NamedTuple):
     starts: list[Change]
-    """Also what starts once the others have stopped."""
+    """These include the workloads that start only once others have stopped."""
     stops: list[Change]
 
 
 def preview(context: PolicyContext, before: Policies, history: History, now: datetime, pause: Pause = None) -> Preview:
-    """`context` has the new policies. It changes the context's cluster and the history."""
+    """Return what the new policies in `context` would start and stop.
+
+    This changes the context's cluster and the history.
+    """
     if _specs(context.policies.of(FairShare)) != _specs(before.of(FairShare)):
         forget_standings(history)
     cluster, existing = context.cluster, set(context.cluster.pods)
@@ -50,7 +53,7 @@ def preview(context: PolicyContext, before: Policies, history: History, now: dat
             rehearsal.depart(FOREVER)
 
     def change(subject: Pod | WorkloadObject, reason: str) -> Change:
-        """A pod that does not exist yet goes by the name of its Job, or of the pod that it replaces."""
+        """Return the change to list. A pod that does not exist yet is named after its Job, or the pod it replaces."""
         if isinstance(subject, Pod) and subject.key not in existing:
             subject = context.cluster.workloads.owner_of(subject) or subject
         if isinstance(subject, Pod):
@@ -74,7 +77,7 @@ def preview(context: PolicyContext, before: Policies, history: History, now: dat
 
 
 def could_stop_work(live: PolicyContext, after: Policies, now: datetime, pause: Pause) -> bool:
-    """False where it takes no preview to tell that these policies would stop nothing."""
+    """Return whether these policies might stop work. False means that it takes no preview to tell that they do not."""
     if not live.cluster.bound_priorities or "Pod" in live.cluster.forbidden:
         return False
     drains = any(policy.spec.stop_policy == "HoldAndDrain" for policy in after.of(FairShare))
@@ -91,10 +94,10 @@ def _why_it_starts(start: Started) -> str:
 
 
 def once_each(changes: Iterable[Change]) -> list[Change]:
-    found: dict[tuple[str, ...], Change] = {}
+    first_changes: dict[tuple[str, ...], Change] = {}
     for change in changes:
-        found.setdefault(change[:3], change)
-    return list(found.values())
+        first_changes.setdefault(change[:3], change)
+    return list(first_changes.values())
 
 
 def _specs(policies: Iterable[Policy[FairShare]]) -> dict[str, Json]:

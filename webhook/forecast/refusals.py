@@ -1,4 +1,4 @@
-"""The workloads that other policies would refuse, although the present ones admit them."""
+"""Finds the workloads that other policies would refuse, although the present ones admit them."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -21,7 +21,10 @@ from webhook.workloads.workload import PodSet, Workload
 
 
 def refusals(new: PolicyContext, old: PolicyContext, now: datetime) -> list[Change]:
-    """Return those that run or wait, and could not get another pod. What runs is not stopped for that."""
+    """Return the running or waiting workloads whose next pod the new policies would refuse.
+
+    What runs already is not stopped for that.
+    """
     return once_each(_Refusals(new, old, now).find())
 
 
@@ -40,7 +43,7 @@ class _Refusals:
         for workload in self._index.objects.suspended.values():
             assert workload.owner
             messages = (self._refusal_of(pod_set.pod, pod_set, workload.owner) for pod_set in workload.pod_sets)
-            if message := next(filter(None, messages), "") or self._too_large(workload):
+            if message := next(filter(None, messages), "") or self._too_large_reason(workload):
                 yield Change(workload.owner.api_kind, workload.namespace, workload.owner.name, message)
         for pod in (pod for pod in cluster.device_pods.values() if not pod.deleting):
             owner = cluster.workloads.owner_of(pod)
@@ -48,7 +51,10 @@ class _Refusals:
                 yield Change(owner.api_kind if owner else "Pod", pod.namespace, (owner or pod).name, message)
 
     def _refusal_of(self, pod: Pod, pod_set: PodSet | None, owner: WorkloadObject | None) -> str:
-        """Return the new policies' refusal of a pod like this one, or nothing if it is admitted or refused today."""
+        """Return the new policies' refusal of a pod like this one.
+
+        Return "" if they admit it, or if the old policies refuse it too.
+        """
         alike = pod.namespace, pod.spec, (owner and owner.uid) or pod.controller_uid or pod.key
         if alike not in self._messages and self._is_affected(pod, pod_set):
             manifest = self._imitation.new_pod(pod, self._now)
@@ -60,7 +66,10 @@ class _Refusals:
         return self._messages.get(alike, "")
 
     def _is_affected(self, pod: Pod, pod_set: PodSet | None) -> bool:
-        """A quick test, which spares most pods a whole review."""
+        """Return whether the changed policies could concern the pod.
+
+        This quick test spares most pods a whole review.
+        """
         if self._shares_changed and pod_set and self._unused.shortage((pod_set,)):
             return True
         if not self._changed or self._new.is_exempt(pod):
@@ -70,15 +79,17 @@ class _Refusals:
         specs = (policy.spec for policy in self._changed)
         return any(isinstance(spec, Reservation) or spec.applies_to(match_input, self._now, True) for spec in specs)
 
-    def _too_large(self, workload: Workload) -> str:
-        """Return why the changed shares could never hold a waiting group, although they could hold each of its pods."""
+    def _too_large_reason(self, workload: Workload) -> str:
+        """Return why the changed shares could never fit a waiting group, although they fit each of its pods, or else
+        "".
+        """
         if not self._shares_changed or workload.pod_count == 1 or workload.first.owns:
             return ""
         reasons = [self._unused.shortage(option.pod_sets) for option in workload.options or (workload,)]
         return reasons[0].text if reasons[0] and all(reasons) else ""
 
 
-def _unlike(policies: Policies, others: Policies) -> list[Policy[Spec]]:
-    """Return the policies that `others` lacks, or has with another spec."""
-    written = {(policy.kind, policy.name): policy.written for policy in others}
+def _unlike(policies: Policies, other_policies: Policies) -> list[Policy[Spec]]:
+    """Return the policies that `other_policies` lacks, or has with another spec."""
+    written = {(policy.kind, policy.name): policy.written for policy in other_policies}
     return [policy for policy in policies if written.get((policy.kind, policy.name)) != policy.written]

@@ -1,4 +1,4 @@
-"""Runs the leader's own cycle on a private cluster, and carries out each plan there."""
+"""`Rehearsal`, which runs the leader's own cycle on a private cluster and carries out each plan there."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -25,11 +25,11 @@ from webhook.workloads.time_limits import grace_of
 from webhook.workloads.workload import PodSet, Workload, identity
 
 MOST_GATED_PODS = 1000
-"""Of one resumed object. Its further pods come as these end."""
+"""The most gated pods that are created at once for one resumed object. Its further pods come as these end."""
 _STEPS_PER_POD = 300
 
 EndOf = Callable[[Pod, datetime], datetime]
-"""When a bound pod will have left its node by itself, as seen at a moment. `FOREVER` if that is not known."""
+"""Returns when a bound pod will have left its node by itself, as seen at a moment, or `FOREVER` if that is unknown."""
 
 
 class Started(NamedTuple):
@@ -46,7 +46,10 @@ class Stopped(NamedTuple):
 
 
 class Rehearsal:
-    """It changes the context's cluster and the history, so nobody else may use either."""
+    """A run of the queue on a private cluster.
+
+    It changes the context's cluster and the history, so nobody else may use either.
+    """
 
     def __init__(self, context: PolicyContext, history: History, now: datetime, end_of: EndOf, pace: Budget) -> None:
         self.context, self.history, self.now, self.plan = context, history, now, Plan()
@@ -59,9 +62,9 @@ class Rehearsal:
         self.started: list[Started] = []
         self.stopped: list[Stopped] = []
         self._departures: list[tuple[datetime, str, str]] = []
-        """A heap of times, keys and ids."""
+        """A heap of the times at which pods leave, each with the pod's key and id."""
         self._created = Counter[str]()
-        """By the uid of a Job, how many of its pods to come have been created here."""
+        """How many of each Job's pods to come have been created here, by the Job's uid."""
         for pod in list(self._cluster.pods.values()):
             pace.spend(5)
             if pod.gone_at and now.timestamp() - pod.gone_at < STUCK_TERMINATING.total_seconds():
@@ -82,7 +85,10 @@ class Rehearsal:
         return self._departures[0][0] if self._departures else FOREVER
 
     def cycle(self, most: int | None = None) -> bool:
-        """Let at most so many workloads go ahead. Return whether another cycle at the same moment may do more."""
+        """Run one cycle, in which at most `most` workloads go ahead, and carry out its plan.
+
+        Return whether another cycle at the same moment may do more.
+        """
         self._follow_reservations()
         index, history, stopped = self.index, self.history, len(self.stopped)
         history.forget_expired(self.now)
@@ -109,7 +115,7 @@ class Rehearsal:
         return has_news or bool(plan.nominations or plan.withdrawals or plan.failures) or len(self.stopped) > stopped
 
     def depart(self, until: datetime) -> None:
-        """Take out the pods that will have left by then. The clock stays."""
+        """Take out the pods that will have left by `until`, without moving the clock."""
         while self.next_departure <= until and self._departures:
             pod = self._stored(*heappop(self._departures)[1:])
             assert pod
@@ -120,7 +126,7 @@ class Rehearsal:
         self.history.stops = [stop for stop in self.history.stops if any(stop.remaining(self._cluster))]
 
     def _start(self, start: Start) -> bool:
-        """Whether that has brought more pods to the gate."""
+        """Release or resume a workload. Return whether that has brought more pods to the gate."""
         workload = start.workload
         if workload.owner:
             return self._resume(workload.owner, workload, start)
@@ -151,7 +157,7 @@ class Rehearsal:
         return at_once > workload.pod_count or not has_room
 
     def _run(self, manifest: Json, pod_set: PodSet) -> Pod:
-        """Bind it where the cycle has counted it. Without room, it stays pending."""
+        """Store the pod, bound to the node that the cycle has counted it on. A pod without room stays pending."""
         self._pace.spend(_STEPS_PER_POD)
         if pod_set.pod.key not in self.plan.placed or pod_set.has_other_gates:
             return self.imitation.put(manifest)
@@ -160,7 +166,7 @@ class Rehearsal:
         return pod
 
     def _finish_releases(self, index: WorkloadIndex) -> bool:
-        """Bind what the real leader has released or resumed. Whether there was any."""
+        """Bind the pods that the real leader has released or resumed. Return whether there were any."""
         changes = self._cluster.changes
         for pod_set in list(index.unbound.values()):
             stored = self._stored(pod_set.pod.key, pod_set.id)
@@ -195,7 +201,7 @@ class Rehearsal:
                 imitation.put(imitation.create(pod, self.now))
 
     def _continue_after(self, pod: Pod) -> None:
-        """A Job creates its next pod, unless its own deadline has come."""
+        """Create the next pod of this pod's Job, or remove the Job's gated pods if its own deadline has come."""
         job = self._cluster.workloads.controller_of(pod)
         if job is None or not pod.packed:
             return

@@ -1,4 +1,4 @@
-"""The GPU models among which the queue chooses for a pod that names no model. See docs/design/queue.md."""
+"""The GPU models among which the queue chooses for a pod that names no model. See docs/design/gpu-models.md."""
 
 from collections.abc import Hashable, Iterator
 from datetime import datetime

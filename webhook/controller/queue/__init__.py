@@ -1,1 +1,1 @@
-"""The leader's side of FairShare: it releases gated pods, evicts, and says why pods wait."""
+"""The leader's side of the queue: it runs cycles, writes their decisions to the cluster, and says why pods wait."""

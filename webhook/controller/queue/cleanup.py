@@ -1,4 +1,4 @@
-"""Lets go of everything that waits in the queue, for `gpuwarden cleanup`."""
+"""Releases and resumes everything that waits in the queue, for `gpuwarden cleanup`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -20,28 +20,31 @@ AT_ONCE = 16
 
 async def delete_stand_ins(api: Api, namespace: str) -> None:
     stand_ins = [pod["metadata"]["name"] async for pod in api.list("Pod", namespace, label_selector=STAND_IN_LABEL)]
-    await _all(partial(api.delete, "Pod", name, namespace) for name in stand_ins)
+    await _call_all(partial(api.delete, "Pod", name, namespace) for name in stand_ins)
 
 
 async def release_all(api: Api) -> int:
-    """Release every waiting pod, and say how many."""
+    """Release every waiting pod, and return how many were released."""
     pods = []
     async for stored in api.list("Pod", field_selector="spec.nodeName="):
         with suppress(FieldError):
             pods.append(read_pod(stored))
-    return await _all(partial(_release, api, pod) for pod in pods if pod.is_queued)
+    return await _call_all(partial(_release, api, pod) for pod in pods if pod.is_queued)
 
 
 async def resume_all(api: Api) -> int:
-    """Resume every workload that the queue has suspended, and say how many. One that its author has paused stays so."""
+    """Resume every workload that the queue has suspended, and return how many were resumed.
+
+    A workload that its author has paused stays suspended.
+    """
     owners = []
     for kind in SUSPENDABLE_KINDS:
-        with ignoring(403, 404):  # What it may not list, gpuwarden has not suspended.
+        with ignoring(403, 404):  # gpuwarden has not suspended any object of a kind that it may not list.
             owners += [read_workload(kind, obj) async for obj in api.list(kind) if _is_marked(obj["metadata"])]
     queued = [owner for owner in owners if owner.is_queued]
     unmarked: dict[str, str | None] = {marks.QUEUED: None, WAIT_REASON: None}
-    await _all(partial(suspension.edit, api, owner, unmarked) for owner in queued if owner.is_paused)
-    return await _all(partial(suspension.resume, api, owner, None) for owner in queued if not owner.is_paused)
+    await _call_all(partial(suspension.edit, api, owner, unmarked) for owner in queued if owner.is_paused)
+    return await _call_all(partial(suspension.resume, api, owner, None) for owner in queued if not owner.is_paused)
 
 
 def _is_marked(metadata: dict[str, dict[str, str]]) -> bool:
@@ -54,11 +57,14 @@ async def _release(api: Api, pod: Pod) -> None:
     await (remove_gate(api, pod) if QUEUE_GATE in pod.spec.gates else pod_status.readmit(api, pod))
 
 
-async def _all(calls: Iterable[Callable[[], Awaitable[object]]]) -> int:
-    """How many found their object. If some fail, raises the first ApiError after trying them all."""
+async def _call_all(calls: Iterable[Callable[[], Awaitable[object]]]) -> int:
+    """Make all the calls, and return how many of them found their object.
+
+    If any fails for another reason, raise the first such ApiError after trying them all.
+    """
     slots = asyncio.Semaphore(AT_ONCE)
 
-    async def attempt(call: Callable[[], Awaitable[object]]) -> ApiError | None:
+    async def error_from(call: Callable[[], Awaitable[object]]) -> ApiError | None:
         async with slots:
             try:
                 await call()
@@ -66,7 +72,7 @@ async def _all(calls: Iterable[Callable[[], Awaitable[object]]]) -> int:
                 return error
         return None
 
-    results = await asyncio.gather(*map(attempt, calls))
+    results = await asyncio.gather(*map(error_from, calls))
     if failure := next((error for error in results if error and not is_gone(error)), None):
         raise failure
     return results.count(None)

@@ -1,20 +1,20 @@
-"""Nobody borrows while a burst of pods is still arriving, so that bursts that come together are weighed together."""
+"""Detects bursts of arriving pods. Nobody borrows during one, so that workloads that come together compete fairly."""
 
 QUIET_SECONDS = 0.2
 BURST_PODS = 3
 QUIET_SECONDS_IN_BURST = 0.5
-"""Controllers create pods in batches, with gaps between."""
+"""This is longer, because controllers create pods in batches with gaps between them."""
 LONGEST_SECONDS = 2.5
 
 
 class BurstDebouncer:
     def __init__(self) -> None:
         self.pods = 0
-        """Those that have arrived in the current burst; 0 between bursts."""
+        """How many pods have arrived in the current burst. It is 0 between bursts."""
         self._began = self._last_arrival = 0.0
 
     def goes_on(self, arrivals: int, moment: float) -> bool:
-        """`arrivals` are those since the last call."""
+        """Count the `arrivals` since the last call, and return whether a burst is still going on."""
         if arrivals:
             self._began = self._began if self.pods else moment
             self._last_arrival = moment

@@ -1,4 +1,4 @@
-"""Tells each waiting pod and workload object why it waits, at a pace that leaves room for the releases."""
+"""Records on each waiting pod and workload object why it waits, at a rate that leaves room for the releases."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from webhook.workloads.index import WorkloadIndex
 EVENTS_PER_SECOND = 50
 IDLE_SECONDS = 0.1
 _PASSING = ("quota", "room", "kept", "protected", "namespace-total", "cluster-total", "backoff")
-"""A workload in a busy queue goes back and forth between these, and hears of each only once."""
+"""A workload in a busy queue goes back and forth between these reasons, so it gets an Event for each only once."""
 _NO_NEWS = ("ahead", "turn", "stopping")
 
 _Notices = list[tuple[Subject, QuotaNode, WaitReason]]
@@ -32,7 +32,7 @@ _Notices = list[tuple[Subject, QuotaNode, WaitReason]]
 class QueueEventRecorder:
     def __init__(self, api: Api, writes: Writes) -> None:
         self._api, self.reasons = api, WaitReasonWriter(api, writes)
-        self._told: dict[str, tuple[str, ...]] = {}
+        self._reported_codes: dict[str, tuple[str, ...]] = {}
         self._latest: tuple[WorkloadIndex, Plan] | None = None
 
     def update(self, index: WorkloadIndex, plan: Plan) -> None:
@@ -45,44 +45,44 @@ class QueueEventRecorder:
         latest, self._latest, started = self._latest, None, monotonic()
         if latest is None:
             return Requeue(IDLE_SECONDS)
-        untold, unwritten = await cooperatively(partial(self._untold, *latest))
-        if max(len(untold), len(unwritten)) > EVENTS_PER_SECOND:
+        due_events, due_annotations = await cooperatively(partial(self._due_notices, *latest))
+        if max(len(due_events), len(due_annotations)) > EVENTS_PER_SECOND:
             self._latest = self._latest or latest
-        for subject, share, reason in untold[:EVENTS_PER_SECOND]:
-            self._told[subject.uid] = (
-                *(code for code in self._told.get(subject.uid, ()) if code in _PASSING),
+        for subject, share, reason in due_events[:EVENTS_PER_SECOND]:
+            self._reported_codes[subject.uid] = (
+                *(code for code in self._reported_codes.get(subject.uid, ()) if code in _PASSING),
                 reason.code,
             )
             where = f' in share "{share.name}"' if share.name else ""
             message = with_note(f"waiting{where}: {reason.text}", share.policy.spec.note)
             await record_event(self._api, subject, "Queued", message, warning=reason.code in ("never", "broken"))
-        for subject, _, reason in unwritten[:EVENTS_PER_SECOND]:
+        for subject, _, reason in due_annotations[:EVENTS_PER_SECOND]:
             self.reasons.write(subject, reason)
-        self.reasons.clear_left_over(EVENTS_PER_SECOND - len(unwritten))
+        self.reasons.clear_left_over(EVENTS_PER_SECOND - len(due_annotations))
         return Requeue(started + 1 - monotonic())
 
-    def _untold(self, index: WorkloadIndex, plan: Plan, pause: Callable[[], None]) -> tuple[_Notices, _Notices]:
-        """Those that need an Event, and those whose annotation is due."""
-        pace, told = Budget.unlimited(pause), {}
-        untold, unwritten, outdated = (defaultdict[str, _Notices](list) for _ in range(3))
+    def _due_notices(self, index: WorkloadIndex, plan: Plan, pause: Callable[[], None]) -> tuple[_Notices, _Notices]:
+        """Return the subjects that need an Event, and those whose wait-reason annotation is due to be written."""
+        pace, reported_codes = Budget.unlimited(pause), {}
+        due_events, unwritten, outdated = (defaultdict[str, _Notices](list) for _ in range(3))
         for workload in list(index.lines.workloads.values()):
             reason = plan.reason_for(workload)
             for subject in workload.subjects:
                 pace.spend(4)
-                codes = told[subject.uid] = self._told.get(subject.uid, ())
+                codes = reported_codes[subject.uid] = self._reported_codes.get(subject.uid, ())
                 if reason.code not in codes and reason.code not in _NO_NEWS:
-                    untold[subject.namespace].append((subject, workload.share, reason))
+                    due_events[subject.namespace].append((subject, workload.share, reason))
                 # While releases come as fast as they can, "ahead" is soon over, and writing it would slow them.
                 is_fleeting = reason.code == "turn" or (reason.code == "ahead" and not plan.is_complete)
                 if self.reasons.is_due(subject, reason) and not is_fleeting:
                     due = outdated if WAIT_REASON in subject.annotations else unwritten
                     due[subject.namespace].append((subject, workload.share, reason))
-        self._told = told
+        self._reported_codes = reported_codes
         self.reasons.forget_others()
-        return _in_turns(untold), _in_turns(unwritten) + _in_turns(outdated)
+        return _in_turns(due_events), _in_turns(unwritten) + _in_turns(outdated)
 
 
 def _in_turns(by_namespace: dict[str, _Notices]) -> _Notices:
-    """Namespaces take turns, so that one burst does not leave the others without a word."""
+    """Return the first notices with the namespaces taking turns, so that one's burst does not delay all the others."""
     notices = filter(None, chain.from_iterable(zip_longest(*by_namespace.values())))
     return list(islice(notices, EVENTS_PER_SECOND + 1))

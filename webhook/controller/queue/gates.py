@@ -1,4 +1,4 @@
-"""Takes the gate off a pod."""
+"""Removes the queue's gate from a pod, in one patch with its pins, tolerations and deadline."""
 
 import re
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _OTHER_UID = re.compile(r"metadata\.uid: Invalid value|Precondition failed: UID|
 
 
 def is_gone(error: ApiError) -> bool:
-    """Whether a write that names a uid has failed because that object no longer exists."""
+    """Return whether a write that names a uid has failed because that object no longer exists."""
     return error.status == 404 or (error.status in (409, 422) and bool(_OTHER_UID.search(error.message)))
 
 
@@ -31,8 +31,11 @@ async def remove_gate(
     annotations: Mapping[str, str | None] = {},
     dry_run: bool = False,
 ) -> None:
-    """Its other gates stay, and a newer pod of the same name is left alone."""
-    spec, note = await _pinned(api, pod, release.pins) if release and release.pins else ({}, "")
+    """Remove the queue's gate from the pod, and apply what the `release` adds to its spec.
+
+    The pod's other gates stay, and a newer pod of the same name is left alone.
+    """
+    spec, note = await _pin_patch_and_note(api, pod, release.pins) if release and release.pins else ({}, "")
     if release and (tolerations := release.pod_set.tolerations):  # The list can only be patched whole.
         spec["tolerations"] = [*pod.as_object()["spec"].get("tolerations", ()), *msgspec.to_builtins(tolerations)]
     if release and release.deadline_seconds:
@@ -48,8 +51,12 @@ async def remove_gate(
             await disown(api, "Pod", pod.name, pod.namespace)
 
 
-async def _pinned(api: Api, pod: Pod, pins: tuple[Requirement, ...]) -> tuple[Json, str]:
-    """Terms can only be patched whole, and the cache does not keep them as they were written."""
+async def _pin_patch_and_note(api: Api, pod: Pod, pins: tuple[Requirement, ...]) -> tuple[Json, str]:
+    """Return the patch that pins the pod, and the annotation that remembers its author's value.
+
+    A pod with an affinity is read from the API server first: its terms can only be patched whole, and the cache does
+    not keep them as they were written.
+    """
     stored = await api.get("Pod", pod.name, pod.namespace) if pod.spec.node_constraints.affinity else None
     spec = stored["spec"] if stored else pod.as_object()["spec"]
     if stored and {"name": QUEUE_GATE} not in spec.get("schedulingGates", ()):

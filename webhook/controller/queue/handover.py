@@ -30,14 +30,17 @@ class Handover:
             for record in await self._cache.evaluate(wrongly_marked):
                 try:
                     await self._flip_mark(record)
-                except ApiError as error:  # One object that cannot be patched must not hold up the others.
+                except ApiError as error:  # One object that cannot be patched must not delay the others.
                     refusals.append(error)
         if refusals:
             raise refusals[0]
         return Requeue(INTERVAL_SECONDS)
 
     async def _flip_mark(self, record: WorkloadObject) -> None:
-        """The patch fails if the object has changed since the cache saw it."""
+        """Add or remove the object's mark as queued.
+
+        The patch fails if the object has changed since the cache saw it.
+        """
         cluster = self._cache.cluster
         if cluster.workloads.by_name.get((record.kind, record.key)) != record:
             return
@@ -50,15 +53,15 @@ class Handover:
 
 def wrongly_marked(context: PolicyContext, now: datetime, pause: Pause = None) -> list[WorkloadObject]:
     """Return the queued objects that are Kueue's, and those that wait for a Kueue that does not manage them."""
-    cluster, pace, found = context.cluster, Budget.unlimited(pause), []
+    cluster, pace, records = context.cluster, Budget.unlimited(pause), []
     cluster.advance(now)
     for record in list(cluster.workloads.suspended.values()):
         pace.spend(3)
         if record.kind in cluster.forbidden:
             continue
         if cluster.kueue.manages_workload(record):
-            found += [record] if record.is_queued else []
+            records += [record] if record.is_queued else []
         elif record.awaits_kueue and record.can_be_suspended and not record.is_queued:
             pace.spend(300)
-            found += [record] if would_be_queued(record, context, now, pause) else []
-    return found
+            records += [record] if would_be_queued(record, context, now, pause) else []
+    return records

@@ -1,4 +1,4 @@
-"""The queue under one leader: it runs cycles on its own index, and carries out their plans."""
+"""`QueueLeader`, which keeps one leader's workload index and history, and carries out the plans of its cycles."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
@@ -67,7 +67,10 @@ class QueueLeader:
         self._releaser.index = None
 
     def refreshed_index(self, context: PolicyContext, now: datetime, pause: Pause = None) -> WorkloadIndex:
-        """Unlike admission's index, it counts this leader's writes before the cache shows them."""
+        """Return the leader's workload index, brought up to date.
+
+        Unlike admission's index, it counts this leader's writes before the cache shows them.
+        """
         index, history = self._releaser.index, self.history
         if index is None or index.trees is not context.index(QuotaTrees, now):
             if self._shares not in (None, shares := context.policies.of(FairShare)):
@@ -80,7 +83,11 @@ class QueueLeader:
         return index
 
     async def carry_out(self, plan: Plan, index: WorkloadIndex) -> bool:
-        """Start the plan's writes. False if the ledger takes none of its releases: the next cycle tries again."""
+        """Start the plan's writes in the background.
+
+        Return False if some of its releases need a booking on the ledger and none got one. The next cycle then tries
+        again.
+        """
         now, history = self._around.clock(), self.history
         history.observed, index.started_by_name = plan.observed, []
         note_standings(history, plan, index)
@@ -104,29 +111,32 @@ class QueueLeader:
         return await self._start(plan.starts, index)
 
     def stop(self, stop: Stop) -> None:
-        """For a decision that is not the queue's own, as at the start of a Reservation."""
+        """Begin a stop that the queue did not decide on, as at the start of a Reservation, unless it is under way."""
         under_way = {pod for other in self.history.stops if other.namespace == stop.namespace for pod in other.pods}
         if not under_way.issuperset(stop.pods):
             self._stopper.begin([stop])
 
     async def _start(self, starts: list[Start], index: WorkloadIndex) -> bool:
-        """What a total counts is booked on the ledger first."""
+        """Release or resume these workloads, first booking on the ledger what a total counts.
+
+        Return False if some needed a booking and none got one.
+        """
         counted = []
         for start in starts:
             if start.grant and start.workload.owner:
                 self._releaser.resume(start.workload.owner, start.grant, start.overtook)
-            elif any(one.limit_charges and not one.pod.withdrawn for one in start.workload.pod_sets):
+            elif any(pod_set.limit_charges and not pod_set.pod.withdrawn for pod_set in start.workload.pod_sets):
                 counted.append(start)
             else:
                 self._releaser.release(start)
         if not counted:
             return True
         deadline = monotonic() + RELEASE_WITHIN_SECONDS
-        pod_sets = {one.pod.key: one for start in counted for one in start.workload.pod_sets}
+        pod_sets = {pod_set.pod.key: pod_set for start in counted for pod_set in start.workload.pod_sets}
 
         def release_of(start: Start) -> Release:
             return Release(
-                [one.pod for one in start.workload.pod_sets], lambda pod: index.limit_charges(pod_sets[pod.key])
+                [pod_set.pod for pod_set in start.workload.pod_sets], lambda pod: index.limit_charges(pod_sets[pod.key])
             )
 
         booked = set(map(identity, await self._around.book_releases(list(map(release_of, counted)))))

@@ -1,4 +1,4 @@
-"""What the queue writes in a pod's status: its nominated node, that its release is withdrawn, and its failure."""
+"""Writes a pod's status for the queue: its nominated node, the withdrawal of its release, and its failure."""
 
 from datetime import datetime
 
@@ -9,12 +9,15 @@ from webhook.model.text import printable, timestamp
 
 
 async def nominate(api: Api, pod: Pod, node: str) -> None:
-    """The scheduler tries that node first, and keeps room there even while the pod is gated. Empty takes it back."""
+    """Set the pod's nominated node, or clear it if `node` is empty.
+
+    The scheduler tries that node first, and keeps room there even while the pod is gated.
+    """
     await _patch(api, pod, {"nominatedNodeName": node or None})
 
 
 async def withdraw(api: Api, pod: Pod, why: str, now: datetime) -> None:
-    """No gate can be added to a pod. So the binding webhook turns away one that has this condition."""
+    """Give the pod the condition that makes the binding webhook refuse it, since no gate can be added to a pod."""
     condition = {"type": WITHDRAWN, "status": "True", "reason": "NotBound", "message": printable(why)[:1000]}
     await _patch(
         api, pod, {"nominatedNodeName": None, "conditions": [condition | {"lastTransitionTime": timestamp(now)}]}
@@ -22,7 +25,7 @@ async def withdraw(api: Api, pod: Pod, why: str, now: datetime) -> None:
 
 
 async def fail(api: Api, pod: Pod, why: str) -> None:
-    """For a withdrawn pod. It stays for its author to read, and the scheduler forgets it."""
+    """Mark a withdrawn pod as failed. It stays for its author to read, and the scheduler forgets it."""
     await _patch(api, pod, {"phase": "Failed", "reason": "NotBound", "message": why, "nominatedNodeName": None})
 
 

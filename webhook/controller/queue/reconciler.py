@@ -25,7 +25,7 @@ from webhook.workloads.index import WorkloadIndex
 
 MAX_CACHE_AGE_SECONDS = 2
 HANDOVER_SECONDS = 0.25
-"""For the last leader's releases to reach this cache."""
+"""How long a new leader waits for the last leader's releases to reach its cache."""
 TICK_SECONDS, TICK_SECONDS_IN_BURST = 1, 0.05
 GUARD_REMOVAL_SECONDS = 3
 SMALLEST_BATCH = 256
@@ -55,7 +55,7 @@ class QueueReconciler:
         return Requeue()
 
     async def _save(self) -> Requeue:
-        """Admission goes by what is set aside, so a change of that is saved at once."""
+        """Save the record if it is due. A change in what is set aside is saved at once, since admission reads that."""
         observed = self.leader.history.observed
         set_aside, (saved, due_at) = (observed.set_aside_nodes, observed.set_aside_trees), self._saved
         if set_aside != saved or monotonic() >= due_at:
@@ -78,27 +78,30 @@ class QueueReconciler:
         return Requeue(rest, rest + (TICK_SECONDS_IN_BURST if self._burst.pods else TICK_SECONDS))
 
     async def _cycle(self, context: PolicyContext) -> bool:
-        """Whether there is nothing more to do for now."""
+        """Run one cycle and start its writes. Return whether there is nothing more to do for now."""
         index, plan = await cooperatively(partial(self._decide, context, datetime.now(UTC)))
         if context is not self._cache.context:
             return False
         if plan.starts:
             await self._wait_for_stale_guards(context)
-        is_held_up = not await self.leader.carry_out(plan, index)
+        ledger_refused = not await self.leader.carry_out(plan, index)
         self._events.update(index, plan)
         await cooperatively(partial(self.status.report, index, plan))
-        return plan.is_complete or is_held_up or not (plan.starts or plan.preemptions)
+        return plan.is_complete or ledger_refused or not (plan.starts or plan.preemptions)
 
     def _decide(self, context: PolicyContext, now: datetime, pause: Callable[[], None]) -> tuple[WorkloadIndex, Plan]:
         index = self.leader.refreshed_index(context, now, pause)
         (counted, before), self._arrivals = self._arrivals, (index, index.arrivals)
         is_gathering = self._burst.goes_on(index.arrivals - (before if counted is index else 0), monotonic())
-        # Every cycle finds room again for the pods on their way, so it does at least as much new work.
+        # Every cycle finds room again for the pods on their way, so it may do at least as much new work.
         most = max(SMALLEST_BATCH, len(index.unbound) + len(index.objects.resumed))
         return index, run_cycle(index, self.leader.history, now, pause, most=most, may_borrow=not is_gathering)
 
     async def _wait_for_stale_guards(self, context: PolicyContext) -> None:
-        """A pod that the scheduler tries while the guard of an ended hold is still there may wait for minutes."""
+        """Wait briefly for the guard pods of ended holds to go.
+
+        A pod that the scheduler tries while such a guard pod is still there may stay pending for minutes.
+        """
         with self._cache.subscribe() as changed, suppress(TimeoutError):
             async with asyncio.timeout(GUARD_REMOVAL_SECONDS):
                 while await cooperatively(partial(has_stale_guards, context, datetime.now(UTC))):

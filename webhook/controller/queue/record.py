@@ -1,4 +1,4 @@
-"""Keeps the lasting part of the history in a ConfigMap."""
+"""Stores the queue's record, the lasting part of its history, in a ConfigMap."""
 
 import asyncio
 import logging
@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 
 class RecordStore:
-    """The queue works without it: eviction still ends under each leader, and a broken group still times out."""
+    """Loads and saves the record. A failed save is only logged.
+
+    The queue works without the record: evictions still end under each leader, and a broken group still times out.
+    """
 
     def __init__(self, api: Api, namespace: str, text: Callable[[], str]) -> None:
         self._api, self._namespace, self._text = api, namespace, text
@@ -21,7 +24,7 @@ class RecordStore:
         self._writing, self._errors = asyncio.Lock(), ErrorLog(log)
 
     async def load(self) -> str:
-        """Raises ApiError if it might be there, and cannot be read now."""
+        """Return the record's text. Raise ApiError if a record might exist but cannot be read now."""
         self._stored = self._text()
         try:
             stored = await self._api.get("ConfigMap", QUEUE_RECORD, self._namespace)

@@ -1,4 +1,7 @@
-"""Carries out starts and withdrawals. The history counts each as done from the moment that it is decided."""
+"""Carries out releases, resumes, nominations and withdrawals.
+
+The history counts a release, resume or nomination as done from the moment that it is decided.
+"""
 
 import asyncio
 import logging
@@ -39,21 +42,29 @@ class Releaser:
         self._api, self._writes, self._history, self._clock = api, writes, history, clock
         self._errors = ErrorLog(log)
         self.index: WorkloadIndex | None = None
-        self._nominating: set[str] = set()
+        self._writing_status: set[str] = set()
         self._unanswered: list[Callable[[], Any]] = []
-        """Releases that may or may not have happened. They are sent again until that is known."""
+        """The releases that may or may not have happened. They are sent again until that is known."""
 
     def release(self, start: Start, deadline: float = math.inf) -> None:
-        """`deadline` is on the monotonic clock. The booking on the ledger may not last if a patch is sent later."""
+        """Count the start's pods as released, and remove their gates in the background.
+
+        No patch is sent after `deadline`, which is on the monotonic clock, since the booking on the ledger may not last
+        longer.
+        """
         assert self.index
         history, workload, cluster = self._history, start.workload, self.index.context.cluster
-        pods = [one for one in start.pods if _is_queued(cluster.pods.get(one.pod_set.pod.key), one.pod_set.pod.uid)]
+        pods = [
+            release
+            for release in start.pods
+            if _is_queued(cluster.pods.get(release.pod_set.pod.key), release.pod_set.pod.uid)
+        ]
         pass_on_standing(history, start, (release.pod_set.id for release in pods))
         for pod_set, node, *_ in pods:
             history.in_flight.released[pod_set.id] = Released(pod_set.model, _size_of_group(workload))
             if node:
                 history.nominated[pod_set.id] = node
-        self.index.recount(one.pod_set.pod for one in pods)
+        self.index.recount(release.pod_set.pod for release in pods)
         owner = cluster.workloads.with_uid(workload.namespace, workload.first.owner_uid)
         can_be_taken_back = owner is not None and may_suspend(owner, cluster)
         if pods:
@@ -69,21 +80,24 @@ class Releaser:
         self._writes.start(self._resume(owner, grant))
 
     def nominate(self, pod_set: PodSet, node: str) -> None:
-        if pod_set.id not in self._nominating and pod_set.id not in self._history.unnominated:
+        if pod_set.id not in self._writing_status and pod_set.id not in self._history.unnominated:
             self._history.nominated[pod_set.id] = node
-            self._nominating.add(pod_set.id)
+            self._writing_status.add(pod_set.id)
             self._writes.start(self._nominate(pod_set.pod, node))
 
     def withdraw(self, withdrawal: Withdrawal, turn_away: Callable[[], Awaitable[None]]) -> None:
-        """`turn_away` returns once the binding webhook is asked about the pod."""
+        """Withdraw a pod's release in the background.
+
+        `turn_away` must return once the API server asks the binding webhook about that pod.
+        """
         pod_set, why, _ = withdrawal
-        if pod_set.id not in self._nominating:
-            self._nominating.add(pod_set.id)
+        if pod_set.id not in self._writing_status:
+            self._writing_status.add(pod_set.id)
             self._writes.start(self._withdraw(pod_set.pod, why, turn_away))
 
     def fail(self, pod: Pod, why: str) -> None:
-        if identity(pod) not in self._nominating:
-            self._nominating.add(identity(pod))
+        if identity(pod) not in self._writing_status:
+            self._writing_status.add(identity(pod))
             self._writes.start(self._fail(pod, why))
 
     def retry(self) -> None:
@@ -111,18 +125,25 @@ class Releaser:
     async def _release_together(
         self, workload: Workload, pods: list[PodRelease], deadline: float, can_be_taken_back: bool
     ) -> None:
-        """The first goes alone, so that what refuses a whole namespace leaves no group in pieces."""
+        """Release these pods, the first one alone.
+
+        That way, a refusal that applies to a whole namespace leaves no group partly released.
+        """
         (first, *rest), send = pods, partial(self._send, workload, deadline=deadline)
-        await asyncio.gather(*(self._nominate(one.pod_set.pod, one.node) for one in pods if one.node))
-        trials = () if can_be_taken_back else await asyncio.gather(*(send(one, dry_run=True) for one in rest))
+        await asyncio.gather(*(self._nominate(release.pod_set.pod, release.node) for release in pods if release.node))
+        trials = () if can_be_taken_back else await asyncio.gather(*(send(release, dry_run=True) for release in rest))
         if all(trials) and await send(first):
             await asyncio.gather(*map(send, rest))
         else:
-            for one in pods:
-                self._take_back(one.pod_set.pod)
+            for release in pods:
+                self._take_back(release.pod_set.pod)
 
     async def _send(self, workload: Workload, release: PodRelease, deadline: float, dry_run: bool = False) -> bool:
-        """False if it was refused, and is taken back."""
+        """Send one pod's release.
+
+        Return False if it has failed and was taken back, and True otherwise. A release whose outcome is unknown counts
+        as made, and is sent again.
+        """
         pod, group, size = release.pod_set.pod, release.pod_set.group, _size_of_group(workload)
         if release.pod_set.id not in self._history.in_flight.released:
             return True
@@ -153,7 +174,11 @@ class Releaser:
             self.index.recount((pod,))
 
     async def _resume(self, owner: WorkloadObject, grant: Grant) -> None:
-        """After a lost answer it is decided afresh. That is safe, since its pods get the gate either way."""
+        """Resume the object, and back off if that fails.
+
+        After a lost answer, a later cycle decides afresh. That is safe, since the object's pods get the gate either
+        way.
+        """
         try:
             async with self._writes.slot(owner.namespace):
                 await suspension.resume(self._api, owner, grant)
@@ -182,7 +207,7 @@ class Releaser:
                 self._history.unnominated.add(id)
                 self._errors.report(f"cannot set the nominated node of pod {pod.key}: {error}", error.status)
         finally:
-            self._nominating.discard(id)
+            self._writing_status.discard(id)
         # A write that changes nothing never shows in the cache.
         stored = self.index.context.cluster.pods.get(pod.key) if self.index else None
         if stored is None or stored.node or stored.nominated == self._history.nominated.get(id):
@@ -197,7 +222,7 @@ class Releaser:
         except ApiError as error:
             self._errors.report(f"cannot withdraw the release of pod {pod.key}: {error}", error.status)
         finally:
-            self._nominating.discard(identity(pod))
+            self._writing_status.discard(identity(pod))
 
     async def _fail(self, pod: Pod, why: str) -> None:
         try:
@@ -207,11 +232,14 @@ class Releaser:
         except ApiError as error:
             self._errors.report(f"cannot end the withdrawn pod {pod.key}: {error}", error.status)
         finally:
-            self._nominating.discard(identity(pod))
+            self._writing_status.discard(identity(pod))
 
 
 def _size_of_group(workload: Workload) -> int:
-    """A pod above its group's minimum is marked as its peers are, since it may have to stand in for one."""
+    """Return the group size to mark the workload's pods with.
+
+    A pod above its group's minimum is marked like its peers, since it may have to take the place of one.
+    """
     return workload.group_size or max((peer.released_size for peer in workload.peers), default=0)
 
 

@@ -16,7 +16,7 @@ from webhook.queue.plan import Plan, StandIn
 log = logging.getLogger(__name__)
 
 ONCE_IN = timedelta(seconds=5)
-"""For each name, so that neither a slow cache nor a refusal has a write sent over and over."""
+"""Each stand-in is written at most once in this time, so that a slow cache or a refusal causes no flood of writes."""
 
 
 class StandInWriter:
@@ -26,9 +26,9 @@ class StandInWriter:
         self._errors = ErrorLog(log)
 
     def apply(self, plan: Plan, now: datetime) -> None:
-        self._sent = {key: at for key, at in self._sent.items() if now - at < ONCE_IN}
+        self._sent = {key: sent_at for key, sent_at in self._sent.items() if now - sent_at < ONCE_IN}
         calls: dict[str, Callable[[], Awaitable[object]]] = {
-            one.name: partial(self._create, one) for one in plan.new_stand_ins
+            stand_in.name: partial(self._create, stand_in) for stand_in in plan.new_stand_ins
         }
         calls |= {
             pod.uid: partial(self._api.delete, "Pod", pod.name, pod.namespace, pod.uid) for pod in plan.old_stand_ins

@@ -25,7 +25,10 @@ class QueueStatusReporter:
         self._reported: tuple[WorkloadIndex | None, float] = None, -math.inf
         self._order_due_at = -math.inf
         self.order: dict[str, list[Place]] = {}
-        """By share, the waiting workloads in turn. Replaced, never changed."""
+        """The waiting workloads of each share, in the order of their turns.
+
+        This is replaced whole, and never changed.
+        """
 
     def report(self, index: WorkloadIndex, plan: Plan, pause: Pause) -> None:
         policies = len(index.trees.shares) + len(index.context.policies.of(Placement))
@@ -53,9 +56,12 @@ class QueueStatusReporter:
                 message = "its last child is gone, so it matches no pods; edit its spec to make it a leaf"
                 conditions.append(StatusCondition("Matched", False, "NoChildren", message))
             self._status.report(share.policy, fields, conditions)
-        for policy, own in placement_reports(index, pace).items():
-            groups = {"waitingGroups": own.waiting_groups, "partlyBoundGroups": own.partly_bound_groups}
-            self._status.report(policy, {"waiting": own.waiting, **groups})
+        for policy, placement_report in placement_reports(index, pace).items():
+            groups = {
+                "waitingGroups": placement_report.waiting_groups,
+                "partlyBoundGroups": placement_report.partly_bound_groups,
+            }
+            self._status.report(policy, {"waiting": placement_report.waiting, **groups})
 
     def _note_order(self, index: WorkloadIndex, plan: Plan, pace: Budget) -> None:
         started, order = process_time(), dict[str, list[Place]]()

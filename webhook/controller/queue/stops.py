@@ -1,4 +1,7 @@
-"""Stops pods so that it costs their workload nothing but time. Every step may be repeated, also by the next leader."""
+"""Carries out stops, so that they cost a workload nothing but time.
+
+Every step may be repeated, also by the next leader.
+"""
 
 import asyncio
 import logging
@@ -26,14 +29,14 @@ log = logging.getLogger(__name__)
 
 SPARED_FOR = timedelta(seconds=30)
 OPERATOR_PATIENCE = timedelta(seconds=30)
-"""How long a suspended workload's operator has to delete its pods, before they are evicted."""
+"""How long a suspended workload's operator has to delete its pods before they are evicted."""
 RETRY_AFTER = timedelta(seconds=1)
-MOST_PODS_TOLD = 16
+MOST_PODS_WITH_EVENT = 16
 
 
 @dataclass
 class _Progress:
-    """What this leader has done, and the cache may not show yet."""
+    """What this leader has done for one stop, which the cache may not show yet."""
 
     is_busy: bool = False
     suspended_at: datetime | None = None
@@ -57,7 +60,7 @@ class Stopper:
         self._progress: dict[Stop, _Progress] = {}
 
     def begin(self, stops: list[Stop]) -> None:
-        """All of them or none, since a part of a preemptor's victims would stop in vain."""
+        """Begin all of these stops or none, since stopping only some of a preemptor's victims would be in vain."""
         self._history.stops += stops
         self._progress.update((stop, _Progress(is_busy=True)) for stop in stops)
         self._writes.start(self._begin(stops))
@@ -71,7 +74,7 @@ class Stopper:
                 continue
             if self._is_over(stop, progress, now):
                 self._forget(stop)
-            elif (stop.owner and not progress.suspended_at) or self._to_end(stop, progress, now):
+            elif (stop.owner and not progress.suspended_at) or self._pods_to_end(stop, progress, now):
                 progress.is_busy = True
                 self._writes.start(self._carry_out(stop, progress))
 
@@ -83,36 +86,36 @@ class Stopper:
                     self._forget(stop, spare=not is_allowed)
                 return
         await self._save_history()
-        await asyncio.gather(*(self._carry_out(stop, self._progress[stop], tells=True) for stop in stops))
+        await asyncio.gather(*(self._carry_out(stop, self._progress[stop], records_events=True) for stop in stops))
 
     async def _is_allowed(self, stop: Stop) -> bool:
-        """By a dry run."""
+        """Try the stop as a dry run, and return False if the API server refuses it."""
         try:
             if stop.owner:
                 async with self._writes.slot(stop.namespace):
                     await suspension.suspend(self._api, stop.namespace, stop.owner, dry_run=True)
             else:
-                await _all(self._end(stop, pod, dry_run=True) for pod in stop.remaining(self._cluster))
+                await _await_all(self._end(stop, pod, dry_run=True) for pod in stop.remaining(self._cluster))
         except ApiError as error:
             self._report(stop, error)
             return not is_refusal(error)
         return True
 
-    async def _carry_out(self, stop: Stop, progress: _Progress, tells: bool = False) -> None:
+    async def _carry_out(self, stop: Stop, progress: _Progress, records_events: bool = False) -> None:
         pods = list(stop.remaining(self._cluster))
         try:
             if stop.owner and not progress.suspended_at:
-                # Its controller would delete these, and then fail the Job over their exit codes.
+                # The Job controller would delete these pods, and then fail the Job over their exit codes.
                 orphans = [pod for pod in pods if self._fails_its_job(pod)]
-                await _all(self._detach(pod) for pod in orphans)
+                await _await_all(self._detach(pod) for pod in orphans)
                 async with self._writes.slot(stop.namespace):
                     await suspension.suspend(self._api, stop.namespace, stop.owner)
                 progress.suspended_at = self._clock()
-                await _all(self._end(stop, pod, progress) for pod in orphans)
-            due = self._to_end(stop, progress, self._clock())
+                await _await_all(self._end(stop, pod, progress) for pod in orphans)
+            due = self._pods_to_end(stop, progress, self._clock())
             # Unbound pods go first, or they would take the nodes that the others leave.
             for is_bound in (False, True):
-                await _all(self._end(stop, pod, progress) for pod in due if bool(pod.node) == is_bound)
+                await _await_all(self._end(stop, pod, progress) for pod in due if bool(pod.node) == is_bound)
         except ApiError as error:
             self._report(stop, error)
             progress.not_before = self._clock() + RETRY_AFTER
@@ -121,11 +124,11 @@ class Stopper:
                 return
         finally:
             progress.is_busy = False
-        if tells:
-            await self._tell(stop, pods)
+        if records_events:
+            await self._record_events(stop, pods)
 
-    def _to_end(self, stop: Stop, progress: _Progress, now: datetime) -> list[Pod]:
-        """The pods that nobody else is about to delete, and those that would take too long to stop."""
+    def _pods_to_end(self, stop: Stop, progress: _Progress, now: datetime) -> list[Pod]:
+        """Return the stop's pods that nobody else is about to delete, and those that would take too long to stop."""
         is_operators = stop.owner and now - (progress.suspended_at or now) < OPERATOR_PATIENCE
 
         def is_due(pod: Pod) -> bool:
@@ -136,7 +139,10 @@ class Stopper:
         return [pod for pod in stop.remaining(self._cluster) if pod.uid not in progress.ended and is_due(pod)]
 
     async def _end(self, stop: Stop, pod: Pod, progress: _Progress | None = None, dry_run: bool = False) -> None:
-        """A disruption budget has steered the choice of victims, and cannot do more, as with kube-scheduler."""
+        """Evict the pod, or delete it if a disruption budget refuses that.
+
+        As with kube-scheduler, a budget steers the choice of victims, and cannot do more.
+        """
         grace = stop.grace_seconds if pod.deleting or pod.spec.grace_seconds > stop.grace_seconds else None
         if not (dry_run or pod.deleting):
             await self._detach(pod)
@@ -189,10 +195,10 @@ class Stopper:
         ids = [pod.uid for pod in stop.remaining(self._cluster)] + ([stop.owner.uid] if stop.owner else [])
         self._history.spared.update(dict.fromkeys(ids if spare else (), self._clock() + SPARED_FOR))
 
-    async def _tell(self, stop: Stop, pods: list[Pod]) -> None:
+    async def _record_events(self, stop: Stop, pods: list[Pod]) -> None:
         owner = stop.owner and self._cluster.workloads.with_uid(stop.namespace, stop.owner.uid)
         log.info("%s: %s", _subject(stop), stop.message)
-        subjects: list[Pod | WorkloadObject] = [owner, *pods[:MOST_PODS_TOLD]] if owner else [*pods]
+        subjects: list[Pod | WorkloadObject] = [owner, *pods[:MOST_PODS_WITH_EVENT]] if owner else [*pods]
         for subject in subjects:
             await record_event(self._api, subject, stop.reason, stop.message, warning=True)
 
@@ -206,8 +212,8 @@ def _subject(stop: Stop) -> str:
     return f"pod {stop.namespace}/{stop.pods[0][0]}" + (f" and {len(stop.pods) - 1} more" if stop.pods[1:] else "")
 
 
-async def _all(calls: Iterable[Awaitable[None]]) -> None:
-    """One that fails holds up no other. Its error is raised once all have ended."""
+async def _await_all(calls: Iterable[Awaitable[None]]) -> None:
+    """Await all the calls, so that one which fails stops no other. Raise the first error once all have ended."""
     for result in await asyncio.gather(*calls, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result

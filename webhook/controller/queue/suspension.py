@@ -25,7 +25,10 @@ async def resume(api: Api, owner: WorkloadObject, grant: Grant | None) -> None:
 
 
 async def suspend(api: Api, namespace: str, target: ToSuspend, dry_run: bool = False) -> None:
-    """Nothing happens to one that has ended, is suspended already, or has been resumed since this was decided."""
+    """Suspend the object and mark it as queued.
+
+    Do nothing if it has ended, is suspended already, or has been resumed since this was decided.
+    """
     if (stored := await api.get(target.kind, target.name, namespace)) is None:
         return
     owner = read_workload(target.kind, stored)
@@ -44,7 +47,10 @@ async def suspend(api: Api, namespace: str, target: ToSuspend, dry_run: bool = F
 
 
 async def edit(api: Api, owner: WorkloadObject, annotations: dict[str, str | None], *operations: Json) -> None:
-    """For one that the queue keeps suspended. None removes an annotation."""
+    """Patch the annotations of an object that the queue keeps suspended, and apply any further `operations`.
+
+    A value of None removes the annotation.
+    """
     tests = {"uid": owner.uid, "generation": owner.generation}
     patch = [{"op": "test", "path": f"/metadata/{field}", "value": value} for field, value in tests.items()]
     patch.append(_set(("metadata", "annotations", marks.QUEUED), owner.annotations[marks.QUEUED]) | {"op": "test"})

@@ -1,4 +1,4 @@
-"""Keeps the reason for waiting in an annotation, which outlives the Event. The release or resume takes it off."""
+"""Keeps a workload's wait reason in an annotation, which outlives the Event. The release or resume removes it."""
 
 import logging
 import re
@@ -20,9 +20,9 @@ log = logging.getLogger(__name__)
 
 FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS = 1, 300
 SECONDS_FOR_AHEAD = 4
-"""Longer than a burst is gathered for."""
+"""How long a workload waits before `ahead` is written. This is longer than a burst is gathered for."""
 DELAY_FOR_FIGURES = 20
-"""How many times as long a change of figures alone waits."""
+"""How many times longer a write is delayed if only the figures in the reason have changed."""
 _LONGEST_TEXT = 1000
 _MOST_LEFT_OVER = 10_000
 _FIGURE = re.compile(r"(?<![\w-])\d[\d.,]*")
@@ -46,7 +46,10 @@ class WaitReasonWriter:
         self._left_over: dict[str, Pod] = {}
 
     def is_due(self, subject: Subject, reason: WaitReason) -> bool:
-        """Call it for every waiting pod, and then `forget_others`. Each write doubles the time to the pod's next."""
+        """Return whether the subject's annotation should be written now.
+
+        Each write doubles the time until the next. Call this for every waiting subject, and then call `forget_others`.
+        """
         now, written = monotonic(), subject.annotations.get(WAIT_REASON)
         since, delay = self._seen[subject.uid] = self._timers.get(subject.uid) or _Timer(now)
         if now - since < delay or written == _text(reason):
@@ -66,7 +69,10 @@ class WaitReasonWriter:
         self._start(subject, _text(reason))
 
     def observe(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:
-        """Finds pods that someone else has released, and copies of waiting pods."""
+        """Note the pods that have a wait reason but do not wait, for `clear_left_over`.
+
+        Someone else has released such a pod, or it is a copy of a waiting pod.
+        """
         if kind != "Pod" or not new or len(self._left_over) >= _MOST_LEFT_OVER:
             return
         if _is_left_over(new) and not (old and old.uid == new.uid and _is_left_over(old)):

@@ -19,7 +19,7 @@ STALLED_SECONDS = 0.25
 
 
 def is_refusal(error: ApiError) -> bool:
-    """Whether the write has certainly not happened, and would not if it were sent again at once."""
+    """Return whether the write has certainly not happened, and would fail again if it were sent again at once."""
     return error.status in (400, 403, 422) or "failed calling webhook" in error.message
 
 
@@ -37,9 +37,10 @@ class Writes:
 
     @asynccontextmanager
     async def slot(self, lane: str, is_urgent: bool = True) -> AsyncIterator[None]:
-        """Hold this around each call. Calls of one `lane`, as a rule a namespace, go in the order in which they came.
+        """Wait for a free slot, and occupy it for one API call.
 
-        A call that is not urgent takes no slot from one that is, and holds up no cycle.
+        The calls of one `lane`, which is usually a namespace, go in the order in which they came. A call that is not
+        urgent takes no slot from one that is, and delays no cycle.
         """
         if lane not in self._lanes:
             self._lanes[lane] = asyncio.Semaphore(AT_ONCE_PER_LANE if is_urgent else 2)
@@ -56,7 +57,11 @@ class Writes:
             self._progress.set()
 
     async def until_nearly_done(self) -> None:
-        """Deciding faster than the API server can follow would gain nothing. A lane that stalls is not waited for."""
+        """Wait briefly until few urgent writes are left, since deciding faster than the API server writes gains
+        nothing.
+
+        Stop waiting if the writes stall.
+        """
         deadline = monotonic() + LONGEST_WAIT_SECONDS
         await asyncio.sleep(0)
         with suppress(TimeoutError):

@@ -133,10 +133,12 @@ class DeviceModels:
         pools = self._cluster.inventory.devices_of(node).pools if node else ()
         with suppress(Exhausted):
             for subrequest in subrequests:
-                if (served := self._cluster.classes.get(subrequest.device_class)) is None:
+                if (stored_class := self._cluster.classes.get(subrequest.device_class)) is None:
                     continue
                 for pool in pools:
-                    matched = could_match(select((*served.selectors, *subrequest.selectors), pool.layout, self._budget))
+                    matched = could_match(
+                        select((*stored_class.selectors, *subrequest.selectors), pool.layout, self._budget)
+                    )
                     self._pace.spend(3 * matched.bit_count())
                     models.update(self._in_pool(pool, position, subrequest) for position in members(matched))
             if models:
