@@ -19,7 +19,7 @@ from tests.rules.reservation.racks import ONE_RACK, placement, racked
 from tests.support.builders import NAMESPACE, namespace, workload
 from tests.support.control_plane import eventually
 from tests.support.warden import enforce, installed
-from webhook.manifests.guard import guard_priority_class
+from webhook.manifests.guard_pod import guard_priority_class
 
 
 @pytest.fixture(scope="module")

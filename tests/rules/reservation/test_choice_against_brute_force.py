@@ -11,7 +11,7 @@ from tests.rules.reservation.nightly import at, nightly, report, running
 from tests.rules.reservation.racks import BLOCK, ONE_BLOCK, ONE_RACK, RACK, Leader
 from tests.support.builders import node
 from tests.support.offline import NOW, context_of
-from webhook.conflicts.risks import reservation_reports
+from webhook.conflicts.reservation_risks import reservation_reports
 from webhook.model import budget
 
 SEEDS = range(int(os.environ.get("SEEDS", "150")))
