@@ -66,8 +66,8 @@ def devices_elsewhere(kind: str, workload: Json) -> list[FieldError]:
     skipped: list[FieldError] = []
     templates = pod_templates(kind, workload, skipped)
     sources = (source for pod_template in templates.values() for source in pod_template.sources.values())
-    known = {*templates, *sources, *(problem.path for problem in skipped)}
-    return [item for item in islice(search(workload, known), MOST_TEMPLATES) if isinstance(item, NotRead)]
+    known_paths = {*templates, *sources, *(problem.path for problem in skipped)}
+    return [item for item in islice(search(workload, known_paths), MOST_TEMPLATES) if isinstance(item, NotRead)]
 
 
 def skip(kind: str, problem: FieldError, skipped: list[FieldError] | None) -> None:

@@ -11,22 +11,22 @@ from webhook.model.resources import is_extended
 _ASKS = "asks for devices outside any pod template that gpuwarden knows"
 
 
-def search(workload: Json, known: Container[FieldPath] | None = None) -> Iterator[PodTemplate | NotRead]:
+def search(workload: Json, known_paths: Container[FieldPath] | None = None) -> Iterator[PodTemplate | NotRead]:
     """Yield what looks like a pod template in the workload, and the devices that are asked for outside one.
 
-    With `known`, the paths that were read already, only such devices are reported.
+    With `known_paths`, the paths that were read already, only such devices are reported.
     """
     body = (name for name in reversed(workload) if name not in ("metadata", "status"))
     pending: list[tuple[FieldPath, Any]] = [((name,), workload[name]) for name in body]
     while pending:
         path, value = pending.pop()
-        if not isinstance(value, dict | list) or (known is not None and path in known):
+        if not isinstance(value, dict | list) or (known_paths is not None and path in known_paths):
             continue
         if isinstance(value, list):
             pending += [((*path, index), item) for index, item in enumerate(value)][::-1]
-        elif known is None and _is_pod_spec(value.get("spec")):
+        elif known_paths is None and _is_pod_spec(value.get("spec")):
             yield from template(value, path, workload)
-        elif known is None and _is_pod_spec(value):
+        elif known_paths is None and _is_pod_spec(value):
             yield from pod_spec(value, path, workload)
         elif _asks_for_devices(str(path[-1]).lower(), value):
             yield NotRead(path, _ASKS)

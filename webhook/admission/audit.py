@@ -9,7 +9,7 @@ from webhook.admission.offline import Checked, admit
 from webhook.admission.overuse import Overuse
 from webhook.admission.workloads import template_pods
 from webhook.cluster.state import ClusterState
-from webhook.cluster.versions import as_v1, kind_of, may_hold_pods
+from webhook.cluster.versions import as_v1, kind_of, may_create_pods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.dra.claims import SPEC_PATHS, read_claim
@@ -44,7 +44,7 @@ class Audit:
                 self.objects.append(obj)
                 if decode(obj, Named).metadata.name:
                     self.cluster.apply(obj)
-        elif may_hold_pods(obj):
+        elif may_create_pods(obj):
             self._add_workload(kind, obj)
         else:
             self.cluster.apply(obj)

@@ -9,7 +9,7 @@ from webhook.admission.decision import Decision
 from webhook.admission.review import review_of
 from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.state import KINDS, NAMESPACED_KINDS, ClusterState
-from webhook.cluster.versions import as_v1, kind_of, may_hold_pods
+from webhook.cluster.versions import as_v1, kind_of, may_create_pods
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.dra.claims import SPEC_PATHS, read_claim
 from webhook.model.namespaces.settings import Named
@@ -37,7 +37,7 @@ def prepare(obj: Json, cluster: ClusterState, namespace: str) -> tuple[str, str,
     if kind in WORKLOAD_KINDS:
         namespace = meta.namespace or namespace if WORKLOAD_KINDS[kind].namespaced else ""
     else:
-        holds_pods = may_hold_pods(obj) and pod_templates(kind, obj)
+        holds_pods = may_create_pods(obj) and pod_templates(kind, obj)
         namespace = meta.namespace or (namespace if holds_pods or kind in (*NAMESPACED_KINDS, "Binding") else "")
     obj = as_v1(obj)
     if kind == "Pod" or kind in SPEC_PATHS:

@@ -53,14 +53,14 @@ def suspected_absence_reason(failed: Attempt) -> str:
     with_plugin = union(map(empty.nodes.offering, failed.served_by_dra))
     suspects: NodeSet = 0
     for class_drivers in drivers.values():
-        known = (
+        with_devices = (
             with_plugin
             | empty.nodes_with_driver(class_drivers)
             | cluster.absent.restored.nodes_with_driver(class_drivers)
         )
         suspects |= (
-            cluster.absent.nodes_expecting(class_drivers) if selection.nodes & known else selection.nodes
-        ) & ~known
+            cluster.absent.nodes_expecting(class_drivers) if selection.nodes & with_devices else selection.nodes
+        ) & ~with_devices
     for hardware, equipped in list(empty.equipped.items()):
         silent = [name for name, class_drivers in drivers.items() if not class_drivers & hardware.drivers]
         if silent and (nodes := suspects & equipped & failed.among):

@@ -109,7 +109,7 @@ class _Explainer:
                 parts = zip(alone.subrequests, group.compiled.selector_results[index], subrequests, strict=True)
                 return tuple(self._miss(group, state, claim, *part) for part in parts)
         names = names_of(_short_subject(claim, subrequests[0]) for claim, subrequests in written)
-        return (Miss(f"requests {names} fit one by one but not together: {self._clash(group, problem, state)}"),)
+        return (Miss(f"requests {names} fit one by one but not together: {self._clash_reason(group, problem, state)}"),)
 
     def _miss(
         self,
@@ -131,7 +131,7 @@ class _Explainer:
         if result.selection.failures and too_few(subrequest.matches):
             return Miss(f"{subject}: {describe_failure(result.selection.failures[0][1])}")
         if not subrequest.matches:
-            return Miss(f"{subject}: {self._no_match(written)}")
+            return Miss(f"{subject}: {self._no_match_reason(written)}")
         if too_few(subrequest.suitable) and subrequest.suitable != subrequest.matches:
             return Miss(f"{subject}: {_capacity_problem(problem, subrequest)}")
         if too_few(subrequest.suitable):
@@ -144,9 +144,9 @@ class _Explainer:
         if count > MOST_DEVICES_PER_CLAIM:
             return Miss(f"{needs}, and one claim can hold {MOST_DEVICES_PER_CLAIM}")
         alone = Problem(problem.hardware, (CompiledRequest(0, (subrequest,)),), problem.constraints)
-        return Miss(f"{needs}, but {self._clash(group, alone, state)}")
+        return Miss(f"{needs}, but {self._clash_reason(group, alone, state)}")
 
-    def _clash(self, group: NodeGroupAttempt, problem: Problem, state: AllocatedState) -> str:
+    def _clash_reason(self, group: NodeGroupAttempt, problem: Problem, state: AllocatedState) -> str:
         """Return the constraint, counter or capacity that stands in the way although there are enough devices."""
         constraints = sorted({index for subrequest in problem.subrequests for index in subrequest.constraints})
         unconstrained = _without(problem, constraints)
@@ -179,7 +179,7 @@ class _Explainer:
         self.budget.spend(50)
         return isinstance(Solver(problem).solve(state, self.budget), tuple)
 
-    def _no_match(self, written: SubRequest) -> str:
+    def _no_match_reason(self, written: SubRequest) -> str:
         if written not in self.no_match:
             of_class = self.attempt.cluster.classes.get(written.device_class) or DeviceClass(written.device_class)
             self.no_match[written] = describe_no_match(written, of_class, self.layouts, self.budget)

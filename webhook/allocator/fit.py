@@ -201,8 +201,8 @@ def _verdict_on_references(
     """Return the verdict if something that the pod names is missing or not understood, or else None."""
     if requirements.volumes.claims and (unready := unready_claim_reason(requirements, cluster)):
         return _because("unknown", unready, "volume")
-    if requirements.oversized:
-        return _because("unknown", requirements.oversized)
+    if requirements.oversize_reason:
+        return _because("unknown", requirements.oversize_reason)
     if requirements.missing:
         return _because("unknown", f"{requirements.missing[0]} does not exist yet")
     if not availability.nodes.everyone:

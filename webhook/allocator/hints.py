@@ -75,13 +75,13 @@ def describe_missing_class(name: str, installed: Collection[str]) -> str:
     return f'DeviceClass "{name}" does not exist{fix}'
 
 
-def describe_missing_resource(resource: str, known: Iterable[str]) -> str:
+def describe_missing_resource(resource: str, resources: Iterable[str]) -> str:
     """Say that no node offers the resource, and suggest another only if it is a near miss.
 
     A vendor's resources differ by a suffix, as `gpumem` does from `gpu`.
     """
     short = resource.partition("/")[2]
-    alike = [name for name in known if "/" in name and is_typo(short, name.partition("/")[2])]
+    alike = [name for name in resources if "/" in name and is_typo(short, name.partition("/")[2])]
     return f"no node offers {resource} yet{did_you_mean(resource, alike)}"
 
 
@@ -131,8 +131,8 @@ def _existing_values(text: str, devices: dict[Layout, DeviceSet], budget: Budget
         if values:
             yield f"; {name.partition('/')[2]} is {'one of ' if len(values) > 1 else ''}{names_of(values)}"
         elif not any(name in layout.value_names for layout, among in devices.items() if among):
-            known = {known for layout, among in devices.items() if among for known in layout.value_names}
-            by_short_name = {known.partition("/")[2]: known for known in sorted(known)}
+            published = set().union(*(layout.value_names for layout, among in devices.items() if among))
+            by_short_name = {full_name.partition("/")[2]: full_name for full_name in sorted(published)}
             match = nearest(name.partition("/")[2], by_short_name)
             fix = (
                 f'; did you mean "{by_short_name[match]}"?' if match else f", so drop that test{_or_use(by_short_name)}"

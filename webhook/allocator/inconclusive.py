@@ -43,11 +43,11 @@ def inconclusive_reason(attempt: Attempt) -> str:
         elif resource.startswith(CLASS_RESOURCE_PREFIX):
             return describe_missing_class(resource.removeprefix(CLASS_RESOURCE_PREFIX), cluster.classes)
         else:
-            known = {
+            resource_names = {
                 *availability.nodes.advertising,
                 *(known_class.extended_resource for known_class in cluster.classes.values()),
             }
-            missing = describe_missing_resource(resource, known - attempt.requirements.requests.keys())
+            missing = describe_missing_resource(resource, resource_names - attempt.requirements.requests.keys())
             return missing + offered_instead(resource, availability.nodes, attempt.among)
     for driver, trouble in dict.fromkeys(_troubled_pools(attempt)):
         if _may_serve(driver, attempt):

@@ -9,7 +9,7 @@ from webhook.allocator.volume_binding import shared_volume_domains
 from webhook.model.affinity.domain_counts import EACH_NODE, DomainCounts
 from webhook.model.affinity.peers import HostPort, PodAffinityTerm, SpreadConstraint
 from webhook.model.affinity.resident_index import port_lock
-from webhook.model.affinity.residents import HoldersOf, SelectedBy
+from webhook.model.affinity.residents import ResidentsWith, SelectedBy
 from webhook.model.bitsets import union
 from webhook.model.budget import Budget
 from webhook.model.label_selectors import SELECTS_NOTHING
@@ -88,7 +88,7 @@ class PeerFilter:
 
     def check_host_ports(self) -> None:
         for port in self._rules.host_ports:
-            in_use = self._residents.count(HoldersOf(port_lock(port).conflicts), EACH_NODE, self._budget).occupied
+            in_use = self._residents.count(ResidentsWith(port_lock(port).conflicts), EACH_NODE, self._budget).occupied
             self._keep(~in_use, partial(_port_in_use, port))
 
     def check_affinity(self) -> None:
@@ -113,8 +113,8 @@ class PeerFilter:
 
     def check_anti_affinity_of_others(self, terms: frozenset[PodAffinityTerm]) -> None:
         for key in sorted({term.topology_key for term in terms}):
-            holders = HoldersOf(frozenset(term for term in terms if term.topology_key == key))
-            occupied = self._residents.count(holders, key, self._budget).occupied
+            repelling_pods = ResidentsWith(frozenset(term for term in terms if term.topology_key == key))
+            occupied = self._residents.count(repelling_pods, key, self._budget).occupied
             self._keep(~occupied, partial("another pod's anti-affinity keeps it out of the same {}".format, key))
 
     def check_spread(self) -> None:

@@ -37,7 +37,7 @@ class PodRequirements:
     """Each container's extended resources."""
     missing: tuple[str, ...] = ()
     """Claims and templates that do not exist yet."""
-    oversized: str = ""
+    oversize_reason: str = ""
     """Why the pod is too large to be matched against nodes."""
     namespace: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -73,12 +73,12 @@ class PodRequirements:
         claims = tuple((claim.spec, "" if claim.is_generated else claim.key) for claim in self.claims)
         plain = claims, self.node_constraints, self.node
         if not rules.has_hard_rules and volumes is NO_VOLUMES:
-            return plain, self.missing, self.oversized
+            return plain, self.missing, self.oversize_reason
         read = {requirement.key for term in rules.hard_terms() for requirement in term.labels}
         labels = frozenset((key, self.labels[key]) for key in read if key in self.labels)
         owner = (self.key, self.uid) if self.uid and any(volume.template for volume in volumes.claims) else None
         peers = rules.host_ports, rules.affinity, rules.anti_affinity, rules.spread, labels
-        return plain, self.missing, self.oversized, self.namespace, peers, volumes, owner
+        return plain, self.missing, self.oversize_reason, self.namespace, peers, volumes, owner
 
     def volume_claim_keys(self) -> list[str]:
         """Return the keys of the PersistentVolumeClaims that the pod names, or that are made for it."""
@@ -137,7 +137,7 @@ def requirements_of(
         pod.key,
         devices,
         tuple(missing),
-        spec.oversized or too_many,
+        spec.oversize_reason or too_many,
         pod.namespace,
         labels,
         rules,

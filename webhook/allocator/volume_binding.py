@@ -20,7 +20,7 @@ _MANY_NODES = frozenset(("ReadWriteMany", "ReadOnlyMany"))
 
 
 def nodes_with_volume(claims: Sequence[MountedClaim], availability: Availability, budget: Budget) -> dict[str, NodeSet]:
-    """For each of one pod's waiting claims, by key, return the nodes on which it gets a volume that exists."""
+    """Return, by key, the nodes on which each of one pod's waiting claims gets a volume that exists."""
     index, nodes = availability.nodes, {}
     for mounted in claims:
         if volume := _set_aside_for(mounted, availability.storage):
@@ -42,7 +42,7 @@ def nodes_with_capacity(mounted: MountedClaim, availability: Availability, budge
 
 
 def bindings_on(node: Node, claims: Sequence[MountedClaim], availability: Availability) -> dict[str, VolumeBinding]:
-    """For each of one pod's waiting claims, by key, return what it is bound to if the pod goes to this node."""
+    """Return, by key, what each of one pod's waiting claims is bound to if the pod goes to this node."""
     storage, index = availability.storage, availability.nodes
     volumes: dict[str, PersistentVolume | None] = {}
     for mounted in claims:

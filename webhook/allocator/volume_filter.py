@@ -7,8 +7,8 @@ from webhook.allocator.node_filter import Distance, NodeFilter
 from webhook.allocator.volume_binding import nodes_with_capacity, nodes_with_volume
 from webhook.allocator.volume_claims import MountedClaim, mounted_claims
 from webhook.model.affinity.domain_counts import EACH_NODE
-from webhook.model.affinity.resident_index import HeldItem, claim_holding, disk_lock
-from webhook.model.affinity.residents import HoldersOf
+from webhook.model.affinity.resident_index import FootprintItem, claim_item, disk_lock
+from webhook.model.affinity.residents import ResidentsWith
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.budget import Budget
 from webhook.model.nodes.constraints import NodeSelector
@@ -51,14 +51,10 @@ class VolumeFilter:
     def check_sharing(self) -> None:
         """Keep the nodes on which other pods leave the pod its claims, its disks and enough attachments."""
         for mounted in self._claims:
-            if "ReadWriteOncePod" in mounted.claim.request.access_modes and self._nodes_holding(
-                claim_holding(mounted.key)
-            ):
+            if "ReadWriteOncePod" in mounted.claim.request.access_modes and self._nodes_with(claim_item(mounted.key)):
                 self._keep(0, partial("{} is ReadWriteOncePod, and another pod uses it".format, mounted))
         for disk in self._node_filter.requirements.volumes.disks:
-            self._keep(
-                ~self._nodes_holding(*disk_lock(disk).conflicts), partial("another pod uses {}".format, disk.name)
-            )
+            self._keep(~self._nodes_with(*disk_lock(disk).conflicts), partial("another pod uses {}".format, disk.name))
         by_driver: dict[str, set[CsiVolume]] = {}
         for mounted in self._claims:
             if volume := mounted.csi_volume_with(self._availability.assumed.bindings):
@@ -106,12 +102,12 @@ class VolumeFilter:
         if not self._is_spare:
             return index.selected_by(selector)
         # The description of a node rarely has its zone, so it may be in any. But it is never a node that exists.
-        known = {*index.label_keys(), HOSTNAME_LABEL}
+        label_keys = {*index.label_keys(), HOSTNAME_LABEL}
         terms = (term.match_expressions for term in selector.node_selector_terms if not term.match_fields)
-        return union(index.meeting(part for part in term if part.key in known) for term in terms)
+        return union(index.meeting(part for part in term if part.key in label_keys) for term in terms)
 
-    def _nodes_holding(self, *holdings: HeldItem) -> NodeSet:
-        return self._availability.residents.count(HoldersOf(frozenset(holdings)), EACH_NODE, self._budget).occupied
+    def _nodes_with(self, *footprint: FootprintItem) -> NodeSet:
+        return self._availability.residents.count(ResidentsWith(frozenset(footprint)), EACH_NODE, self._budget).occupied
 
     def _nodes_that_can_attach(self, driver: str, volumes: set[CsiVolume]) -> NodeSet:
         slots = self._availability.attach_slots
@@ -122,7 +118,7 @@ class VolumeFilter:
         by_need = {0: tight}
         for volume in volumes:
             self._budget.spend(len(by_need))
-            has_it, before, by_need = self._nodes_holding(volume), by_need, {}
+            has_it, before, by_need = self._nodes_with(volume), by_need, {}
             for need, nodes in before.items():
                 for new_need, part in ((need, nodes & has_it), (need + 1, nodes & ~has_it)):
                     if part:

@@ -13,7 +13,7 @@ from webhook.allocator.requirements import PodRequirements, resolve_claim
 from webhook.allocator.volume_binding import bindings_on
 from webhook.allocator.volume_claims import mounted_claims
 from webhook.cluster.state import ClusterState
-from webhook.model.affinity.resident_index import HeldItem, Resident, claim_holding, holdings_of
+from webhook.model.affinity.resident_index import FootprintItem, Resident, claim_item, footprint_of
 from webhook.model.dra.claims import Allocation
 from webhook.model.nodes.availability import Availability
 from webhook.model.pods.pod import Pod
@@ -40,12 +40,12 @@ def place(requirements: PodRequirements, placed: Fit, availability: Availability
         assumed.device_users[key] += 1
         if key in assumed.allocations:
             availability.allocate(key, assumed.allocations[key])
-    rules, holdings = requirements.peer_rules, frozenset[HeldItem]()
+    rules, footprint = requirements.peer_rules, frozenset[FootprintItem]()
     if rules.host_ports or rules.anti_affinity or requirements.volumes is not NO_VOLUMES:
         claim_keys, csi_volumes = requirements.volume_claim_keys(), _bind_volumes(requirements, placed, availability)
         disks = requirements.volumes.disks
-        holdings = holdings_of(rules.host_ports, rules.anti_affinity, disks, claim_keys, csi_volumes)
-    resident = Resident(requirements.namespace, requirements.labels, placed.node, holdings=holdings)
+        footprint = footprint_of(rules.host_ports, rules.anti_affinity, disks, claim_keys, csi_volumes)
+    resident = Resident(requirements.namespace, requirements.labels, placed.node, footprint=footprint)
     availability.put_resident(requirements.namespace, _resident_key(requirements, placed), resident)
 
 
@@ -76,7 +76,7 @@ def vacate(pod: Pod, cluster: ClusterState, availability: Availability, leaving:
     if volumes := resident.csi_volumes:
         availability.attach_slots.detach(resident.node, volumes)
     allocations = {}
-    for key in _keys_of_claims_held(pod, cluster):
+    for key in _keys_of_allocated_claims(pod, cluster):
         if allocation := availability.allocations.get(key) or availability.assumed.allocations.get(key):
             allocations[key] = allocation
             users = (user for user in cluster.pods_naming("ResourceClaim", key) if user.key not in leaving)
@@ -110,7 +110,7 @@ def _resource_claim_keys(requirements: PodRequirements, placed: Fit) -> set[str]
     return {*placed.allocations, *(claim.key for claim in requirements.claims)}
 
 
-def _keys_of_claims_held(pod: Pod, cluster: ClusterState) -> Iterator[str]:
+def _keys_of_allocated_claims(pod: Pod, cluster: ClusterState) -> Iterator[str]:
     for ref in pod.spec.claims:
         claim = resolve_claim(pod, ref, cluster)
         if claim and claim.allocation and not claim.owner_group:  # A PodGroup keeps its claim until it is deleted.
@@ -136,7 +136,7 @@ def _bind_volumes(requirements: PodRequirements, placed: Fit, availability: Avai
 def _swap_volume(claim_key: str, old: CsiVolume | None, new: CsiVolume | None, availability: Availability) -> None:
     """Change what a claim counts as for its bound users. One with a `nodeName` is bound before its claim is."""
     namespace = claim_key.partition("/")[0]
-    for key in availability.residents.keys_holding(claim_holding(claim_key)) if old != new else ():
+    for key in availability.residents.keys_with(claim_item(claim_key)) if old != new else ():
         if resident := availability.residents.get(namespace, key):
-            holdings = resident.holdings - {old} | ({new} if new else set())
-            availability.put_resident(namespace, key, replace(resident, holdings=holdings))
+            footprint = resident.footprint - {old} | ({new} if new else set())
+            availability.put_resident(namespace, key, replace(resident, footprint=footprint))

@@ -110,8 +110,10 @@ def _variable(node: Expr, scope: _TypeScope) -> StaticType:
         return StaticType(Type)
     if name in _QUALIFIED_TYPES:
         raise Unsupported(f"column {node.column}: type names under {name} are not supported")
-    known = [*scope, *(f"{variable}.{field}" for variable in scope for field in scope[variable].fields or ())]
-    close = [option for option in known if option.endswith(f".{name}")] or get_close_matches(name[:40], known[:10], 1)
+    known_names = [*scope, *(f"{variable}.{field}" for variable in scope for field in scope[variable].fields or ())]
+    close = [option for option in known_names if option.endswith(f".{name}")] or get_close_matches(
+        name[:40], known_names[:10], 1
+    )
     hint = f"did you mean {close[0]}?" if close else "text needs quotes"
     raise node.error(f'undeclared variable "{excerpt(name)}" ({hint})')
 
@@ -131,8 +133,8 @@ def _entry(node: Expr, container: StaticType) -> StaticType:
     entry_type = container.entry or ANY
     if container.fields and (name := node.children[1].string) is not None:
         if name not in container.fields:
-            known = ", ".join(container.fields)
-            raise node.children[1].error(f'device has no field "{excerpt(name)}" (it has {known})')
+            known_names = ", ".join(container.fields)
+            raise node.children[1].error(f'device has no field "{excerpt(name)}" (it has {known_names})')
         entry_type = container.fields[name]
     if node.kind == "has":
         return BOOL

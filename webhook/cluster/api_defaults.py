@@ -30,7 +30,7 @@ def copy_of(obj: Json, pause: Pause = None) -> Json:
 
 
 def with_defaults(kind: str, obj: Json, namespace: str, cluster: ClusterState, pause: Pause = None) -> Json:
-    """A copy of a pod, claim or claim template as it would be stored. Raises FieldError if it would be refused."""
+    """Return a copy of a pod, claim or template as it would be stored. Raise FieldError if it would be refused."""
     # Reading comes first: after it, the shapes below can be relied on.
     _ = read_pod(obj, pause=pause).spec.requests if kind == "Pod" else read_claim(kind, obj)
     obj = copy_of(obj, pause)
@@ -61,9 +61,9 @@ def _default_pod(spec: Json, namespace: str, cluster: ClusterState, pause: Pause
         if runtime.scheduling.node_selector:
             section(spec, "nodeSelector").update(runtime.scheduling.node_selector)
         _tolerate(spec, runtime.scheduling.tolerations)
-    own = [toleration.get("key") for toleration in spec.get("tolerations") or ()]
+    tolerated_keys = [toleration.get("key") for toleration in spec.get("tolerations") or ()]
     waiting = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
-    _tolerate(spec, [{"key": key} | waiting for key in _DEFAULT_TOLERATIONS if key not in own])
+    _tolerate(spec, [{"key": key} | waiting for key in _DEFAULT_TOLERATIONS if key not in tolerated_keys])
     default = next((priority for priority in cluster.priority_classes.values() if priority.global_default), None)
     chosen = cluster.priority_classes.get(str(spec.get("priorityClassName")), default)
     spec["priority"] = int(spec.get("priority") or (chosen.value if chosen else 0))
@@ -72,7 +72,7 @@ def _default_pod(spec: Json, namespace: str, cluster: ClusterState, pause: Pause
 
 
 def _container_defaults(namespace: str, cluster: ClusterState, pause: Pause) -> dict[str, Json]:
-    """The limits and requests that the namespace's LimitRanges give. The first to name a resource wins."""
+    """Return the limits and requests that the namespace's LimitRanges give. The first to name a resource wins."""
     limits: Json = {}
     requests: Json = {}
     for limit_range in paced([*reversed(cluster.limit_ranges.get(namespace, {}).values())], pause):
@@ -116,5 +116,5 @@ def _default_requests(devices: Json) -> None:
 
 
 def _tolerate(spec: Json, tolerations: list[Json]) -> None:
-    own = spec.get("tolerations") or []
-    spec["tolerations"] = own + [toleration for toleration in tolerations if toleration not in own]
+    existing = spec.get("tolerations") or []
+    spec["tolerations"] = existing + [toleration for toleration in tolerations if toleration not in existing]

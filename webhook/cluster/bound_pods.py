@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from webhook.model.affinity.peers import NO_PEER_RULES
-from webhook.model.affinity.resident_index import Resident, claim_holding, holdings_of
+from webhook.model.affinity.resident_index import Resident, claim_item, footprint_of
 from webhook.model.memo import shared
 from webhook.model.nodes.availability import Availability
 from webhook.model.pods.pod import GUARD_KEY, Pod
@@ -23,8 +23,8 @@ def resident_of(pod: Pod, storage: Storage) -> Resident:
     terms = (term.of_pod_in(pod.namespace).with_label_keys(pod.labels, is_stored=True) for term in written)
     claim_keys = [volume.claim_key(pod.namespace, pod.key) for volume in volumes.claims]
     csi_volumes = (storage.csi_volume_of(key, storage.claims[key]) for key in claim_keys if key in storage.claims)
-    holdings = holdings_of(rules.host_ports, terms, volumes.disks, claim_keys, filter(None, csi_volumes))
-    return Resident(pod.namespace, pod.labels, pod.node, pod.deleting, holdings if claim_keys else shared(holdings))
+    footprint = footprint_of(rules.host_ports, terms, volumes.disks, claim_keys, filter(None, csi_volumes))
+    return Resident(pod.namespace, pod.labels, pod.node, pod.deleting, footprint if claim_keys else shared(footprint))
 
 
 def follow_storage(kind: str, key: str, old: Any, availability: Availability, pods: Mapping[str, Pod]) -> None:
@@ -47,7 +47,7 @@ def follow_storage(kind: str, key: str, old: Any, availability: Availability, po
             if new := storage.attachments.get(key):
                 _attach(key, new, availability)
     for claim_key in claim_keys:
-        for pod_key in availability.residents.keys_holding(claim_holding(claim_key)):
+        for pod_key in availability.residents.keys_with(claim_item(claim_key)):
             pod = pods[pod_key]
             availability.put_resident(pod.namespace, pod_key, resident_of(pod, storage))
 

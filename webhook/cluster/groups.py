@@ -25,14 +25,16 @@ class Group(NamedTuple):
 
 
 def stated_size(pod: Pod) -> int | None:
-    """None unless the pod states a valid one."""
+    """Return the group size that the pod states, or None unless it is valid."""
     text = pod.annotations.get(GROUP_SIZE) or pod.labels.get(GROUP_SIZE, "")
     size = int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
     return size if 1 <= size <= LARGEST_GROUP else None
 
 
 def group_of(pod: Pod, cluster: ClusterState, auto: bool) -> Group | None:
-    """Labels win over what a controller implies. A labelled pod that states no size has the size 0.
+    """Return the pod's group, or None.
+
+    A group label wins over what a controller implies, and a labelled pod that states no size has the size 0.
 
     Without `auto`, only the kinds that cannot run in part imply groups.
     """
@@ -61,7 +63,7 @@ def group_of(pod: Pod, cluster: ClusterState, auto: bool) -> Group | None:
 
 
 def finished_members(group: Group, pod: Pod, cluster: ClusterState) -> int:
-    """How many pods of the group have done their work for good, as the workload that `pod` comes from tells."""
+    """Return how many pods of the group have done their work for good, as the workload that `pod` comes from tells."""
     workloads = cluster.workloads
     record = workloads.with_uid(pod.namespace, group.source[0]) if group.source else workloads.owner_of(pod)
     if record is None:
@@ -75,7 +77,7 @@ def finished_members(group: Group, pod: Pod, cluster: ClusterState) -> int:
 
 
 def role_in_group(pod: Pod, cluster: ClusterState) -> Role | None:
-    """The role that a pod has in the workload object that it comes from."""
+    """Return the role that a pod has in the workload object that it comes from."""
     member = membership_of(pod)
     record = member and cluster.workloads.find(member.kind, pod.namespace, member.owner)
     return next((role for role in record.roles if role.name == member.role), None) if member and record else None
@@ -87,7 +89,7 @@ def _group_in(record: WorkloadObject, member: Membership) -> Group | None:
     if role is None or role.group is None or (role.followers_only and member.is_first_of_job):
         return None
     size = group_sizes(roles).get(role.group, 0)
-    if size and member.replica_size and any(other.name == "worker" for other in roles):
+    if size and member.replica_size and any(any_role.name == "worker" for any_role in roles):
         size += member.replica_size - record.adapter.replica_size
     job = member.job if role.followers_only else ""
     key = "/".join((record.namespace, record.uid or record.name, role.group, member.replica, job, member.run))
@@ -96,7 +98,7 @@ def _group_in(record: WorkloadObject, member: Membership) -> Group | None:
 
 
 def described_workload(pod: Pod, cluster: ClusterState) -> tuple[WorkloadObject | None, str]:
-    """The object whose templates made the pod, and the replica if no chain of controllers leads to that object."""
+    """Return the object whose templates made the pod, and the pod's replica if no chain of controllers leads there."""
     member = membership_of(pod)
     record = cluster.workloads.find(member.kind, pod.namespace, member.owner) if member else None
     return record, member.replica if member and cluster.workloads.controller_of(pod) is None else ""

@@ -39,7 +39,7 @@ class Kueue:
     def __init__(
         self, objects: WorkloadObjects, listed_kinds: ListedKinds, mark_dirty: Callable[[Iterable[str]], None]
     ) -> None:
-        """`mark_dirty` is given the keys of the pods for which `manages_pod` may have changed."""
+        """Create the index. `mark_dirty` is given the keys of the pods for which `manages_pod` may have changed."""
         self._objects, self._listed_kinds, self._mark_dirty = objects, listed_kinds, mark_dirty
         self.is_served = False
         """Whether the API server has Kueue's group. It can tell even a reader who may not list Workloads."""
@@ -54,11 +54,11 @@ class Kueue:
 
     @property
     def is_installed(self) -> bool:
-        """Whether its CRDs are there. That does not say that it runs."""
+        """Return whether Kueue's CRDs are there. That does not say that Kueue runs."""
         return self.is_served or self._listed_kinds.includes(KUEUE_WORKLOAD)
 
     def manages_pod(self, pod: Pod, only_admitted: bool = False) -> bool:
-        """Return whether Kueue has charged the pod to its quota, or holds it at its gate.
+        """Return whether Kueue has charged the pod to its quota, or keeps it at Kueue's gate.
 
         Anyone can remove that gate, so such a pod keeps the queue's gate too. `only_admitted` leaves it out.
         """
@@ -108,13 +108,17 @@ class Kueue:
         return old
 
     def put_pod(self, key: str, pod: Pod | None) -> None:
-        """Take in a pod that has come, changed or gone. One that sheds its owner or label keeps its place taken."""
+        """Record that a pod has come, changed or gone. A pod that sheds its owner or label keeps its place taken."""
         name = pod.labels.get(KUEUE_POD_SET_LABEL) if pod and pod.spec.wants_devices else None
         is_live = pod is not None and not (pod.finished or pod.deleting)
         claimed = [(link, name) for link in self._links_of(pod)] if pod and name is not None and is_live else []
         if pod and is_live:
             earlier = self._pod_sets_of.get(key, ())
-            claimed += [each for each in earlier if each not in claimed and self._claimants[each][key].uid == pod.uid]
+            claimed += [
+                earlier_key
+                for earlier_key in earlier
+                if earlier_key not in claimed and self._claimants[earlier_key][key].uid == pod.uid
+            ]
         for pod_set_key in put(self._pod_sets_of, key, claimed or None) or ():
             if pod_set_key not in claimed:
                 put_under(self._claimants, pod_set_key, key, None)
@@ -123,7 +127,7 @@ class Kueue:
             put_under(self._claimants, pod_set_key, key, pod)
 
     def retrace_pods(self, record: WorkloadObject) -> None:
-        """Take in a workload object that may have come after its pods."""
+        """Link the pods of a workload object again, since the object may have arrived after them."""
         for pod in self._objects.pods_of(record) if self._pod_sets_of else ():
             if pod.key in self._pod_sets_of:
                 self.put_pod(pod.key, pod)
@@ -138,7 +142,10 @@ class Kueue:
             yield pod.namespace, "name", name
 
     def _is_among_first(self, pod: Pod, pod_set_key: _PodSetKey, count: int) -> bool:
-        """A tenant can name any owner, so no more pods are Kueue's than it has charged."""
+        """Return whether the pod is among the first `count` that claim the pod set.
+
+        A tenant can name any owner, so no more pods count as Kueue's than it has charged.
+        """
         claimants = self._claimants.get(pod_set_key, {})
         if pod.deleting or pod.finished or len(claimants) + (pod.key not in claimants) <= count:
             return True

@@ -25,10 +25,10 @@ class ListedKinds:
     def __init__(self, objects_by_kind: Mapping[str, Sized]) -> None:
         self._objects_by_kind = objects_by_kind
         self.is_complete: dict[str, bool] = {}
-        """The kinds for which that has been said."""
+        """The kinds for which a listing has said whether they are complete."""
 
     def includes(self, kind: str) -> bool:
-        """Unless it has been said, a kind counts as listed if there is any object of it."""
+        """Return whether all objects of a kind are known. Without a listing, any one object of it counts as a yes."""
         return self.is_complete.get(kind, bool(self._objects_by_kind[kind]))
 
     def settle(self) -> None:

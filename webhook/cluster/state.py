@@ -163,12 +163,12 @@ class ClusterState:
 
     @property
     def catalog_revision(self) -> int:
-        """Changes with the device classes or the sorts of hardware, but not with their use."""
+        """Return a number that changes with the device classes or the sorts of hardware, but not with their use."""
         return self.class_revision + self.inventory.revision + self.known_pools.revision
 
     @property
     def hardware_revision(self) -> int:
-        """Changes with any class, node or published device, but not with their use."""
+        """Return a number that changes with any class, node or published device, but not with their use."""
         return self.class_revision + self.availability_if_empty.revision + self.new_nodes.revision
 
     @property
@@ -177,11 +177,11 @@ class ClusterState:
 
     @property
     def lowest_bound_priority(self) -> float:
-        """Infinite while no pod is bound, so that nothing outranks it."""
+        """Return the lowest priority of any bound pod. Without one it is infinite, so that nothing outranks it."""
         return min(self.bound_priorities, default=math.inf)
 
     def class_for_resource(self, resource: str) -> DeviceClass | None:
-        """The class that serves an extended resource on nodes without a device plugin for it."""
+        """Return the class that serves an extended resource on nodes without a device plugin for it."""
         if resource.startswith(CLASS_RESOURCE_PREFIX):
             return self.classes.get(resource.removeprefix(CLASS_RESOURCE_PREFIX))
         return self._classes_by_resource.get(resource)
@@ -193,18 +193,18 @@ class ClusterState:
         return self._device_pods_in.get(namespace, {}).values()
 
     def pods_naming(self, kind: str, key: str) -> list[Pod]:
-        """The unfinished pods that refer to a ResourceClaim, ResourceClaimTemplate or PodGroup."""
+        """Return the unfinished pods that refer to a ResourceClaim, ResourceClaimTemplate or PodGroup."""
         return list(self._users.get((kind, key), {}).values())
 
     def owner_of(self, claim: Claim) -> Pod | None:
-        """The unfinished device pod that controls a claim. A pod from a file may have only a name to go by."""
+        """Return the unfinished device pod that controls a claim. A pod from a file may have only a name to go by."""
         named = self.device_pods.get(f"{claim.namespace}/{claim.owner_pod}")
         if named and named.uid in ("", claim.owner_uid):
             return named
         return next(iter(self._users.get(("Owner", f"{claim.namespace}/{claim.owner_uid}"), {}).values()), None)
 
     def claims_offered(self, namespace: str, pod_uid: str, pod_claim_name: str) -> Sequence[Claim]:
-        """The claims that Kubernetes has given, or may give, to a pod in place of one from its template.
+        """Return the claims that Kubernetes has given, or may give, to a pod in place of one from its template.
 
         One more than `MOST_OFFERS_READ` stands for all the rest.
         """
@@ -215,7 +215,7 @@ class ClusterState:
         return self._versions[kind].keys()
 
     def lists(self, kind: str) -> bool:
-        """Whether it can tell that there is no such object. A snapshot with none, and no listing, left the kind out."""
+        """Return whether all objects of a kind are known. A snapshot with none, and no listing, left the kind out."""
         return self.listed_kinds.includes(kind)
 
     def version(self, kind: str, key: str) -> str | None:
@@ -241,7 +241,7 @@ class ClusterState:
         self._store(kind, key, record)
 
     def copied(self, pause: Pause = None) -> "ClusterState":
-        """The cluster as it is now, to be changed freely. The records are shared, since nothing changes those."""
+        """Return a copy of the cluster that may be changed freely. It shares the records, which never change."""
         twin, pace = ClusterState(), Budget.unlimited(pause)
         twin.namespace_annotations = self.namespace_annotations.copy()
         twin.listed_kinds.is_complete = self.listed_kinds.is_complete.copy()
@@ -264,7 +264,7 @@ class ClusterState:
             self._store(kind, key, None)
 
     def set_unavailable(self, kinds: set[str]) -> bool:
-        """Say which kinds that may form groups cannot be followed. Whether that is news."""
+        """Record which kinds that may form groups cannot be watched. Return whether that has changed."""
         if changed := kinds != self.workloads.unavailable:
             self.workloads.unavailable = kinds
             self.mark_dirty(self.unbound_device_pods)
@@ -272,7 +272,7 @@ class ClusterState:
         return changed
 
     def advance(self, now: datetime) -> None:
-        """Take in that time has passed."""
+        """Update everything that depends on the time."""
         self.kueue.now = now
         self.new_nodes.advance(now)
         self.services.advance(now)
@@ -287,13 +287,16 @@ class ClusterState:
             subscriber.keys.update(dict.fromkeys(keys))
 
     def mark_unserved_dirty(self) -> None:
-        """Once a pod has its devices, only their own pools change what it counts. With `nodeName`, it may have none."""
+        """Mark the pods that have no devices yet for a recount.
+
+        Once a pod has its devices, only their own pools change what it counts. A pod with `nodeName` may have none.
+        """
         self.mark_dirty(self._bound_without_claims)
         self._mark_users_dirty(self._unallocated)
         self.mark_dirty(self.unbound_device_pods)
 
     def _apply_bookkeeping(self, kind: str, obj: Json) -> None:
-        """Take in gpuwarden's own records and listings, and pass over any other object."""
+        """Store gpuwarden's own records and listings, and ignore any other object."""
         if is_usage_record(obj, (CURRENT_NAME,)):
             self.past_usage = read_totals(obj).totals or self.past_usage
         elif obj["kind"] == "ConfigMap" and (obj.get("metadata") or {}).get("name") == QUEUE_RECORD:
@@ -315,8 +318,10 @@ class ClusterState:
                 return self._slice_reader.read(obj)
             case "Namespace":
                 meta = decode(obj, settings.Named).metadata
-                own = {name: text for name, text in meta.annotations.items() if name.startswith(_KEPT_ANNOTATIONS)}
-                put(self.namespace_annotations, meta.name, own or None)
+                our_annotations = {
+                    name: text for name, text in meta.annotations.items() if name.startswith(_KEPT_ANNOTATIONS)
+                }
+                put(self.namespace_annotations, meta.name, our_annotations or None)
                 return meta.labels | {"kubernetes.io/metadata.name": meta.name}
         return _READERS[kind](obj)
 
@@ -494,7 +499,7 @@ class ClusterState:
         return old
 
     def _measure_units(self, name: str) -> bool:
-        """Whether they have changed."""
+        """Work out the node's shared units again, and return whether they have changed."""
         if (node := self.nodes.by_name.get(name)) is None:
             self.shared_units.remove(name)
             return False
@@ -518,11 +523,16 @@ class ClusterState:
         # Where classes claim the same resource, the newest wins, and then the first by name.
         by_name = sorted(self.classes.values(), key=attrgetter("name"), reverse=True)
         ranked = sorted(by_name, key=attrgetter("created"))
-        self._classes_by_resource = {served.extended_resource: served for served in ranked if served.extended_resource}
+        self._classes_by_resource = {
+            device_class.extended_resource: device_class for device_class in ranked if device_class.extended_resource
+        }
         return old
 
     def _mark_members_dirty(self, *records: WorkloadObject | None) -> None:
-        """A pod names its workload by its controller, or in a label by name or uid."""
+        """Mark the workloads' pods for a recount.
+
+        A pod names its workload by controller, or by name or uid in a label.
+        """
         for record in filter(None, records):
             self.mark_dirty([pod.key for pod in self.workloads.pods_of(record) if pod.key in self.device_pods])
             for name in (record.name, record.uid):
@@ -547,7 +557,10 @@ _READERS: dict[str, Callable[[Json], Any]] = {
 
 
 def _seen_by_pods(record: WorkloadObject | None) -> object:
-    """What decides its pods' group and their place in line. Progress does not, or each end would recount them all."""
+    """Return the parts of a workload that decide its pods' group and their place in the queue.
+
+    Progress is left out, or each pod's end would recount them all.
+    """
     if record is None:
         return None
     roles = [role._replace(finished=0) for role in record.roles], record.companion_requests

@@ -35,7 +35,7 @@ _BY_LOWERCASE = {kind.lower(): (group, kind) for group, kinds in reversed(_KINDS
 
 
 def known_kind(group: str, kind: str) -> str:
-    """gpuwarden's name for a kind that it reads, such as "VolcanoJob" for Volcano's Job, and "" for any other."""
+    """Return gpuwarden's name for a kind, such as "VolcanoJob" for Volcano's Job, or "" if it does not read it."""
     if (group, kind) == (KUEUE_GROUP, "Workload"):
         return KUEUE_WORKLOAD
     return _RENAMED.get((group, kind), kind) if kind in _KINDS_BY_GROUP.get(group, ()) else ""
@@ -62,14 +62,14 @@ def kind_of(obj: Json) -> str:
     return ""
 
 
-def may_hold_pods(obj: Json) -> bool:
-    """Whether it is a workload, or of a kind that gpuwarden does not know."""
+def may_create_pods(obj: Json) -> bool:
+    """Return whether the object is a workload, or of a kind that gpuwarden does not know."""
     kind = kind_of(obj)
     return kind in WORKLOAD_KINDS or not (kind or obj["apiVersion"].startswith("gpuwarden.dev/"))
 
 
 def as_v1(obj: Json) -> Json:
-    """The object as the API server would hand it to a v1 client."""
+    """Return the object as the API server would hand it to a v1 client."""
     kind = kind_of(obj)
     group, _, version = obj["apiVersion"].rpartition("/")
     if group != _DRA or version == "v1" or kind in ("", "DeviceTaintRule"):
@@ -84,7 +84,7 @@ def as_v1(obj: Json) -> Json:
 
 
 def _with_each(value: Any, path: tuple[str, ...], convert: Any) -> Any:
-    """A copy with each object in the list at `path` converted. Malformed parts are left for the reader to report."""
+    """Return a copy with each object in the list at `path` converted. Malformed parts are left for the reader."""
     if not path:
         return [convert(item) if isinstance(item, dict) else item for item in value] if type(value) is list else value
     if isinstance(value, dict) and path[0] in value:
@@ -98,7 +98,9 @@ def _without_basic(device: Json) -> Json:
 
 
 def _with_exactly(request: Json) -> Json:
-    kept = {key: request[key] for key in ("name", "firstAvailable", "exactly") if request.get(key)}
-    if "firstAvailable" in kept or "exactly" in kept:
-        return kept
-    return kept | {"exactly": {key: value for key, value in request.items() if key not in ("name", "firstAvailable")}}
+    v1_fields = {key: request[key] for key in ("name", "firstAvailable", "exactly") if request.get(key)}
+    if "firstAvailable" in v1_fields or "exactly" in v1_fields:
+        return v1_fields
+    return v1_fields | {
+        "exactly": {key: value for key, value in request.items() if key not in ("name", "firstAvailable")}
+    }

@@ -29,7 +29,7 @@ class WorkloadObjects:
         """The kinds that the cache cannot follow. No pod waits for such an owner to appear."""
 
     def put(self, kind: str, key: str, new: WorkloadObject | None) -> WorkloadObject | None:
-        """Add, replace or remove a record. Returns the one before."""
+        """Add, replace or remove a record, and return the previous one."""
         old = put(self.by_name, (kind, key), new)
         is_listed = new and new.adapter.is_suspended and (new.device_paths or new.has_kueue_label)
         put(self.suspended, (kind, key), new if is_listed else None)
@@ -49,14 +49,14 @@ class WorkloadObjects:
         return self._by_uid.get((namespace, uid)) if uid else None
 
     def find(self, kind: str, namespace: str, uid_or_name: str) -> WorkloadObject | None:
-        found = self.with_uid(namespace, uid_or_name) or self.by_name.get((kind, f"{namespace}/{uid_or_name}"))
-        return found if found and found.kind == kind else None
+        record = self.with_uid(namespace, uid_or_name) or self.by_name.get((kind, f"{namespace}/{uid_or_name}"))
+        return record if record and record.kind == kind else None
 
     def controller_of(self, pod: Pod) -> WorkloadObject | None:
         return self.with_uid(pod.namespace, pod.controller_uid)
 
     def topmost(self, record: WorkloadObject | None) -> WorkloadObject | None:
-        """The highest of its controllers that is known, or itself."""
+        """Return the record's highest known controller, or the record itself if it has none."""
         for _ in range(_DEEPEST):
             if record is None or (parent := self.with_uid(record.namespace, record.parent_uid)) is None:
                 break
@@ -71,25 +71,28 @@ class WorkloadObjects:
                 record = self.with_uid(record.namespace, record.parent_uid)
 
     def owner_of(self, pod: Pod) -> WorkloadObject | None:
-        """The topmost workload that a pod comes from."""
+        """Return the topmost workload that a pod comes from."""
         return self.topmost(self.controller_of(pod))
 
     def children_of(self, record: WorkloadObject) -> list[WorkloadObject]:
         return list(self._children.get((record.namespace, record.uid), {}).values())
 
     def family_of(self, record: WorkloadObject, depth: int = _DEEPEST) -> Iterator[WorkloadObject]:
-        """The record, and all below it."""
+        """Yield the record and all the workload objects below it."""
         yield record
         for child in self.children_of(record) if depth else ():
             yield from self.family_of(child, depth - 1)
 
     def pods_of(self, record: WorkloadObject) -> Iterator[Pod]:
-        """All pods below it, with devices or not, finished or not."""
+        """Yield all pods below the record, with devices or not, finished or not."""
         for member in self.family_of(record):
             yield from list(self._pods.get((member.namespace, member.uid), {}).values())
 
     def roles_of(self, record: WorkloadObject) -> list[Role]:
-        """Its roles, with what its Jobs have finished. A JobSet names each Job after itself, the role and a number."""
+        """Return the record's roles, with what its Jobs have finished.
+
+        A JobSet names each Job after itself, the role and a number.
+        """
         finished = Counter[str]()
         for child in self.children_of(record):
             name = child.name.removeprefix(f"{record.name}-").rpartition("-")[0]

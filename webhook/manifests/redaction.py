@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from webhook.adapters.table import adapter_of, pod_templates
-from webhook.cluster.versions import kind_of, may_hold_pods
+from webhook.cluster.versions import kind_of, may_create_pods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.decoding import Json, Partial, decode, section
 from webhook.model.dra.claims import SPEC_PATHS
@@ -80,7 +80,7 @@ class _WithVolumes(Partial):
 
 def redacted(obj: Json) -> Json:
     """Fields are kept by name, not dropped by name: a secret in a field that comes later stays out too."""
-    if "apiVersion" in obj and may_hold_pods(obj):
+    if "apiVersion" in obj and may_create_pods(obj):
         return _workload(kind_of(obj), obj)
     kind, status = obj["kind"], obj.get("status") or {}
     if kind in _STORAGE_FIELDS:

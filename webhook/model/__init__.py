@@ -1,1 +1,1 @@
-"""Compact records of Kubernetes objects, and the indexed cluster."""
+"""Compact records of Kubernetes objects, and the indexes over them."""

@@ -87,7 +87,7 @@ class Column:
         return among
 
     def groups(self, among: NodeSet) -> list[tuple[int, NodeSet]]:
-        """The nodes by their number, the lowest first."""
+        """Return the nodes by their number, the lowest first."""
         groups = [(0, among)] if among else []
         for digit in range(len(self._digits) - 1, -1, -1):
             if ones := among & self._digits[digit]:

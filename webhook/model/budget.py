@@ -35,7 +35,7 @@ class Budget:
 
     @classmethod
     def unlimited(cls, pause: Pause = None) -> "Budget":
-        """For work that must be finished, but should let other requests run."""
+        """Return a budget without a limit, for work that must be finished but should let other requests run."""
         return cls(1 << 62, pause)
 
     @property
@@ -44,7 +44,10 @@ class Budget:
 
     @contextmanager
     def portion(self, most: int) -> Iterator["Budget"]:
-        """For one part of the work. If that runs out of what was left here, this budget is exhausted too."""
+        """Yield a budget of at most `most` steps for one part of the work, and charge this budget what it spends.
+
+        If the part uses up all that was left here, this budget is exhausted too.
+        """
         part = Budget(steps := min(max(self.left, 0), most), self.pause)
         try:
             yield part
@@ -62,7 +65,10 @@ class Budget:
 
 
 def paced(items: Collection[T], pause: Pause) -> Iterable[T]:
-    """For a loop over part of an object, whose length a tenant chooses. `items` must not change meanwhile."""
+    """Return the items, pausing now and then, for a loop whose length a tenant chooses.
+
+    `items` must not change meanwhile.
+    """
     return items if pause is None or len(items) < _ITEMS_PER_PAUSE else _pausing(items, pause)
 
 

@@ -72,7 +72,7 @@ def object_key(namespace: str, name: str) -> str:
 
 
 def section(obj: Json, *path: str) -> Json:
-    """The object at `path`, for editing. Where it is absent or null, an empty one is put in its place."""
+    """Return the object at `path` for editing. Where it is absent or null, an empty one is put in its place."""
     for name in path:
         obj[name] = obj.get(name) or {}
         obj = obj[name]
@@ -101,7 +101,10 @@ def quantity(value: QuantityText, path: FieldPath) -> Amount:
 
 
 def read_time(text: str | None, path: FieldPath) -> datetime | None:
-    """Go writes years that Python lacks, such as 0000. Those far from now are moved in, so that sums stay in range."""
+    """Parse a Kubernetes timestamp, or raise FieldError.
+
+    Go writes years that Python lacks, such as 0000. Those far from now are moved in, so that sums stay in range.
+    """
     if text is None:
         return None
     try:

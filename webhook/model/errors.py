@@ -23,13 +23,13 @@ def dotted(path: FieldPath) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that `word` is most likely a misspelling of."""
-    by_lowercase = {candidate.lower(): candidate for candidate in sorted(known)}
+def nearest(word: str, known_words: Iterable[str]) -> str | None:
+    """Return the known word that `word` is most likely a misspelling of, or None."""
+    by_lowercase = {candidate.lower(): candidate for candidate in sorted(known_words)}
     matches = get_close_matches(word.lower(), by_lowercase, n=1)
     return by_lowercase[matches[0]] if matches else None
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    match = nearest(word, known)
+def did_you_mean(word: str, known_words: Iterable[str]) -> str:
+    match = nearest(word, known_words)
     return f'; did you mean "{match}"?' if match else ""

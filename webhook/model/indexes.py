@@ -8,7 +8,7 @@ V = TypeVar("V")
 
 
 def put(index: dict[K, V], key: K, value: V | None) -> V | None:
-    """Set an entry, or remove it if `value` is None. Returns the one before."""
+    """Set an entry, or remove it if `value` is None. Return the previous value."""
     if value is None:
         return index.pop(key, None)
     old = index.get(key)
@@ -17,7 +17,7 @@ def put(index: dict[K, V], key: K, value: V | None) -> V | None:
 
 
 def put_under(index: dict[G, dict[K, V]], group: G, key: K, value: V | None) -> None:
-    """The same within a group, which goes once it is empty."""
+    """Set an entry within a group, or remove it if `value` is None. A group is dropped once it is empty."""
     if (entries := index.get(group)) is None:
         if value is not None:
             index[group] = {key: value}

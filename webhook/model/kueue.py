@@ -21,7 +21,7 @@ KUEUE_WORKLOAD_ANNOTATION = f"{KUEUE_GROUP}/workload"
 
 
 class AdmittedPodSet(NamedTuple):
-    """How many pods Kueue has charged to its quota, and the devices of each."""
+    """How many pods Kueue has charged to its quota, and the devices of each pod."""
 
     pods: int
     extended: Resources

@@ -36,11 +36,11 @@ class Memo(Generic[K, V]):
         return entry[0]
 
     def put(self, key: K, value: V, unseen_bytes: int = 0) -> V:
-        """`unseen_bytes` is what the entry keeps alive where `weigh` does not look."""
+        """Store an entry and return its value. `unseen_bytes` is what it keeps alive where `weigh` does not look."""
         return self.put_weighed(key, value, unseen_bytes + (weigh(key) if key is value else weigh(key, value)))
 
     def put_weighed(self, key: K, value: V, weight: int) -> V:
-        """For a caller that knows the bytes of key and value without a walk through them."""
+        """Store an entry whose bytes the caller knows without a walk through it, and return its value."""
         weight += _BYTES_PER_ENTRY
         self.bytes -= self._entries.pop(key, (value, 0))[1]
         if weight <= LARGEST_ENTRY:
@@ -56,15 +56,15 @@ class Memo(Generic[K, V]):
 
 
 def memoized(most_entries: int) -> Callable[[Callable[P, V]], Callable[P, V]]:
-    """`lru_cache`, bounded in bytes too. Arguments must be positional."""
+    """Return a decorator like `lru_cache` that is bounded in bytes too. Arguments must be positional."""
 
     def decorate(compute: Callable[P, V]) -> Callable[P, V]:
         memo: Memo[object, V] = Memo(most_entries)
 
         @wraps(compute)
         def remembering(*args: P.args, **kwargs: P.kwargs) -> V:
-            known = memo.get(args)
-            return memo.put(args, compute(*args, **kwargs)) if known is None else known
+            cached = memo.get(args)
+            return memo.put(args, compute(*args, **kwargs)) if cached is None else cached
 
         return remembering
 
@@ -76,9 +76,9 @@ _shared: Memo[Any, Any] = Memo(32768, 2 * MOST_BYTES)
 
 
 def shared(value: H) -> H:
-    """One copy for equal values. Unlike `sys.intern` on Python 3.12, it forgets them."""
-    known: H | None = _shared.get(value)
-    return _shared.put(value, value) if known is None else known
+    """Return the one shared copy of a value. Unlike `sys.intern` on Python 3.12, this forgets old values."""
+    cached: H | None = _shared.get(value)
+    return _shared.put(value, value) if cached is None else cached
 
 
 class _SharedTexts(dict[str, str]):
@@ -96,7 +96,7 @@ shared_text = _SharedTexts().__getitem__
 
 
 def weigh(*roots: object) -> int:
-    """Roughly the bytes in plain data: text, numbers, containers, structs and errors. It stops past LARGEST_ENTRY.
+    """Estimate the bytes in plain data: text, numbers, containers, structs and errors. Stop past LARGEST_ENTRY.
 
     Other objects, such as a pool's layout, belong to the cluster's records and count only as a reference.
     """
@@ -123,5 +123,5 @@ _COLLECTIONS = (tuple, list, dict, set, frozenset)
 
 
 def hashed_once(key: Hashable) -> Hashable:
-    """Return a stand-in for a large key that is looked up often. A frozenset keeps its hash, and a tuple does not."""
+    """Return a wrapper for a large key that is looked up often. A frozenset keeps its hash, and a tuple does not."""
     return frozenset((key,))

@@ -40,7 +40,7 @@ _parse_short = lru_cache(maxsize=4096)(_parse)
 
 
 def _as_int32(sign: str, digits: str) -> int:
-    """Kubernetes keeps the low 32 bits of an exponent, so to it `1e-4294967293` is 1000."""
+    """Return the low 32 bits of an exponent. Kubernetes keeps only those, so to it `1e-4294967293` is 1000."""
     exponent = int(sign + (digits.lstrip("0")[: _WHOLE_DIGITS + 1] or "0"))
     if not -LARGEST_AMOUNT - 1 <= exponent <= LARGEST_AMOUNT:
         raise ValueError("the exponent of this quantity is out of range")
@@ -48,21 +48,21 @@ def _as_int32(sign: str, digits: str) -> int:
 
 
 def _rounded_up(digits: str, scale: int) -> Fraction:
-    """`digits` times ten to the `scale`, without ever building a long number."""
+    """Return `digits` times ten to the `scale`, without ever building a long number."""
     if len(digits) + scale > _WHOLE_DIGITS:
         return Fraction(LARGEST_AMOUNT)
-    kept = max(len(digits) + scale + _DECIMALS, 0)
-    units = int(digits[:kept].ljust(kept, "0") or "0") + bool(digits[kept:].strip("0"))
+    significant = max(len(digits) + scale + _DECIMALS, 0)
+    units = int(digits[:significant].ljust(significant, "0") or "0") + bool(digits[significant:].strip("0"))
     return Fraction(units, 10**_DECIMALS)
 
 
 def format_amount(amount: Amount) -> str:
-    """A count of devices or cards: `2`, `0.143`."""
+    """Format a count of devices or cards, such as `2` or `0.143`."""
     return str(int(amount)) if amount == int(amount) else f"{float(amount):.3f}".rstrip("0").rstrip(".")
 
 
 def format_quantity(amount: Amount) -> str:
-    """The same for what may be bytes: `80Gi`."""
+    """Format an amount that may be bytes, such as `80Gi`."""
     for suffix, bits in _BINARY.items():
         if bits > 10 and amount and amount % 2**bits == 0:
             return f"{amount // 2**bits}{suffix}"

@@ -46,7 +46,7 @@ _whole_of_short = lru_cache(maxsize=4096)(_whole)
 
 
 def added(first: Resources, second: Resources, sign: int = 1) -> dict[str, int]:
-    """Without the names that come to zero, which would pile up as pods come and go."""
+    """Return the sum of two sets of resources, without names that come to zero and would pile up over time."""
     total = dict(first)
     for name, amount in second.items():
         if left := total.pop(name, 0) + sign * amount:
@@ -61,10 +61,10 @@ def format_resource(name: str, amount: int) -> str:
 
 
 def is_requested(name: str) -> bool:
-    """Whether pods can request a resource of this name. Each also takes one of `pods`."""
+    """Return whether pods can request a resource of this name. Each pod also takes one of `pods`."""
     return name in ("cpu", "memory", "ephemeral-storage", "pods") or bool(_OTHER_NAME.fullmatch(name))
 
 
 def in_units(name: str, amount: int) -> Amount:
-    """A request as a policy states it: CPUs, where `Resources` has thousandths."""
+    """Return a request in the units of a policy: CPUs, where `Resources` has thousandths."""
     return amount if name != "cpu" else Fraction(amount, 1000) if amount % 1000 else amount // 1000

@@ -52,7 +52,7 @@ class WholeNodes(Struct, frozen=True):
 
 
 class Place(NamedTuple):
-    """One workload's in the queue."""
+    """One workload's place in the queue."""
 
     uid: str
     """The `short_uid` of its object, or of its first pod."""
@@ -96,11 +96,11 @@ class ClusterSummary(Struct, frozen=True):
         return msgspec.json.decode(msgspec.json.encode(self), type=Json)
 
     def positions(self) -> dict[str, tuple[str, int]]:
-        """A share and a position, by `short_uid`."""
+        """Return each waiting workload's share and position, by `short_uid`."""
         return {
-            uids[at : at + UID_LENGTH]: (share, at // UID_LENGTH + 1)
+            uids[offset : offset + UID_LENGTH]: (share, offset // UID_LENGTH + 1)
             for share, uids in self.queues.items()
-            for at in range(0, len(uids), UID_LENGTH)
+            for offset in range(0, len(uids), UID_LENGTH)
         }
 
 
@@ -109,20 +109,28 @@ def short_uid(uid: str) -> str:
 
 
 def packed_queues(uids: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """From `short_uid`s. The longest queues are cut first, so that one team's backlog costs no other its positions."""
+    """Return each share's `short_uid`s as one string.
+
+    The longest queues are cut first, so that one team's backlog costs no other its positions.
+    """
     packed, room = {}, MOST_POSITIONS
     for done, share in enumerate(sorted(uids, key=lambda share: len(uids[share]))):
-        kept = uids[share][: room // (len(uids) - done)]
-        packed[share], room = "".join(kept), room - len(kept)
+        published = uids[share][: room // (len(uids) - done)]
+        packed[share], room = "".join(published), room - len(published)
     return packed
 
 
 def latest_summary(statuses: Iterable[Json]) -> ClusterSummary | None:
-    """Two policies have one while it moves. Another version, or a garbled one, is passed over."""
+    """Return the newest summary in the statuses, or None.
+
+    Two policies have one while it moves. A summary of another version, or a garbled one, is passed over.
+    """
     summaries = []
     for status in statuses:
         try:
             summaries.append(msgspec.convert(status.get(FIELD), ClusterSummary))
         except msgspec.ValidationError:
             continue
-    return max((one for one in summaries if one.version == VERSION), key=lambda one: one.time, default=None)
+    return max(
+        (summary for summary in summaries if summary.version == VERSION), key=lambda summary: summary.time, default=None
+    )

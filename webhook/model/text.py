@@ -7,12 +7,12 @@ from webhook.model.quantity import Amount, format_amount
 
 
 def plural(amount: Amount, noun: str) -> str:
-    """`1 device`, `0.5 cards`."""
+    """Return an amount with its noun, such as `1 device` or `0.5 cards`."""
     return f"{format_amount(amount)} {noun}{'' if amount == 1 else 's'}"
 
 
 def listed(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
-    """`a, b and 3 more`."""
+    """Join up to `most` items, as in `a, b and 3 more`."""
     items = list(items)
     return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
@@ -36,5 +36,5 @@ def shortened(text: str, most: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text with control characters spelled out, so that it cannot forge a line or move a cursor."""
+    """Return users' text with control characters spelled out, so that it cannot forge a line or move a cursor."""
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -48,7 +48,7 @@ class _Part(NamedTuple):
 def free_gpus(context: PolicyContext, now: datetime, pause: Pause = None) -> FreeGpus:
     index, pace = context.cluster.nodes, Budget.unlimited(pause)
     holds = holds_at(context, now, pause)
-    held = {node.name for hold in holds if hold.is_enforced for node in index.nodes_in(hold.nodes)}
+    held_nodes = {node.name for hold in holds if hold.is_enforced for node in index.nodes_in(hold.nodes)}
     sums = defaultdict[tuple[str, str], list[Amount]](lambda: [0, 0, 0, 0])
     hosts = defaultdict[tuple[str, str], set[str]](set)
     equipped, taken = set[str](), set[str]()
@@ -58,7 +58,7 @@ def free_gpus(context: PolicyContext, now: datetime, pause: Pause = None) -> Fre
         key, node = (offer.source, offer.model[:LONGEST_MODEL]), index.by_name.get(offer.node)
         is_open = not offer.node or (node is not None and node.ready and CORDON not in node.taints)
         free = offer.free if is_open else 0
-        for column, amount in enumerate((offer.total, offer.used, free, free if offer.node in held else 0)):
+        for column, amount in enumerate((offer.total, offer.used, free, free if offer.node in held_nodes else 0)):
             sums[key][column] += amount
         if node:
             hosts[key].add(node.name)
@@ -79,7 +79,7 @@ def free_gpus(context: PolicyContext, now: datetime, pause: Pause = None) -> Fre
         )
         for key, (total, used, free, free_but_held) in sorted(sums.items())
     ]
-    return FreeGpus(models, WholeNodes(len(equipped), len(whole), len(whole & held)))
+    return FreeGpus(models, WholeNodes(len(equipped), len(whole), len(whole & held_nodes)))
 
 
 class _Offers:

@@ -25,7 +25,7 @@ class StatefulSet(Replicated, frozen=True):
 
     @property
     def is_ordered(self) -> bool:
-        """Whether each pod is created only once the one before it is ready."""
+        """Return whether each pod is created only once the one before it is ready."""
         return self.spec.replicas > 1 and self.spec.pod_management_policy != "Parallel"
 
 

@@ -80,7 +80,9 @@ def argo_template(template: Json, path: FieldPath, workload: Json) -> Iterator[P
             (defaults_at, defaults, template_field),
             (root, workflow, workflow_field),
         )
-        return next((((*at, name), parent[name]) for at, parent, name in places if parent.get(name)), (path, None))
+        return next(
+            (((*source, name), parent[name]) for source, parent, name in places if parent.get(name)), (path, None)
+        )
 
     manifest = decode(template.get("resource") or {}, Json, (*path, "resource")).get("manifest")
     if isinstance(manifest, str) and "resources" in manifest:
@@ -97,29 +99,31 @@ def argo_template(template: Json, path: FieldPath, workload: Json) -> Iterator[P
     spec: Json = {}
     sources: dict[FieldPath, FieldPath] = {("spec",): path}
     for field, template_field, workflow_field in _POD_FIELDS:
-        at, value = inherited(template_field, workflow_field)
+        source, value = inherited(template_field, workflow_field)
         if field == "resourceClaims" and _has_parameter(value):
             yield NotRead(path, "its resourceClaims depend on a parameter")
             return
         if value and _has_parameter(value):
             value = [{"operator": "Exists"}] if field == "tolerations" else None
         if value:
-            spec[field], sources["spec", field] = value, at
+            spec[field], sources["spec", field] = value, source
     groups = {"initContainers": _items(template, path, "initContainers"), "containers": main}
     main += _items(template, path, "sidecars")
     for group, members in groups.items():
-        for index, (at, given) in enumerate(members):
-            sources["spec", group, index] = at
-            container = {"name": "main"} | decode(given, Json, at)
-            default = defaults.get(str(at[-1]))
+        for index, (source, given) in enumerate(members):
+            sources["spec", group, index] = source
+            container = {"name": "main"} | decode(given, Json, source)
+            default = defaults.get(str(source[-1]))
             if not container.get("resources") and isinstance(default, dict) and default.get("resources"):
                 container["resources"] = default["resources"]
-                sources["spec", group, index, "resources"] = (*defaults_at, at[-1], "resources")
-            yield from _drop_parameters(container, sources.get(("spec", group, index, "resources"), (*at, "resources")))
+                sources["spec", group, index, "resources"] = (*defaults_at, source[-1], "resources")
+            yield from _drop_parameters(
+                container, sources.get(("spec", group, index, "resources"), (*source, "resources"))
+            )
             spec.setdefault(group, []).append(container)
     labels: Json = {}
-    for at, parent in (((*root, "podMetadata"), workflow.get("podMetadata")), inherited("metadata")):
-        labels |= decode(decode(parent or {}, Json, at).get("labels") or {}, Json, (*at, "labels"))
+    for source, parent in (((*root, "podMetadata"), workflow.get("podMetadata")), inherited("metadata")):
+        labels |= decode(decode(parent or {}, Json, source).get("labels") or {}, Json, (*source, "labels"))
     yield PodTemplate(path, {"labels": labels}, spec, sources | {("metadata",): (*path, "metadata")})
 
 
@@ -130,25 +134,25 @@ def _items(parent: Json, path: FieldPath, name: str) -> list[_Located]:
 
 
 def _of_set(template: Json, path: FieldPath) -> list[_Located]:
-    at = (*path, "containerSet")
-    return _items(decode(template.get("containerSet") or {}, Json, at), at, "containers")
+    source = (*path, "containerSet")
+    return _items(decode(template.get("containerSet") or {}, Json, source), source, "containers")
 
 
 def _has_parameter(value: Any) -> bool:
     return PARAMETER.encode() in msgspec.json.encode(value)
 
 
-def _drop_parameters(container: Json, at: FieldPath) -> Iterator[NotRead]:
+def _drop_parameters(container: Json, source: FieldPath) -> Iterator[NotRead]:
     """Drop the values that depend on a parameter from the container, and yield what is therefore not read.
 
-    Only the container's top level is edited. `at` is the path of its resources.
+    Only the container's top level is edited. `source` is the path of its resources.
     """
     if isinstance(env := container.get("env"), list):
         container["env"] = [{"name": "parameter"} if _has_parameter(variable) else variable for variable in env]
     if not _has_parameter(resources := container.get("resources")):
         return
     if not isinstance(resources, dict):
-        yield NotRead(at, _BY_PARAMETER)
+        yield NotRead(source, _BY_PARAMETER)
         resources = {}
     container["resources"] = literal_resources = {}
     for section, amounts in resources.items():
@@ -158,9 +162,9 @@ def _drop_parameters(container: Json, at: FieldPath) -> Iterator[NotRead]:
             }
             left_out = (name for name in amounts if name not in literal_resources[section])
             if any(is_extended(name) or PARAMETER in name for name in left_out):
-                yield NotRead((*at, section), _BY_PARAMETER)
+                yield NotRead((*source, section), _BY_PARAMETER)
         elif _has_parameter(amounts):
-            yield NotRead((*at, section), _BY_PARAMETER)
+            yield NotRead((*source, section), _BY_PARAMETER)
         else:
             literal_resources[section] = amounts
 

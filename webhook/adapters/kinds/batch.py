@@ -45,12 +45,12 @@ class JobSpec(Fields, frozen=True):
     def at_once(self) -> int:
         return self.parallelism if self.completions is None else min(self.parallelism, self.completions)
 
-    def role(self, at: FieldPath, done: int = 0) -> Role:
+    def role(self, spec_path: FieldPath, done: int = 0) -> Role:
         """Return the Job's one role. `done` is how many of its completions need no further pod."""
         is_group = self.completion_mode == "Indexed" and self.parallelism == self.completions
         left = max((self.at_once if self.completions is None else self.completions) - done, 0)
         finished = max(self.at_once - left, 0)
-        return Role((*at, "template"), self.at_once, "" if is_group else None, self.at_once, finished=finished)
+        return Role((*spec_path, "template"), self.at_once, "" if is_group else None, self.at_once, finished=finished)
 
 
 class _JobStatus(Conditions, frozen=True):

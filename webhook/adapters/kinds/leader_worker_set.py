@@ -35,12 +35,16 @@ class LeaderWorkerSet(Adapter, frozen=True):
     spec: _LeaderWorkerSpec = _LeaderWorkerSpec()
 
     def roles(self) -> Iterator[Role]:
-        at, group, replicas = ("spec", "leaderWorkerTemplate"), self.spec.leader_worker_template, self.spec.replicas
+        spec_path, group, replicas = (
+            ("spec", "leaderWorkerTemplate"),
+            self.spec.leader_worker_template,
+            self.spec.replicas,
+        )
         leader_first = self.spec.startup_policy == "LeaderReady" or self.metadata.annotations.exclusive is not None
         leader = "workerTemplate" if group.leader_template is None else "leaderTemplate"
         workers = max(group.size - 1, 0)
-        yield Role((*at, leader), replicas, None if leader_first else "", 1, "leader")
-        yield Role((*at, "workerTemplate"), replicas * workers, "", workers, "worker")
+        yield Role((*spec_path, leader), replicas, None if leader_first else "", 1, "leader")
+        yield Role((*spec_path, "workerTemplate"), replicas * workers, "", workers, "worker")
 
     @staticmethod
     def membership(pod: Pod) -> Membership | None:

@@ -35,7 +35,7 @@ class _RaySpec(Fields, frozen=True):
     active_deadline_seconds: int | None = None
     pre_running_deadline_seconds: int | None = None
 
-    def roles(self, at: FieldPath) -> Iterator[Role]:
+    def roles(self, spec_path: FieldPath) -> Iterator[Role]:
         inner = {
             "rayClusterSpec": self.ray_cluster_spec,
             "rayClusterConfig": self.ray_cluster_config,
@@ -43,14 +43,14 @@ class _RaySpec(Fields, frozen=True):
         }
         for name, spec in inner.items():
             if spec is not None:
-                yield from spec.roles((*at, name))
-        yield Role((*at, "headGroupSpec", "template"), 1, "", 1, _HEAD)
+                yield from spec.roles((*spec_path, name))
+        yield Role((*spec_path, "headGroupSpec", "template"), 1, "", 1, _HEAD)
         for index, group in enumerate(self.worker_group_specs):
             hosts, fewest = 0 if group.suspend else group.num_of_hosts, group.min_replicas
             wanted = fewest if group.replicas < fewest else min(group.replicas, group.max_replicas)
             # Without its autoscaler, a cluster is ready only once all its workers run.
             needed = min(fewest, wanted) if self.enable_in_tree_autoscaling else wanted
-            path = (*at, "workerGroupSpecs", index, "template")
+            path = (*spec_path, "workerGroupSpecs", index, "template")
             yield Role(path, wanted * hosts, "", needed * hosts, group.group_name)
 
 

@@ -16,7 +16,7 @@ from webhook.cli.options import Values
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
 from webhook.cli.sources import visit_cluster
 from webhook.cluster.state import KINDS, ClusterState
-from webhook.cluster.versions import kind_of, may_hold_pods
+from webhook.cluster.versions import kind_of, may_create_pods
 from webhook.kinds.reading import PolicyError, is_policy, read_policy
 from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, located, policies_in
@@ -56,7 +56,7 @@ def fit(cluster: Values, kubeconfig: str | None, default_namespace: str, output:
             namespace, name, obj = prepare(document.body, state, default_namespace)
             kind = kind_of(obj)
             pods: dict[FieldPath, tuple[Json, Pod]] = {(): (obj, read_pod(obj, namespace))} if kind == "Pod" else {}
-            if pods or (may_hold_pods(obj) and (pods := readable_pods(document, namespace, name, state))):
+            if pods or (may_create_pods(obj) and (pods := readable_pods(document, namespace, name, state))):
                 answers[index] = {
                     path: judge_alone(*with_quota_tolerations(*pod, shares, now), state) for path, pod in pods.items()
                 }

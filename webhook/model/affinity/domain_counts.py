@@ -21,7 +21,7 @@ class DomainCounts:
 
     @property
     def occupied(self) -> NodeSet:
-        """All nodes of the domains that have a pod."""
+        """Return all nodes of the domains that have a pod."""
         return union(self.by_count.values())
 
     def copy(self) -> "DomainCounts":

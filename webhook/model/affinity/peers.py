@@ -74,7 +74,7 @@ class PodAffinityTerm(Value, frozen=True):
 
     @property
     def is_settled(self) -> bool:
-        """False if labels that a controller gives the pods of a template could make it select fewer of them."""
+        """Return False if labels that a controller gives a template's pods could make the term select fewer of them."""
         is_positive = all(requirement.operator in ("In", "Exists") for requirement in self.labels)
         return is_positive and not (self.match_label_keys or self.mismatch_label_keys)
 
@@ -141,7 +141,7 @@ class PeerRules(Value, frozen=True):
 
     @property
     def needs_scoring(self) -> bool:
-        """Whether it has preferred node affinity, preferred pod affinity or anti-affinity, or ScheduleAnyway spread."""
+        """Return whether the pod has preferred node or pod affinity or anti-affinity, or ScheduleAnyway spread."""
         return bool(self.preferred_nodes or self.preferred_pods or self.preferred_spread)
 
     def hard_terms(self) -> Iterator[PodAffinityTerm]:
@@ -208,7 +208,10 @@ def read_peer_rules(
 
 
 def _all_or_none(rules: Sequence[R | None]) -> tuple[R, ...]:
-    """Affinity terms depend on each other, as do spread constraints. A part of them could be stricter than all."""
+    """Return the rules if all of them are readable and few enough, or else none.
+
+    Affinity terms depend on each other, as do spread constraints. A part of them could be stricter than all.
+    """
     readable = tuple(rule for rule in rules if rule is not None)
     return readable if len(readable) == len(rules) <= MOST_TERMS else ()
 

@@ -17,7 +17,7 @@ _MOST_LABELS_INDEXED = 16
 _FEW_PODS = 32
 _ANY_NAMESPACE = ""
 
-HeldItem = Hashable
+FootprintItem = Hashable
 """Something that a resident has and that other pods must reckon with: a host port, a volume, an anti-affinity term."""
 
 
@@ -28,22 +28,25 @@ class Resident(msgspec.Struct, frozen=True, gc=False):
     labels: Mapping[str, str]
     node: str
     is_terminating: bool = False
-    holdings: frozenset[HeldItem] = frozenset()
+    footprint: frozenset[FootprintItem] = frozenset()
 
     @property
     def csi_volumes(self) -> list[CsiVolume]:
-        return [holding for holding in self.holdings if isinstance(holding, CsiVolume)]
+        return [item for item in self.footprint if isinstance(item, CsiVolume)]
 
 
 class NodeLock(NamedTuple):
-    """A host port or a disk, as the holdings that a pod gains by it and those that it cannot share a node with."""
+    """A host port or a disk, as the items that it adds to a footprint and those that it cannot share a node with."""
 
-    held: tuple[HeldItem, ...]
-    conflicts: frozenset[HeldItem]
+    gained: tuple[FootprintItem, ...]
+    conflicts: frozenset[FootprintItem]
 
 
 def port_lock(port: HostPort) -> NodeLock:
-    """A port on all addresses conflicts with that port on any. On one address, it conflicts with that and with all."""
+    """Return the lock of a host port.
+
+    A port on all addresses conflicts with that port on any. On one address, it conflicts with that and with all.
+    """
     protocol, address, number = port
     on_any = "port", protocol, number
     return NodeLock((port, on_any), frozenset((port, (protocol, "", number)) if address else (on_any,)))
@@ -54,19 +57,19 @@ def disk_lock(disk: InlineDisk) -> NodeLock:
     return NodeLock((disk,), frozenset((writer,) if disk.is_read_only else (writer, reader)))
 
 
-def claim_holding(claim_key: str) -> HeldItem:
+def claim_item(claim_key: str) -> FootprintItem:
     return "claim", claim_key
 
 
-def holdings_of(
+def footprint_of(
     ports: Iterable[HostPort],
     anti_affinity: Iterable[PodAffinityTerm],
     disks: Iterable[InlineDisk],
     claim_keys: Iterable[str],
     csi_volumes: Iterable[CsiVolume],
-) -> frozenset[HeldItem]:
-    locked = (holding for lock in (*map(port_lock, ports), *map(disk_lock, disks)) for holding in lock.held)
-    return frozenset((*locked, *anti_affinity, *map(claim_holding, claim_keys), *csi_volumes))
+) -> frozenset[FootprintItem]:
+    locked = (item for lock in (*map(port_lock, ports), *map(disk_lock, disks)) for item in lock.gained)
+    return frozenset((*locked, *anti_affinity, *map(claim_item, claim_keys), *csi_volumes))
 
 
 _ByKey = dict[str, Resident]
@@ -77,7 +80,7 @@ _Anchor = tuple[str, str | None] | None
 class ResidentIndex:
     def __init__(self) -> None:
         self.by_namespace: dict[str, _ByKey] = {}
-        self.by_holding: dict[HeldItem, _ByKey] = {}
+        self.by_item: dict[FootprintItem, _ByKey] = {}
         self.terms: dict[str, dict[_Anchor, dict[PodAffinityTerm, bool]]] = {}
         """The residents' anti-affinity terms, by the namespace and the label of the pods that they can select."""
         self._by_label: dict[str, dict[str, dict[str, _ByKey]]] = {}
@@ -86,7 +89,7 @@ class ResidentIndex:
     def copy(self) -> "ResidentIndex":
         twin = ResidentIndex()
         twin.by_namespace = {namespace: residents.copy() for namespace, residents in self.by_namespace.items()}
-        twin.by_holding = {holding: residents.copy() for holding, residents in self.by_holding.items()}
+        twin.by_item = {item: residents.copy() for item, residents in self.by_item.items()}
         for namespace, by_anchor in self.terms.items():
             twin.terms[namespace] = {anchor: terms.copy() for anchor, terms in by_anchor.items()}
         return twin
@@ -128,13 +131,13 @@ class ResidentIndex:
 
     def terms_about(self, namespace: str, labels: Mapping[str, str], most: int) -> list[PodAffinityTerm]:
         """Return up to `most` anti-affinity terms that might select a pod with this namespace and these labels."""
-        found: list[PodAffinityTerm] = []
+        candidates: list[PodAffinityTerm] = []
         for scope in (namespace, _ANY_NAMESPACE) if self.terms else ():
             if by_anchor := self.terms.get(scope):
                 anchors: list[_Anchor] = [*labels.items(), *zip(labels, repeat(None)), None]
                 for terms in filter(None, map(by_anchor.get, anchors)):
-                    found += islice(terms, most - len(found))
-        return found
+                    candidates += islice(terms, most - len(candidates))
+        return candidates
 
     def _file(self, key: str, resident: Resident, entry: Resident | None) -> None:
         put_under(self.by_namespace, resident.namespace, key, entry)
@@ -142,11 +145,11 @@ class ResidentIndex:
             for label, by_value in indexes.items():
                 if (value := resident.labels.get(label)) is not None:
                     put_under(by_value, value, key, entry)
-        for holding in resident.holdings:
-            was_held = holding in self.by_holding
-            put_under(self.by_holding, holding, key, entry)
-            if isinstance(holding, PodAffinityTerm) and was_held != (holding in self.by_holding):
-                self._file_term(holding, None if was_held else True)
+        for item in resident.footprint:
+            was_present = item in self.by_item
+            put_under(self.by_item, item, key, entry)
+            if isinstance(item, PodAffinityTerm) and was_present != (item in self.by_item):
+                self._file_term(item, None if was_present else True)
 
     def _file_term(self, term: PodAffinityTerm, entry: bool | None) -> None:
         is_about_one = len(term.namespaces) == 1 and term.namespace_labels is None

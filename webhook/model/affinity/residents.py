@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from webhook.model.affinity.domain_counts import DomainCounts
 from webhook.model.affinity.peers import PodAffinityTerm
-from webhook.model.affinity.resident_index import HeldItem, Resident, ResidentIndex
+from webhook.model.affinity.resident_index import FootprintItem, Resident, ResidentIndex
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget
 from webhook.model.decoding import Value
@@ -25,17 +25,17 @@ _LEAST_WEIGHT = 8
 _NO_TERMS: frozenset[PodAffinityTerm] = frozenset()
 
 
-class HoldersOf(Value, frozen=True):
-    """The residents that have any of these holdings."""
+class ResidentsWith(Value, frozen=True):
+    """The residents that have any of these items in their footprint."""
 
-    holdings: frozenset[HeldItem]
+    footprint: frozenset[FootprintItem]
 
     @property
     def weight(self) -> int:
         return 1
 
     def includes(self, resident: Resident, namespaces: NamespaceLabels) -> bool:
-        return not self.holdings.isdisjoint(resident.holdings)
+        return not self.footprint.isdisjoint(resident.footprint)
 
 
 class SelectedBy(Value, frozen=True):
@@ -56,7 +56,7 @@ class SelectedBy(Value, frozen=True):
 
 
 class _Question(NamedTuple):
-    pods: HoldersOf | SelectedBy
+    pods: ResidentsWith | SelectedBy
     topology_key: str
     counted: NodeSet
 
@@ -120,9 +120,9 @@ class Residents:
                     self._recount(resident, sign)
         return old
 
-    def keys_holding(self, holding: HeldItem) -> list[str]:
-        """Return the keys of the residents that have a holding."""
-        return [key for key, _ in self._candidates(HoldersOf(frozenset((holding,))), [])]
+    def keys_with(self, item: FootprintItem) -> list[str]:
+        """Return the keys of the residents that have an item in their footprint."""
+        return [key for key, _ in self._candidates(ResidentsWith(frozenset((item,))), [])]
 
     def terms_against(self, namespace: str, labels: Mapping[str, str], budget: Budget) -> frozenset[PodAffinityTerm]:
         """Return the residents' required anti-affinity terms that select a pod with this namespace and these labels."""
@@ -143,7 +143,7 @@ class Residents:
         return frozenset(selecting)
 
     def count(
-        self, pods: HoldersOf | SelectedBy, topology_key: str, budget: Budget, counted: NodeSet = -1
+        self, pods: ResidentsWith | SelectedBy, topology_key: str, budget: Budget, counted: NodeSet = -1
     ) -> DomainCounts:
         """Return how many of these pods each domain has on the nodes in `counted`. Read it before the next pause."""
         self._catch_up()
@@ -179,16 +179,16 @@ class Residents:
                 budget.spend(sum(index.index_label(name, term.labels) for index in indexes) // 4)
         return covered
 
-    def _candidates(self, pods: HoldersOf | SelectedBy, namespaces: list[str]) -> list[tuple[str, Resident]]:
+    def _candidates(self, pods: ResidentsWith | SelectedBy, namespaces: list[str]) -> list[tuple[str, Resident]]:
         self._catch_up()
-        found = list(_look_up(self._index, pods, namespaces).items())
+        candidates = list(_look_up(self._index, pods, namespaces).items())
         if self._origin:
             inherited = _look_up(self._origin._index, pods, namespaces)
-            found += [(key, resident) for key, resident in inherited.items() if key not in self._hidden]
-        return found
+            candidates += [(key, resident) for key, resident in inherited.items() if key not in self._hidden]
+        return candidates
 
     def _count_into(
-        self, counts: DomainCounts, pods: HoldersOf | SelectedBy, candidates: list[Resident], budget: Budget
+        self, counts: DomainCounts, pods: ResidentsWith | SelectedBy, candidates: list[Resident], budget: Budget
     ) -> None:
         by_node, steps = Counter[str](), 1 + pods.weight // 4
         for resident in candidates:
@@ -202,7 +202,7 @@ class Residents:
     def _keep(self, question: _Question, counts: DomainCounts) -> None:
         self._counts[question] = counts
         self._unshared.add(question)
-        weight = sum(max(kept.pods.weight, _LEAST_WEIGHT) for kept in self._counts)
+        weight = sum(max(cached.pods.weight, _LEAST_WEIGHT) for cached in self._counts)
         while weight > _MOST_WEIGHT_KEPT:
             oldest = next(iter(self._counts))
             weight -= max(oldest.pods.weight, _LEAST_WEIGHT)
@@ -246,16 +246,16 @@ class Residents:
 def _bytes_of(logged: Resident | None) -> int:
     if logged is None:
         return _BYTES_PER_ITEM
-    return _BYTES_PER_ITEM * (1 + len(logged.labels)) + (weigh(logged.holdings) if logged.holdings else 0)
+    return _BYTES_PER_ITEM * (1 + len(logged.labels)) + (weigh(logged.footprint) if logged.footprint else 0)
 
 
-def _look_up(index: ResidentIndex, pods: HoldersOf | SelectedBy, namespaces: list[str]) -> dict[str, Resident]:
+def _look_up(index: ResidentIndex, pods: ResidentsWith | SelectedBy, namespaces: list[str]) -> dict[str, Resident]:
     """Return residents by key, among them all of these pods that the index has."""
-    if isinstance(pods, HoldersOf):
-        groups = [index.by_holding[holding] for holding in pods.holdings if holding in index.by_holding]
+    if isinstance(pods, ResidentsWith):
+        groups = [index.by_item[item] for item in pods.footprint if item in index.by_item]
     else:
         groups = [group for name in namespaces for group in index.candidates(name, pods.terms[0].labels)]
-    found: dict[str, Resident] = {}
+    residents: dict[str, Resident] = {}
     for group in groups:
-        found.update(group)
-    return found
+        residents.update(group)
+    return residents

@@ -29,12 +29,12 @@ class _StoredPeriod(msgspec.Struct):
 
 def encode_period(period: ItemizedPeriod, room: int) -> str:
     """Return at most `room` bytes. To fit, the smallest accounts lose their model, and yet smaller ones their names."""
-    text, kept = _period_text(period), len(period.used)
+    text, exact_count = _period_text(period), len(period.used)
     ranked = sorted(period.used, key=period.used.__getitem__, reverse=True) if len(text) > room else []
-    while len(text) > room and kept:
-        kept, used = min(kept * 3 // 4, kept * room // len(text)), dict[UsageAccount, float]()
+    while len(text) > room and exact_count:
+        exact_count, used = min(exact_count * 3 // 4, exact_count * room // len(text)), dict[UsageAccount, float]()
         for rank, account in enumerate(ranked):
-            vaguer = account if rank < kept else _vaguer(account, rank, kept)
+            vaguer = account if rank < exact_count else _vaguer(account, rank, exact_count)
             used[vaguer] = used.get(vaguer, 0) + period.used[account]
         text = _period_text(period._replace(used=used))
     return text
@@ -73,8 +73,8 @@ def encode_model_totals(totals: ModelTotals) -> str:
 
 def decode_model_totals(text: str) -> ModelTotals:
     namespaces, shares = dict[tuple[str, ...], RunningTotal](), dict[tuple[str, ...], RunningTotal]()
-    for by, name, model, total in _unpacked(text, list[tuple[str, str, str, RunningTotal]]):
-        (shares if by == "share" else namespaces)[name, model] = total
+    for subject, name, model, total in _unpacked(text, list[tuple[str, str, str, RunningTotal]]):
+        (shares if subject == "share" else namespaces)[name, model] = total
     return ModelTotals(namespaces, shares)
 
 
@@ -89,7 +89,9 @@ def decode_node_models(text: str) -> NodeModels:
 def _period_text(period: ItemizedPeriod) -> str:
     if period.version == 1:
         sums = period.without_models()
-        rounded = ({name: round(amount, 3) for name, amount in by.items()} for by in (sums.namespaces, sums.shares))
+        rounded = (
+            {name: round(amount, 3) for name, amount in by_name.items()} for by_name in (sums.namespaces, sums.shares)
+        )
         return msgspec.json.encode(UsagePeriod(period.start, period.end, *rounded)).decode()
     used: dict[str, dict[str, dict[str, float]]] = {}
     for account, card_seconds in period.used.items():
@@ -97,11 +99,11 @@ def _period_text(period: ItemizedPeriod) -> str:
     return _packed(_StoredPeriod(period.start, period.end, used))
 
 
-def _vaguer(account: UsageAccount, rank: int, kept: int) -> UsageAccount:
-    """Return what an account that is not among the `kept` largest is summed under. It counts in the same reports."""
-    if rank < 4 * kept:
+def _vaguer(account: UsageAccount, rank: int, exact_count: int) -> UsageAccount:
+    """Return what an account outside the `exact_count` largest is summed under. It counts in the same reports."""
+    if rank < 4 * exact_count:
         return UsageAccount(account.namespace, account.share, OTHER)
-    share = account.share if rank < 16 * kept or account.share in ("", UNKNOWN) else OTHER
+    share = account.share if rank < 16 * exact_count or account.share in ("", UNKNOWN) else OTHER
     return UsageAccount(account.namespace and OTHER, share, OTHER)
 
 

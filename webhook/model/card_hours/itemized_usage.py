@@ -97,11 +97,11 @@ def in_order(periods: Iterable[ItemizedPeriod]) -> tuple[ItemizedPeriod, ...]:
 
     An hour stands twice when it has been filed and not yet struck out.
     """
-    kept: list[ItemizedPeriod] = []
+    distinct: list[ItemizedPeriod] = []
     for period in sorted(periods, key=lambda period: (period.version, period.start, -period.end)):
-        if not kept or period.version != kept[-1].version or period.start >= kept[-1].end:
-            kept.append(period)
-    return tuple(sorted(kept, key=attrgetter("end")))
+        if not distinct or period.version != distinct[-1].version or period.start >= distinct[-1].end:
+            distinct.append(period)
+    return tuple(sorted(distinct, key=attrgetter("end")))
 
 
 def merged(first: ItemizedPeriod, second: ItemizedPeriod) -> ItemizedPeriod:

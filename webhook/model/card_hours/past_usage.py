@@ -45,7 +45,7 @@ class PastUsage(Struct, frozen=True):
     """Card-seconds of a share and all below it, as of `through`, for each of `HALF_LIVES`."""
 
     def decayed(self, share: str, half_life: timedelta, now: datetime) -> float:
-        """Card-hours of a share and all below it, where an hour counts half for each `half_life` since."""
+        """Return the card-hours of a share and all below it, where an hour counts half for each `half_life` since."""
         if (sums := self.faded.get(share)) is None or half_life <= timedelta(0):
             return 0.0
         rate = math.log(2) / half_life.total_seconds()
@@ -58,19 +58,24 @@ class PastUsage(Struct, frozen=True):
     def after(
         self, period: UsagePeriod, ancestors: Mapping[str, tuple[str, ...]] = {}, pause: Pause = None
     ) -> "PastUsage":
-        """With a later period added, whose use is taken as even. `ancestors` has the shares above each share."""
+        """Return the usage with a later period added, whose use is taken as even.
+
+        `ancestors` has the shares above each share.
+        """
         used = dict(period.shares)
         for share, card_seconds in period.shares.items():
             for ancestor in ancestors.get(share, ()):
                 used[ancestor] = used.get(ancestor, 0) + card_seconds
         length = max(period.end - period.start, 1)
-        kept = [math.exp(-rate * max(period.end - self.through, 0)) for rate in _RATES]
+        decay = [math.exp(-rate * max(period.end - self.through, 0)) for rate in _RATES]
         fresh = [-math.expm1(-rate * length) / (rate * length) for rate in _RATES]
         faded, pace = {}, Budget.unlimited(pause)
         for share in self.faded | used:
             pace.spend(10)
             before, added = self.faded.get(share, _NOTHING), used.get(share, 0)
-            faded[share] = tuple([old * keep + added * new for old, keep, new in zip(before, kept, fresh, strict=True)])
+            faded[share] = tuple(
+                [old * keep + added * new for old, keep, new in zip(before, decay, fresh, strict=True)]
+            )
         namespaces = totals_after(self.namespaces, period.namespaces, period.end)
         return PastUsage(period.end, namespaces, totals_after(self.shares, period.shares, period.end), faded)
 

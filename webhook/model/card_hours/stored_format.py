@@ -32,7 +32,7 @@ _TOTALS_KEY, _MODEL_TOTALS_KEY, _NODE_MODELS_KEY = "v1.totals", "v2.models", "v2
 _OTHER_VERSION = re.compile(r"v(?![12]\.)\d+\.")
 _RECORD_BYTES = 1_000_000
 _VERSION_1_BYTES = 200_000
-"""What version 2 leaves free in a month, so that the previous release can record after a rollback."""
+"""What version 2 leaves free in a month, so that the previous version of gpuwarden can record after a rollback."""
 
 V = TypeVar("V")
 
@@ -47,7 +47,7 @@ class UsageRecord(NamedTuple):
     node_models: NodeModels = MappingProxyType({})
     garbled: tuple[str, ...] = ()
     other_versions: Mapping[str, str] = {}
-    """What a later release has written. It is kept for that release."""
+    """What a later version of gpuwarden has written. It is kept for that version."""
 
 
 def month_name(moment: int) -> str:
@@ -65,7 +65,10 @@ def is_usage_record(obj: Json, names: Container[str]) -> bool:
 
 
 def read_record(config_map: Json | None, now: float = math.inf) -> UsageRecord:
-    """Never fails. A time more than a day after `now` is garbled too: it would hold up the count until then."""
+    """Return the record in a ConfigMap, with the keys that cannot be read listed as garbled.
+
+    It never fails. A time more than a day after `now` is garbled too: it would stall the count until then.
+    """
     data = (config_map or {}).get("data")
     record, periods, garbled, other_versions = UsageRecord(), [], [], {}
     for key, text in data.items() if isinstance(data, dict) else ():
@@ -74,14 +77,14 @@ def read_record(config_map: Json | None, now: float = math.inf) -> UsageRecord:
                 other_versions[key] = text
             elif key == _TOTALS_KEY:
                 totals = msgspec.json.decode(text, type=PastUsage)
-                record = record._replace(totals=_if(totals, 0 < totals.through <= now + DAY))
+                record = record._replace(totals=_checked(totals, 0 < totals.through <= now + DAY))
             elif key == _MODEL_TOTALS_KEY:
                 record = record._replace(model_totals=decode_model_totals(text))
             elif key == _NODE_MODELS_KEY:
                 record = record._replace(node_models=decode_node_models(text))
             else:
                 period = decode_period(text, 1 if key.startswith("v1.") else 2)
-                periods.append(_if(period, key == _key_of(period) and period.start < period.end <= now + DAY))
+                periods.append(_checked(period, key == _key_of(period) and period.start < period.end <= now + DAY))
         except (msgspec.DecodeError, zlib.error, ValueError, TypeError, KeyError, RecursionError):
             garbled.append(str(key))
     return record._replace(periods=in_order(periods), garbled=tuple(garbled), other_versions=other_versions)
@@ -125,9 +128,12 @@ def _merged_to_fit(periods: list[ItemizedPeriod], room: int) -> dict[str, str]:
     """Return the entries for a month's periods of one version, with neighbours merged until they fit in `room`."""
     texts = [encode_period(period, room) for period in periods]
     while len(periods) > 1 and _size(texts) > room:
-        at = min(range(len(periods) - 1), key=lambda at: _loss(periods[at], periods[at + 1], periods[-1].end))
-        periods[at : at + 2] = [merged(periods[at], periods[at + 1])]
-        texts[at : at + 2] = [encode_period(periods[at], room)]
+        position = min(
+            range(len(periods) - 1),
+            key=lambda position: _loss(periods[position], periods[position + 1], periods[-1].end),
+        )
+        periods[position : position + 2] = [merged(periods[position], periods[position + 1])]
+        texts[position : position + 2] = [encode_period(periods[position], room)]
     return dict(zip(map(_key_of, periods), texts, strict=True))
 
 
@@ -147,7 +153,7 @@ def _key_of(period: ItemizedPeriod) -> str:
     return f"v{period.version}.{datetime.fromtimestamp(period.start, UTC):%Y%m%dT%H%M%SZ}"
 
 
-def _if(value: V, is_sound: bool) -> V:
+def _checked(value: V, is_sound: bool) -> V:
     if not is_sound:
         raise ValueError
     return value

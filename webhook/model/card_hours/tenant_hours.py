@@ -40,7 +40,7 @@ def rows_by_namespace(used: Mapping[UsageAccount, float]) -> dict[str, list[Hour
 
 
 def read_report(config_map: Json) -> HoursReport | None:
-    """Return None if it is garbled or of another version. A tenant may have edited it."""
+    """Return the report, or None if it is garbled or of another version. A tenant may have edited it."""
     try:
         return msgspec.json.decode((config_map.get("data") or {}).get(REPORT_KEY, ""), type=HoursReport)
     except (msgspec.DecodeError, RecursionError):

@@ -116,7 +116,7 @@ class Claim:
 
     @property
     def offer(self) -> tuple[str, str] | None:
-        """The uid of the pod or PodGroup that may adopt it, and that one's name for it."""
+        """Return the uid of the pod or PodGroup that may adopt the claim and its name for the claim, or None."""
         uid = self.owner_uid or self.owner_group_uid
         return (uid, self.pod_claim_name) if uid and self.pod_claim_name else None
 
@@ -211,8 +211,8 @@ def read_claim(kind: str, raw: Json, namespace: str = "default", pause: Pause = 
     outer = decode(raw, _Claim)
     inner = decode(outer.spec, _Claim, ("spec",)) if kind == "ResourceClaimTemplate" else outer
     meta = outer.metadata
-    own = meta if kind == "ResourceClaim" else Metadata()
-    controllers = {owner.kind: owner for owner in own.owner_references if owner.controller}
+    claim_meta = meta if kind == "ResourceClaim" else Metadata()
+    controllers = {owner.kind: owner for owner in claim_meta.owner_references if owner.controller}
     owner, group = controllers.get("Pod", Owner()), controllers.get("PodGroup", Owner())
     allocation = outer.status.allocation
     allocated = tuple(map(_allocated_device, allocation.devices.results)) if allocation else ()
@@ -226,8 +226,8 @@ def read_claim(kind: str, raw: Json, namespace: str = "default", pause: Pause = 
         Allocation(allocated, allocation.node_selector and shared(allocation.node_selector)) if allocation else None,
         owner.name,
         owner.uid,
-        shared_text(own.annotations.get(POD_CLAIM_ANNOTATION, "")),
-        EXTENDED_RESOURCE_ANNOTATION in own.annotations,
+        shared_text(claim_meta.annotations.get(POD_CLAIM_ANNOTATION, "")),
+        EXTENDED_RESOURCE_ANNOTATION in claim_meta.annotations,
         owner_group=group.name,
         owner_group_uid=group.uid,
     )
@@ -254,7 +254,7 @@ def read_subrequest(request: str, raw: Json) -> SubRequest:
 
 
 def as_exactly(subrequest: SubRequest) -> Json:
-    """The inverse of reading a request, less what plays no part in allocation."""
+    """Return the subrequest as a request's `exactly`, less what plays no part in allocation."""
     return {
         "deviceClassName": subrequest.device_class,
         "selectors": [{"cel": {"expression": text}} for text in subrequest.selectors],

@@ -34,7 +34,7 @@ class Capacity(NamedTuple):
     step: Amount | None = None
 
     def consumed_by(self, asked: Amount | None) -> Amount | None:
-        """What a request takes once the device's policy has rounded it up; None if the policy forbids it."""
+        """Return what a request takes once the device's policy has rounded it up, or None if the policy forbids it."""
         if asked is None:
             return self.amount if self.default is None else self.default
         if self.least is not None:
@@ -63,7 +63,7 @@ class DeviceProperties:
         return name if "/" in name else f"{self.driver}/{name}"
 
     def share_for(self, asked: Capacities) -> Capacities | None:
-        """What one allocation with these capacity requests consumes, or None if it cannot be served."""
+        """Return what one allocation with these capacity requests consumes, or None if it cannot be served."""
         requested = dict(asked)
         if not requested.keys() <= self.capacity.keys():
             return None
@@ -141,8 +141,8 @@ class _Rule(Partial):
 
 def read_device_class(raw: Json) -> DeviceClass:
     unknown: list[str] = []
-    found = decode(raw, _Class, unknown=unknown)
-    meta, spec = found.metadata, found.spec
+    device_class = decode(raw, _Class, unknown=unknown)
+    meta, spec = device_class.metadata, device_class.spec
     if not all(selector.cel for selector in spec.selectors):
         unknown.append("selectors[]: {}")
     created = str(meta.creation_timestamp or "")
@@ -150,7 +150,7 @@ def read_device_class(raw: Json) -> DeviceClass:
 
 
 def read_taint_rule(raw: Json) -> TaintRule | None:
-    """None for a rule that keeps nothing away, or is not understood: both can only err towards fitting."""
+    """Return the rule, or None if it keeps nothing away or is not understood. Both only err towards fitting."""
     unknown: list[str] = []
     spec = decode(raw, _Rule, unknown=unknown).spec
     chosen = spec.device_selector

@@ -49,7 +49,7 @@ class HardwareProfile:
         return tuple(devices << offset for offset, pool_view in pools for devices in pool_view.layout.slices)
 
     def values_of(self, attribute: str) -> Iterator[tuple[int, Attribute]]:
-        """Each device that has the attribute, with its value. Unique values come as numbers, equal where they are."""
+        """Yield each device that has the attribute, with its value. Equal unique values come as equal numbers."""
         pattern = iter(self._unique_value_pattern)
         for position, device in enumerate(self.devices):
             unique_values = dict(zip(device.properties.unique_attributes, pattern, strict=False))

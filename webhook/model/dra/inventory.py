@@ -14,7 +14,7 @@ from webhook.model.nodes.node import Node, NodeIndex
 
 
 class Inventory:
-    """Methods that change it return the names of the nodes whose devices must be looked up again."""
+    """The published pools and taint rules. Each change returns the nodes whose devices must be looked up again."""
 
     def __init__(self, nodes: NodeIndex) -> None:
         self.pools: dict[PoolId, tuple[Pool, ...]] = {}
@@ -69,12 +69,12 @@ class Inventory:
         return self._by_unique_value.get(value, ())
 
     def owner_of(self, pool_id: PoolId) -> str:
-        """The one node that a pool serves; empty if it is shared or unknown."""
+        """Return the one node that a pool serves, or "" if the pool is shared or unknown."""
         generations = self.pools.get(pool_id)
         return generations[0].slices[0].node if generations and pool_id not in self._shared else ""
 
     def shared_pools(self) -> list[Pool]:
-        """The newest generation of each pool that is not for one node alone."""
+        """Return the newest generation of each pool that is not for one node alone."""
         return [self.pools[pool_id][0] for pool_id in self._shared]
 
     def devices_of(self, node: Node) -> NodeDevices:
@@ -90,7 +90,7 @@ class Inventory:
         return self._assemble(seen)
 
     def devices_from(self, pools: Iterable[Pool], node: Node) -> NodeDevices:
-        """What the node would have if just these pools were published."""
+        """Return the devices that the node would have if just these pools were published."""
         return self._assemble((pool, pool_view) for pool in pools if (pool_view := self._pool_view(pool, node)))
 
     def _assemble(self, seen: Iterable[tuple[Pool, PoolView]]) -> NodeDevices:
@@ -161,20 +161,22 @@ class Inventory:
                 del self.layouts[pool.layout]
         alone = (pool_id,)
         for value in _unique_values(generations):
-            others = tuple(other for other in self._by_unique_value.pop(value, ()) if other != pool_id)
-            if present or others:
-                self._by_unique_value[value] = others + alone if present else others
+            other_pools = tuple(other_id for other_id in self._by_unique_value.pop(value, ()) if other_id != pool_id)
+            if present or other_pools:
+                self._by_unique_value[value] = other_pools + alone if present else other_pools
 
 
 def _reachable(published: Slice, node: Node) -> DeviceSet | None:
-    """The slice's devices that the node can use, or None if the slice is not for it."""
+    """Return the slice's devices that the node can use, or None if the slice is not for that node."""
     everything = (1 << len(published.devices)) - 1
     if published.node:
         return everything if published.node == node.name else None
     if published.nodes:
         return everything if published.nodes.accepts(node.name, node.labels) else None
     selectors = enumerate(device.nodes for device in published.devices)
-    chosen = sum(1 << at for at, nodes in selectors if nodes is None or nodes.accepts(node.name, node.labels))
+    chosen = sum(
+        1 << position for position, nodes in selectors if nodes is None or nodes.accepts(node.name, node.labels)
+    )
     return chosen if chosen or not everything else None
 
 

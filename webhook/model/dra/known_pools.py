@@ -40,7 +40,7 @@ class KnownPools:
         return offered or self._withdrawn.get(device.pool, {}).get(device.device)
 
     def put_slice(self, name: str, pool_id: PoolId | None) -> set[str]:
-        """Call it once the inventory has the change."""
+        """Record a change of a slice that the inventory already has. Return the claims that may now count otherwise."""
         before = self._pool_of_slice.pop(name, None)
         if pool_id:
             self._pool_of_slice[name] = pool_id
@@ -57,11 +57,11 @@ class KnownPools:
             return
         devices = allocation.allocated_devices if allocation else ()
         for pool_id in {device.pool for device in (*devices, *(before.allocated_devices if before else ()))}:
-            holders = self._allocated.setdefault(pool_id, {})
-            holders[claim] = tuple(device.device for device in devices if device.pool == pool_id)
-            if not holders[claim]:
-                del holders[claim]
-            if not holders:
+            by_claim = self._allocated.setdefault(pool_id, {})
+            by_claim[claim] = tuple(device.device for device in devices if device.pool == pool_id)
+            if not by_claim[claim]:
+                del by_claim[claim]
+            if not by_claim:
                 del self._allocated[pool_id]
             if pool_id in self._withdrawn:
                 self._keep_allocated(pool_id, ())
@@ -98,10 +98,10 @@ class KnownPools:
         return self._last_whole.setdefault(pool_id, whole)
 
     def _keep_allocated(self, pool_id: PoolId, before: tuple[Pool, ...]) -> None:
-        kept, offered = self._withdrawn.pop(pool_id, {}), self._offered.get(pool_id, ())
+        previous, offered = self._withdrawn.pop(pool_id, {}), self._offered.get(pool_id, ())
         names = (name for names in self._allocated.get(pool_id, {}).values() for name in names)
         gone = (name for name in names if not _pool_with(name, offered))
-        if withdrawn := {name: pool for name in gone if (pool := _pool_with(name, before) or kept.get(name))}:
+        if withdrawn := {name: pool for name in gone if (pool := _pool_with(name, before) or previous.get(name))}:
             self._withdrawn[pool_id] = withdrawn
 
     def _judge(self, claim: str) -> None:

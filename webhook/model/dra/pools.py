@@ -70,7 +70,7 @@ class Layout:
 
     @cached_property
     def value_names(self) -> frozenset[str]:
-        """The qualified name of every attribute and capacity."""
+        """Return the qualified name of every attribute and capacity."""
         return frozenset(
             properties.qualify(name)
             for properties in {device.properties for device in self.devices}
@@ -78,13 +78,15 @@ class Layout:
         )
 
     def card_fractions(self, draw: Mapping[int, Amount]) -> dict[int, Amount]:
-        """How much of each card these counter amounts take."""
+        """Return how much of each card these counter amounts take."""
         fractions: dict[int, Amount] = {}
         for card in {self.counters[index].card for index in draw}:
-            own = {index: counter.capacity for index, counter in enumerate(self.counters) if counter.card == card}
+            capacities = {
+                index: counter.capacity for index, counter in enumerate(self.counters) if counter.card == card
+            }
             # Counters of 1 mark where a partition sits, not how large it is.
-            sized = [Fraction(draw.get(index, 0)) / capacity for index, capacity in own.items() if capacity > 1]
-            taken = Fraction(sum(draw.get(index, 0) > 0 for index in own), len(own))
+            sized = [Fraction(draw.get(index, 0)) / capacity for index, capacity in capacities.items() if capacity > 1]
+            taken = Fraction(sum(draw.get(index, 0) > 0 for index in capacities), len(capacities))
             fractions[card] = min(max(sized, default=taken), Fraction(1))
         return fractions
 
@@ -107,7 +109,7 @@ class Pool:
         return tuple(dict.fromkeys(chain.from_iterable(published.unknown_fields for published in self.slices)))
 
     def fault_among(self, positions: Iterable[int]) -> str:
-        """What makes the pool invalid for a node that reaches these devices."""
+        """Return what makes the pool invalid for a node that reaches these devices, or ""."""
         if len(self.positions) < len(self.names) and (name := _repeated(self.names[index] for index in positions)):
             return f'it has two devices named "{name}"'
         return self.layout.fault
@@ -142,7 +144,10 @@ def assemble(slices: Iterable[Slice]) -> Pool:
 
 @lru_cache(maxsize=64)
 def _layout(parts: _Parts) -> Layout:
-    """The recent ones are kept alive: a pool that arrives slice by slice goes through the same stages as the last."""
+    """Return the shared layout of these parts.
+
+    Recent layouts are kept alive, since a pool that arrives slice by slice goes through the same stages as the last.
+    """
     return _layouts.get(parts) or _layouts.setdefault(parts, Layout(parts))
 
 

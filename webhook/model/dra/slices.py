@@ -134,8 +134,8 @@ class SliceReader:
 
     def read(self, raw: Json) -> Slice:
         unknown: list[str] = []
-        found = decode(raw, _Slice, unknown=unknown)
-        spec, driver = found.spec, intern(found.spec.driver)
+        raw_slice = decode(raw, _Slice, unknown=unknown)
+        spec, driver = raw_slice.spec, intern(raw_slice.spec.driver)
         if not (spec.node_name or spec.node_selector or spec.all_nodes or spec.per_device_node_selection or unknown):
             raise FieldError(("spec",), "needs one of nodeName, nodeSelector, allNodes and perDeviceNodeSelection")
         names = tuple(intern(device.name) for device in spec.devices)
@@ -150,7 +150,7 @@ class SliceReader:
                 empty = (name for name in raw_device.attributes if device.properties.qualify(name) not in names_read)
                 unknown += (f"spec.devices[].attributes.{name}: {{}}" for name in empty)
         return Slice(
-            found.metadata.name,
+            raw_slice.metadata.name,
             (driver, intern(spec.pool.name)),
             spec.pool.generation,
             spec.pool.resource_slice_count,

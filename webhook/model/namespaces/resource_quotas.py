@@ -47,7 +47,7 @@ class _Quota(Partial):
 
 
 def read_resource_quota(raw: Json, pause: Pause = None) -> ResourceQuota:
-    """`cpu` and its like are filed as `requests.cpu`, which means the same."""
+    """Return the quota's headroom and scopes. `cpu` and its like are filed as `requests.cpu`, which means the same."""
     quota, headroom = decode(raw, _Quota), dict[str, int]()
     for written in paced(quota.spec.hard, pause):
         name = f"requests.{written}" if written in _SHORT_NAMES or written.startswith("hugepages-") else written
@@ -57,6 +57,7 @@ def read_resource_quota(raw: Json, pause: Pause = None) -> ResourceQuota:
             left = read_amount(resource, quota.spec.hard[written], ("spec", "hard")) - used
             headroom[name] = min(left, headroom.get(name, left))
     selected = (
-        Requirement(one.scope_name, one.operator, one.values) for one in quota.spec.scope_selector.match_expressions
+        Requirement(expression.scope_name, expression.operator, expression.values)
+        for expression in quota.spec.scope_selector.match_expressions
     )
     return ResourceQuota(headroom, (*(Requirement(scope, "Exists") for scope in quota.spec.scopes), *selected))

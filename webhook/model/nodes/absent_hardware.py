@@ -54,7 +54,7 @@ class AbsentHardware:
             self.restored.remove_node(node.name)
 
     def installed_on(self, name: str) -> Resources:
-        """With what a resource at 0 last was."""
+        """Return the node's installed resources, with the last known amount for any that is now at 0."""
         return self._installed.get(name, {})
 
     def forget_node(self, name: str) -> None:
@@ -63,7 +63,7 @@ class AbsentHardware:
         self.restored.remove_node(name)
 
     def observe_allocation(self, allocation: Allocation | None) -> None:
-        """Call it once the allocation has been made or given back."""
+        """Record an allocation after it has been made or given back."""
         for pool_id in {device.pool for device in allocation.allocated_devices} if allocation else ():
             if pool_id in self._current.inventory.pools or not any(self._current.allocated_in(pool_id)):
                 self._unpublished.pop(pool_id, None)
@@ -71,7 +71,7 @@ class AbsentHardware:
                 self._unpublished[pool_id] = allocation.nodes
 
     def nodes_expecting(self, drivers: Collection[str]) -> NodeSet:
-        """Where a claim holds unpublished devices of these drivers, or a label or taint names their hardware."""
+        """Return the nodes where a claim has unpublished devices of these drivers, or a label or taint names them."""
         index = self._current.nodes
         nodes = union(index.selected_by(where) for pool, where in self._unpublished.items() if pool[0] in drivers)
         for driver in drivers:
@@ -84,9 +84,9 @@ class AbsentHardware:
 
 
 def _lost(before: tuple[Pool, ...], now: tuple[Pool, ...]) -> Iterator[Pool]:
-    """The complete pools that have since gone or shrunk. Other devices in their place are a change of hardware."""
-    by_id, known = {pool.id: pool for pool in now}, {pool.id for pool in before}
-    renamed = {pool.id[0] for pool in now if pool.id not in known}
+    """Yield the complete pools that have since gone or shrunk. Other devices in their place are a hardware change."""
+    by_id, earlier_ids = {pool.id: pool for pool in now}, {pool.id for pool in before}
+    renamed = {pool.id[0] for pool in now if pool.id not in earlier_ids}
     for old in before:
         new = by_id.get(old.id)
         if new is old or not old.complete:

@@ -134,7 +134,7 @@ class Availability:
         if (old := self.residents.put(namespace, key, new)) != new:
             self.revision += 1
             for resident, sign in ((old, -1), (new, 1)):
-                if resident and resident.holdings and (volumes := resident.csi_volumes):
+                if resident and resident.footprint and (volumes := resident.csi_volumes):
                     self.attach_slots.mount(resident.node, volumes, sign)
         return old
 
@@ -146,10 +146,10 @@ class Availability:
         if old == allocation:
             return
         self.revision += 1
-        released, taken = old.allocated_devices if old else (), allocation.allocated_devices if allocation else ()
-        for pool_id in {device.pool for device in (*released, *taken)}:
+        freed, taken = old.allocated_devices if old else (), allocation.allocated_devices if allocation else ()
+        for pool_id in {device.pool for device in (*freed, *taken)}:
             devices = list(self._allocated.pop(pool_id, ()))
-            for device in released:
+            for device in freed:
                 if device.pool == pool_id:
                     devices.remove(device)
             if devices := devices + [device for device in taken if device.pool == pool_id]:
@@ -158,14 +158,17 @@ class Availability:
                 self._restate(node_info)
 
     def allocated_in(self, pool_id: PoolId) -> Iterable[AllocatedDevice]:
-        """The allocations that use up a pool, which admin access does not."""
+        """Return the allocations that use up a pool, which admin access does not."""
         return (device for device in self._allocated.get(pool_id, ()) if not device.admin_access)
 
     def nodes_with_driver(self, drivers: Set[str]) -> NodeSet:
         return union(nodes for hardware, nodes in self.equipped.items() if hardware.drivers & drivers)
 
     def shared_state(self, hardware: HardwareProfile) -> AllocatedState:
-        """The use of pools that serve several nodes. It is not in `states`, where one claim would touch them all."""
+        """Return the use of pools that serve several nodes.
+
+        It is not in `states`, where one claim would touch them all.
+        """
         return self._state(
             (offset, pool_view.shared[0], {name: position for position, name in enumerate(pool_view.shared[1])})
             for offset, pool_view in zip(hardware.offsets, hardware.pool_views, strict=True)

@@ -20,7 +20,7 @@ class Requirement(Value, frozen=True):
     values: tuple[str, ...] = ()
 
     def accepts(self, value: str | None) -> bool:
-        """Whether a label's value, or None for its absence, meets this."""
+        """Return whether a label's value, or None for its absence, meets the requirement."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -41,20 +41,20 @@ def all_accept(requirements: Iterable[Requirement], labels: Mapping[str, str]) -
     return all(requirement.accepts(labels.get(requirement.key)) for requirement in requirements)
 
 
-def opposite(one: Requirement) -> Requirement:
-    """For the operators of a label selector."""
-    return Requirement(one.key, _OPPOSITE[one.operator], one.values)
+def opposite(requirement: Requirement) -> Requirement:
+    """Return the negation of a requirement that has one of a label selector's operators."""
+    return Requirement(requirement.key, _OPPOSITE[requirement.operator], requirement.values)
 
 
 def spelled(requirements: Iterable[Requirement]) -> str:
-    """As for `kubectl get nodes -l`."""
+    """Return the requirements as a selector for `kubectl get nodes -l`."""
 
-    def spell(one: Requirement) -> str:
-        if not one.values:
-            return one.key if one.operator == "Exists" else f"!{one.key}"
-        if len(one.values) == 1:
-            return f"{one.key}{'=' if one.operator == 'In' else '!='}{one.values[0]}"
-        return f"{one.key} {one.operator.lower()} ({','.join(one.values)})"
+    def spell(requirement: Requirement) -> str:
+        if not requirement.values:
+            return requirement.key if requirement.operator == "Exists" else f"!{requirement.key}"
+        if len(requirement.values) == 1:
+            return f"{requirement.key}{'=' if requirement.operator == 'In' else '!='}{requirement.values[0]}"
+        return f"{requirement.key} {requirement.operator.lower()} ({','.join(requirement.values)})"
 
     return ",".join(map(spell, requirements))
 
@@ -139,7 +139,7 @@ def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
 
 
 def tolerated_by(tolerations: Sequence[Toleration]) -> Callable[[Taint], bool]:
-    """`tolerated` for many taints: each is compared only with the tolerations that could match it."""
+    """Return a test like `tolerated` for many taints, which looks only at the tolerations that could match."""
     if len(tolerations) <= _FEW:
         return lambda taint: tolerated(taint, tolerations)
     by_value: dict[tuple[str, str | None], set[Toleration]] = {}

@@ -35,16 +35,16 @@ class KnownLabels:
         return nodes.meeting(requirements) & ~nodes.named(lacking) | met
 
     def observe(self, name: str, old: Node | None, new: Node | None) -> bool:
-        """Call it once the index has the change. Whether the node's labels are other than they were."""
+        """Record a change of a node that the index already has. Return whether its labels have changed."""
         if old and new and old.labels == new.labels:
             return False
         labels = new.labels if new else {}
-        known = {**self._remembered.get(name, old.labels if old else {}), **labels}
+        known_labels = {**self._remembered.get(name, old.labels if old else {}), **labels}
         self._gone.pop(name, None)
-        if new and known == labels:
+        if new and known_labels == labels:
             self._forget(name)
         else:
-            self._remembered[name] = known
+            self._remembered[name] = known_labels
             if new is None or (old and old.labels.keys() - labels.keys()):
                 self._since.pop(name, None)
                 self._undated.add(name)
@@ -56,7 +56,10 @@ class KnownLabels:
         return True
 
     def advance(self, now: datetime, in_use: Mapping[str, object]) -> Iterable[str]:
-        """The nodes whose lost labels are forgotten now. One that is gone keeps them for as long as it is `in_use`."""
+        """Forget labels that were lost long enough ago, and return their nodes.
+
+        A node that is gone keeps its labels for as long as it is `in_use`.
+        """
         while self._undated:
             self._since[self._undated.pop()] = now
         forgotten = []

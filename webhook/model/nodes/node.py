@@ -18,7 +18,7 @@ from webhook.model.nodes.constraints import NodeConstraints, NodeSelector, Requi
 from webhook.model.resources import Resources, is_extended, read_resources
 
 HOLD_KEY = "gpuwarden.dev/hold"
-"""The label, and the taint, with which the first release marked a held node. The label must never be set again."""
+"""The label, and the taint, by which the first version marked a held node. The label must never be set again."""
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 HAMI_ANNOTATION = "hami.io/node-nvidia-register"
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -92,7 +92,10 @@ def read_node(raw: Json) -> Node:
 
 
 def _hami_memory(registered: str) -> int:
-    """HAMi writes JSON. Its older releases write `ID,COUNT,MEMORY,...:` for each card."""
+    """Return the MiB of a node's smallest card, from HAMi's annotation.
+
+    HAMi writes JSON. Its older versions write `ID,COUNT,MEMORY,...:` for each card.
+    """
     pattern = r'"devmem":\s*(\d{1,9})' if registered.startswith("[") else r"(?:^|:)[^,:]*,\d+,(\d{1,9}),"
     return min(map(int, re.findall(pattern, registered)), default=0)
 
@@ -159,7 +162,7 @@ class NodeIndex:
         return self.advertising.get(resource, 0) & ~self._at_zero.get(resource, 0)
 
     def marked(self, prefixes: tuple[str, ...]) -> NodeSet:
-        """The nodes with a taint, or a label other than "false", whose key starts with one of these."""
+        """Return the nodes with a taint, or a label other than "false", whose key starts with one of these."""
         keys = (key for key in self._with_key if key.startswith(prefixes))
         labelled = union(self._with_key[key] & ~self._with_label[key].get("false", 0) for key in keys)
         return labelled | union(nodes for taint, nodes in self.tainted.items() if taint.key.startswith(prefixes))
@@ -170,9 +173,11 @@ class NodeIndex:
             nodes &= self._meeting(requirement)
         return nodes
 
-    def allowed_by(self, own: NodeConstraints) -> NodeSet:
-        """Taints aside."""
-        return self.meeting(own.node_selector) & (self.selected_by(own.affinity) if own.affinity else -1)
+    def allowed_by(self, constraints: NodeConstraints) -> NodeSet:
+        """Return the nodes that a pod's node selector and affinity allow. Taints are not considered."""
+        return self.meeting(constraints.node_selector) & (
+            self.selected_by(constraints.affinity) if constraints.affinity else -1
+        )
 
     def selected_by(self, selector: NodeSelector) -> NodeSet:
         return union(map(self._in_term, selector.node_selector_terms))
@@ -196,7 +201,10 @@ class NodeIndex:
         return self.everyone ^ nodes if requirement.operator in ("NotIn", "DoesNotExist") else nodes
 
     def _comparing(self, requirement: Requirement) -> NodeSet:
-        """`Gt` and `Lt`, by bisection: a pod can have thousands, on a label that differs on every node."""
+        """Return the nodes that meet a `Gt` or `Lt` requirement.
+
+        This uses bisection, because a pod can have thousands, on a label that differs on every node.
+        """
         key, bound = requirement.key, as_integer(requirement.values[0]) if len(requirement.values) == 1 else None
         if bound is None or key not in self._with_label or requirement.operator not in ("Gt", "Lt"):
             return 0

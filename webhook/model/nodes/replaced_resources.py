@@ -15,12 +15,12 @@ _NAMES_OF_ONE_PLUGIN = (
 _MIG_STATE = "nvidia.com/mig.config.state"
 
 
-def _are_of_one_plugin(resource: str, other: str) -> bool:
-    return any(names.fullmatch(resource) and names.fullmatch(other) for names in _NAMES_OF_ONE_PLUGIN)
+def _are_of_one_plugin(resource: str, other_resource: str) -> bool:
+    return any(names.fullmatch(resource) and names.fullmatch(other_resource) for names in _NAMES_OF_ONE_PLUGIN)
 
 
 def is_replaced(resource: str, node: Node) -> bool:
-    """Whether a resource at 0 is gone for good: its plugin is up, and the node's labels no longer count it."""
+    """Return whether a resource at 0 is gone for good: its plugin is up, and the node's labels no longer count it."""
     if node.labels.get(_MIG_STATE) in ("pending", "rebooting"):
         return False
     offered = [name for name, amount in node.allocatable.items() if amount and _are_of_one_plugin(resource, name)]
@@ -29,7 +29,7 @@ def is_replaced(resource: str, node: Node) -> bool:
 
 
 def amount_by_labels(labels: Mapping[str, str], resource: str) -> int:
-    """NVIDIA's feature discovery labels a node with its number of devices, and of time slices for each."""
+    """Return a resource's amount by NVIDIA's labels for the number of devices and their time slices, or 0."""
     count, replicas = labels.get(f"{resource}.count", ""), labels.get(f"{resource}.replicas", "1")
     return int(count) * int(replicas) if count.isdecimal() and replicas.isdecimal() else 0
 

@@ -61,7 +61,7 @@ class Unit(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """Whether it counts as one card, whatever else a pod asks for."""
+        """Return whether the unit counts as one card, whatever else a pod asks for."""
         return self.cards in (None, 1) and not self.takes_amounts
 
 
@@ -78,11 +78,11 @@ class SharedUnits:
         return all(unit.is_whole for units in self.nodes_with.values() for unit in units)
 
     def on(self, node: str) -> Mapping[str, Unit] | None:
-        """As they last were, for a node that is gone."""
+        """Return the node's units by resource. For a node that is gone, return them as they last were."""
         return self._present[node][1] if node in self._present else self._gone.get(node)
 
     def put(self, name: str, slot: NodeSet, units: dict[str, Unit]) -> bool:
-        """Whether that is news."""
+        """Set a node's units, and return whether they have changed."""
         if self._present.get(name) == (slot, units):
             return False
         self.remove(name)
@@ -92,9 +92,9 @@ class SharedUnits:
         return True
 
     def remove(self, name: str) -> None:
-        if known := self._present.pop(name, None):
-            self._toggle(*known)
-            self._gone[name] = known[1]
+        if entry := self._present.pop(name, None):
+            self._toggle(*entry)
+            self._gone[name] = entry[1]
             if len(self._gone) > MOST_NODES_GONE:
                 del self._gone[next(iter(self._gone))]
 
@@ -115,7 +115,7 @@ def units_of(labels: Mapping[str, str], installed: Resources, hami_memory: int) 
 
 
 def unit_by_name(resource: str) -> Unit:
-    """For a resource that no node offers."""
+    """Return the unit of a resource that no node offers, judged by its name alone."""
     return _unit(resource, {}, {}, 0)
 
 
@@ -145,7 +145,7 @@ def _vgpu(board: str, slices: str | None, gigabytes: int) -> Unit:
 
 
 def _nvidia(resource: str, labels: Mapping[str, str], installed: Resources, hami_memory: int) -> Unit:
-    """Feature discovery files its labels under a resource's name without `.shared`."""
+    """Return the unit of an NVIDIA resource. Feature discovery files its labels under the name without `.shared`."""
     name = resource.removesuffix(_SHARED)
     model, is_split, profile = labels.get(f"{NVIDIA_GPU}.product", "").partition("-MIG-")
     profile = profile or labels.get(_GKE_PARTITION, "")
@@ -168,17 +168,17 @@ def _nvidia(resource: str, labels: Mapping[str, str], installed: Resources, hami
 
 
 def _mig_cards(profile: str, card_memory: int) -> Amount:
-    """The larger of its parts of the card's slices and memory, as for a partition under DRA."""
-    if not (found := _MIG_PROFILE.match(profile)):
+    """Return a MIG profile's cards: the larger of its parts of the card's slices and memory, as under DRA."""
+    if not (match := _MIG_PROFILE.match(profile)):
         return 1
-    slices, gigabytes = int(found[1]), int(found[2])
+    slices, gigabytes = int(match[1]), int(match[2])
     measured = round(Fraction(8 * 1024 * gigabytes, card_memory)) if card_memory else 0
     eighths = max(measured, _EIGHTHS_OF_MEMORY.get((slices, gigabytes), 4 if slices == 3 else 0))
     return min(max(Fraction(slices, 7), Fraction(eighths, 8)), Fraction(1))
 
 
 def _intel(labels: Mapping[str, str], installed: Resources) -> Unit:
-    """No label has the plugin's `-shared-dev-num`, but several have the number of cards."""
+    """Return the unit of an Intel GPU. No label has the plugin's `-shared-dev-num`, but several count the cards."""
     by_type = (key for key in labels if key.startswith("gpu.intel.com/device-id.") and key.endswith(".count"))
     listed = (labels.get(f"gpu.intel.com/{key}") for key in ("cards", "gpu-numbers"))
     cards = max(

@@ -32,7 +32,7 @@ class _Budget(Partial):
 
 
 def read_disruption_budget(raw: Json) -> DisruptionBudget | None:
-    """None for one without a selector, which covers no pod."""
+    """Return the budget, or None if it has no selector and so covers no pod."""
     budget = decode(raw, _Budget)
     if (selector := budget.spec.selector) is None:
         return None

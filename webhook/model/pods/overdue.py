@@ -20,7 +20,7 @@ class OverduePods:
         return key in self._overdue
 
     def put(self, key: str, due: float | None) -> None:
-        """`due` is a Unix time, or None for a pod that is gone or has not been deleted."""
+        """Set when a pod becomes overdue, as a Unix time. None is for a pod that is gone or has not been deleted."""
         if due is not None and self._overdue.get(key, -math.inf) >= due:
             return
         self._overdue.pop(key, None)
@@ -29,7 +29,7 @@ class OverduePods:
             self._deleting[key], self._soonest = due, min(due, self._soonest)
 
     def advance(self, now: datetime) -> list[str]:
-        """The keys of the pods that have become overdue."""
+        """Return the keys of the pods that have become overdue."""
         if not self._deleting or (moment := now.timestamp()) <= self._soonest:
             return []
         keys = [key for key, due in self._deleting.items() if due < moment]

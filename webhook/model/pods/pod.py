@@ -89,7 +89,7 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     costly_verdicts: dict[str, bool | None] | None = None
     """What costly conditions have said of this record, so that none runs twice. None is a failure."""
     model: GpuModel | None = None
-    """In the queue's copy of a gated pod: it counts as if it were held to these nodes."""
+    """In the queue's copy of a gated pod: it counts as if it were pinned to these nodes."""
 
     @property
     def key(self) -> str:
@@ -97,23 +97,23 @@ class Pod(msgspec.Struct, eq=False, gc=False):
 
     @property
     def is_queued(self) -> bool:
-        """Whether it cannot be bound until the queue lets it."""
+        """Return whether the pod cannot be bound until the queue lets it."""
         return QUEUE_GATE in self.spec.gates or self.withdrawn is not None
 
     def says_the_same(self, newer: "Pod") -> bool:
-        """Most of what kubelets report of a pod is not in its record."""
+        """Return whether a newer record is the same. Most of what kubelets report of a pod is not in its record."""
         return astuple(replace(self, costly_verdicts=None)) == astuple(newer)
 
     def claim_name(self, ref: ClaimRef) -> str:
-        """The ResourceClaim behind a reference; empty while a template's claim has not been generated."""
+        """Return the name of the ResourceClaim behind a reference, or "" if it has yet to be generated."""
         return ref.resource_claim_name or self.generated_claims.get(ref.name, "")
 
     def mentions(self, text: str) -> bool:
-        """Whether `as_object` may have this word. It is several times quicker to ask."""
+        """Return whether `as_object` may contain this text. Asking is several times quicker than decoding."""
         return bool(self.packed) and text.encode() in unpacked(self.packed)
 
     def as_object(self) -> Json:
-        """Metadata and spec, for CEL conditions. A stored pod without devices has metadata only."""
+        """Return the pod's metadata and spec, for CEL conditions. A stored pod without devices has metadata only."""
         if self.packed:
             return msgspec.json.decode(unpacked(self.packed), type=Json)
         metadata = {"name": self.name, "namespace": self.namespace, "labels": dict(self.labels)}
@@ -262,14 +262,17 @@ def _container_error(status: Json, pause: Pause) -> str:
 
 
 def _ended(status: Json, pause: Pause) -> datetime | None:
-    """A container that its kubelet lost track of still runs, or has ended at no time or in the year 1 or 1970."""
+    """Return when the pod's last container stopped, or None if that is not known.
+
+    A container that its kubelet lost track of still runs, or has ended at no time or in the year 1 or 1970.
+    """
     ran = (state.terminated or _Terminated() for state in _states(status, pause) if state.terminated or state.running)
     times = [read_time(end.finished_at, ("status", "containerStatuses")) for end in ran]
     return max(filter(None, times), default=None) if all(time and time.year > 1970 for time in times) else None
 
 
 def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
-    """Like `read_pod`, but shrunk to be kept by the hundred thousand."""
+    """Return a pod's record like `read_pod`, but shrunk to be kept by the hundred thousand."""
     read = decode(raw, _Pod)
     awaits_node = not (read.spec.node_name or read.status.phase in _FINISHED)
     pod = _record(read, stored_spec(read.spec, awaits_node, pause), "default")
@@ -279,14 +282,16 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
     if len(pod.labels) <= _MOST_SHARED_LABELS:
         pod.labels = _shared_labels(pod.labels)
     annotations = pod.annotations
-    own = annotations and {key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
-    pod.annotations = own or _NONE
+    our_annotations = annotations and {
+        key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)
+    }
+    pod.annotations = our_annotations or _NONE
     if pod.spec.wants_devices and not pod.finished:
         metadata = {key: value for key, value in (raw.get("metadata") or {}).items() if key not in _BOOKKEEPING}
         if "annotations" in metadata:
             metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
-        kept = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
-        text = msgspec.json.encode(kept)
+        manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
+        text = msgspec.json.encode(manifest)
         pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else compressed(text)
         pod.container_error = _container_error(raw.get("status") or {}, pause) if pod.node else ""
     elif pod.spec.wants_devices and pod.node:
@@ -295,7 +300,7 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
 
 
 def _shared_labels(labels: Mapping[str, str]) -> Mapping[str, str]:
-    if (known := _labels.get(key := msgspec.json.encode(labels))) is not None:
-        return known
-    own = {shared_text(name): shared_text(value) for name, value in labels.items()}
-    return _labels.put_weighed(key, own, 2 * len(key) + _BYTES_PER_LABEL * len(own))
+    if (cached := _labels.get(key := msgspec.json.encode(labels))) is not None:
+        return cached
+    interned = {shared_text(name): shared_text(value) for name, value in labels.items()}
+    return _labels.put_weighed(key, interned, 2 * len(key) + _BYTES_PER_LABEL * len(interned))

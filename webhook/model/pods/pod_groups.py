@@ -81,14 +81,14 @@ class PodGroups:
         return group is not None and ref in group.claims
 
     def may_adopt(self, pod: Pod, ref: ClaimRef) -> bool:
-        """Whether Kubernetes might yet give the pod a claim of its group. A group that is not known may list any."""
+        """Return whether Kubernetes might yet give the pod a claim of its group. An unknown group may list any."""
         if not pod.pod_group or ref.resource_claim_name:
             return False
         is_settled = pod.node and f"{pod.namespace}/{pod.claim_name(ref)}" in self._claims
         return not is_settled and (self._group_of(pod) is None or self.lists(pod, ref))
 
     def adoptable(self, pod: Pod, ref: ClaimRef) -> list[Claim]:
-        """The claims that it might be given, up to a few. Those of an earlier group of the same name are left out."""
+        """Return a few claims that the pod might be given, without those of an earlier group of the same name."""
         owned = self._owned.get((pod.namespace, pod.pod_group, ref.name), {}) if self.may_adopt(pod, ref) else {}
         group, claims = self._group_of(pod), list(islice(owned.values(), _MOST_TOLD_APART + 1))
         if group and group.uid and len(claims) <= _MOST_TOLD_APART:
@@ -96,13 +96,13 @@ class PodGroups:
         return claims
 
     def claim_for(self, pod: Pod, ref: ClaimRef) -> Claim | None:
-        """The group's claim, before the pod's status names it."""
+        """Return the group's claim before the pod's status names it, or None unless there is exactly one."""
         claims = self.adoptable(pod, ref) if self.lists(pod, ref) else ()
         return claims[0] if len(claims) == 1 else None
 
     def shared_key(self, pod: Pod, ref: ClaimRef, claim: Claim | None) -> str:
-        """What all pods that share a reference's `claim` call it; empty if the pod may have one of its own."""
-        if any(other is not claim for other in self.adoptable(pod, ref)):
+        """Return what all pods that share a reference's `claim` call it, or "" if the pod may have one of its own."""
+        if any(candidate is not claim for candidate in self.adoptable(pod, ref)):
             return ""
         if claim is None or claim.kind != "ResourceClaim":
             return group_claim_key(pod.namespace, pod.pod_group, ref.name) if self.lists(pod, ref) else ""
@@ -114,5 +114,5 @@ class PodGroups:
 
 
 def group_claim_key(namespace: str, group: str, pod_claim_name: str) -> str:
-    """Stands for the key of a claim that has yet to be generated."""
+    """Return a key for a group's claim that has yet to be generated."""
     return f"{namespace}/{group}/{pod_claim_name}"

@@ -111,7 +111,7 @@ class RawPodSpec(Partial):
 
 
 class PodSpec:
-    """Compared by identity. A cap needs only the devices, so the rest is worked out when first asked for."""
+    """What a pod asks for, compared by identity. A cap needs only the devices, so the rest is read on first use."""
 
     __slots__ = (
         *(
@@ -159,7 +159,7 @@ class PodSpec:
 
     @property
     def requests(self) -> Resources:
-        """What the scheduler reserves, the pod's own slot (`pods`) included."""
+        """Return what the scheduler reserves, the pod's own slot (`pods`) included."""
         if self._requests is None:
             self._requests = self._read_requests(None)
         return self._requests
@@ -181,8 +181,8 @@ class PodSpec:
         return len(self.extended) > MOST_RESOURCES
 
     @property
-    def oversized(self) -> str:
-        """Why the pod cannot be matched against nodes, or empty."""
+    def oversize_reason(self) -> str:
+        """Return why the pod is too large to be matched against nodes, or ""."""
         if UNREAD in self.extended:
             return f"the pod has over {MOST_CLAIMS} claims, or resources that cannot be read"
         if len(self.containers) > MOST_CONTAINERS:
@@ -194,7 +194,7 @@ class PodSpec:
         return ""
 
     def reserved(self, amount_in: Callable[[Resources], Amount]) -> Amount:
-        """Adds up something that follows from each container's extended resources, as those add up."""
+        """Return the peak of an amount that follows from each container's extended resources, as those add up."""
         running: Amount = 0
         peak: Amount = 0
         for container in self.containers:
@@ -203,7 +203,7 @@ class PodSpec:
         return peak
 
     def shrink(self, awaits_node: bool) -> tuple[tuple[object, ...], int] | None:
-        """Drops what a stored pod has no use for. Unless oversized: what alike specs share, and its bytes."""
+        """Drop what a stored pod has no use for. Return a key for alike specs and its bytes, or None if oversized."""
         requests, peers = self.requests, self.peer_rules
         constraints = self.node_constraints if awaits_node or self.wants_devices else _ANYWHERE
         rare: list[object] = []
@@ -214,9 +214,12 @@ class PodSpec:
         if self.claims or self.gates:
             rare.append((self.claims, self.gates))
         self._node_constraints, self._peer_rules, self._raw = constraints, peers, _FORGOTTEN
-        if self.oversized:
+        if self.oversize_reason:
             return None
-        rare += ((one.name, one.path, one.claims, one.keeps_running, *one.extended.items()) for one in self.containers)
+        rare += (
+            (container.name, container.path, container.claims, container.keeps_running, *container.extended.items())
+            for container in self.containers
+        )
         limits = self.priority, self.may_preempt, self.deadline_seconds, self.grace_seconds, self.has_own_scheduler
         weight = _BYTES_PER_SPEC + _BYTES_PER_RESOURCE * len(requests) + sum(map(len, requests))
         return (*requests, *requests.values(), *rare, *limits), weight + weigh(*rare)
@@ -234,7 +237,7 @@ class PodSpec:
         return {name: amount for name, amount in {**requests, **self.extended, "pods": 1}.items() if amount}
 
     def _count_further_claims_unread(self, pause: Pause) -> None:
-        """Each counts as the most that a claim can hold, for the pod and for the containers that use it."""
+        """Count each claim past the limit as the largest possible, for the pod and for the containers that use it."""
         self.claims, unread = self.claims[:MOST_CLAIMS], {ref.name for ref in self.claims[MOST_CLAIMS:]}
         self.extended = added(self.extended, {UNREAD: len(unread) * MOST_DEVICES_PER_CLAIM})
         for container in paced(self.containers, pause):
@@ -255,10 +258,10 @@ _alike: Memo[object, PodSpec] = Memo(16384, 4 * MOST_BYTES)
 
 
 def stored_spec(raw: RawPodSpec, awaits_node: bool, pause: Pause = None) -> PodSpec:
-    """For keeping by the hundred thousand. Siblings are read once, and alike pods get one record."""
+    """Return a spec to be kept by the hundred thousand. Siblings are read once, and alike pods get one record."""
     written = msgspec.json.encode((replace(raw, node_name="", volumes=()), awaits_node))
-    if known := _as_written.get(written):
-        return known
+    if cached := _as_written.get(written):
+        return cached
     spec = PodSpec(raw, pause)
     if (shrunk := spec.shrink(awaits_node)) is None:
         return spec
@@ -268,7 +271,7 @@ def stored_spec(raw: RawPodSpec, awaits_node: bool, pause: Pause = None) -> PodS
 
 
 def _members(raw: RawPodSpec, pause: Pause) -> Iterator[tuple[FieldPath, _Container, bool]]:
-    """Each container in the order of starting, and whether it keeps running."""
+    """Yield each container in the order of starting, and whether it keeps running."""
     if raw.init_containers:
         for index, member in enumerate(paced(raw.init_containers, pause)):
             yield ("spec", "initContainers", index), member, member.restart_policy == "Always"
@@ -277,7 +280,9 @@ def _members(raw: RawPodSpec, pause: Pause) -> Iterator[tuple[FieldPath, _Contai
 
 
 def _reserved(members: list[tuple[Resources, bool]], pause: Pause) -> Resources:
-    """Containers and sidecars add up. An init container runs beside the sidecars before it. The larger sum wins.
+    """Return what the containers reserve together.
+
+    Containers and sidecars add up. An init container runs beside the sidecars before it. The larger sum wins.
 
     A container costs time only for the names that it has. For any other name its sum is that of the sidecars
     so far, which the final sum includes.
@@ -301,7 +306,10 @@ def _asked(raw: _Requirements, path: FieldPath, pause: Pause) -> Resources:
 
 
 def _devices(raw: _Requirements, path: FieldPath, pause: Pause) -> Resources:
-    """A device class resource may request less than its limit, so this takes the larger."""
+    """Return a container's extended resources, each as the larger of request and limit.
+
+    A device class resource may request less than its limit.
+    """
     devices: dict[str, int] = {}
     for section, amounts in (("limits", raw.limits), ("requests", raw.requests)):
         for name in paced(amounts, pause) if pause else amounts:

@@ -34,7 +34,7 @@ class ServiceReplicas:
         self._undated: set[_Service] = set()
 
     def observe(self, old: Pod | None, new: Pod | None) -> None:
-        """Take in a change of one pod. None stands for a pod that is absent or finished."""
+        """Record a change of one pod. None stands for a pod that is absent or finished."""
         before, after = (pod if pod and pod.service and pod.node else None for pod in (old, new))
         for pod, step in ((before, -1), (after, 1)):
             if pod:

@@ -1,4 +1,4 @@
-"""What stands in for the part of a stored pod or claim that cannot be read, so that the object is still counted."""
+"""Replacements for the parts of a stored pod or claim that cannot be read, so that the object is still counted."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,9 +37,13 @@ def assume_worst(obj: Json, path: FieldPath, most_on_a_node: Callable[[str], int
 
 
 def _strip(obj: Json) -> None:
-    kept = {"metadata": ("name", "namespace", "uid", "resourceVersion"), "spec": ("nodeName",), "status": ("phase",)}
+    essential_fields = {
+        "metadata": ("name", "namespace", "uid", "resourceVersion"),
+        "spec": ("nodeName",),
+        "status": ("phase",),
+    }
     is_gated = {"name": QUEUE_GATE} in (section(obj, "spec").get("schedulingGates") or ())
-    for part, names in kept.items():
+    for part, names in essential_fields.items():
         obj[part] = {name: value for name in names if isinstance(value := section(obj, part).get(name), str)}
     obj["spec"] |= {"containers": [], "schedulingGates": [{"name": QUEUE_GATE}] if is_gated else []}
 
@@ -56,7 +60,7 @@ def _replace_claim_spec(obj: Json) -> None:
 
 
 def _remove(obj: Json, path: FieldPath) -> None:
-    """Or the nearest field above it that is there, if what is wrong is that it is missing."""
+    """Remove the field at `path`, or if that field is missing, the nearest field above it that is there."""
     parent = _parent(obj, path)
     if isinstance(parent, list) or path[-1] in parent:
         del parent[path[-1]]  # type: ignore[arg-type]

@@ -37,7 +37,7 @@ class AttachSlots:
         return ~limited | self._free[driver].at_least(volumes, limited)
 
     def put_node(self, node: str, slot: int | None) -> None:
-        """Take in a node's slot in the NodeIndex, or with None that the node is gone."""
+        """Record a node's slot in the NodeIndex, or with None that the node is gone."""
         if (old := put(self._slots, node, slot)) is not None and old != slot:
             self._limited = {driver: nodes & ~(1 << old) for driver, nodes in self._limited.items()}
         if old != slot and node in self._limits:

@@ -124,6 +124,9 @@ class Storage:
             self.supply_revisions[capacity.storage_class] += 1
 
     def _choose_default_class(self) -> None:
-        """Of several default classes the newest wins, and then the first by name."""
-        defaults = sorted((found for found in self.classes.values() if found.is_default), key=attrgetter("name"))
+        """Choose the newest of the default classes, and among equals the first by name."""
+        defaults = sorted(
+            (storage_class for storage_class in self.classes.values() if storage_class.is_default),
+            key=attrgetter("name"),
+        )
         self._default_class = max(defaults, key=attrgetter("created")).name if defaults else ""

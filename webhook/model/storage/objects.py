@@ -277,7 +277,10 @@ def read_volume_attachment(raw: Json) -> VolumeAttachment:
 
 
 def _by_labels_only(affinity: NodeSelector | None) -> NodeSelector | None:
-    """The scheduler ignores `matchFields` in a volume's affinity, so a term with nothing else admits every node."""
+    """Return a volume's affinity without `matchFields`, or None if that admits every node.
+
+    The scheduler ignores `matchFields` here, so a term with nothing else admits every node.
+    """
     terms = affinity.node_selector_terms if affinity else ()
     if affinity is None or any(term.match_fields and not term.match_expressions for term in terms):
         return None

@@ -29,7 +29,7 @@ class _Match(NamedTuple):
 
 
 class VolumeSupply:
-    """Holds for one revision of the class's supply and of the nodes."""
+    """What one class offers on each node. It is valid for one revision of the class's supply and of the nodes."""
 
     def __init__(self, class_name: str, storage: Storage, index: NodeIndex, budget: Budget) -> None:
         self._offers: dict[str, _Offer] = {}
@@ -57,16 +57,16 @@ class VolumeSupply:
         return self._nodes_up_to[bisect_right(self._negated_sizes, -size)]
 
     def nodes_with_volumes(self, requests: tuple[VolumeRequest, ...], taken: Set[str], budget: Budget) -> list[NodeSet]:
-        """For each of one pod's requests, the smallest first, return the nodes on which it gets an available volume."""
+        """Return the nodes on which each of one pod's requests, the smallest first, gets an available volume."""
         if not self._offers:
             return [0] * len(requests)
-        known = self._matches.get(requests)
-        if known and known.taken == taken:
-            return known.nodes_by_request
+        cached = self._matches.get(requests)
+        if cached and cached.taken == taken:
+            return cached.nodes_by_request
         taken = frozenset(taken)
-        if known:  # Only the nodes of the volumes that were taken or given back since then can differ.
-            changed = union(self._offers[name].nodes for name in known.taken ^ taken if name in self._offers)
-            offers, before = self._offers_on(changed), known.nodes_by_request
+        if cached:  # Only the nodes of the volumes that were taken or given back since then can differ.
+            changed = union(self._offers[name].nodes for name in cached.taken ^ taken if name in self._offers)
+            offers, before = self._offers_on(changed), cached.nodes_by_request
         else:
             changed, offers, before = -1, list(self._offers.values()), [0] * len(requests)
         chosen = _choose(requests, offers, changed, taken, budget)
@@ -79,7 +79,7 @@ class VolumeSupply:
     def volumes_on(
         self, node: NodeSet, requests: Sequence[VolumeRequest], taken: Set[str]
     ) -> list[PersistentVolume | None]:
-        """For each of one pod's requests, the smallest first, return the volume that it gets on one node."""
+        """Return the volume that each of one pod's requests, the smallest first, gets on one node."""
         chosen = _choose(requests, self._offers_on(node), node, taken, Budget.unlimited())
         return [next((self._offers[name].volume for name in by_volume), None) for by_volume in chosen]
 
@@ -97,15 +97,15 @@ class VolumeSupplies:
 
     def of(self, class_name: str, index: NodeIndex, budget: Budget) -> VolumeSupply:
         revisions = self._storage.supply_revisions[class_name], index.revision
-        if (known := self._by_class.get(class_name)) is None or known[0] != revisions:
-            known = self._by_class[class_name] = revisions, VolumeSupply(class_name, self._storage, index, budget)
-        return known[1]
+        if (cached := self._by_class.get(class_name)) is None or cached[0] != revisions:
+            cached = self._by_class[class_name] = revisions, VolumeSupply(class_name, self._storage, index, budget)
+        return cached[1]
 
 
 def _choose(
     requests: Iterable[VolumeRequest], offers: Sequence[_Offer], among: NodeSet, taken: Set[str], budget: Budget
 ) -> list[dict[str, NodeSet]]:
-    """For each request, return the nodes on which it gets each volume.
+    """Return, for each request, the nodes on which it gets each volume.
 
     On every node, each request in turn takes the smallest volume that matches and that no earlier request took.
     """
@@ -115,11 +115,11 @@ def _choose(
         lacking, chosen = among, {}
         for _, volume, nodes in offers:
             budget.spend(2)
-            served = nodes & lacking & ~used_on.get(volume.name, 0)
-            if served and volume.name not in taken and volume.matches(request):
-                chosen[volume.name] = served
-                used_on[volume.name] = used_on.get(volume.name, 0) | served
-                if not (lacking := lacking ^ served):
+            served_nodes = nodes & lacking & ~used_on.get(volume.name, 0)
+            if served_nodes and volume.name not in taken and volume.matches(request):
+                chosen[volume.name] = served_nodes
+                used_on[volume.name] = used_on.get(volume.name, 0) | served_nodes
+                if not (lacking := lacking ^ served_nodes):
                     break
         choices.append(chosen)
     return choices

@@ -64,17 +64,17 @@ def exposures(pod: Json, pause: Pause = None) -> Iterator[ExposingVariable]:
 def validate_ephemeral(attrs: Attributes) -> Iterator[Finding]:
     """Judge only the containers that are being added."""
     assert attrs.pod
-    known = {exposure.container for exposure in exposures(attrs.request["oldObject"], attrs.budget.pause)}
+    old_containers = {exposure.container for exposure in exposures(attrs.request["oldObject"], attrs.budget.pause)}
     for policy in attrs.context.policies.of(DeviceLimit):
         scope = attrs.context.scope(policy.spec.devices)
         if attrs.matches(policy, on_error=True) and scope.includes(attrs.pod):
-            yield from exposed_devices(policy, scope, attrs, known)
+            yield from exposed_devices(policy, scope, attrs, old_containers)
 
 
 def exposed_devices(
-    policy: Policy[DeviceLimit], scope: DeviceScope, attrs: Attributes, known: Container[str] = ()
+    policy: Policy[DeviceLimit], scope: DeviceScope, attrs: Attributes, old_containers: Container[str] = ()
 ) -> list[Finding]:
-    """Return a finding for each container that sets the variable, except the `known` ones.
+    """Return a finding for each container that sets the variable, except those in `old_containers`.
 
     NVIDIA's device plugin, exporter and validators set it and ask for no device. To refuse them would take every
     GPU away, so such a pod is only warned if it is a DaemonSet's or the container is privileged.
@@ -93,7 +93,7 @@ def exposed_devices(
         return wants_devices or not (is_daemon or exposure.is_privileged)
 
     new_exposures = (
-        exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in known
+        exposure for exposure in exposures(attrs.obj, attrs.budget.pause) if exposure.container not in old_containers
     )
     return [
         Finding(

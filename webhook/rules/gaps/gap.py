@@ -55,8 +55,8 @@ def matching(pattern: str, names: Collection[str], pace: Budget) -> Iterator[str
             yield name
 
 
-def hint(word: str, known: Collection[str], pace: Budget) -> str:
-    return f'; did you mean "{match}"?' if (match := nearest_of(word, known, pace)) else ""
+def hint(word: str, candidates: Collection[str], pace: Budget) -> str:
+    return f'; did you mean "{match}"?' if (match := nearest_of(word, candidates, pace)) else ""
 
 
 def unknown_labels(selector: LabelSelector, labels: Labels, pace: Budget) -> Iterator[str]:

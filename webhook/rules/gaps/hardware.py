@@ -25,24 +25,24 @@ from webhook.rules.vendors import GPU_CLASSES, GPU_DRIVERS, GPU_RESOURCES, NEVER
 _USUAL_NAMES = (*GPU_RESOURCES, *GPU_CLASSES, "gpu.intel.com/i915", "gpu.intel.com/xe")
 
 
-def hardware_gaps(spec: Spec, known: KnownNames, pace: Budget) -> Iterator[Gap]:
-    yield from _in_devices(spec.devices, ("devices",), known, pace)
+def hardware_gaps(spec: Spec, known_names: KnownNames, pace: Budget) -> Iterator[Gap]:
+    yield from _gaps_in_devices(spec.devices, ("devices",), known_names, pace)
     if isinstance(spec, FairShare):
         for position, quota in enumerate(spec.quotas):
             if quota.devices and not _closes_other_nodes(quota):
-                yield from _in_devices(quota.devices, ("quotas", position, "devices"), known, pace)
-            yield from _in_requests(quota.resource or "", ("quotas", position, "resource"), known, pace)
+                yield from _gaps_in_devices(quota.devices, ("quotas", position, "devices"), known_names, pace)
+            yield from _gaps_in_requests(quota.resource or "", ("quotas", position, "resource"), known_names, pace)
     elif isinstance(spec, DeviceLimit):
         for name in spec.max_per_device:
-            yield from _in_requests(name, ("maxPerDevice", name), known, pace)
+            yield from _gaps_in_requests(name, ("maxPerDevice", name), known_names, pace)
     elif isinstance(spec, Reservation):
-        yield from _in_node_selector(spec.node_selector, ("nodeSelector",), known, pace)
+        yield from _gaps_in_node_selector(spec.node_selector, ("nodeSelector",), known_names, pace)
     elif isinstance(spec, ClaimDefaults):
-        yield from _in_defaults(spec, known, pace)
+        yield from _gaps_in_defaults(spec, known_names, pace)
     if isinstance(spec, Placement | Reservation):
         for position, level in enumerate(spec.keep_together or ()):
-            if not known.has_node((Requirement(level.key, "Exists"),)):
-                problem = f"no node has the label {level.key}{hint(level.key, known.node_label_keys(), pace)}"
+            if not known_names.has_node((Requirement(level.key, "Exists"),)):
+                problem = f"no node has the label {level.key}{hint(level.key, known_names.node_label_keys(), pace)}"
                 yield Gap("unknown-node-label", ("keepTogether", position, "key"), problem, is_hardware=True)
 
 
@@ -52,32 +52,32 @@ def _closes_other_nodes(quota: Quota) -> bool:
     return not quota.nominal and any(requirement.operator == "NotIn" for requirement in requirements)
 
 
-def _in_devices(devices: Devices, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:
+def _gaps_in_devices(devices: Devices, path: FieldPath, known_names: KnownNames, pace: Budget) -> Iterator[Gap]:
     parts: list[tuple[Gap | None, Sequence[str]]] = []
     for position, name in enumerate(devices.resources):
-        parts.append((_resource(name, (*path, "resources", position), known, pace), (name,)))
+        parts.append((_resource_gap(name, (*path, "resources", position), known_names, pace), (name,)))
     for position, name in enumerate(devices.device_classes):
-        parts.append((_class(name, (*path, "deviceClasses", position), known, pace), (name,)))
+        parts.append((_class_gap(name, (*path, "deviceClasses", position), known_names, pace), (name,)))
     if text := devices.selector:
         drivers = DOMAIN_LITERAL.findall(text)
-        is_published = any(layout.driver in drivers for layout in known.layouts())
-        parts.append((_selector(text, (*path, "selector"), known, pace), () if is_published else drivers))
+        is_published = any(layout.driver in drivers for layout in known_names.layouts())
+        parts.append((_selector_gap(text, (*path, "selector"), known_names, pace), () if is_published else drivers))
     # An airtight cap names a vendor's device plugin and its DRA driver, and most clusters run only one of the two.
     vendors = {vendor_of(name) for gap, names in parts if gap is None for name in names or _drivers_in(devices)}
     for gap, names in parts:
         if gap and not (names and all(name in _USUAL_NAMES and vendor_of(name) in vendors for name in names)):
             yield gap
     for name in devices.weights:
-        weighable = known.resources() | known.context.cluster.classes.keys()
+        weighable = known_names.resources() | known_names.context.cluster.classes.keys()
         if not any(matching(name, weighable, pace)) and not is_qualifier(name):
             problem = f'no resource or DeviceClass matches "{name}"{hint(name, weighable, pace)}'
             yield Gap("unknown-resource", (*path, "weights"), problem, is_hardware=True)
     if devices.node_selector:
-        yield from _in_node_selector(devices.node_selector, (*path, "nodeSelector"), known, pace)
+        yield from _gaps_in_node_selector(devices.node_selector, (*path, "nodeSelector"), known_names, pace)
 
 
-def _in_requests(name: str, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:
-    if is_extended(name) and name not in (resources := known.resources()) and not is_qualifier(name):
+def _gaps_in_requests(name: str, path: FieldPath, known_names: KnownNames, pace: Budget) -> Iterator[Gap]:
+    if is_extended(name) and name not in (resources := known_names.resources()) and not is_qualifier(name):
         problem = f'no node offers the extended resource "{name}"{hint(name, resources, pace)}'
         yield Gap("unknown-resource", path, problem, is_hardware=True)
 
@@ -86,7 +86,7 @@ def _drivers_in(devices: Devices) -> list[str]:
     return DOMAIN_LITERAL.findall(devices.selector or "")
 
 
-def _in_defaults(spec: ClaimDefaults, known: KnownNames, pace: Budget) -> Iterator[Gap]:
+def _gaps_in_defaults(spec: ClaimDefaults, known_names: KnownNames, pace: Budget) -> Iterator[Gap]:
     classes: dict[FieldPath, str | None] = {("requests", "deviceClassName"): spec.requests.device_class_name}
     selectors: dict[FieldPath, str | None] = {("requests", "selecting"): spec.requests.selecting}
     for field, defaults in (("prefer", spec.prefer), ("fallback", spec.fallback)):
@@ -94,38 +94,40 @@ def _in_defaults(spec: ClaimDefaults, known: KnownNames, pace: Budget) -> Iterat
             classes[field, position, "deviceClassName"] = default.device_class_name
             for index, selector in enumerate(default.selectors or ()):
                 selectors[field, position, "selectors", index] = selector.cel.expression
-    yield from filter(None, (_class(name, path, known, pace) for path, name in classes.items() if name))
-    yield from filter(None, (_selector(text, path, known, pace) for path, text in selectors.items() if text))
+    yield from filter(None, (_class_gap(name, path, known_names, pace) for path, name in classes.items() if name))
+    yield from filter(None, (_selector_gap(text, path, known_names, pace) for path, text in selectors.items() if text))
 
 
-def _resource(name: str, path: FieldPath, known: KnownNames, pace: Budget) -> Gap | None:
+def _resource_gap(name: str, path: FieldPath, known_names: KnownNames, pace: Budget) -> Gap | None:
     if name in NEVER_COUNTED:
         return Gap("limits-nothing", path, f"{name} is a part of a GPU, and is never counted as a device")
     # Sharing plugins take amounts of memory and cores that no node lists.
-    if any(matching(name, resources := known.resources(), pace)) or ("/" in name and is_qualifier(name.rstrip("*"))):
+    if any(matching(name, resources := known_names.resources(), pace)) or (
+        "/" in name and is_qualifier(name.rstrip("*"))
+    ):
         return None
-    is_class = name in known.context.cluster.classes
+    is_class = name in known_names.context.cluster.classes
     fix = "; it is a DeviceClass, and belongs under deviceClasses" if is_class else hint(name, resources, pace)
     return Gap("unknown-resource", path, f'no node offers the extended resource "{name}"{fix}', is_hardware=True)
 
 
-def _class(name: str, path: FieldPath, known: KnownNames, pace: Budget) -> Gap | None:
-    if any(matching(name, classes := known.context.cluster.classes, pace)):
+def _class_gap(name: str, path: FieldPath, known_names: KnownNames, pace: Budget) -> Gap | None:
+    if any(matching(name, classes := known_names.context.cluster.classes, pace)):
         return None
-    fix = "; it is an extended resource" if name in known.resources() else hint(name, classes, pace)
+    fix = "; it is an extended resource" if name in known_names.resources() else hint(name, classes, pace)
     missing = None if is_pattern(name) else Reference("DeviceClass", "", name)
     return Gap("unknown-class", path, f'there is no DeviceClass "{name}"{fix}', missing=missing)
 
 
-def _selector(text: str, path: FieldPath, known: KnownNames, pace: Budget) -> Gap | None:
+def _selector_gap(text: str, path: FieldPath, known_names: KnownNames, pace: Budget) -> Gap | None:
     problem = ""
     with suppress(Exhausted):  # One that is too costly counts every device.
-        problem = _selector_problem(text, known, pace)
+        problem = _selector_problem(text, known_names, pace)
     return Gap("unknown-device", path, problem, is_hardware=True) if problem else None
 
 
-def _selector_problem(text: str, known: KnownNames, pace: Budget) -> str:
-    layouts, named = known.layouts(), DOMAIN_LITERAL.findall(text)
+def _selector_problem(text: str, known_names: KnownNames, pace: Budget) -> str:
+    layouts, named = known_names.layouts(), DOMAIN_LITERAL.findall(text)
     drivers, budget = {layout.driver for layout in layouts}, Budget(4 * STEPS_PER_SIZE, pace.pause)
     for name in (name for name in named if name not in drivers and name not in GPU_DRIVERS):
         if meant := next((driver for driver in sorted(drivers) if is_typo(name, driver)), None):
@@ -133,7 +135,7 @@ def _selector_problem(text: str, known: KnownNames, pace: Budget) -> str:
     if any(could_match(select((text,), layout, budget)) for layout in layouts):
         return ""
     possible = named or [driver for driver in (*drivers, *GPU_DRIVERS) if may_select_driver((text,), driver, budget)]
-    if any(map(known.may_be_down, possible)):
+    if any(map(known_names.may_be_down, possible)):
         return ""
     if not layouts:
         return "no DRA driver publishes devices, and a selector cannot see a device plugin's; name those in `resources`"
@@ -145,11 +147,16 @@ def _selector_problem(text: str, known: KnownNames, pace: Budget) -> str:
     )
 
 
-def _in_node_selector(selector: LabelSelector, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:
+def _gaps_in_node_selector(
+    selector: LabelSelector, path: FieldPath, known_names: KnownNames, pace: Budget
+) -> Iterator[Gap]:
     labels = Labels(
-        "node", lambda requirement: known.has_node((requirement,)), known.node_label_keys, known.node_label_values
+        "node",
+        lambda requirement: known_names.has_node((requirement,)),
+        known_names.node_label_keys,
+        known_names.node_label_values,
     )
     problems = list(unknown_labels(selector, labels, pace))
-    if not (problems or known.has_node(selector.requirements)):
+    if not (problems or known_names.has_node(selector.requirements)):
         problems.append(f"no node has the labels {spelled(selector.requirements)}")
     return (Gap("no-node-selected", path, problem, is_hardware=True) for problem in problems)

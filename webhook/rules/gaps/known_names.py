@@ -75,7 +75,7 @@ class KnownNames(Index):
         return any(f'"{driver}"' in text for text in texts)
 
 
-def nearest_of(word: str, known: Collection[str], pace: Budget) -> str | None:
+def nearest_of(word: str, known_words: Collection[str], pace: Budget) -> str | None:
     """Return the known name that is closest to `word`, or None.
 
     `nearest` is too slow for thousands of names, so it gets only those with the most letters and pairs in common.
@@ -88,4 +88,4 @@ def nearest_of(word: str, known: Collection[str], pace: Budget) -> str | None:
             pace.spend(1 + len(parts) // 8)
             yield sum(map(name.lower().__contains__, parts)) - abs(len(name) - len(word)), name
 
-    return nearest(word, (name for _, name in nlargest(_MOST_COMPARED, scored(list(known)))))
+    return nearest(word, (name for _, name in nlargest(_MOST_COMPARED, scored(list(known_words)))))

@@ -15,24 +15,24 @@ from webhook.rules.gaps.known_names import KnownNames
 _CODE = "unknown-namespace"
 
 
-def namespace_gaps(spec: Spec, known: KnownNames, now: datetime, pace: Budget) -> Iterator[Gap]:
+def namespace_gaps(spec: Spec, known_names: KnownNames, now: datetime, pace: Budget) -> Iterator[Gap]:
     matches: Mapping[FieldPath, Match | None] = {**spec.own_matches(), **spec.stored_pod_matches()}
     for path, match in matches.items():
         if match is None or (isinstance(match, Exclusion) and not match.in_force(now)):
             continue
         is_clean = True
-        for gap in _unknown_in(match, path, known, pace):
+        for gap in _unknown_in(match, path, known_names, pace):
             is_clean = False
             yield gap
         if is_clean and (match.namespaces or match.namespace_selector):
-            yield from _as_a_whole(spec, match, path, known, now, pace)
+            yield from _as_a_whole(spec, match, path, known_names, now, pace)
 
 
-def _unknown_in(match: Match, path: FieldPath, known: KnownNames, pace: Budget) -> Iterator[Gap]:
-    names = known.context.cluster.namespace_labels
+def _unknown_in(match: Match, path: FieldPath, known_names: KnownNames, pace: Budget) -> Iterator[Gap]:
+    names = known_names.context.cluster.namespace_labels
     for position, name in enumerate(match.namespaces):
         field = (*path, "namespaces", position)
-        if not is_pattern(name) and known.context.exempts(name):
+        if not is_pattern(name) and known_names.context.exempts(name):
             if path == ("match",):
                 yield Gap("exempt-namespace", field, f'no policy applies to the namespace "{name}"')
         elif not any(matching(name, names, pace)):
@@ -42,7 +42,7 @@ def _unknown_in(match: Match, path: FieldPath, known: KnownNames, pace: Budget) 
             problem = f'no namespace {"matches" if is_pattern(name) else "is named"} "{name}"{meant}'
             yield Gap(_CODE, field, problem, missing=None if is_pattern(name) else Reference("Namespace", "", name))
     if match.namespace_selector:
-        by_label = known.namespaces_by_label(pace)
+        by_label = known_names.namespaces_by_label(pace)
 
         def exists(requirement: Requirement) -> bool:
             return requirement.key in by_label and all(
@@ -55,10 +55,10 @@ def _unknown_in(match: Match, path: FieldPath, known: KnownNames, pace: Budget) 
 
 
 def _as_a_whole(
-    spec: Spec, match: Match, path: FieldPath, known: KnownNames, now: datetime, pace: Budget
+    spec: Spec, match: Match, path: FieldPath, known_names: KnownNames, now: datetime, pace: Budget
 ) -> Iterator[Gap]:
-    context, selects_any = known.context, False
-    for name in _candidates(match, known, pace):
+    context, selects_any = known_names.context, False
+    for name in _candidates(match, known_names, pace):
         pace.spend(3 + len(match.namespaces))
         if match.covers_namespace(name, labels := context.cluster.labels_of_namespace(name)):
             if path != ("match",) or (not context.exempts(name) and spec.covers_namespace(name, labels, now)):
@@ -70,13 +70,13 @@ def _as_a_whole(
         yield Gap(_CODE, path, "no namespace meets all of it")
 
 
-def _candidates(match: Match, known: KnownNames, pace: Budget) -> Iterator[str]:
+def _candidates(match: Match, known_names: KnownNames, pace: Budget) -> Iterator[str]:
     """Yield the namespaces that the match could select, without a walk over all of them where possible."""
-    names = known.context.cluster.namespace_labels
+    names = known_names.context.cluster.namespace_labels
     requirements = match.namespace_selector.requirements if match.namespace_selector else ()
     if match.namespaces:
         return (name for pattern in match.namespaces for name in matching(pattern, names, pace))
     if requirement := next((requirement for requirement in requirements if requirement.operator == "In"), None):
-        by_value = known.namespaces_by_label(pace).get(requirement.key, {})
+        by_value = known_names.namespaces_by_label(pace).get(requirement.key, {})
         return (name for value in requirement.values for name in by_value.get(value, ()))
     return iter(list(names))

@@ -24,7 +24,7 @@ def gaps_of(policy: Policy[Spec], context: PolicyContext, now: datetime, pause: 
 
 
 def _gaps(policy: Policy[Spec], context: PolicyContext, now: datetime, pace: Budget) -> Iterator[Gap]:
-    spec, cluster, known = policy.spec, context.cluster, context.index(KnownNames, now)
+    spec, cluster, known_names = policy.spec, context.cluster, context.index(KnownNames, now)
     if problem := _why_idle(policy, context):
         yield Gap("limits-nothing", (), problem)
     for position, exclusion in enumerate(spec.exclude):
@@ -40,9 +40,9 @@ def _gaps(policy: Policy[Spec], context: PolicyContext, now: datetime, pace: Bud
     if isinstance(spec, FairShare):
         yield from quota_name_gaps(policy.name, spec, context.policies)
     if cluster.lists("Namespace"):
-        yield from namespace_gaps(spec, known, now, pace)
+        yield from namespace_gaps(spec, known_names, now, pace)
     if cluster.lists("Node"):
-        yield from hardware_gaps(spec, known, pace)
+        yield from hardware_gaps(spec, known_names, pace)
 
 
 def _why_idle(policy: Policy[Spec], context: PolicyContext) -> str:

@@ -124,11 +124,11 @@ def validate_binding(attrs: Attributes) -> Iterator[Finding]:
     for hold in holds_at(context, attrs.now, attrs.budget.pause):
         if not hold.nodes & target:
             continue
-        held = f'node "{binding.target.name}" is held until {end_of(hold)}'
+        hold_text = f'node "{binding.target.name}" is held until {end_of(hold)}'
         if pod is None or (pod.uid and binding.metadata.uid not in ("", pod.uid)):
-            yield Finding(hold.policy, "hold-unknown", f"{held}, and the pod is not known yet", refuses=False)
+            yield Finding(hold.policy, "hold-unknown", f"{hold_text}, and the pod is not known yet", refuses=False)
         elif hold.is_closed_to(pod, context, attrs.now):
-            yield Finding(hold.policy, "node-held", held, "bind the pod to another node", ("target", "name"))
+            yield Finding(hold.policy, "node-held", hold_text, "bind the pod to another node", ("target", "name"))
 
 
 def pod_to_bind(attrs: Attributes) -> Reference:
@@ -157,8 +157,8 @@ def _elsewhere(requirements: PodRequirements, closed: int, attrs: Attributes) ->
 def _blocked(hold: Hold, attrs: Attributes, why: str, nodes: int, can_wait: bool = True) -> Finding:
     spec, window = hold.policy.spec, hold.window
     names = listed(sorted(node.name for node in attrs.context.cluster.nodes.nodes_in(nodes)))
-    held = f"{names} {'is' if nodes.bit_count() == 1 else 'are'} held until {end_of(hold)} at the latest"
-    problem, path = f"the pod {why}: {held}", ("spec",) if can_wait else ("spec", "nodeName")
+    hold_text = f"{names} {'is' if nodes.bit_count() == 1 else 'are'} held until {end_of(hold)} at the latest"
+    problem, path = f"the pod {why}: {hold_text}", ("spec",) if can_wait else ("spec", "nodeName")
     if can_wait and (spec.when_blocked == "Wait" or attrs.hooks.waits_in_queue(attrs)):
         return Finding(hold.policy, "hold-wait", f"{problem}, so it will wait", path=path, refuses=False)
     remedy = "try again then, or let it use other nodes"

@@ -10,8 +10,8 @@ HIGHEST_USER_PRIORITY = 1_000_000_000
 """Only Kubernetes' two system classes are above it. No guard pod could outrank those, so they are not reported."""
 
 
-def why_guards_are_preemptible(reservation: str, held: Collection[str], context: PolicyContext) -> str:
-    """Return why a tenant's pod could preempt the guard pods on the `held` nodes, or those yet to be made.
+def why_guards_are_preemptible(reservation: str, held_nodes: Collection[str], context: PolicyContext) -> str:
+    """Return why a tenant's pod could preempt the guard pods on `held_nodes`, or those yet to be made.
 
     Return "" if none could, or if the cluster is a snapshot without PriorityClasses.
     """
@@ -30,7 +30,7 @@ def why_guards_are_preemptible(reservation: str, held: Collection[str], context:
         if guard.is_live and guard.state and guard.state.reservation == reservation:
             priority = guard.pod.spec.priority
             priorities[guard.pod.node] = max(priority, priorities.get(guard.pod.node, priority))
-    lowest, node = min(((priorities[node], node) for node in held if node in priorities), default=(0, ""))
+    lowest, node = min(((priorities[node], node) for node in held_nodes if node in priorities), default=(0, ""))
     if node and (preemptors := _preemptors_of(lowest, context)):
         return f"the guard pod on {node} has the priority {lowest}, so {preemptors} can preempt it"
     return ""

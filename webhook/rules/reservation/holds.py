@@ -177,8 +177,8 @@ class HoldIndex(Index):
             for node, state in states.items()
             if state.selection == selection and now < state.grace_ends
         }
-        held = {node: grace.get(node, HeldNode()) for node in (*guarded, *unguarded)}
-        return {node: held[node] for node in guarded}, {node: held[node] for node in unguarded}
+        held_nodes = {node: grace.get(node, HeldNode()) for node in (*guarded, *unguarded)}
+        return {node: held_nodes[node] for node in guarded}, {node: held_nodes[node] for node in unguarded}
 
     def _held_before(self, name: str) -> Iterable[str]:
         return self._selections[name].nodes if name in self._selections else self.guard_states.get(name, ())
@@ -214,16 +214,16 @@ class HoldIndex(Index):
 
 def has_stale_guards(context: PolicyContext, now: datetime, pause: Pause = None) -> bool:
     """Return whether some guard repels pods from a node that is no longer held."""
-    held = {hold.policy.name: hold.nodes for hold in holds_at(context, now, pause) if hold.is_enforced}
+    held_nodes = {hold.policy.name: hold.nodes for hold in holds_at(context, now, pause) if hold.is_enforced}
     named = context.cluster.nodes.named
     guards = ((state, named((pod.node,))) for pod, state in guards_in(context) if not pod.finished)
-    return any(node & ~held.get(state.reservation if state else "", 0) for state, node in guards)
+    return any(node & ~held_nodes.get(state.reservation if state else "", 0) for state, node in guards)
 
 
 def could_run_on(nodes: NodeSet, requirements: PodRequirements, cluster: ClusterState, budget: Budget) -> bool:
     """Return whether the pod could run on these nodes, even if they are cordoned or restarting for maintenance."""
-    known = replace(requirements, missing=()) if requirements.missing else requirements
-    return fit(known, cluster, budget, cluster.availability, nodes).verdict in ("fits", "busy")
+    without_missing = replace(requirements, missing=()) if requirements.missing else requirements
+    return fit(without_missing, cluster, budget, cluster.availability, nodes).verdict in ("fits", "busy")
 
 
 def waits_only_for(closed: NodeSet, requirements: PodRequirements, cluster: ClusterState, budget: Budget) -> bool:

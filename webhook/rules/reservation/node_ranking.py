@@ -32,12 +32,12 @@ class NodeRanking:
     """Picks nodes for a hold that has `keepTogether` levels, to join those that it holds already."""
 
     def __init__(
-        self, preferred: Sequence[str], needed_at: datetime, held: Iterable[str], index: NodeIndex, pace: Budget
+        self, preferred: Sequence[str], needed_at: datetime, held_nodes: Iterable[str], index: NodeIndex, pace: Budget
     ) -> None:
-        """`preferred` has the label keys of the preferred levels, the tightest first."""
+        """Create the ranking. `preferred` has the label keys of the preferred levels, the tightest first."""
         self._preferred, self._needed_at, self._index, self._pace = preferred, needed_at, index, pace
         self._paths: dict[str, _Path] = {}
-        self._held_domains = self._domains_of(held)
+        self._held_domains = self._domains_of(held_nodes)
 
     def pick(self, candidates: Sequence[NodeCandidate], pods: int) -> list[NodeCandidate]:
         """Return candidates with room for `pods` in as few preferred domains as possible, or all if they fall short."""
@@ -91,7 +91,7 @@ class NodeRanking:
         return {self._path_of(name)[: depth + 1] for name in names for depth in range(len(self._preferred))}
 
     def _path_of(self, name: str) -> _Path:
-        """Where a node lacks a level's label, its next tighter domain, or the node itself, counts as the domain."""
+        """Return the node's domains. Where it lacks a level's label, the next tighter domain or the node stands in."""
         if name not in self._paths:
             labels = node.labels if (node := self._index.by_name.get(name)) else {}
             values = [name]

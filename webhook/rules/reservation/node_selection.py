@@ -146,8 +146,8 @@ class HoldSelector:
     def _select_in(self, domain: TopologyDomain, taken: NodeSet, ranked: bool) -> NodeSelection:
         """Keep the nodes that are held in a domain, and add others of that domain for the pods that lack room."""
         in_domain, picked = nodes_in_domain(domain, self._index), list[NodeCandidate]()
-        for held in (self.request.guarded, self.request.remembered):
-            picked += fewest(self._still_held(held, domain, in_domain, taken), self.wanted - room_on(picked))
+        for held_nodes in (self.request.guarded, self.request.remembered):
+            picked += fewest(self._still_held(held_nodes, domain, in_domain, taken), self.wanted - room_on(picked))
         if (lacking := self.wanted - room_on(picked)) > 0:
             other_nodes = self.capacity.eligible & in_domain & ~(taken | self.held)
             candidates = self._candidates(other_nodes, lacking, ranked)
@@ -159,16 +159,16 @@ class HoldSelector:
         return NodeSelection(tuple(picked), self.wanted, self.levels, domain)
 
     def _still_held(
-        self, held: Mapping[str, HeldNode], domain: TopologyDomain, in_domain: NodeSet, taken: NodeSet
+        self, held_nodes: Mapping[str, HeldNode], domain: TopologyDomain, in_domain: NodeSet, taken: NodeSet
     ) -> list[NodeCandidate]:
         """Return the held nodes of a domain. One that has lost room or left the domain counts during its grace."""
-        has_been_in_domain = self._index.named(name for name, node in held.items() if node.domain == domain)
-        nodes = self._index.named(held) & (in_domain | has_been_in_domain) & ~taken
+        has_been_in_domain = self._index.named(name for name, node in held_nodes.items() if node.domain == domain)
+        nodes = self._index.named(held_nodes) & (in_domain | has_been_in_domain) & ~taken
         names = [node.name for node in self._index.nodes_in(nodes)]
         usable = self._candidates(nodes & in_domain & self.capacity.eligible, self.wanted)
         by_node = {candidate.node: candidate for candidate in usable}
         for name in names:
-            if (pods := min(held[name].pods, self.wanted)) > (by_node[name].pods if name in by_node else 0):
+            if (pods := min(held_nodes[name].pods, self.wanted)) > (by_node[name].pods if name in by_node else 0):
                 by_node[name] = NodeCandidate(NEVER, True, 0, name, pods, is_available=False)
         return list(by_node.values())
 
@@ -186,12 +186,12 @@ class HoldSelector:
     def _held_domains(self, taken: NodeSet) -> set[TopologyDomain]:
         """Return the domains that the held nodes are in, or were held in. During a move there are two."""
         domains = set()
-        for name, held in self._held_nodes():
+        for name, held_node in self._held_nodes():
             if (node := self._index.by_name.get(name)) and not self._index.named((name,)) & taken:
                 domains.add(domain_of(node, self.levels))
                 # A domain of other keys is from before an edit of `keepTogether`, which earns no grace.
-                if tuple(key for key, _ in held.domain) == self.levels.domain_keys:
-                    domains.add(held.domain)
+                if tuple(key for key, _ in held_node.domain) == self.levels.domain_keys:
+                    domains.add(held_node.domain)
             self._pace.spend(5)
         return {domain for domain in domains if domain is not None}
 
@@ -204,8 +204,8 @@ class HoldSelector:
         rank = self._ranking(()).rank(selection.candidates)
         return *(-min(count, self.wanted) for count in pods), rank, describe_domain(selection.domain)
 
-    def _ranking(self, held: Sequence[NodeCandidate]) -> NodeRanking:
-        names = (candidate.node for candidate in held)
+    def _ranking(self, held_nodes: Sequence[NodeCandidate]) -> NodeRanking:
+        names = (candidate.node for candidate in held_nodes)
         return NodeRanking(self.levels.preferred, self._needed_at, names, self._index, self._pace)
 
     def _held_nodes(self) -> Iterator[tuple[str, HeldNode]]:

@@ -33,7 +33,11 @@ def select_nodes(
     selections: dict[str, NodeSelection] = {}
     for position, selector in enumerate(selectors):
         request = selector.request
-        rivals = [later for later in selectors[position + 1 :] if _yields_to(request, later.request)]
+        rivals = [
+            later_selector
+            for later_selector in selectors[position + 1 :]
+            if _yields_to(request, later_selector.request)
+        ]
         earlier = (selections[previous.policy.name] for previous in ordered[:position] if _yields_to(request, previous))
         taken = union(index.named(selection.nodes) for selection in earlier) | union(rival.held for rival in rivals)
         selections[request.policy.name] = _select_sparing_later_holds(selector, taken, rivals, index)

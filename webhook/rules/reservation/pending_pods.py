@@ -51,7 +51,7 @@ class PendingPods:
         self._changed.keys[key] = None
 
     def refresh(self, now: datetime, pace: Budget) -> None:
-        changed, held = self._changed.keys, holds_at(self.context, now, pace.pause)
+        changed, current_holds = self._changed.keys, holds_at(self.context, now, pace.pause)
         while self._unread:
             if not (pod := self._unread.pop()).node:
                 changed[pod.key] = None
@@ -59,17 +59,17 @@ class PendingPods:
         while self.next_change <= now:
             changed[heappop(self._timers)[1]] = None
         while changed:
-            self._update(changed.popitem()[0], held, now)
+            self._update(changed.popitem()[0], current_holds, now)
             pace.spend(30)
 
-    def _update(self, key: str, held: list[Hold], now: datetime) -> None:
+    def _update(self, key: str, current_holds: list[Hold], now: datetime) -> None:
         self.mislabelled.pop(key, None)
         self.with_claims.pop(key, None)
         due, pod = self._due.pop(key, None), self.context.cluster.pods.get(key)
         if pod is None or pod.node or pod.finished or pod.deleting or self.context.is_exempt(pod):
             return
         # A replica's successor gets onto the held nodes only once it has found no other.
-        successions = [hold.policy for hold in held if hold.lets_replace(pod, self.context.cluster, now)]
+        successions = [hold.policy for hold in current_holds if hold.lets_replace(pod, self.context.cluster, now)]
         access = {}
         for policy, window, repelled in self.holds:
             until = access_until(pod, role_of(pod, policy, self.context, now), window)
