@@ -18,8 +18,8 @@ from tests.support.workloads import (
 from webhook.adapters.stored import groups_in
 from webhook.adapters.table import concurrent_pods
 from webhook.cluster.groups import finished_members, group_of
+from webhook.cluster.known_kinds import kind_of
 from webhook.cluster.state import ClusterState, DirtyPods
-from webhook.cluster.versions import kind_of
 from webhook.manifests.redaction import redacted
 from webhook.model.errors import FieldError, dotted
 from webhook.model.pods.pod import read_pod, read_stored_pod

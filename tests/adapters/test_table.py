@@ -6,7 +6,7 @@ from tests.support.builders import pod, policy
 from tests.support.offline import check
 from webhook.adapters.adapter import WorkloadKind
 from webhook.adapters.table import WORKLOAD_KINDS, pod_templates
-from webhook.cluster import versions
+from webhook.cluster import known_kinds
 from webhook.manifests.redaction import redacted
 from webhook.model.errors import FieldError, dotted
 
@@ -15,7 +15,7 @@ from webhook.model.errors import FieldError, dotted
 def trainer_kind(monkeypatch):
     row = WorkloadKind("example.com/v1", "trainers", ("spec.head", "spec.workers.*.template", "spec.roles.*.template"))
     monkeypatch.setitem(WORKLOAD_KINDS, "Trainer", row)
-    monkeypatch.setitem(versions._KINDS_BY_GROUP, "example.com", {"Trainer"})
+    monkeypatch.setitem(known_kinds._KINDS_BY_GROUP, "example.com", {"Trainer"})
 
 
 def trainer(**spec):

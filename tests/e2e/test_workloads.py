@@ -24,7 +24,7 @@ from webhook.cache import cache as cache_module
 from webhook.cache.cache import ClusterCache
 from webhook.cache.policy_sources import PolicyResources
 from webhook.cluster.groups import group_of
-from webhook.cluster.versions import kind_of
+from webhook.cluster.known_kinds import kind_of
 from webhook.kube import reflector
 from webhook.kube.client import connect
 from webhook.kube.resources import RESOURCES

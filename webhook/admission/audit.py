@@ -8,8 +8,9 @@ from webhook.adapters.table import WATCHED_KINDS, devices_elsewhere, is_managed
 from webhook.admission.offline import Checked, admit
 from webhook.admission.overuse import Overuse
 from webhook.admission.workloads import template_pods
+from webhook.cluster.dra_conversion import as_v1
+from webhook.cluster.known_kinds import kind_of, may_create_pods
 from webhook.cluster.state import ClusterState
-from webhook.cluster.versions import as_v1, kind_of, may_create_pods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.dra.claims import SPEC_PATHS, read_claim

@@ -8,8 +8,9 @@ from webhook.admission.decide import mutate, validate
 from webhook.admission.decision import Decision
 from webhook.admission.review import review_of
 from webhook.cluster.api_defaults import with_defaults
+from webhook.cluster.dra_conversion import as_v1
+from webhook.cluster.known_kinds import kind_of, may_create_pods
 from webhook.cluster.state import KINDS, NAMESPACED_KINDS, ClusterState
-from webhook.cluster.versions import as_v1, kind_of, may_create_pods
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.dra.claims import SPEC_PATHS, read_claim
 from webhook.model.namespaces.settings import Named

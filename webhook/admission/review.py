@@ -5,7 +5,7 @@ from base64 import b64encode
 import msgspec
 
 from webhook.admission.decision import MOST_FINDINGS, Decision
-from webhook.cluster.versions import known_kind
+from webhook.cluster.known_kinds import known_kind
 from webhook.model.decoding import Json
 from webhook.model.errors import InputError
 from webhook.policy.common import API_VERSION

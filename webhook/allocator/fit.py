@@ -20,7 +20,7 @@ from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.search import Pick
 from webhook.allocator.selection import Failure
 from webhook.allocator.start_up import start_up_reason
-from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
+from webhook.allocator.version_differences import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.cel import CompileError
 from webhook.cluster.state import ClusterState

@@ -5,8 +5,8 @@ import math
 from functools import partial
 
 from webhook.cache.cooperative import cooperatively
+from webhook.cluster.dra_conversion import as_v1
 from webhook.cluster.state import ClusterState
-from webhook.cluster.versions import as_v1
 from webhook.model.decoding import Json, object_key
 from webhook.model.dra.claims import SPEC_PATHS
 from webhook.model.errors import FieldError

@@ -17,8 +17,8 @@ from webhook.cli.printing import print_json, warn
 from webhook.cli.sarif import as_sarif
 from webhook.cli.sources import Inputs, given_policies, visit_with_policies
 from webhook.cli.verdicts import as_json, print_summary, print_verdict, warn_of_gaps
+from webhook.cluster.known_kinds import kind_of
 from webhook.cluster.state import KINDS, ClusterState
-from webhook.cluster.versions import kind_of
 from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, located, policies_in
 from webhook.model.decoding import Json

@@ -9,8 +9,8 @@ from itertools import islice
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import SUSPENDABLE_KINDS
+from webhook.cluster.known_kinds import known_kind
 from webhook.cluster.listings import ListedKinds
-from webhook.cluster.versions import known_kind
 from webhook.cluster.workloads import WorkloadObjects
 from webhook.model.indexes import put, put_under
 from webhook.model.kueue import (

@@ -13,9 +13,10 @@ from webhook.adapters.marks import BUMPED, PAUSED, PRIORITY
 from webhook.adapters.stored import WorkloadObject, read_workload
 from webhook.adapters.table import WATCHED_KINDS, membership_of
 from webhook.cluster.bound_pods import follow_storage, resident_of
+from webhook.cluster.dra_conversion import as_v1
+from webhook.cluster.known_kinds import kind_of
 from webhook.cluster.kueue import Kueue
 from webhook.cluster.listings import LISTING_KIND, ListedKinds, read_listing
-from webhook.cluster.versions import as_v1, kind_of
 from webhook.cluster.workloads import WorkloadObjects
 from webhook.model.budget import Budget, Pause
 from webhook.model.card_hours.itemized_usage import ModelTotals

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from webhook.cluster.known_kinds import kind_of
 from webhook.cluster.state import ClusterState
-from webhook.cluster.versions import kind_of
 from webhook.kinds.reading import PolicyError, is_policy, read_policy
 from webhook.manifests.files import STDIN, STDIN_SOURCE, Document, documents_in, read_documents
 from webhook.model.errors import FieldError, InputError

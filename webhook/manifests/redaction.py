@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from webhook.adapters.table import adapter_of, pod_templates
-from webhook.cluster.versions import kind_of, may_create_pods
+from webhook.cluster.known_kinds import kind_of, may_create_pods
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.decoding import Json, Partial, decode, section
 from webhook.model.dra.claims import SPEC_PATHS

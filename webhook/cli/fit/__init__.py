@@ -15,8 +15,8 @@ from webhook.cli.fit.tolerations import with_quota_tolerations
 from webhook.cli.options import Values
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
 from webhook.cli.sources import visit_cluster
+from webhook.cluster.known_kinds import kind_of, may_create_pods
 from webhook.cluster.state import KINDS, ClusterState
-from webhook.cluster.versions import kind_of, may_create_pods
 from webhook.kinds.reading import PolicyError, is_policy, read_policy
 from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, located, policies_in
