@@ -17,7 +17,7 @@ from webhook.admission.decide import mutate, validate
 from webhook.admission.offline import prepare
 from webhook.admission.review import review_of
 from webhook.cluster.state import ClusterState
-from webhook.conflicts.risks import reservation_reports
+from webhook.conflicts.reservation_risks import reservation_reports
 from webhook.model import budget
 from webhook.model.budget import OutOfTime
 from webhook.model.memo import Memo

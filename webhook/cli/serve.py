@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from webhook.cli import options
-from webhook.manifests.guard import GUARD_IMAGE
+from webhook.manifests.guard_pod import GUARD_IMAGE
 from webhook.model.errors import InputError
 
 _LOG_LEVELS = ("debug", "info", "warning", "error")

@@ -6,7 +6,7 @@ from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from webhook.conflicts.risks import REASONS, reservation_reports
+from webhook.conflicts.reservation_risks import REASONS, reservation_reports
 from webhook.model.budget import Pause
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.guards import guards_in

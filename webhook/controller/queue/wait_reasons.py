@@ -11,6 +11,7 @@ from webhook.controller.queue.writes import Writes
 from webhook.kube.client import Api
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
+from webhook.model.backoff import next_delay
 from webhook.model.decoding import Json
 from webhook.model.pods.pod import QUEUE_GATE, WAIT_REASON, Pod
 from webhook.model.text import printable
@@ -62,7 +63,7 @@ class WaitReasonWriter:
 
     def write(self, subject: Subject, reason: WaitReason) -> None:
         delay = self._timers[subject.uid].delay
-        self._timers[subject.uid] = _Timer(monotonic(), min(2 * delay, LONGEST_DELAY_SECONDS))
+        self._timers[subject.uid] = _Timer(monotonic(), next_delay(delay, FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS))
         self._start(subject, _text(reason))
 
     def observe(self, kind: str, key: str, old: Pod | None, new: Pod | None) -> None:
