@@ -65,7 +65,7 @@ def stand_in_pod(stand_in: StandIn, namespace: str, image: str, cluster: Cluster
             "affinity": {
                 "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}} if terms else None,
                 "podAffinity": among_peers([level.key for level in pod_set.keep_together if level.required]),
-                "podAntiAffinity": {REQUIRED: [*alone[REQUIRED], *_anti_affinity(real, pod_set.pod.namespace)]},
+                "podAntiAffinity": {REQUIRED: [*alone[REQUIRED], *_anti_affinity(waiting_spec, pod_set.pod.namespace)]},
             },
         },
     }
