@@ -12,6 +12,8 @@ from webhook.workloads.workload import PodSet, Workload
 
 
 class Assignment(NamedTuple):
+    """The result of `assign`: the workload's nodes if it `fits`, and otherwise the `reason` why it must wait."""
+
     reason: WaitReason | None = None
     nodes: NodeSet = 0
     """The nodes that the pods were placed on. Empty if the workload may start on quota alone."""
@@ -26,7 +28,8 @@ class Assignment(NamedTuple):
 def assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
     """Book the workload in the snapshot if it fits, and otherwise leave the snapshot as it was.
 
-    A Reservation pays the share for `free_pods` of its pods.
+    Only the nodes in `among` are used. That is a bit set, so -1 means all nodes. A Reservation pays the share for
+    `free_pods` of the workload's pods.
     """
     if reason := snapshot.quotas.shortage(workload.pod_sets, free_pods):
         return Assignment(reason)

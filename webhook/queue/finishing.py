@@ -43,6 +43,7 @@ class Finishing:
         self.has_drained = False
 
     def will_finish(self, pod_set: PodSet) -> bool:
+        """Return False for a pod that has no known end and has outlasted a timeout, and so is taken to run for ever."""
         pod, outlasted_at = pod_set.pod, self._timer.outlasted_at
         began = pod.scheduled or pod.started or pod.created
         return not (outlasted_at and began and pod.node and began <= outlasted_at) or self._end_of(pod_set) < FOREVER

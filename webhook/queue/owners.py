@@ -92,6 +92,7 @@ class OwnerAllowances:
             self.ahead_of_quota.update((pod_set.id, hold.policy.name) for pod_set in workload.pod_sets[:left])
 
     def _unused_by(self, hold: Hold) -> int:
+        """Return how many more of its owner's pods the hold's Reservation pays for."""
         if (bound := self._bound.get(hold.policy.name)) is None:
             return 0
         # A pod that went first counts wherever it has landed, or a tenant could steer one after another elsewhere.

@@ -120,6 +120,7 @@ class Plan:
     """False if the cycle has left the rest of a backlog for the next."""
 
     def reason_for(self, workload: Workload) -> WaitReason:
+        """Return the workload's outcome in this cycle, or why it waits, over all its GPU models."""
         if reason := workload.obstacle or self.outcomes.get(workload.id):
             return reason
         if workload.options:

@@ -79,6 +79,7 @@ class Recovery:
                 self._withdraw([pod_set], why, seconds)
 
     def stop_broken_groups(self) -> None:
+        """Warn of each broken group, and take it back once it has been broken for `groupTimeout`."""
         state, observed = self._state, self._plan.observed
         for run in list(state.index.groups.troubled.values()):
             state.pace.spend(len(run.members))

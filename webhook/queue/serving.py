@@ -21,7 +21,7 @@ from webhook.workloads.workload import Workload
 def finish_what_is_underway(state: CycleState, turns: Turns, workloads: Iterable[Workload]) -> None:
     """Give a turn to each workload that completes an earlier decision: a group's rest, or a resumed object's pods.
 
-    The rest of a group keeps its room and quota even if it cannot start now.
+    The rest of a group is booked even while it waits for quota or room, for its pods to be created or for a back-off.
     """
     for workload in workloads:
         if reason := reason_to_hold(workload, is_underway=True) or turns.reason_to_skip(workload):

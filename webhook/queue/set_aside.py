@@ -175,6 +175,7 @@ class SetAside:
         )
 
     def _quota_reason_against(self, workload: Workload, free_pods: int) -> WaitReason | None:
+        """Return why the workload must wait for quota that is kept or promised to another, or None."""
         if (kept_quota := self._kept_quota(workload, free_pods)) and self._gone_by(workload) > kept_quota[1]:
             return kept_quota[0]
         return PROMISED if self._future and self._future.quotas.shortage(workload.pod_sets, free_pods) else None
@@ -197,6 +198,7 @@ class SetAside:
         return (reason, min(times) if min(times) < FOREVER else NEVER) if reason and times else None
 
     def _kept_from(self, workload: Workload) -> NodeSet:
+        """Return the kept nodes that this workload may not backfill, because it would not leave in time."""
         gone_by = self._gone_by(workload) if self.kept_nodes else NEVER
         return union(nodes for nodes, until in self._room_lent_until if gone_by > until)
 
@@ -226,6 +228,7 @@ class SetAside:
             self.backfills[workload.id] = min(times)
 
     def _repeat_in_future(self, workload: Workload, assignment: Assignment) -> bool:
+        """Book a workload that fits now on the same nodes in the future snapshot. Return whether it fits there."""
         if (future := self._future) is None:
             return True
         with future.transaction() as transaction:
@@ -240,6 +243,7 @@ class SetAside:
         return True
 
     def _note(self, workload: Workload) -> None:
+        """Count a workload that goes ahead against the kept quotas and its namespace's ResourceQuotas."""
         if self._kept_quotas:
             for pod_set in workload.pod_sets:
                 self._kept_quotas.add(pod_set)

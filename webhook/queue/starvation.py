@@ -37,6 +37,7 @@ class Starvation:
         self.overtaking = Overtaking(set_aside.present)
 
     def is_starving(self, workload: Workload) -> bool:
+        """Return whether the workload is bumped, or has been overtaken by as many cards as it asks for."""
         return workload.is_bumped or self._overtaken.get(_starvation_key(workload), -1) >= workload.cards
 
     def put_first(self, workload: Workload) -> None:
@@ -61,6 +62,7 @@ class Starvation:
         return timer.since is not None
 
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
+        """Count how far a workload that must wait is overtaken or, if it starves already, set room aside for it."""
         if not self.is_starving(workload):
             self.overtaking.note_blocked(workload, reason)
         # Setting quota and nodes aside would block the gated pods that use the ResourceQuota, which only free it by
@@ -124,6 +126,7 @@ class Starvation:
         observed.timers = {key: timer for key, timer in self._before.timers.items() if key in overtaken} | self._timers
 
     def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: Finishing) -> bool:
+        """Return whether the workload would lack quota even after all the pods that may yet finish had done so."""
         leaf, lasting = workload.share, ShareUsage()
         # The pods that are taken to run for ever only become fewer, so they need no counting while room is kept.
         counted = self._running() if timer.outlasted_at and not timer.since else ()

@@ -30,6 +30,8 @@ wait for it.
 
 
 class CycleState:
+    """One cycle's inputs, the snapshots on which it books its decisions, and the plan that it fills in."""
+
     def __init__(self, index: WorkloadIndex, history: History, now: datetime, pause: Pause) -> None:
         self.index, self.history, self.now, self.plan = index, history, now, Plan()
         self.cluster = cluster = index.context.cluster
@@ -70,6 +72,7 @@ class CycleState:
                 yield from ((pod, members.get(pod.key)) for pod in stop.remaining(self.cluster))
 
     def note_stopping(self, victim: Victim) -> None:
+        """Record that the victim is being stopped, so that later turns count on its room."""
         self.stopping.update(zip(victim.ids, victim.pods, strict=True))
         self.spared.update(victim.ids)
         self.suspending.update((victim.owner.uid,) if victim.owner else ())

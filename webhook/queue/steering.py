@@ -121,6 +121,7 @@ class Steering:
         return True in rivals or any(pod_set.id not in state.history.unnominated for pod_set in not_nominated)
 
     def _release_of(self, pod_set: PodSet) -> PodRelease:
+        """Return the pod's release, with the nomination and the pins that it needs."""
         state, node = self._state, self._present.node_of(pod_set.pod)
         labels = stored_node.labels if (stored_node := state.cluster.nodes.by_name.get(node)) else {}
         levels = (level.key for level in pod_set.keep_together if level.required and level.key in labels)

@@ -18,6 +18,7 @@ class StrictOrder:
         self._blocked: set[QuotaNode] = set()
 
     def reason_for(self, workload: Workload) -> WaitReason | None:
+        """Return why the workload must wait behind an earlier one of its share, or None if it may have its turn."""
         share = workload.share
         if not share.is_strict:
             return None

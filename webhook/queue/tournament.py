@@ -94,6 +94,7 @@ class Tournament:
             )
 
     def _pass_up(self, share: QuotaNode) -> None:
+        """Rank the share's first workload as if it ran, and enter it among the candidates of the share's parent."""
         if not self._heads[share]:
             return
         head, usage = self._heads[share][0], self._usage()

@@ -31,6 +31,8 @@ _SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "clust
 
 
 class TurnResult(NamedTuple):
+    """The result of `Turns.take`."""
+
     reason: WaitReason | None
     """Why the workload must wait. None if it starts now, or will once some pods have stopped."""
 
@@ -66,7 +68,7 @@ class Turns:
     def take(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> TurnResult:
         """Give the workload its turn: start it, or else promise it room, or else preempt for it.
 
-        If none of those works, the result says why it waits, and the wait counts towards its starvation.
+        If none of those works, the result says why it waits. A wait for quota or room counts towards starvation.
         """
         if (reason := self.start(workload, overtook=overtook).reason) is None:
             return _GOES_AHEAD
@@ -178,6 +180,7 @@ class Turns:
         return next((WaitReason("volume", text) for text in texts if text), None)
 
     def _admit(self, workload: Workload, nodes: NodeSet, overtook: frozenset[str]) -> None:
+        """Record that the workload goes ahead, and count it as overtaking those that wait."""
         state = self._state
         self._plan.outcomes[workload.id] = ITS_TURN
         self._standings.note_admitted(workload, overtook)
@@ -195,6 +198,7 @@ class Turns:
         self.promised.append(workload)
 
     def _explained(self, workload: Workload, reason: WaitReason) -> WaitReason:
+        """Return the reason with what else the user should know, such as that the share's tree is broken."""
         state, share = self._state, workload.share
         if reason.code in ("room", "scale-up") and (names := state.index.unshared.namespaces_in_the_way_of(share)):
             where = f"namespace{'s' * (len(names) > 1)} {listed(names, 3)}"
@@ -218,6 +222,7 @@ class Turns:
 
 
 def _event_for(victim: Victim, preemptor: Workload) -> tuple[str, str]:
+    """Return the reason and message of the Event that a victim gets."""
     share = f'share "{preemptor.share.name}"'
     if victim.share is None:
         return "Preempted", "evicted for a pod of higher priority"

@@ -232,6 +232,8 @@ class PodSet(ChargedPods):
 
 @dataclass(eq=False)
 class Workload:
+    """Pods that take one turn in the queue, and start together or not at all."""
+
     pod_sets: tuple[PodSet, ...]
     sort_key: SortKey
     shape: Hashable = field(default_factory=object)

@@ -49,6 +49,8 @@ def rank_of(preemptor: Workload) -> float:
 
 
 class VictimSearch:
+    """One search for the victims of one preemptor, on the future snapshot."""
+
     def __init__(
         self,
         preemptor: Workload,
@@ -90,6 +92,7 @@ class VictimSearch:
         return []
 
     def _attempts(self) -> Iterator[Callable[[], bool]]:
+        """Yield the attempts to make, the least disruptive first. Each returns whether the preemptor then fits."""
         leaf, shortage = self._leaf, self._snapshot.quotas.shortage(self._preemptor.pod_sets)
         is_outranking = self._index.context.cluster.lowest_bound_priority < self._preemptor.preemption_priority
         if not shortage and ((is_outranking and self._may_evict) or self._index.stand_ins):
