@@ -191,7 +191,8 @@ class Groups:
             run.missing = max(released - max(finished, len(succeeded)) - len(running) - len(waiting), 0)
         if run.missing and (controller := _describing_object(run, cluster)):
             run.missing = min(run.missing, _still_wanted(controller, cluster) - len(running) - len(waiting))
-        run.missing, run.problem = max(run.missing, 0), _problem_of(run, cluster) if running else ""
+        run.missing = max(run.missing, 0)
+        run.problem = _problem_of(run, cluster) if running else ""
         pods.runs.append(run)
         self.run_of.update((member.pod.key, run) for member in members)
         if run.problem or run.missing or any(member.pod.is_being_created for member in run.core):
