@@ -19,7 +19,7 @@ from webhook.model.budget import Budget
 from webhook.model.decoding import Json
 from webhook.model.pods.pod import Pod
 from webhook.queue.history import History
-from webhook.queue.set_aside import SetAside
+from webhook.queue.starvation.set_aside import SetAside
 from webhook.rules.reservation.role import FOREVER
 
 NODES, GPUS_PER_NODE, TEAMS = 32, 8, ("a", "b", "c", "d")

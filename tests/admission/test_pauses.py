@@ -24,7 +24,7 @@ from webhook.model.memo import Memo
 from webhook.model.nodes.absent_hardware import AbsentHardware
 from webhook.queue.cycle import run_cycle
 from webhook.queue.history import History
-from webhook.queue.report import share_reports
+from webhook.queue.reports.shares import share_reports
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.workloads.index import WorkloadIndex
 

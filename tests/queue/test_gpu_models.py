@@ -25,7 +25,7 @@ from webhook.model.pods.podspec import MOST_VALUES
 from webhook.placement.assign import would_assign
 from webhook.placement.checker import FitChecker
 from webhook.placement.snapshot import Snapshot
-from webhook.queue.waiting import queue_order
+from webhook.queue.reports.waiting import queue_order
 
 LAYOUTS = layouts(H100=2, L4=3)
 NODES = [gpu_node("H100-1", "H100"), gpu_node("H100-2", "H100"), gpu_node("L4-1", "L4"), gpu_node("L4-2", "L4")]

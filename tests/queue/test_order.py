@@ -10,7 +10,7 @@ from tests.support.offline import check, codes, review
 from webhook.adapters.marks import BUMPED, PRIORITY, PRIORITY_CLASS_LABEL
 from webhook.admission.decide import mutate, validate
 from webhook.admission.review import read_review
-from webhook.queue.waiting import queue_order
+from webhook.queue.reports.waiting import queue_order
 
 GROUPS = policy("Placement", groups="Auto")
 

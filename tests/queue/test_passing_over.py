@@ -6,7 +6,7 @@ import pytest
 
 from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import container, node
-from webhook.queue.blocked import BlockedWorkloads
+from webhook.queue.order.passing_over import BlockedWorkloads
 
 
 def varied_backlog(seed, waiting):

@@ -8,7 +8,7 @@ import pytest
 from tests.queue.simulation import Simulation, in_group
 from tests.support.builders import I915, container, node, policy
 from webhook.allocator.fit import fit
-from webhook.queue.report import report_on
+from webhook.queue.reports.shares import report_on
 from webhook.workloads.index import WorkloadIndex
 
 RESOURCES = {"intel": I915, "amd": "amd.com/gpu"}

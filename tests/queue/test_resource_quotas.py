@@ -8,7 +8,7 @@ from tests.support.offline import NOW, check, codes, context_of, review
 from webhook.admission.decide import mutate
 from webhook.admission.review import read_review
 from webhook.kinds.reading import PolicyError, read_policy
-from webhook.queue.report import share_reports
+from webhook.queue.reports.shares import share_reports
 
 CPU, MEMORY = {"name": "cpu", "resource": "cpu"}, {"name": "ram", "resource": "memory"}
 

@@ -5,7 +5,7 @@ import pytest
 from tests.queue.simulation import Simulation, cohort, team
 from tests.support.builders import I915, container, node, policy
 from tests.support.scheduling import HOST, REQUIRED, apart, term
-from webhook.queue.autoscalers import KARPENTER_LABEL
+from webhook.queue.autoscaling.autoscalers import KARPENTER_LABEL
 
 AUTOSCALED = {KARPENTER_LABEL: "gpu"}
 

@@ -14,7 +14,7 @@ from webhook.admission.decide import mutate
 from webhook.admission.review import read_review
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.kube.transport import ApiError
-from webhook.queue.waiting import queue_order
+from webhook.queue.reports.waiting import queue_order
 
 GROUPS = policy("Placement", groups="Auto")
 

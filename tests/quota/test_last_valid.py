@@ -14,8 +14,8 @@ from webhook.admission.offline import admit
 from webhook.admission.review import review_of
 from webhook.cache.policy_sources import PolicyFiles, PolicyResources
 from webhook.manifests.redaction import redacted
-from webhook.queue.report import share_reports, waits_without_match
-from webhook.queue.waiting import queue_order
+from webhook.queue.reports.shares import share_reports, waits_without_match
+from webhook.queue.reports.waiting import queue_order
 from webhook.quota.last_valid import FIELD
 from webhook.quota.links import DEEPEST
 from webhook.rules.context import PolicyContext

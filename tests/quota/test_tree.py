@@ -10,8 +10,8 @@ from tests.support.builders import I915, NVIDIA, claim, device_class, mig_card, 
 from tests.support.offline import NOW, context_of
 from webhook.kinds.reading import PolicyError, read_policy
 from webhook.policy.fair_share import FairShare
-from webhook.queue.report import share_reports
-from webhook.queue.waiting import queue_order
+from webhook.queue.reports.shares import share_reports
+from webhook.queue.reports.waiting import queue_order
 
 
 def reports(simulation):

@@ -21,7 +21,7 @@ from tests.support.builders import (
 )
 from tests.support.offline import NOW, check, codes, context_of
 from webhook.manifests.redaction import redacted
-from webhook.queue.report import share_reports
+from webhook.queue.reports.shares import share_reports
 from webhook.rules.device_limit.usage import LimitUsageIndex
 
 QUARTERS = [device(f"part-{index}", consumes={f"card-{index // 4}": {"memory": "10Gi"}}) for index in range(8)]

@@ -12,7 +12,7 @@ from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.common import Policy, Spec
 from webhook.policy.fair_share import FairShare
-from webhook.queue.report import unshared_use
+from webhook.queue.reports.shares import unshared_use
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
 from webhook.rules.attributes import Finding

@@ -48,7 +48,7 @@ class Kueue:
         self._workloads_by_link: dict[_Link, dict[str, KueueWorkload]] = {}
         """Only those that are admitted."""
         self._workloads_by_owner: dict[tuple[str, str], dict[str, KueueWorkload]] = {}
-        self._claimants: dict[_PodSetKey, dict[str, Pod]] = {}
+        self._helped: dict[_PodSetKey, dict[str, Pod]] = {}
         """The live pods that say they are of a pod set, in the order of their arrival."""
         self._pod_sets_of: dict[str, list[_PodSetKey]] = {}
 
@@ -104,7 +104,7 @@ class Kueue:
             for link in _links_to(workload) if workload.admitted else ():
                 put_under(self._workloads_by_link, link, key, entry)
                 for name in workload.admitted:
-                    self._mark_dirty(self._claimants.get((link, name), ()))
+                    self._mark_dirty(self._helped.get((link, name), ()))
         return old
 
     def put_pod(self, key: str, pod: Pod | None) -> None:
@@ -117,14 +117,14 @@ class Kueue:
             claimed += [
                 earlier_key
                 for earlier_key in earlier
-                if earlier_key not in claimed and self._claimants[earlier_key][key].uid == pod.uid
+                if earlier_key not in claimed and self._helped[earlier_key][key].uid == pod.uid
             ]
         for pod_set_key in put(self._pod_sets_of, key, claimed or None) or ():
             if pod_set_key not in claimed:
-                put_under(self._claimants, pod_set_key, key, None)
+                put_under(self._helped, pod_set_key, key, None)
                 self._promote_next(pod_set_key)
         for pod_set_key in claimed:
-            put_under(self._claimants, pod_set_key, key, pod)
+            put_under(self._helped, pod_set_key, key, pod)
 
     def retrace_pods(self, record: WorkloadObject) -> None:
         """Link the pods of a workload object again, since the object may have arrived after them."""
@@ -146,14 +146,14 @@ class Kueue:
 
         A tenant can name any owner, so no more pods count as Kueue's than it has charged.
         """
-        claimants = self._claimants.get(pod_set_key, {})
+        claimants = self._helped.get(pod_set_key, {})
         if pod.deleting or pod.finished or len(claimants) + (pod.key not in claimants) <= count:
             return True
         return pod.key in claimants and pod.key in islice(claimants, count)
 
     def _promote_next(self, pod_set_key: _PodSetKey) -> None:
         """Mark the pod that may have moved up into the place of one that has left."""
-        (link, name), claimants = pod_set_key, self._claimants.get(pod_set_key, {})
+        (link, name), claimants = pod_set_key, self._helped.get(pod_set_key, {})
         for workload in self._workloads_by_link.get(link, {}).values():
             if (pod_set := workload.admitted.get(name)) and 0 < pod_set.pods <= len(claimants):
                 self._mark_dirty(islice(claimants, pod_set.pods - 1, pod_set.pods))

@@ -12,7 +12,7 @@ from webhook.policy.common import Policy
 from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
-from webhook.queue.report import CANNOT_EVICT
+from webhook.queue.reports.shares import CANNOT_EVICT
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.node_selection import HoldRequest, NodeSelection, describe_shortfall

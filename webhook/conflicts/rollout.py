@@ -18,7 +18,7 @@ from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Policy, Spec
-from webhook.queue.autoscalers import has_autoscaler
+from webhook.queue.autoscaling.autoscalers import has_autoscaler
 from webhook.quota.gpu_models import GpuModels, on_model
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode

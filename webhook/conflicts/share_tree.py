@@ -9,7 +9,7 @@ from webhook.model.text import listed
 from webhook.policy.common import Policy
 from webhook.policy.fair_share import FairShare
 from webhook.policy.policies import Policies
-from webhook.queue.report import CANNOT_EVICT, waits_without_match
+from webhook.queue.reports.shares import CANNOT_EVICT, waits_without_match
 from webhook.quota.last_valid import KeptShare, records_of, with_last_valid
 from webhook.quota.links import EVICTS_NOBODY
 from webhook.quota.membership import QuotaTrees

@@ -31,7 +31,7 @@ from webhook.model.summary_format import (
     short_uid,
 )
 from webhook.policy.common import Policy, Spec
-from webhook.queue.report import unshared_use
+from webhook.queue.reports.shares import unshared_use
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.free_gpus import free_gpus
 from webhook.rules.reservation.role import FOREVER

@@ -9,7 +9,7 @@ from webhook.forecast.forecast import STEPS, forecast
 from webhook.model.quantity import Amount
 from webhook.model.text import plural
 from webhook.queue.record import stored_history
-from webhook.queue.waiting import QueueEntry, queue_order
+from webhook.queue.reports.waiting import QueueEntry, queue_order
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex

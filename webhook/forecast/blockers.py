@@ -10,7 +10,7 @@ from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.placement.checker import FitChecker
 from webhook.policy.common import Devices
-from webhook.queue.waiting import Lack
+from webhook.queue.reports.waiting import Lack
 from webhook.quota.tree import QuotaNode
 from webhook.rules.context import STEPS_PER_STORED_POD
 from webhook.rules.count import count_pod

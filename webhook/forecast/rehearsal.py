@@ -16,7 +16,7 @@ from webhook.queue.history import History, Stop
 from webhook.queue.plan import Plan, Start
 from webhook.queue.preemption.standing import note_standings, pass_on_standing
 from webhook.queue.preemption.victims import STUCK_TERMINATING, is_replaced, victim_of
-from webhook.queue.recovery import note_backoffs
+from webhook.queue.recovery.recovery import note_backoffs
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.holds import has_stale_guards, holds_at
 from webhook.rules.reservation.role import FOREVER, non_owners_on

@@ -16,7 +16,7 @@ from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.matching import LabelSelector
 from webhook.policy.placement import Placement
 from webhook.policy.reservation import Reservation
-from webhook.queue.report import ShareReport
+from webhook.queue.reports.shares import ShareReport
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import limit_report
 

@@ -9,20 +9,20 @@ from functools import partial
 from itertools import chain
 
 from webhook.model.budget import Pause
+from webhook.queue.autoscaling.stand_ins import plan_stand_ins
+from webhook.queue.autoscaling.without_room import goes_without_room
 from webhook.queue.history import History
-from webhook.queue.owners import OwnerAllowances
+from webhook.queue.order.reservation_owners import OwnerAllowances
+from webhook.queue.order.stop_policy import drain_shares
 from webhook.queue.plan import Plan
-from webhook.queue.recovery import Recovery
+from webhook.queue.recovery.recovery import Recovery
+from webhook.queue.recovery.underway import count_released_pods, pods_of_resumed, rest_of_groups
+from webhook.queue.recovery.withdrawn import fail_withdrawn_with_devices, protect_others_from_withdrawn
 from webhook.queue.serving import finish_what_is_underway, serve_in_fair_order, serve_owners, serve_preemptors
-from webhook.queue.stand_ins import plan_stand_ins
 from webhook.queue.state import CycleState
 from webhook.queue.steering import Steering
-from webhook.queue.stop_policy import drain_shares
 from webhook.queue.turns import Turns
-from webhook.queue.underway import count_released_pods, pods_of_resumed, rest_of_groups
 from webhook.queue.unsized import unsized_to_resume
-from webhook.queue.withdrawn import fail_withdrawn_with_devices, protect_others_from_withdrawn
-from webhook.queue.without_room import goes_without_room
 from webhook.workloads.index import WorkloadIndex
 
 MOST_EXPLAINED = 32

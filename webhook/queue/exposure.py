@@ -19,7 +19,7 @@ class Exposure:
     def __init__(self, index: WorkloadIndex, snapshot: Snapshot) -> None:
         self._index, self._snapshot = index, snapshot
         self._exposed: dict[tuple[QuotaNode, float], NodeSet] = {}
-        self._claimed: dict[tuple[QuotaNode, float], NodeSet] = {}
+        self._wanted_nodes: dict[tuple[QuotaNode, float], NodeSet] = {}
 
     def outranks(self, pod_set: PodSet) -> bool:
         """Return whether the pod's priority is above that of another share's pod.
@@ -71,15 +71,15 @@ class Exposure:
         """
         if pod_set.share.name and pod_set.pod.spec.may_preempt:
             key = pod_set.share, pod_set.preemption_priority
-            self._claimed[key] = self._claimed.get(key, 0) | self._snapshot.checker.large_enough_for(pod_set)
+            self._wanted_nodes[key] = self._wanted_nodes.get(key, 0) | self._snapshot.checker.large_enough_for(pod_set)
 
     @property
-    def has_claims(self) -> bool:
-        return bool(self._claimed)
+    def has_pods_without_room(self) -> bool:
+        return bool(self._wanted_nodes)
 
     def closed_to(self, pod_set: PodSet) -> NodeSet:
         """Return the nodes on which the scheduler would soon preempt this pod for another share's pod without room."""
-        claims = self._claimed.items() if pod_set.share.name else ()
+        claims = self._wanted_nodes.items() if pod_set.share.name else ()
         pods_share, priority = pod_set.share, pod_set.pod.spec.priority
         return union(nodes for (share, higher), nodes in claims if share is not pods_share and priority < higher)
 

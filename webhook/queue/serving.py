@@ -5,14 +5,14 @@ The kinds are what is under way already, Reservations' owners, earlier preemptor
 
 from collections.abc import Hashable, Iterable
 
-from webhook.queue.blocked import BlockedWorkloads
-from webhook.queue.model_choice import best_option, borrows
-from webhook.queue.owners import OwnerAllowances
+from webhook.queue.order.model_choice import best_option, borrows
+from webhook.queue.order.passing_over import BlockedWorkloads
+from webhook.queue.order.reservation_owners import OwnerAllowances
+from webhook.queue.order.stop_policy import reason_to_hold
+from webhook.queue.order.strict_fifo import StrictOrder
+from webhook.queue.order.tournament import Tournament
 from webhook.queue.plan import AHEAD
 from webhook.queue.state import CycleState
-from webhook.queue.stop_policy import reason_to_hold
-from webhook.queue.strict_order import StrictOrder
-from webhook.queue.tournament import Tournament
 from webhook.queue.turns import Turns
 from webhook.quota.past_use import PastUse
 from webhook.workloads.workload import Workload

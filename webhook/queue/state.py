@@ -14,7 +14,7 @@ from webhook.queue.exposure import Exposure
 from webhook.queue.history import History, Stop
 from webhook.queue.plan import Plan
 from webhook.queue.preemption.victims import STUCK_TERMINATING, Victim
-from webhook.queue.set_aside import SetAside
+from webhook.queue.starvation.set_aside import SetAside
 from webhook.quota.quotas import Quotas
 from webhook.quota.usage import ShareUsage
 from webhook.workloads.index import WorkloadIndex

@@ -16,10 +16,10 @@ from webhook.model.nodes.node import HOSTNAME_LABEL
 from webhook.model.storage.volumes import NO_VOLUMES
 from webhook.placement.assign import pods_to_place
 from webhook.placement.pins import MOST_HOSTS, model_pins, node_pin
+from webhook.queue.autoscaling.without_room import safe_hosts
 from webhook.queue.plan import PodRelease, Start
 from webhook.queue.preemption.victims import is_replaced
 from webhook.queue.state import CycleState
-from webhook.queue.without_room import safe_hosts
 from webhook.workloads.workload import PodSet, Workload
 
 MOST_NODES_IN_GRANT = 512
@@ -53,7 +53,7 @@ class Steering:
         )
         self._nominated_in_vain = state.cluster.nodes.named(stale)
         """The nodes on which the scheduler still keeps room for a gated pod that this cycle does not count there."""
-        self._is_nobodys_room = not (state.relied_on or state.set_aside.nodes or state.exposure.has_claims)
+        self._is_nobodys_room = not (state.relied_on or state.set_aside.nodes or state.exposure.has_pods_without_room)
         sizes = set(self._sizes.values())
         self._may_roam = len(sizes) == 1 and None not in sizes and not (state.set_aside.nodes or state.index.withdrawn)
 

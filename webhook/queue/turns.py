@@ -6,16 +6,16 @@ from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.model.bitsets import NodeSet
 from webhook.model.text import listed
 from webhook.placement.assign import Assignment, reason_against, would_assign
-from webhook.queue.owners import OwnerAllowances
+from webhook.queue.autoscaling.without_room import is_only_passing_through
+from webhook.queue.order.reservation_owners import OwnerAllowances
 from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
 from webhook.queue.preemption.search import VictimSearch, could_preempt
 from webhook.queue.preemption.standing import Standings
 from webhook.queue.preemption.victims import Candidates, Victim, is_free, is_stand_in
-from webhook.queue.resource_quota_claims import ResourceQuotaClaims
-from webhook.queue.starvation import Starvation
+from webhook.queue.starvation.resource_quotas import ResourceQuotaWaits
+from webhook.queue.starvation.starvation import Starvation
 from webhook.queue.state import CycleState
 from webhook.queue.steering import Admitted
-from webhook.queue.without_room import is_only_passing_through
 from webhook.quota.charged import WaitReason
 from webhook.quota.usage import total
 from webhook.workloads.workload import Workload
@@ -48,7 +48,7 @@ class Turns:
         self._candidates = Candidates(state.index, state.now, state.pace, state.spared)
         self._standings = Standings(state.history.standings, state.index)
         self.starvation = Starvation(state.index, state.history.observed, state.set_aside, state.stuck)
-        self._resource_quotas = ResourceQuotaClaims(state, self._candidates, self.starvation)
+        self._resource_quotas = ResourceQuotaWaits(state, self._candidates, self.starvation)
         self.admitted: list[Admitted] = []
         self.promised: list[Workload] = []
 

@@ -13,7 +13,7 @@ from webhook.cache.cache import ClusterCache
 from webhook.model.budget import Budget, Pause
 from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
-from webhook.queue.report import ShareReport, partly_bound_groups, report_on
+from webhook.queue.reports.shares import ShareReport, partly_bound_groups, report_on
 from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
 from webhook.workloads.index import WorkloadIndex

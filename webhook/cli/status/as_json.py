@@ -7,7 +7,7 @@ from webhook.cli.status.overview import Overview
 from webhook.model.decoding import Json
 from webhook.model.quantity import Amount
 from webhook.model.text import timestamp
-from webhook.queue.report import ShareReport
+from webhook.queue.reports.shares import ShareReport
 from webhook.rules.device_limit.report import LimitReport
 
 INFINITE_SHARE = 2**63 - 1

@@ -16,14 +16,14 @@ from webhook.model.dra.claims import PoolId
 from webhook.model.summary_format import ModelUse, UnsharedUse, WholeNodes
 from webhook.policy.device_limit import DeviceLimit
 from webhook.queue.record import read_queue_record, stored_history
-from webhook.queue.report import (
+from webhook.queue.reports.shares import (
     PartlyBoundGroup,
     ShareReport,
     partly_bound_groups,
     share_reports,
     unshared_use,
 )
-from webhook.queue.waiting import QueueEntry, queue_order
+from webhook.queue.reports.waiting import QueueEntry, queue_order
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport, limit_report
 from webhook.rules.free_gpus import free_gpus

@@ -32,8 +32,8 @@ from webhook.model.text import timestamp
 from webhook.policy.common import Policy, Spec
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.reservation import Reservation
-from webhook.queue.report import ShareReport, partly_bound_groups, report_on
-from webhook.queue.waiting import Lack, QueueEntry, entries_of
+from webhook.queue.reports.shares import ShareReport, partly_bound_groups, report_on
+from webhook.queue.reports.waiting import Lack, QueueEntry, entries_of
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext

@@ -17,8 +17,8 @@ from webhook.model.card_hours.tenant_hours import CARD_HOURS_DAYS
 from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import listed, shortened, spelled, timestamp
 from webhook.policy.device_limit import DeviceLimit
-from webhook.queue.report import CANNOT_EVICT, ShareReport
-from webhook.queue.waiting import QueueEntry
+from webhook.queue.reports.shares import CANNOT_EVICT, ShareReport
+from webhook.queue.reports.waiting import QueueEntry
 from webhook.rules.device_limit.report import LimitReport
 
 MOST_ROWS = 30

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from webhook.cli.status.overview import Overview
 from webhook.forecast.forecast import DAY
 from webhook.policy.windows import Window
-from webhook.queue.waiting import QueueEntry
+from webhook.queue.reports.waiting import QueueEntry
 
 MOST_LANES = 15
 MOST_WINDOWS = 100

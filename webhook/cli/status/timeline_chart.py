@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from webhook.cli.status.html import legend, tag
 from webhook.cli.status.timeline import Lane, Timeline
 from webhook.model.text import listed
-from webhook.queue.waiting import QueueEntry
+from webhook.queue.reports.waiting import QueueEntry
 
 WIDTH, HEIGHT = 1000, 100
 """The size of a lane in its own coordinates. The page stretches it."""

@@ -23,7 +23,7 @@ from webhook.queue.history import History, Stop
 from webhook.queue.plan import Plan, Start
 from webhook.queue.preemption.standing import forget_standings, note_standings
 from webhook.queue.record import read_queue_record, record_text, restore
-from webhook.queue.recovery import note_backoffs
+from webhook.queue.recovery.recovery import note_backoffs
 from webhook.quota.membership import QuotaTrees
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.releases import Release

@@ -11,8 +11,8 @@ from webhook.model.quantity import format_amount
 from webhook.model.summary_format import Place, short_uid
 from webhook.policy.placement import Placement
 from webhook.queue.plan import Plan
-from webhook.queue.report import CANNOT_EVICT, placement_reports, report_on, waits_without_match
-from webhook.queue.waiting import lack_of, waiting_by_share
+from webhook.queue.reports.shares import CANNOT_EVICT, placement_reports, report_on, waits_without_match
+from webhook.queue.reports.waiting import lack_of, waiting_by_share
 from webhook.workloads.index import WorkloadIndex
 
 STATUS_WRITES_PER_SECOND = 10

@@ -5,8 +5,8 @@ from datetime import datetime
 from webhook.adapters.stored import WorkloadObject
 from webhook.model.budget import Pause
 from webhook.model.pods.pod import Pod
+from webhook.queue.order.stop_policy import reason_to_hold
 from webhook.queue.plan import AHEAD
-from webhook.queue.stop_policy import reason_to_hold
 from webhook.quota.charged import WaitReason
 from webhook.quota.quotas import share_shortage
 from webhook.quota.tree import QuotaNode

@@ -12,7 +12,7 @@ from webhook.policy.common import Policy, Spec
 from webhook.queue.admission.gate import reservations_for
 from webhook.queue.admission.group_capacity import GroupCapacity, GroupRoom
 from webhook.queue.admission.new_groups import NewGroup
-from webhook.queue.autoscalers import has_autoscaler
+from webhook.queue.autoscaling.autoscalers import has_autoscaler
 from webhook.quota.tree import QuotaNode
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.capacity_check import checks_of

@@ -13,12 +13,12 @@ from webhook.placement.assign import would_assign
 from webhook.queue.plan import TakeBack
 from webhook.queue.preemption.search import rank_of
 from webhook.queue.preemption.victims import Candidates, Victim, may_suspend, whole_object
-from webhook.queue.starvation import Starvation
+from webhook.queue.starvation.starvation import Starvation
 from webhook.queue.state import CycleState
 from webhook.quota.resource_quotas import Booked, held_by_pods
 from webhook.workloads.workload import PodSet, SortKey, Workload
 
-MOST_CLAIMANTS = 4
+MOST_HELPED = 4
 """How many workloads may have others make way for them, in each namespace and cycle."""
 
 
@@ -30,13 +30,13 @@ class _Holder(NamedTuple):
     """Its pods that are past the queue, which may be none."""
 
 
-class ResourceQuotaClaims:
+class ResourceQuotaWaits:
     """Decides, for one cycle, which objects must make way for a workload that lacks ResourceQuota."""
 
     def __init__(self, state: CycleState, candidates: Candidates, starvation: Starvation) -> None:
         self._state, self._candidates, self._starvation = state, candidates, starvation
         self._holders: dict[str, list[_Holder]] = {}
-        self._claimants = Counter[str]()
+        self._helped = Counter[str]()
         self.making_way: set[str] = set()
         """The uids of the objects that get no more pods released, so that they can be suspended once their pods end."""
 
@@ -47,8 +47,8 @@ class ResourceQuotaClaims:
         pods released.
         """
         state, namespace = self._state, workload.namespace
-        self._claimants[namespace] += 1
-        if self._claimants[namespace] > MOST_CLAIMANTS:
+        self._helped[namespace] += 1
+        if self._helped[namespace] > MOST_HELPED:
             return
         holders, starvation = self._holders_in(namespace), self._starvation
         is_worth_trying = self._suffice(workload, holders) or starvation.was_put_first(workload)

@@ -10,9 +10,9 @@ from webhook.model.budget import Budget
 from webhook.model.pods.pod import Pod
 from webhook.policy.placement import Placement
 from webhook.queue.cycle import run_cycle
+from webhook.queue.order.tournament import Tournament
 from webhook.queue.plan import ITS_TURN, Plan
 from webhook.queue.record import stored_history
-from webhook.queue.tournament import Tournament
 from webhook.quota.charged import WaitReason
 from webhook.quota.past_use import PastUse
 from webhook.rules.context import PolicyContext

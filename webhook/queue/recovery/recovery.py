@@ -8,12 +8,12 @@ import msgspec
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.model.text import spelled
+from webhook.queue.autoscaling.without_room import belongs_at_scheduler, is_only_passing_through
 from webhook.queue.history import History
 from webhook.queue.plan import Notice, Plan, TakeBack, Withdrawal
 from webhook.queue.preemption.victims import Victim, may_suspend, started_pods, victim_of, whole_object
+from webhook.queue.recovery.underway import UNSCHEDULABLE_TIMEOUT, Unbound, arrived_for, is_expired
 from webhook.queue.state import CycleState
-from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT, Unbound, arrived_for, is_expired
-from webhook.queue.without_room import belongs_at_scheduler, is_only_passing_through
 from webhook.quota.charged import WaitReason
 from webhook.workloads.groups import Run
 from webhook.workloads.time_limits import start_of

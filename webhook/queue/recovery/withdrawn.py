@@ -7,8 +7,8 @@ and is marked as failed where nothing else will do.
 import math
 
 from webhook.queue.plan import Withdrawal
+from webhook.queue.recovery.underway import UNSCHEDULABLE_TIMEOUT
 from webhook.queue.state import CycleState
-from webhook.queue.underway import UNSCHEDULABLE_TIMEOUT
 from webhook.workloads.workload import PodSet
 
 _PASSING = ("turn", "reclaim", "ahead", "stopping", "backoff")

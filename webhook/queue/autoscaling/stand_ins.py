@@ -12,10 +12,10 @@ from webhook.model.nodes.constraints import Requirement
 from webhook.model.nodes.node import HOSTNAME_LABEL
 from webhook.model.pods.pod import Pod
 from webhook.placement.pins import model_pins
-from webhook.queue.autoscalers import autoscaled_nodes, has_autoscaler
+from webhook.queue.autoscaling.autoscalers import autoscaled_nodes, has_autoscaler
+from webhook.queue.order.tournament import Tournament
 from webhook.queue.plan import StandIn
 from webhook.queue.state import CycleState
-from webhook.queue.tournament import Tournament
 from webhook.quota.past_use import PastUse
 from webhook.quota.tree import QuotaNode
 from webhook.workloads.workload import Workload

@@ -8,10 +8,10 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from webhook.placement.clearing import clear_room
-from webhook.queue.finishing import Finishing
 from webhook.queue.history import Observations, StarvationTimer
-from webhook.queue.overtaking import Overtaking
-from webhook.queue.set_aside import SetAside
+from webhook.queue.starvation.finishing import Finishing
+from webhook.queue.starvation.overtaking import Overtaking
+from webhook.queue.starvation.set_aside import SetAside
 from webhook.quota.charged import WaitReason
 from webhook.quota.usage import ShareUsage
 from webhook.rules.reservation.role import FOREVER

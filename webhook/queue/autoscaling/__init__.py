@@ -1,0 +1,1 @@
+"""Workloads that need a node which does not exist yet."""

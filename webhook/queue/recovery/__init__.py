@@ -1,0 +1,1 @@
+"""What the queue has decided and has not come about yet, and how that is taken back."""
