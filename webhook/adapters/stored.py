@@ -11,7 +11,13 @@ import msgspec
 
 from webhook.adapters.adapter import Adapter, Role
 from webhook.adapters.marks import PRIORITY_CLASS_LABEL, QUEUED, Grant, is_paused, read_grant
-from webhook.adapters.table import MOST_TEMPLATES, WATCHED_KINDS, WORKLOAD_KINDS, adapter_of, pod_templates
+from webhook.adapters.table import (
+    MOST_TEMPLATES,
+    WORKLOAD_KINDS,
+    adapter_of,
+    pod_templates,
+    watched_controllers,
+)
 from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json, Partial, decode, read_time
 from webhook.model.errors import FieldError, FieldPath
@@ -21,7 +27,6 @@ from webhook.model.pods.podspec import PodSpec, RawPodSpec
 from webhook.model.resources import Resources
 
 _OWN_ANNOTATIONS = "gpuwarden.dev/"
-_WATCHED = {(WORKLOAD_KINDS[kind].group, WORKLOAD_KINDS[kind].kind or kind) for kind in WATCHED_KINDS}
 _NOT_BY_HAND = {"kubectl-client-side-apply", "gpuwarden"}
 """Field managers. The first may be applying a manifest that `kubectl create` sent before."""
 
@@ -115,8 +120,7 @@ def read_workload(kind: str, obj: Json, pause: Pause = None, before: WorkloadObj
     `before` is its last record. A workload whose numbers cannot be read has no roles, so that no pod waits for it.
     """
     meta, generation = decode(obj, Named).metadata, obj["metadata"].get("generation")
-    controllers = (owner for owner in meta.owner_references if owner.controller)
-    parents = (owner.uid for owner in controllers if (owner.api_version.rpartition("/")[0], owner.kind) in _WATCHED)
+    parents = (owner.uid for _, owner in watched_controllers(meta))
     record = WorkloadObject(
         kind,
         meta.namespace or "default",

@@ -16,7 +16,7 @@ from webhook.adapters.marks import QUEUED
 from webhook.adapters.template_search import search
 from webhook.adapters.templates import NotRead, PodTemplate
 from webhook.model.budget import Pause
-from webhook.model.decoding import Json, decode
+from webhook.model.decoding import Json, Metadata, Owner, decode
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.namespaces.settings import Named
 from webhook.model.pods.pod import Pod
@@ -30,6 +30,7 @@ WORKLOAD_KINDS: dict[str, WorkloadKind] = {kind: row for module in _MODULES for 
 WATCHED_KINDS = tuple(kind for kind, row in WORKLOAD_KINDS.items() if row.is_watched)
 SUSPENDABLE_KINDS = tuple(kind for kind in WATCHED_KINDS if WORKLOAD_KINDS[kind].adapter.suspend_field)
 OPERATOR_GROUPS = sorted({row.group for row in WORKLOAD_KINDS.values() if row.is_custom})
+_WATCHED_AS = {(WORKLOAD_KINDS[kind].group, WORKLOAD_KINDS[kind].kind or kind): kind for kind in WATCHED_KINDS}
 _GO_BETWEENS = {"StatefulSet": ("v1",), "Deployment": ("serving.knative.dev",)}
 """A LeaderWorkerSet's workers belong to their leader Pod, and KServe's Deployments to a Knative Revision."""
 # Operators come first, since their pods may be a Job's too.
@@ -89,6 +90,16 @@ def adapter_of(kind: str, workload: Json) -> Adapter:
 
 def membership_of(pod: Pod) -> Membership | None:
     return next(filter(None, (read(pod) for read in _MEMBERSHIPS)), None) if pod.controller_kind else None
+
+
+def watched_controllers(metadata: Metadata) -> Iterator[tuple[str, Owner]]:
+    """Yield each controller of an object that is of a watched kind, with gpuwarden's name for that kind.
+
+    The API group tells kinds of one name apart, such as Volcano's Job and Kubernetes' own.
+    """
+    for owner in metadata.owner_references:
+        if owner.controller and (kind := _WATCHED_AS.get((owner.api_version.rpartition("/")[0], owner.kind))):
+            yield kind, owner
 
 
 def concurrent_pods(kind: str, workload: Json, pause: Pause = None) -> dict[FieldPath, int]:

@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 import click
 
 from webhook.adapters import marks
-from webhook.adapters.table import WATCHED_KINDS
+from webhook.adapters.table import WATCHED_KINDS, watched_controllers
 from webhook.cli import options
 from webhook.cli.workload_names import pods_of_object, workload_argument
 from webhook.kube.client import Api, ApiError, connect
+from webhook.model.decoding import decode
 from webhook.model.errors import InputError
+from webhook.model.namespaces.settings import Named
 from webhook.model.text import plural, timestamp
 from webhook.workloads.names import WorkloadName
 
@@ -47,8 +49,7 @@ async def _targets(api: Api, workload: WorkloadName) -> list[tuple[str, str]]:
         if not (pods := await pods_of_object(api, workload, stored)):
             raise InputError(f"{workload} has no pods, and the queue knows it only by those")
         return [("Pod", pod["metadata"]["name"]) for pod in pods]
-    owners = (owner for owner in stored["metadata"].get("ownerReferences", ()) if owner.get("controller"))
-    parent = next((owner for owner in owners if owner["kind"] in WATCHED_KINDS), None)
-    if parent and workload.kind != "Pod":
-        return await _targets(api, workload._replace(kind=parent["kind"], name=parent["name"]))
+    if workload.kind != "Pod" and (parent := next(watched_controllers(decode(stored, Named).metadata), None)):
+        kind, owner = parent
+        return await _targets(api, workload._replace(kind=kind, name=owner.name))
     return [(workload.kind, workload.name)]
