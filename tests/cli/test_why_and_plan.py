@@ -7,6 +7,7 @@ from tests.support.builders import node, pod, policy, workload
 from tests.support.offline import gpuwarden, write
 from tests.support.scheduling import mounts, volume_claim
 from webhook.adapters.marks import EXPECTED_RUNTIME, QUEUED, QUEUED_VERSION
+from webhook.kube.credentials import context_namespace
 
 NOW = "2027-01-15T12:00:00Z"
 GATED = [{"name": "gpuwarden.dev/queue"}]
@@ -104,6 +105,69 @@ def test_why_for_what_does_not_wait(run, why):
     missing = run("why", "job/typo", "-n", "a", cluster=cluster)
     assert missing.exit_code == 2
     assert "job/typo" in missing.stderr
+
+
+def on_pool(name):
+    return {"nodeSelector": {"pool": name}}
+
+
+POOLS = [
+    {"name": name, "nominal": 8, "devices": {"nodeSelector": {"matchLabels": {"pool": name}}}} for name in ("t4", "l4")
+]
+POOL_NODES = [node(name, 8, labels={"pool": name}) for name in ("t4", "l4")]
+POOL_SHARES = [cohort(quotas=POOLS), team("a", quotas=[]), team("b", quotas=[])]
+
+
+def test_why_names_only_those_that_hold_the_quota_that_is_short(why):
+    cluster = [*POOL_NODES, running("on-t4", "b", "t4"), running("on-l4", "b", "l4"), waiting("it", **on_pool("l4"))]
+    answer = why("job/it", cluster=cluster, policies=POOL_SHARES)
+    assert ([blocker["name"] for blocker in answer["blockers"]], answer["otherCards"]) == (["on-l4"], 0)
+
+
+def replica(name, on):
+    manifest = running(name, "b", on, labels={"pod-template-hash": "5d"})
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "serve-5d", "uid": "set", "controller": True}
+    manifest["metadata"]["ownerReferences"] = [owner]
+    return manifest
+
+
+def test_the_replicas_of_a_deployment_are_one_workload(why, plan):
+    cluster = [replica("serve-5d-1", "n1"), replica("serve-5d-2", "n2"), waiting("it", gpus=4)]
+    (blocker,) = why("job/it", cluster=cluster, policies=[cohort(), *SHARES[1:]])["blockers"]
+    assert (blocker["kind"], blocker["name"], blocker["cards"]) == ("Deployment", "serve", 16)
+    assert plan(policy("DeviceLimit", maxPerPod=4), cluster=cluster[:2])[1]["refused"] == ["serve"]
+
+
+@pytest.mark.parametrize(("until", "is_told"), [("12:00:12", True), ("11:59:50", False), ("18:00:00", False)])
+def test_why_knows_a_back_off_that_is_too_short_for_the_record(why, until, is_told):
+    job, reason = waiting("it"), f"it is tried again at {until} UTC: its release was refused"
+    job["metadata"]["annotations"]["gpuwarden.dev/wait-reason"] = reason
+    assert (why("job/it", cluster=[job])["reason"] == reason) is is_told
+
+
+def test_a_remark_that_holds_on_every_model_is_made_once(why):
+    shares = [cohort(quotas=POOLS, reclaim="Evict", minRuntime="2h"), *POOL_SHARES[1:]]
+    cluster = [*POOL_NODES, running("on-t4", "b", "t4"), running("on-l4", "b", "l4"), waiting("it")]
+    reason = why("job/it", cluster=cluster, policies=shares)["reason"]
+    assert (reason.count("on pool="), reason.count("minRuntime")) == (2, 1)
+
+
+def test_the_namespace_is_that_of_the_kubeconfig(tmp_path):
+    config = tmp_path / "config"
+    config.write_text("current-context: c\ncontexts: [{name: c, context: {namespace: a}}]\nclusters: []\nusers: []")
+    assert context_namespace(str(config)) == "a"
+    config.write_text("current-context: [")
+    assert context_namespace(str(config)) is None
+
+
+def test_plan_says_when_the_new_tree_is_broken(run, tmp_path):
+    result = run("plan", "-p", write(tmp_path / "new.yaml", team("a", 8, parent="typo")), cluster=BUSY)
+    assert '[share-broken] the parent "typo" of "a" does not exist' in result.stderr
+
+
+def test_plan_promises_no_room_to_what_leaves_the_queue(run, tmp_path):
+    cap = write(tmp_path / "new.yaml", policy("DeviceLimit", maxPerPod=8))
+    assert "no policy queues it any more" in run("plan", "-p", cap, "--prune", cluster=[*BUSY, *LINE]).stdout
 
 
 def test_plan_names_what_moving_a_quota_stops_and_starts(plan):

@@ -119,3 +119,16 @@ def test_risks_under_nodes_all(objects, expected):
     reservation = whole_pool(nodeSelector={"matchLabels": {"kubernetes.io/hostname": "a"}}, **FOR_OWNER)
     (found,) = reservation_reports(context_of([reservation, limit(maxTotal=12)], [*nodes("ab"), *objects]), at(70))
     assert [risk.reason for risk in found.risks] == expected
+
+
+NEW_QUOTAS = {
+    "the name that the others use": ({"name": "gpu"}, []),
+    "another name, which counts everyone's GPUs": ({"name": "cards"}, ["quota-miscounts"]),
+    "another name for a resource": ({"name": "cores", "resource": "cpu"}, []),
+}
+
+
+@pytest.mark.parametrize(("quota", "expected"), NEW_QUOTAS.values(), ids=list(NEW_QUOTAS))
+def test_a_new_team_is_warned_if_its_quota_would_limit_the_others(quota, expected):
+    found = warnings(team("new", quotas=[quota | {"nominal": 4}]), [cohort(), team("old", 8)])
+    assert [code for code in found if code == "quota-miscounts"] == expected

@@ -131,7 +131,16 @@ def hold_blue(cluster, reader):
     page = "tasks/hold-a-team.md"
     cluster.plane.kubectl("wait", "fairshare/blue", "--for=jsonpath={.status.usage.gpu}=2")
     assert "stops-work" not in reader.follow(page, "Start nothing new")
-    assert "[stops-work] this stops 1 running workload: Job blue/borrower" in reader.follow(page, "Stop what runs")
+    drained = cluster.plane.get("FairShare", "blue")
+    del drained["metadata"]["resourceVersion"]
+    drained["spec"]["stopPolicy"] = "HoldAndDrain"
+    Path("drained.json").write_text(json.dumps(drained))
+    planned = gpuwarden("plan", "-p", "drained.json", "-o", "json", "--kubeconfig", cluster.plane.kubeconfig)
+    assert [stop["name"] for stop in json.loads(planned.stdout)["stops"]] == ["borrower"]
+    warning = "[stops-work] this stops 1 running workload: Job blue/borrower"
+    assert warning in cluster.plane.kubectl("apply", "-f", "drained.json", "--dry-run=server").stderr
+    assert states(cluster.plane)["borrower"] == "Running"
+    assert warning in reader.follow(page, "Stop what runs")
     assert states(cluster.plane)["borrower"] == "Suspended"
     reader.follow(page, "Let the team run again")
     running_pods(cluster, "blue", 2)

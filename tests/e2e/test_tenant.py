@@ -143,7 +143,11 @@ def test_each_command_on_the_page_for_tenants(plane, tenant, tmp_path):
     environment = os.environ | {"PATH": path, "KUBECONFIG": str(tenant), "KUBECACHEDIR": str(tmp_path / "cache")}
     expected = {
         "kubectl gpuwarden status -n NAMESPACE": ("b-mine", "uses 3 of 3", "H100", "nightly", "2 of 6"),
-        "kubectl gpuwarden why job/JOB -n NAMESPACE": ('job/train waits in share "shared"', "uses 3 of 3"),
+        "kubectl gpuwarden why job/JOB -n NAMESPACE": (
+            'job/train waits in share "shared"',
+            "uses 3 of 3",
+            "other workloads: 1 card\n",
+        ),
         "kubectl describe job JOB -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl describe pod POD -n NAMESPACE": (f"{WAIT_REASON}: it asks for 1 gpu", "Queued"),
         "kubectl get events -n NAMESPACE --field-selector reason=FailedScheduling": ("pod/pending",),

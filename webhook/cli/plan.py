@@ -7,13 +7,15 @@ import click
 
 from webhook.cli import options
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
-from webhook.cli.sources import Inputs, given_policies, load_context
+from webhook.cli.sources import Inputs, ListForbidden, given_policies, load_context
 from webhook.forecast.preview import Change, preview
 from webhook.forecast.refusals import refusals
 from webhook.kinds.reading import after_edits
 from webhook.manifests.loading import load_policies
+from webhook.model.errors import InputError
 from webhook.model.text import plural
 from webhook.queue.record import stored_history
+from webhook.quota.membership import QuotaTrees
 
 MOST_SHOWN = 40
 """Of each list, in text."""
@@ -34,8 +36,14 @@ def plan(policies: options.Values, prune: bool, output: str, **flags: Any) -> No
     They replace those of the same kind and name. The exit status is 1 if anything would stop.
     """
     inputs, given = Inputs((), **flags), load_policies(policies, warn) if prune else given_policies(policies)
-    old = load_context(inputs)
+    try:
+        old = load_context(inputs)
+    except ListForbidden as error:
+        raise InputError(f"{error}\nplan reads the whole cluster: ask an administrator, or use a snapshot") from None
     new = old.with_policies(after_edits(old.policies, given, deleted=old.policies if prune else ()))
+    problems = (share.problem for share in new.index(QuotaTrees, inputs.now).shares if share.problem)
+    for problem in dict.fromkeys(map(str, problems)):
+        warn(f"[share-broken] {problem}")
     refused = refusals(new, old, inputs.now)
     before = old.policies
     old.close()

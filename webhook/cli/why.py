@@ -10,7 +10,6 @@ from webhook.cli.printing import print_json
 from webhook.cli.sources import Inputs, ListForbidden, load_context
 from webhook.cli.workload_names import workload_argument
 from webhook.forecast.answer import Explanation, answer_from_cluster
-from webhook.model.quantity import format_amount
 from webhook.model.text import plural, printable, spelled, timestamp
 from webhook.workloads.names import WorkloadName
 
@@ -56,7 +55,7 @@ def _as_json(answer: Explanation) -> dict[str, Any]:
         "position": answer.position,
         "reason": answer.reason,
         "blockers": blockers,
-        "otherCards": float(answer.other_cards),
+        "otherCards": None if answer.other_cards is None else float(answer.other_cards),
         "estimatedStart": answer.estimated_start and timestamp(answer.estimated_start),
         "estimateNote": answer.estimate_note or None,
     }
@@ -72,8 +71,10 @@ def _lines(workload: WorkloadName, answer: Explanation, now: datetime) -> list[s
         fields.append(
             ("Held by", f"{blocker.kind.lower()}/{blocker.name}{owner}: {plural(blocker.cards, 'card')}, {end}")
         )
-    if answer.other_cards:
-        fields.append(("Held by", f"other workloads: {format_amount(answer.other_cards)} cards"))
+    if answer.other_cards is None:
+        fields.append(("Held by", "whatever other namespaces run on those nodes"))
+    elif answer.other_cards:
+        fields.append(("Held by", f"other workloads: {plural(answer.other_cards, 'card')}"))
     if answer.estimated_start:
         note = f"; {answer.estimate_note}" if answer.estimate_note else ""
         fields.append(

@@ -22,10 +22,16 @@ def workload_argument(command: Callable[..., None]) -> Callable[..., None]:
     """Adds WORKLOAD and `-n`, and passes both on as `workload`."""
 
     @click.argument("workload")
-    @click.option("-n", "workload_namespace", default="default", metavar="NAMESPACE", help="The workload's namespace.")
+    @click.option(
+        "-n", "workload_namespace", metavar="NAMESPACE", help="The workload's namespace. Default: as for kubectl."
+    )
     @wraps(command)
-    def joined(workload: str, workload_namespace: str, **flags: Any) -> None:
-        command(workload=read_workload_name(workload, workload_namespace), **flags)
+    def joined(workload: str, workload_namespace: str | None, **flags: Any) -> None:
+        if not (workload_namespace or flags.get("cluster")):
+            from webhook.kube.credentials import context_namespace
+
+            workload_namespace = context_namespace(flags["kubeconfig"])
+        command(workload=read_workload_name(workload, workload_namespace or "default"), **flags)
 
     return joined
 

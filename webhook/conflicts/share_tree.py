@@ -1,6 +1,6 @@
 """Warnings for an edit or a deletion that breaks a tree of FairShares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -41,6 +41,7 @@ def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pau
     problems += [share.problem for name, share in after.items() if name in before and not before[name].problem]
     for problem in list(dict.fromkeys(filter(None, problems)))[:1]:
         yield Finding(policy, _CODE, str(problem))
+    yield from _review_new_names(own, before)
     if own.needs_eviction_right and policy.is_enforced and "Pod" in context.cluster.forbidden:
         yield Finding(policy, "eviction-forbidden", CANNOT_EVICT)
     if policy.is_enforced and (old := before.get(policy.name)):
@@ -48,6 +49,20 @@ def review_share(policy: Policy[Any], context: PolicyContext, now: datetime, pau
         if dropped := sorted(name for name in namespaces if not _is_queued(name, after.values(), context, now)):
             text = f"no enforced share matches {listed(dropped)} any more, so the pods that wait there leave the queue"
             yield Finding(policy, _CODE, text, "give them a leaf of their own")
+
+
+def _review_new_names(share: QuotaNode, before: Mapping[str, QuotaNode]) -> Iterator[Finding]:
+    """Warn of a leaf's quota name that is new to its tree and has no `devices`, since it limits the other teams too."""
+    root, spec = before.get(share.root.name), share.policy.spec
+    if root is None or not (share.parent and share.is_leaf and root.devices) or spec.devices.model_fields_set:
+        return
+    if not any(other.is_leaf and other.root is root and other.name != share.name for other in before.values()):
+        return
+    for name in (quota.name for quota in spec.quotas if not (quota.devices or quota.resource)):
+        if name in share.devices and name not in root.bounds:
+            most = share.spell(name, share.root.bounds[name].quota)
+            problem = f'the new quota name "{name}" limits the GPUs of all teams under "{root.name}" to {most}'
+            yield Finding(share.policy, "quota-miscounts", problem, f"the others use {listed(root.devices)}")
 
 
 def _is_queued(namespace: str, shares: Iterable[QuotaNode], context: PolicyContext, now: datetime) -> bool:

@@ -10,6 +10,7 @@ from webhook.model.quantity import Amount
 from webhook.model.text import plural
 from webhook.queue.record import stored_history
 from webhook.queue.waiting import QueueEntry, queue_order
+from webhook.quota.usage import ShareUsage
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
@@ -30,8 +31,8 @@ class Explanation(NamedTuple):
     share: str = ""
     position: int | None = None
     blockers: Sequence[Blocker] = ()
-    other_cards: Amount = 0
-    """What the blockers hold that are not listed."""
+    other_cards: Amount | None = 0
+    """What the blockers hold that are not listed. None if there may be some, and the asker cannot tell."""
     estimated_start: datetime | None = None
     estimate_note: str = ""
     """Why there is no estimate, or what to make of it."""
@@ -40,7 +41,7 @@ class Explanation(NamedTuple):
 def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetime) -> Explanation:
     """It changes the context's cluster."""
     queue, index = queue_order(context, now, name.namespace), WorkloadIndex.current(context, now)
-    answer, entry = answer_without_estimate(name, queue, index, now)
+    answer, entry = answer_without_estimate(name, queue, index, index.usage, now)
     if entry is None:
         return answer
     history = stored_history(context.cluster)
@@ -52,7 +53,7 @@ def answer_from_cluster(name: WorkloadName, context: PolicyContext, now: datetim
 
 
 def answer_without_estimate(
-    name: WorkloadName, queue: Sequence[QueueEntry], index: WorkloadIndex, now: datetime
+    name: WorkloadName, queue: Sequence[QueueEntry], index: WorkloadIndex, usage: ShareUsage, now: datetime
 ) -> tuple[Explanation, QueueEntry | None]:
     """Also returns its first entry in the queue, if it waits."""
     owner, pods = find_named(name, index.context.cluster)
@@ -61,7 +62,7 @@ def answer_without_estimate(
     own = (entry for entry in queue if entry.namespace == name.namespace and (entry.kind, entry.name) in names)
     if entry := next(own, None):
         workload = index.lines.workloads.get(entry.id)
-        blockers = blockers_of(workload, entry.lack, index, now) if workload else []
+        blockers = blockers_of(workload, entry.lack, index, usage, now) if workload else []
         other_cards = sum(blocker.cards for blocker in blockers[MOST_BLOCKERS:])
         return Explanation(
             "Waiting", entry.reason, entry.share, entry.position, blockers[:MOST_BLOCKERS], other_cards

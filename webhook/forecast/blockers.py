@@ -12,10 +12,12 @@ from webhook.placement.checker import FitChecker
 from webhook.policy.common import Devices
 from webhook.queue.waiting import Lack
 from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareUsage
 from webhook.rules.context import STEPS_PER_STORED_POD
 from webhook.rules.count import count_pod
 from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.names import name_for
 from webhook.workloads.workload import Workload
 
 
@@ -28,26 +30,45 @@ class Blocker(NamedTuple):
     ends_by: datetime | None
 
 
-def blockers_of(workload: Workload, lack: Lack, index: WorkloadIndex, now: datetime) -> list[Blocker]:
-    """Those that end first come first, and then the largest."""
+def lacking_quotas(workload: Workload, usage: ShareUsage) -> set[str]:
+    """Return the names of the device quotas whose holders are in the workload's way.
+
+    Those are the quotas that it is short of, or else all that it asks for. Every GPU workload holds resources such as
+    CPU, so a shortage of one of those gives all the names.
+    """
+    leaf = workload.share
+    costs = [usage.cost(leaf, option.charges) for option in workload.options or (workload,)]
+    short = {shortage.name for cost in costs for shortage in usage.shortages(leaf, cost)}
+    if short & leaf.resources.keys():
+        return set(leaf.devices)
+    return short or {name for cost in costs for name in cost if name in leaf.devices} or set(leaf.devices)
+
+
+def blockers_of(
+    workload: Workload, lack: Lack, index: WorkloadIndex, usage: ShareUsage, now: datetime
+) -> list[Blocker]:
+    """Return the workloads that hold what this one lacks: those that end first, and among equals the largest."""
     cluster, found = index.context.cluster, dict[tuple[str, ...], Blocker]()
-    for pod, share, cards in _holders(workload, lack, index, now):
-        owner, end = cluster.workloads.owner_of(pod), known_end(cluster, pod, now) if pod.node else FOREVER
-        kind = owner.api_kind if owner else "Pod"
-        name = kind, pod.namespace, (owner or pod).name
+    for pod, share, cards in _holders(workload, lack, index, lacking_quotas(workload, usage), now):
+        end = known_end(cluster, pod, now) if pod.node else FOREVER
+        kind, workload_name, namespace = name_for(pod, cluster)
+        name = kind, namespace, workload_name
         if earlier := found.get(name):
             cards, end = cards + earlier.cards, max(end, earlier.ends_by or FOREVER)
         found[name] = Blocker(*name, share, cards, end if end < FOREVER else None)
     return sorted(found.values(), key=lambda blocker: (blocker.ends_by or FOREVER, -blocker.cards, blocker[:3]))
 
 
-def _holders(workload: Workload, lack: Lack, index: WorkloadIndex, now: datetime) -> Iterator[tuple[Pod, str, Amount]]:
-    """Pods past the queue, each with its share and its cards."""
+def _holders(
+    workload: Workload, lack: Lack, index: WorkloadIndex, quota_names: set[str], now: datetime
+) -> Iterator[tuple[Pod, str, Amount]]:
+    """Yield the pods that are past the queue and hold what the workload lacks, each with its share and its cards."""
     cluster, leaf = index.context.cluster, workload.share
     pods: Iterable[Pod] = ()
     if lack in ("share", "tree"):
         shares = (share for share in index.running if share is leaf or (lack == "tree" and share.root is leaf.root))
-        pods = (member.pod for share in shares for member in index.running[share].values())
+        members = (member for share in shares for member in index.running[share].values())
+        pods = (member.pod for member in members if not quota_names.isdisjoint(member.charge.cards))
     elif lack in ("namespace", "cluster"):
         pods = cluster.device_pods_in(workload.namespace) if lack == "namespace" else cluster.device_pods.values()
     elif lack == "room":

@@ -86,6 +86,8 @@ def could_stop_work(live: PolicyContext, after: Policies, now: datetime, pause: 
 
 
 def _why_it_starts(start: Started) -> str:
+    if start.workload and not (start.workload.share.name or start.workload.first.placement):
+        return "no policy queues it any more, so it goes to the scheduler, whether or not there is room"
     share = start.workload.share.name if start.workload else ""
     return f'share "{share}" has quota and room for it' if share else "nothing holds it back"
 

@@ -17,6 +17,7 @@ from webhook.quota.quotas import Quotas
 from webhook.quota.usage import ShareUsage
 from webhook.rules.context import PolicyContext
 from webhook.workloads.index import WorkloadIndex
+from webhook.workloads.names import name_for
 from webhook.workloads.workload import PodSet, Workload
 
 
@@ -45,7 +46,8 @@ class _Refusals:
         for pod in (pod for pod in cluster.device_pods.values() if not pod.deleting):
             owner = cluster.workloads.owner_of(pod)
             if message := self._refusal_of(pod, self._index.members.get(pod.key), owner):
-                yield Change(owner.api_kind if owner else "Pod", pod.namespace, (owner or pod).name, message)
+                name = name_for(pod, cluster)
+                yield Change(name.kind, name.namespace, name.name, message)
 
     def _refusal_of(self, pod: Pod, pod_set: PodSet | None, owner: WorkloadObject | None) -> str:
         """Return the new policies' refusal of a pod like this one, or nothing if it is admitted or refused today."""

@@ -16,8 +16,7 @@ class Credentials:
     """From the given kubeconfig, else KUBECONFIG or ~/.kube/config, else the pod's ServiceAccount."""
 
     def __init__(self, kubeconfig: str | None) -> None:
-        default = Path("~/.kube/config").expanduser()
-        source = kubeconfig or os.environ.get("KUBECONFIG") or (str(default) if os.path.exists(default) else None)
+        source = _kubeconfig_paths(kubeconfig)
         if not source and "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise InputError("no cluster credentials: pass --kubeconfig, set KUBECONFIG, or run inside a pod")
         if source and not any(os.path.exists(os.path.expanduser(path)) for path in source.split(os.pathsep)):
@@ -66,14 +65,36 @@ class Credentials:
         return None, f"socks5://{url.netloc}{'' if url.port else ':1080'}"
 
 
+def context_namespace(kubeconfig: str | None) -> str | None:
+    """Return the namespace of the kubeconfig's current context, or None if it names none."""
+    from kubernetes.config.kube_config import KubeConfigMerger
+
+    if not (paths := _kubeconfig_paths(kubeconfig)):
+        return None
+    try:
+        merged = KubeConfigMerger(paths)
+        context = merged.config["contexts"].get_with_name(_current_context(merged))
+        return str(context["context"].safe_get("namespace") or "") or None
+    except Exception:  # `Credentials` reports what is wrong with the file.
+        return None
+
+
+def _kubeconfig_paths(given: str | None) -> str | None:
+    default = Path("~/.kube/config").expanduser()
+    return given or os.environ.get("KUBECONFIG") or (str(default) if os.path.exists(default) else None)
+
+
+def _current_context(merged: Any) -> str | None:
+    """For kubectl the first file that names a context wins. Left alone, the loader would take the last."""
+    return next(filter(None, (file.get("current-context") for file in merged.config_files.values())), None)
+
+
 def _load_kubeconfig(paths: str, settings: Any) -> dict[str, Any]:
     """Fills in the settings, and returns the current context's user."""
     from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
     merged = KubeConfigMerger(paths)
-    # For kubectl the first file that names a context wins. Left alone, the loader would take the last.
-    context = next(filter(None, (file.get("current-context") for file in merged.config_files.values())), None)
-    if not context:
+    if not (context := _current_context(merged)):
         raise ValueError("current-context is not set")
     loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
     entry = merged.config["users"].get_with_name(loader.current_context["context"].get("user"), safe=True)

@@ -1,17 +1,18 @@
 """Lists the waiting workloads with their order and reasons, for people to read."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from heapq import heappop, heappush
 from typing import Literal, NamedTuple
 
 from webhook.model.budget import Budget
-from webhook.model.pods.pod import Pod
+from webhook.model.pods.pod import WAIT_REASON, Pod
 from webhook.policy.placement import Placement
 from webhook.queue.cycle import run_cycle
 from webhook.queue.plan import ITS_TURN, Plan
-from webhook.queue.record import stored_history
+from webhook.queue.record import SHORTEST_SECONDS, stored_history
 from webhook.queue.tournament import Tournament
 from webhook.quota.charged import WaitReason
 from webhook.quota.past_use import PastUse
@@ -20,6 +21,7 @@ from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import SortKey, Workload
 
 _GOING_AHEAD = ("turn", "reclaim", "clearing")
+_BACKOFF = re.compile(r"it is tried again at (\d\d):(\d\d):(\d\d) UTC")
 
 Lack = Literal["share", "tree", "namespace", "cluster", "room", "other"]
 """Whose pods have what a workload lacks. It is `other` if no pod's end would help the workload."""
@@ -81,7 +83,8 @@ def queue_order(context: PolicyContext, now: datetime, namespace: str = "") -> l
         entry._replace(
             reason=reason.text, position=position_of(entry.share, entry.job_id), lack=lack_of(workload, reason, index)
         )
-        for workload, reason in _in_order(index, plan, now, namespace)
+        for workload, planned_reason in _in_order(index, plan, now, namespace)
+        for reason in (_short_backoff(workload, now) or planned_reason,)
         for entry in entries_of(workload, index)
     ]
     for owner, obstacle in index.objects.unsized.values():
@@ -89,6 +92,16 @@ def queue_order(context: PolicyContext, now: datetime, namespace: str = "") -> l
         entry = QueueEntry(owner.kind, owner.namespace, owner.name, "", reason=reason.text, id=id, job_id=id)
         entries.append(entry._replace(position=position_of("", id)))
     return entries
+
+
+def _short_backoff(workload: Workload, now: datetime) -> WaitReason | None:
+    """Return the back-off that the leader has written on the workload, if it is too short for the queue's record."""
+    text = workload.subjects[0].annotations.get(WAIT_REASON, "")
+    if not (found := _BACKOFF.match(text)):
+        return None
+    hours, minutes, seconds = map(int, found.groups())
+    until_end = timedelta(hours=hours - now.hour, minutes=minutes - now.minute, seconds=seconds - now.second)
+    return WaitReason("backoff", text) if until_end.seconds <= SHORTEST_SECONDS else None
 
 
 def lack_of(workload: Workload, reason: WaitReason, index: WorkloadIndex) -> Lack:

@@ -55,9 +55,10 @@ def reason_on_all(reasons: list[tuple[GpuModel | None, WaitReason]]) -> WaitReas
     if not named or len({reason for _, reason in reasons}) == 1 < len(named):
         return reasons[0][1]
     named.sort(key=lambda pair: (pair[1].code == "never", pair[1].code == "ahead"))
-    return WaitReason(
-        named[0][1].code, "; ".join(f"on {model}, {reason.text}" for model, reason in named[:_MOST_MODELS_NAMED])
-    )
+    texts = (f"on {model}, {reason.text}" for model, reason in named[:_MOST_MODELS_NAMED])
+    # A remark that holds on several models is made once, after the last of them.
+    clauses = dict.fromkeys(reversed("; ".join(texts).split("; ")))
+    return WaitReason(named[0][1].code, "; ".join(reversed(clauses)))
 
 
 def _models_matching(

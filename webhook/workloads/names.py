@@ -32,6 +32,18 @@ def find_named(name: WorkloadName, cluster: ClusterState) -> tuple[WorkloadObjec
     return None, pods
 
 
+def name_for(pod: Pod, cluster: ClusterState) -> WorkloadName:
+    """Return what a person would call the pod's workload: its topmost object, its service, or else the pod itself."""
+    if owner := cluster.workloads.owner_of(pod):
+        return WorkloadName(owner.api_kind, owner.name, pod.namespace)
+    if pod.controller_kind not in ("ReplicaSet", "StatefulSet"):
+        return WorkloadName("Pod", pod.name, pod.namespace)
+    references = pod.as_object()["metadata"].get("ownerReferences") or ()
+    name = next((reference["name"] for reference in references if reference.get("controller")), pod.name)
+    deployment = name.removesuffix(f"-{pod.labels.get('pod-template-hash')}")
+    return WorkloadName(pod.controller_kind if deployment == name else "Deployment", deployment, pod.namespace)
+
+
 def _comes_from(pod: Pod, name: WorkloadName) -> bool:
     """Return whether the named workload owns the pod.
 

@@ -77,7 +77,7 @@ def _worked_out(inputs: Inputs, tenant: str | None, with_card_hours: bool, with_
         overview = narrowed(overview._replace(tenant_hours=_hours_of(tenant, records, inputs)), context, tenant)
     elif with_card_hours:
         overview = overview._replace(recent_use=recent_use_in(records, inputs.now))
-    return with_forecast(overview, context, even_if_none_wait=with_timeline)
+    return with_forecast(overview, context, for_timeline=with_timeline)
 
 
 def _hours_of(tenant: str, records: list[Json], inputs: Inputs) -> HoursReport | None:

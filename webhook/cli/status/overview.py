@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from webhook.allocator.utilization import Utilization, utilization
 from webhook.conflicts.risks import ReservationReport, reservation_reports
-from webhook.forecast.forecast import Forecast, forecast
+from webhook.forecast.forecast import STEPS, Forecast, forecast
 from webhook.model.card_hours.itemized_usage import UsageAccount, in_order, periods_between, summed
 from webhook.model.card_hours.stored_format import read_record
 from webhook.model.card_hours.tenant_hours import CARD_HOURS_DAYS, HoursReport
@@ -28,6 +28,9 @@ from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport, limit_report
 from webhook.rules.free_gpus import free_gpus
 from webhook.workloads.index import WorkloadIndex
+
+TIMELINE_STEPS = 10 * STEPS
+"""A timeline is of use only if it covers the day, so the page takes longer than the tables do."""
 
 
 class Overview(NamedTuple):
@@ -71,11 +74,11 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
     )
 
 
-def with_forecast(overview: Overview, context: PolicyContext, even_if_none_wait: bool) -> Overview:
+def with_forecast(overview: Overview, context: PolicyContext, for_timeline: bool) -> Overview:
     """It changes the context's cluster, so it comes last."""
-    if not (overview.queue or (even_if_none_wait and overview.shares)):
+    if not (overview.queue or (for_timeline and overview.shares)):
         return overview
-    ahead = forecast(context, stored_history(context.cluster), overview.now)
+    ahead = forecast(context, stored_history(context.cluster), overview.now, TIMELINE_STEPS if for_timeline else STEPS)
     queue = [entry._replace(estimated_start=ahead.starts.get(entry.id)) for entry in overview.queue]
     return overview._replace(queue=queue, forecast=ahead)
 

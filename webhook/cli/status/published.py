@@ -17,6 +17,7 @@ from webhook.cli.status.tenant import narrowed
 from webhook.cluster.state import NAMESPACED_KINDS, ClusterState
 from webhook.conflicts.risks import REASONS, ReservationReport, Risk, upcoming_windows
 from webhook.forecast.answer import Explanation, answer_without_estimate, with_estimate
+from webhook.forecast.blockers import lacking_quotas
 from webhook.kinds.columns import MOST_NAMESPACES
 from webhook.kinds.reading import stored_policies
 from webhook.kinds.table import POLICY_KINDS
@@ -36,6 +37,7 @@ from webhook.queue.report import ShareReport, partly_bound_groups, report_on
 from webhook.queue.waiting import Lack, QueueEntry, entries_of
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
+from webhook.quota.usage import ShareUsage
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.report import LimitReport
 from webhook.rules.reservation.holds import Phase
@@ -97,13 +99,16 @@ def published_answer(inputs: Inputs, name: WorkloadName) -> Explanation:
     """What other namespaces hold is given as one figure."""
     view = asyncio.run(_read(inputs, name.namespace))
     index = WorkloadIndex.current(view.context, inputs.now)
-    answer, entry = answer_without_estimate(name, view.overview.queue, index, inputs.now)
+    usage = view.usage(index)
+    answer, entry = answer_without_estimate(name, view.overview.queue, index, usage, inputs.now)
     if entry is None:
         return answer
-    if entry.lack != "other" and (workload := index.lines.workloads.get(entry.id)):
+    if entry.lack == "room":  # A tenant cannot see which nodes could take the workload, nor what runs on them.
+        answer = answer._replace(other_cards=None)
+    elif entry.lack != "other" and (workload := index.lines.workloads.get(entry.id)):
         listed = sum(blocker.cards for blocker in answer.blockers)
-        others = view.cards_held(workload.share, entry.lack) - listed
-        answer = answer._replace(other_cards=max(others, answer.other_cards))
+        others = view.cards_held(workload.share, entry.lack, lacking_quotas(workload, usage)) - listed
+        answer = answer._replace(other_cards=max(others, answer.other_cards or 0))
     if (estimates := view.estimates) is None:
         return answer._replace(estimate_note="gpuwarden has not published a forecast yet")
     start = entry.estimated_start
@@ -193,16 +198,24 @@ class _View:
         elif is_stale:
             self.warnings.append(f"these figures are from {timestamp(summary.time)}: gpuwarden may be down")
 
-    def cards_held(self, leaf: QuotaNode, lack: Lack) -> Amount:
+    def usage(self, index: WorkloadIndex) -> ShareUsage:
+        """Return what every share uses, as the leader has published it."""
+        usage = ShareUsage()
+        for leaf in (share for share in index.trees.shares if share.is_leaf):
+            published = self._status_of(leaf.policy).usage
+            usage.add(leaf, {name: Fraction(published.get(name, 0)) for name in leaf.bounds})
+        return usage
+
+    def cards_held(self, leaf: QuotaNode, lack: Lack, quota_names: set[str]) -> Amount:
         """By all who have what a workload of this share lacks, as far as the shares' status tells."""
-        if lack in ("cluster", "room"):
+        if lack == "cluster":
             return Fraction(sum(model.used for model in self.overview.models)).limit_denominator(1000)
         shares = self.context.index(QuotaTrees, self._now).shares if lack != "namespace" else ()
         leaves = (
             share for share in shares if share is leaf or (lack == "tree" and share.is_leaf and share.root is leaf.root)
         )
         return sum(
-            Fraction(self._status_of(share.policy).usage.get(name, 0)) for share in leaves for name in share.devices
+            Fraction(self._status_of(share.policy).usage.get(name, 0)) for share in leaves for name in quota_names
         )
 
     def _read_status(self, obj: Json) -> _Status:

@@ -18,7 +18,7 @@ _LEGEND = (("own", "within its quota"), ("borrowed", "borrowed"), ("start", "est
 
 
 def timeline_section(timeline: Timeline) -> Element:
-    rows = [_row("", tag("div", *_ticks(timeline), class_="hours"), "Now, and most")]
+    rows = [_row("", tag("div", *_ticks(timeline), class_="hours"), "GPUs now / at most")]
     rows += (_lane(lane, timeline) for lane in ([timeline.total] if timeline.lanes[1:] else []) + timeline.lanes)
     for name, windows in timeline.windows.items():
         spans = []
@@ -28,6 +28,9 @@ def timeline_section(timeline: Timeline) -> Element:
             spans += _span(timeline, window.start, window.end, "window", title)
         rows.append(_row(name, tag("div", *spans, class_="lane reserved"), "Reservation"))
     notes = "Pods run to their time limit or their expected runtime, and stay if they have neither. Times are in UTC."
+    notes += " Each lane has its own scale."
+    if timeline.windows:
+        notes += " The pale part of a Reservation is its lead time."
     if timeline.known_until < timeline.end:
         notes += f" The queue is too long to forecast beyond {timeline.known_until:%H:%M}."
     heading = tag("h2", "The next 24 hours", legend(*_LEGEND))
@@ -51,7 +54,7 @@ def _lane(lane: Lane, timeline: Timeline) -> Element:
     areas = (_area(lane, timeline, ceiling, kind) for ceiling, kind in ((lane.peak, "borrowed"), (lane.nominal, "own")))
     chart = tag("svg", *areas, viewBox=f"0 0 {WIDTH} {HEIGHT}", preserveAspectRatio="none")
     unknown = _span(timeline, timeline.known_until, timeline.end, "unknown", "beyond the forecast")
-    figures = f"{lane.stretches[0].cards:,g}, {lane.peak:,g}"
+    figures = f"{lane.stretches[0].cards:,g} / {lane.peak:,g}"
     return _row(lane.name, tag("div", chart, *unknown, *_marks(lane, timeline), class_="lane"), figures)
 
 
