@@ -146,7 +146,7 @@ def test_why_knows_a_back_off_that_is_too_short_for_the_record(why, until, is_to
 
 
 def test_a_remark_that_holds_on_every_model_is_made_once(why):
-    shares = [cohort(quotas=POOLS, reclaim="Evict", minRuntime="2h"), *POOL_SHARES[1:]]
+    shares = [cohort(quotas=[], reclaim="Evict", minRuntime="2h"), team("a", quotas=POOLS), team("b", quotas=[])]
     cluster = [*POOL_NODES, running("on-t4", "b", "t4"), running("on-l4", "b", "l4"), waiting("it")]
     reason = why("job/it", cluster=cluster, policies=shares)["reason"]
     assert (reason.count("on pool="), reason.count("minRuntime")) == (2, 1)

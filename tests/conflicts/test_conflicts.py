@@ -8,7 +8,7 @@ from tests.support.builders import I915, pod, policy
 from tests.support.offline import NOW, context_of, review
 from webhook.admission.decide import validate
 from webhook.admission.review import review_of
-from webhook.conflicts.risks import reservation_reports
+from webhook.conflicts.reservation_risks import reservation_reports
 
 ONE_OFF = {"schedule": None, "leadTime": "0s"}
 HUNGRY = nightly(perPod={"devices": 8, "cpu": 16})

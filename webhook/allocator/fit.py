@@ -20,7 +20,7 @@ from webhook.allocator.requirements import PodRequirements
 from webhook.allocator.search import Pick
 from webhook.allocator.selection import Failure
 from webhook.allocator.start_up import start_up_reason
-from webhook.allocator.versions import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
+from webhook.allocator.version_differences import PARTLY_PUBLISHED, laxer_in_1_34, stricter_in_1_34
 from webhook.allocator.volume_claims import unready_claim_reason
 from webhook.cel import CompileError
 from webhook.cluster.state import ClusterState
@@ -201,8 +201,8 @@ def _verdict_on_references(
     """Return the verdict if something that the pod names is missing or not understood, or else None."""
     if requirements.volumes.claims and (unready := unready_claim_reason(requirements, cluster)):
         return _because("unknown", unready, "volume")
-    if requirements.oversized:
-        return _because("unknown", requirements.oversized)
+    if requirements.oversize_reason:
+        return _because("unknown", requirements.oversize_reason)
     if requirements.missing:
         return _because("unknown", f"{requirements.missing[0]} does not exist yet")
     if not availability.nodes.everyone:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from webhook.cache.cache import ClusterCache
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
+from webhook.model.backoff import next_delay
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +26,17 @@ class Requeue(NamedTuple):
 
 async def run_loop(name: str, reconcile: Callable[[], Awaitable[Requeue]], cache: ClusterCache | None = None) -> None:
     """Reconcile until cancelled. With `cache`, its changes wake the loop."""
-    errors, backoff = ErrorLog(log), FIRST_BACKOFF_SECONDS
+    errors, backoff = ErrorLog(log), 0.0
     with cache.subscribe() if cache else nullcontext(asyncio.Event()) as changed:
         while True:
             changed.clear()
             try:
-                requeue, backoff = await reconcile(), FIRST_BACKOFF_SECONDS
+                requeue, backoff = await reconcile(), 0.0
                 errors.clear()
             except Exception as error:
                 errors.report(f"{name} failed: {error if isinstance(error, ApiError) else traceback.format_exc()}")
-                requeue, backoff = Requeue(backoff), min(2 * backoff, LONGEST_BACKOFF_SECONDS)
+                backoff = next_delay(backoff, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS)
+                requeue = Requeue(backoff)
             await asyncio.sleep(requeue.soonest)
             with suppress(TimeoutError):
                 async with asyncio.timeout(requeue.latest - requeue.soonest):

@@ -18,7 +18,7 @@ from webhook.queue.record import stored_history
 from webhook.quota.membership import QuotaTrees
 
 MOST_SHOWN = 40
-"""Of each list, in text."""
+"""The most entries of each list that the text output shows."""
 
 
 @click.command()
@@ -35,12 +35,12 @@ def plan(policies: options.Values, prune: bool, output: str, **flags: Any) -> No
 
     They replace those of the same kind and name. The exit status is 1 if anything would stop.
     """
-    inputs, given = Inputs((), **flags), load_policies(policies, warn) if prune else given_policies(policies)
+    inputs, new_policies = Inputs((), **flags), load_policies(policies, warn) if prune else given_policies(policies)
     try:
         old = load_context(inputs)
     except ListForbidden as error:
         raise InputError(f"{error}\nplan reads the whole cluster: ask an administrator, or use a snapshot") from None
-    new = old.with_policies(after_edits(old.policies, given, deleted=old.policies if prune else ()))
+    new = old.with_policies(after_edits(old.policies, new_policies, deleted=old.policies if prune else ()))
     problems = (share.problem for share in new.index(QuotaTrees, inputs.now).shares if share.problem)
     for problem in dict.fromkeys(map(str, problems)):
         warn(f"[share-broken] {problem}")

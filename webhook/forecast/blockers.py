@@ -1,4 +1,4 @@
-"""The work that holds what a waiting workload needs."""
+"""Finds the running work that has what a waiting workload needs."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -48,15 +48,15 @@ def blockers_of(
     workload: Workload, lack: Lack, index: WorkloadIndex, usage: ShareUsage, now: datetime
 ) -> list[Blocker]:
     """Return the workloads that hold what this one lacks: those that end first, and among equals the largest."""
-    cluster, found = index.context.cluster, dict[tuple[str, ...], Blocker]()
+    cluster, blockers = index.context.cluster, dict[tuple[str, ...], Blocker]()
     for pod, share, cards in _holders(workload, lack, index, lacking_quotas(workload, usage), now):
         end = known_end(cluster, pod, now) if pod.node else FOREVER
         kind, workload_name, namespace = name_for(pod, cluster)
         name = kind, namespace, workload_name
-        if earlier := found.get(name):
+        if earlier := blockers.get(name):
             cards, end = cards + earlier.cards, max(end, earlier.ends_by or FOREVER)
-        found[name] = Blocker(*name, share, cards, end if end < FOREVER else None)
-    return sorted(found.values(), key=lambda blocker: (blocker.ends_by or FOREVER, -blocker.cards, blocker[:3]))
+        blockers[name] = Blocker(*name, share, cards, end if end < FOREVER else None)
+    return sorted(blockers.values(), key=lambda blocker: (blocker.ends_by or FOREVER, -blocker.cards, blocker[:3]))
 
 
 def _holders(
@@ -78,7 +78,7 @@ def _holders(
             for option in workload.options or (workload,)
             for node in cluster.nodes.nodes_in(checker.large_enough_for(option.first))
         }
-        # A tenant sees no nodes.
+        # A tenant's view has no nodes, so every bound pod counts there.
         pods = (
             pod
             for pod in cluster.device_pods.values()

@@ -25,11 +25,14 @@ BEING_STOPPED = WaitReason("stopping", "the rest of its workload is being stoppe
 OUTRANKED = WaitReason("kept", "the free room is kept for a released pod of higher priority")
 MAKING_WAY = WaitReason("kept", "the namespace's ResourceQuota is kept for a workload ahead of it")
 
+_NEGLIGIBLE_PART_OF_DEADLINE = 0.01
 _SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
 """The wait reasons that stopping other pods can remove."""
 
 
 class TurnResult(NamedTuple):
+    """The result of `Turns.take`."""
+
     reason: WaitReason | None
     """Why the workload must wait. None if it starts now, or will once some pods have stopped."""
 
@@ -65,7 +68,7 @@ class Turns:
     def take(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> TurnResult:
         """Give the workload its turn: start it, or else promise it room, or else preempt for it.
 
-        If none of those works, the result says why it waits, and the wait counts towards its starvation.
+        If none of those works, the result says why it waits. A wait for quota or room counts towards starvation.
         """
         if (reason := self.start(workload, overtook=overtook).reason) is None:
             return _GOES_AHEAD
@@ -146,7 +149,11 @@ class Turns:
         self._plan.old_stand_ins += (victim.pods[0] for victim in victims if is_stand_in(victim.pods[0], state.index))
         victims = [victim for victim in victims if not is_free(victim, state.index)]
         # Only a pod can be nominated, and without that a victim outside the queue would take its room back.
-        if workload.stage != "gated" and any(victim.share is None for victim in victims):
+        if (
+            workload.stage != "gated"
+            and any(victim.share is None for victim in victims)
+            and self._may_resume_early(workload, victims)
+        ):
             self._admit(workload, 0, overtook)
             return True
         stops = [victim.stop(*_event_for(victim, workload), state.now, workload.id) for victim in victims]
@@ -158,6 +165,12 @@ class Turns:
         self._note_promise(workload, RECLAIMING)
         return True
 
+    def _may_resume_early(self, workload: Workload, victims: list[Victim]) -> bool:
+        """Return False if its victims could take a good part of its deadline to stop, unless they have come back."""
+        seconds = workload.owner.adapter.deadline_seconds if workload.owner and workload.stage == "suspended" else None
+        longest = max(pod.spec.grace_seconds for victim in victims for pod in victim.pods)
+        return not seconds or longest <= seconds * _NEGLIGIBLE_PART_OF_DEADLINE or self._state.is_preemptor(workload)
+
     def _shortage_of(self, workload: Workload) -> WaitReason | None:
         return self._set_aside.resource_quota_shortage(workload) or reason_against(workload, self._state.present)
 
@@ -167,6 +180,7 @@ class Turns:
         return next((WaitReason("volume", text) for text in texts if text), None)
 
     def _admit(self, workload: Workload, nodes: NodeSet, overtook: frozenset[str]) -> None:
+        """Record that the workload goes ahead, and count it as overtaking those that wait."""
         state = self._state
         self._plan.outcomes[workload.id] = ITS_TURN
         self._standings.note_admitted(workload, overtook)
@@ -184,6 +198,7 @@ class Turns:
         self.promised.append(workload)
 
     def _explained(self, workload: Workload, reason: WaitReason) -> WaitReason:
+        """Return the reason with what else the user should know, such as that the share's tree is broken."""
         state, share = self._state, workload.share
         if reason.code in ("room", "scale-up") and (names := state.index.unshared.namespaces_in_the_way_of(share)):
             where = f"namespace{'s' * (len(names) > 1)} {listed(names, 3)}"
@@ -207,6 +222,7 @@ class Turns:
 
 
 def _event_for(victim: Victim, preemptor: Workload) -> tuple[str, str]:
+    """Return the reason and message of the Event that a victim gets."""
     share = f'share "{preemptor.share.name}"'
     if victim.share is None:
         return "Preempted", "evicted for a pod of higher priority"

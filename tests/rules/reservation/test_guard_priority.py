@@ -6,7 +6,7 @@ from tests.rules.reservation.nightly import guard, nightly, nodes, report
 from tests.support.offline import NOW, context_of
 from webhook.controller.reservation.guards import DesiredGuard, GuardChanges
 from webhook.kinds.reading import read_policy
-from webhook.manifests.guard import guard_priority_class
+from webhook.manifests.guard_pod import guard_priority_class
 from webhook.model.budget import Budget
 from webhook.rules.reservation.guards import new_state
 

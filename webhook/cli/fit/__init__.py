@@ -15,8 +15,8 @@ from webhook.cli.fit.tolerations import with_quota_tolerations
 from webhook.cli.options import Values
 from webhook.cli.printing import print_detail, print_heading, print_json, warn
 from webhook.cli.sources import visit_cluster
+from webhook.cluster.known_kinds import kind_of, may_create_pods
 from webhook.cluster.state import KINDS, ClusterState
-from webhook.cluster.versions import kind_of, may_hold_pods
 from webhook.kinds.reading import PolicyError, is_policy, read_policy
 from webhook.manifests.files import Document
 from webhook.manifests.loading import load_objects, located, policies_in
@@ -30,7 +30,7 @@ from webhook.rules.context import PolicyContext
 
 _MOST_NODES_NAMED = 8
 _POLICY_KINDS = {"Placement": "only labelled groups are known", "FairShare": "the quotas' tolerations are left out"}
-"""Each with what follows if it cannot be listed."""
+"""The policy kinds that `fit` reads, each with what follows if it cannot be listed."""
 
 
 @click.command()
@@ -56,7 +56,7 @@ def fit(cluster: Values, kubeconfig: str | None, default_namespace: str, output:
             namespace, name, obj = prepare(document.body, state, default_namespace)
             kind = kind_of(obj)
             pods: dict[FieldPath, tuple[Json, Pod]] = {(): (obj, read_pod(obj, namespace))} if kind == "Pod" else {}
-            if pods or (may_hold_pods(obj) and (pods := readable_pods(document, namespace, name, state))):
+            if pods or (may_create_pods(obj) and (pods := readable_pods(document, namespace, name, state))):
                 answers[index] = {
                     path: judge_alone(*with_quota_tolerations(*pod, shares, now), state) for path, pod in pods.items()
                 }
@@ -97,8 +97,8 @@ def _contexts(snapshots: Values, kubeconfig: str | None, documents: list[Documen
         except InputError as error:
             warn(f"{consequence}: {error}")
     state.listed_kinds.settle()
-    given = policies_in(document for document in documents if _is_relevant_policy(document.body))
-    policies |= {(policy.kind, policy.name): policy for policy in given}
+    from_files = policies_in(document for document in documents if _is_relevant_policy(document.body))
+    policies |= {(policy.kind, policy.name): policy for policy in from_files}
     of_each_kind = ([policy for policy in policies.values() if policy.kind == kind] for kind in _POLICY_KINDS)
     return [PolicyContext(Policies(of_kind), state) for of_kind in of_each_kind]
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from webhook.allocator.utilization import Utilization, utilization
-from webhook.conflicts.risks import ReservationReport, reservation_reports
+from webhook.conflicts.reservation_risks import ReservationReport, reservation_reports
 from webhook.forecast.forecast import STEPS, Forecast, forecast
 from webhook.model.card_hours.itemized_usage import UsageAccount, in_order, periods_between, summed
 from webhook.model.card_hours.stored_format import read_record
@@ -47,10 +47,10 @@ class Overview(NamedTuple):
     recent_use: Mapping[UsageAccount, float] = {}
     """Card-seconds of the last CARD_HOURS_DAYS. A tenant's view has `tenant_hours` instead."""
     tenant_hours: HoursReport | None = None
-    """None if they cannot be read."""
+    """A tenant's card-hours, or None if they cannot be read."""
     forecast: Forecast | None = None
     namespace: str = ""
-    """The tenant's, in a tenant's view."""
+    """The tenant's namespace, in a tenant's view."""
     can_evict: bool = True
     """False if a share says to evict, and gpuwarden may not."""
     is_complete: bool = True
@@ -75,12 +75,13 @@ def overview_of(context: PolicyContext, now: datetime) -> Overview:
 
 
 def with_forecast(overview: Overview, context: PolicyContext, for_timeline: bool) -> Overview:
-    """It changes the context's cluster, so it comes last."""
+    """Return the overview with estimated starts. Call it last, since it changes the context's cluster."""
     if not (overview.queue or (for_timeline and overview.shares)):
         return overview
-    ahead = forecast(context, stored_history(context.cluster), overview.now, TIMELINE_STEPS if for_timeline else STEPS)
-    queue = [entry._replace(estimated_start=ahead.starts.get(entry.id)) for entry in overview.queue]
-    return overview._replace(queue=queue, forecast=ahead)
+    steps = TIMELINE_STEPS if for_timeline else STEPS
+    prediction = forecast(context, stored_history(context.cluster), overview.now, steps)
+    queue = [entry._replace(estimated_start=prediction.starts.get(entry.id)) for entry in overview.queue]
+    return overview._replace(queue=queue, forecast=prediction)
 
 
 def recent_use_in(config_maps: Iterable[Json], now: datetime) -> dict[UsageAccount, float]:
