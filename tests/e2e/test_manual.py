@@ -141,7 +141,7 @@ def hold_blue(cluster, reader):
     assert warning in cluster.plane.kubectl("apply", "-f", "drained.json", "--dry-run=server").stderr
     assert states(cluster.plane)["borrower"] == "Running"
     assert warning in reader.follow(page, "Stop what runs")
-    assert states(cluster.plane)["borrower"] == "Suspended"
+    cluster.wait(lambda: states(cluster.plane)["borrower"] == "Suspended")
     reader.follow(page, "Let the team run again")
     running_pods(cluster, "blue", 2)
 
@@ -150,7 +150,7 @@ def drain_the_node(cluster, reader):
     page = "tasks/drain-for-maintenance.md"
     reader.follow(page, "Book the window", {"2027-03-01T08:00:00Z": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"})
     reader.follow(page, "Wait until the nodes are clear")
-    assert states(cluster.plane)["borrower"] == "Suspended"
+    cluster.wait(lambda: states(cluster.plane)["borrower"] == "Suspended")
     reader.follow(page, "Give the nodes back")
 
 
