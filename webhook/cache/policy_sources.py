@@ -142,7 +142,7 @@ class PolicyResources:
         self._changed(kind)
 
     def _fall_back(self, obj: Json) -> bool:
-        """If no version of this policy is in force, take the one in its status. Return whether one was taken."""
+        """Take the version in the policy's status if no other is in force. Return whether one was taken."""
         key = obj["kind"], obj["metadata"]["name"]
         if key in self._good or (last_valid := last_valid_version(obj)) is None:
             return False

@@ -11,9 +11,9 @@ from webhook.model.budget import Budget
 from webhook.model.pods.pod import WAIT_REASON, Pod
 from webhook.policy.placement import Placement
 from webhook.queue.cycle import run_cycle
+from webhook.queue.order.tournament import Tournament
 from webhook.queue.plan import ITS_TURN, Plan
 from webhook.queue.record import SHORTEST_SECONDS, stored_history
-from webhook.queue.tournament import Tournament
 from webhook.quota.charged import WaitReason
 from webhook.quota.past_use import PastUse
 from webhook.rules.context import PolicyContext
