@@ -26,7 +26,7 @@ from webhook.model.budget import Budget
 from webhook.placement import allowance, checker
 from webhook.queue.cycle import run_cycle
 from webhook.queue.preemption.search import LONGEST_WAIT_FOR_COUNTS_SECONDS
-from webhook.rules.context import FREE_STEPS_PER_POD, STEPS_PER_NAMESPACE
+from webhook.rules.context_index import FREE_STEPS_PER_POD, STEPS_PER_NAMESPACE
 from webhook.rules.device_limit.usage import LimitUsageIndex
 
 PODS = 12

@@ -10,7 +10,7 @@ from webhook.placement.checker import WhatIfChecker
 from webhook.queue.admission.group_capacity import STEPS_PER_TRIAL, GroupCapacity
 from webhook.queue.admission.group_trial import GroupTrial
 from webhook.rules.attributes import Attributes
-from webhook.rules.scheduling import tolerant_requirements
+from webhook.rules.fit_under_review import tolerant_requirements
 from webhook.workloads.sizing import Sizer
 from webhook.workloads.workload import PodSet
 

@@ -25,7 +25,8 @@ from webhook.quota import edits as share_edits
 from webhook.quota import resize
 from webhook.rules import capacity_check, claim_defaults
 from webhook.rules.attributes import Attributes, ClaimDefaulter, Finding, KindHooks, LeftToKueue, RewriteCheck, Trigger
-from webhook.rules.context import Index, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import Index
 from webhook.rules.device_limit import caps, runtime, totals, visible_devices
 from webhook.rules.device_limit import edits as limit_edits
 from webhook.rules.device_limit.totals import Booking

@@ -9,7 +9,8 @@ from typing import TypeVar
 from webhook.allocator.search import STEPS_PER_SEARCH
 from webhook.model.budget import Budget, Pause
 from webhook.model.pods.pod import Pod
-from webhook.rules.context import Index, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import Index
 
 FREE_STEPS = 500
 """The steps that each question gets without charge. An ordinary pod needs no more."""

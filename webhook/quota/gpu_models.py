@@ -19,7 +19,8 @@ from webhook.policy.matching import MatchInput
 from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
-from webhook.rules.context import Index, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import Index
 from webhook.rules.count import count_pod
 from webhook.rules.device_limit.usage import limits_with_totals
 from webhook.rules.node_scope import nodes_equipped_for, nodes_with_slices

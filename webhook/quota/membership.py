@@ -15,7 +15,8 @@ from webhook.policy.fair_share import FairShare
 from webhook.policy.matching import MatchInput
 from webhook.quota.tree import QuotaNode, build_trees
 from webhook.quota.usage import ShareCharge
-from webhook.rules.context import Index, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import Index
 from webhook.rules.count import FindClaim, count_pod
 
 

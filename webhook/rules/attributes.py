@@ -121,7 +121,7 @@ class Attributes(Struct):
     """The workload was made from another, and is only warned."""
     requirements: PodRequirements | None = None
     fit: Fit | None = None
-    """`rules/scheduling.py` caches its results in `requirements` and `fit`."""
+    """`rules/fit_under_review.py` caches its results in `requirements` and `fit`."""
 
     @property
     def is_new_pod(self) -> bool:

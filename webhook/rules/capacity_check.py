@@ -17,7 +17,12 @@ from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.claim_users import adopter_of, serves_extended_resources
 from webhook.rules.context import STALE_SECONDS
 from webhook.rules.count import count_claim, count_pod
-from webhook.rules.scheduling import fit_budget, fit_under_review, requirements_under_review, tolerant_requirements
+from webhook.rules.fit_under_review import (
+    fit_budget,
+    fit_under_review,
+    requirements_under_review,
+    tolerant_requirements,
+)
 
 _MOST_REASONS = 4
 

@@ -1,15 +1,13 @@
-"""`PolicyContext`, which joins the policies to the cluster, and the base classes of indexes that depend on both."""
+"""`PolicyContext`, which joins the policies to the cluster, and keeps the indexes that depend on both."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import datetime
 from itertools import accumulate
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from webhook.allocator.requirements import resolve_claim
-from webhook.cluster.state import ClusterState, DirtyPods
-from webhook.model.budget import Budget
-from webhook.model.budget import Pause as Pause
+from webhook.cluster.state import ClusterState
+from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
 from webhook.model.dra.claims import ClaimSpec
 from webhook.model.memo import Memo
@@ -26,12 +24,12 @@ from webhook.rules.device_scope import STEPS_PER_SIZE, DeviceScope
 from webhook.rules.exemptions import NO_EXEMPTIONS, OFF_LABEL, SYSTEM_NAMESPACES, Exemptions
 from webhook.rules.node_scope import NodeScope
 
+if TYPE_CHECKING:
+    from webhook.rules.context_index import Index
+
 DEFAULT_NAMESPACE = "gpuwarden"
 STEPS_PER_STORED_POD = 10_000
 """The budget for counting a pod where nothing may pause. Its selectors have usually been run before."""
-FREE_STEPS_PER_POD = 300
-STEPS_PER_NAMESPACE = 10_000
-"""What one refresh spends on a namespace, beyond each pod's free steps."""
 STALE_SECONDS = 60
 """A cache this old is no ground for a refusal, a booking or an eviction."""
 
@@ -214,82 +212,3 @@ class PolicyContext:
 
         labels = self.cluster.labels_of_namespace(pod.namespace)
         return MatchInput(pod.namespace, labels, pod.labels, variables, pod, budget)
-
-
-class Index:
-    """Something derived from both the policies and the cluster. Get it with `context.index`."""
-
-    def __init__(self, context: PolicyContext, now: datetime) -> None:
-        self.context, self.now = context, now
-
-    @classmethod
-    def current(cls, context: PolicyContext, now: datetime, pause: Pause = None) -> Self:
-        index = context.index(cls, now)
-        index.refresh(pause)
-        return index
-
-    @classmethod
-    def is_needed(cls, policies: Policies) -> bool:
-        return True
-
-    def refresh(self, pause: Pause = None) -> None:
-        """Bring the index up to date with the cluster."""
-
-    def close(self) -> None:
-        """End the subscriptions and break the reference cycles, which a frozen garbage collector never would."""
-
-
-class PodIndex(Index, ABC):
-    """Something summed over all device pods, brought up to date by looking only at those that changed.
-
-    Whoever refreshes it waits for every namespace's pods, so each namespace has an allowance of steps. Past that,
-    a pod counts its worst case until the backlog has been worked off. See docs/design/counting.md.
-    """
-
-    def __init__(self, context: PolicyContext, now: datetime) -> None:
-        super().__init__(context, now)
-        self._dirty = DirtyPods(context.cluster, context.cluster.device_pods)
-        self.estimated: set[str] = set()
-        """The keys of the pods that count their worst case for now."""
-
-    def close(self) -> None:
-        self._dirty.close()
-
-    def refresh(self, pause: Pause = None) -> None:
-        """Recount the pods that have changed. Without `pause` nobody else is waiting, so every count is made final."""
-        context, dirty, pace = self.context, self._dirty.keys, Budget.unlimited(pause)
-        allowances: dict[str, int] = {}
-        context.recount_for_nodes()
-        while dirty:
-            key, _ = dirty.popitem()
-            if (pod := context.cluster.device_pods.get(key)) and pod.spec.has_many_resources:
-                dirty[key] = None  # It stays dirty for whoever else refreshes during a pause.
-                context.warm_resources(pod, pause)
-                dirty.pop(key, None)
-            self.estimated.discard(key)
-            pod = context.cluster.device_pods.get(key)
-            if pod is None or context.is_exempt(pod) or key in context.cluster.overdue:
-                context.backlog.forget(key)
-                self.update(key, None, Budget(STEPS_PER_STORED_POD))
-                pace.spend(40)
-                continue
-            allowance = allowances.get(pod.namespace, STEPS_PER_NAMESPACE)
-            steps = FREE_STEPS_PER_POD + (0 if context.backlog.has_pods_of(pod.namespace) else allowance)
-            # No pause inside an update: another request may be waiting for this index to be current.
-            self.update(key, pod, budget := Budget(steps))
-            if (excess := steps - budget.left - FREE_STEPS_PER_POD) > 0:
-                allowances[pod.namespace] = max(allowance - excess, 0)
-            if self.is_estimate(pod, budget):
-                self.estimated.add(key)
-                context.backlog.add(pod)
-                if pause is None:
-                    context.evaluate(pod, None)
-            pace.spend(40 + steps - budget.left)
-
-    def is_estimate(self, pod: Pod, budget: Budget) -> bool:
-        """Return whether the count that `update` made with this budget may still be corrected."""
-        return budget.left < 0 and not self.context.backlog.has_evaluated(pod)
-
-    @abstractmethod
-    def update(self, key: str, pod: Pod | None, budget: Budget) -> None:
-        """Replace what is recorded for `key`. `pod` is None if it has finished or gone, or is exempt or overdue."""

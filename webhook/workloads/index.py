@@ -20,7 +20,8 @@ from webhook.quota.quotas import Quotas
 from webhook.quota.totals import RemainingTotals
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge, ShareUsage
-from webhook.rules.context import STEPS_PER_STORED_POD, PodIndex, PolicyContext
+from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
+from webhook.rules.context_index import PodIndex
 from webhook.rules.device_limit.usage import LimitCharge
 from webhook.workloads.groups import GroupKey, Groups
 from webhook.workloads.known_ends import KnownEnds

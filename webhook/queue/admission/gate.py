@@ -1,4 +1,4 @@
-"""Adds the queue's gate to new pods, and refuses the ways of getting round it."""
+"""Decides which new pods get the queue's gate, and refuses the ways of getting round it."""
 
 from collections.abc import Iterator
 from operator import attrgetter
@@ -25,9 +25,9 @@ from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.claim_users import adopter_of, as_if_stored, pods_waiting_for
 from webhook.rules.context import STEPS_PER_STORED_POD
 from webhook.rules.placement import placement_of
+from webhook.rules.queue_gate import add_gate
 from webhook.rules.reservation.holds import HoldIndex
 from webhook.rules.reservation.role import role_of
-from webhook.rules.scheduling import add_gate
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.sizing import Sizer
 

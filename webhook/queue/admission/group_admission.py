@@ -21,7 +21,7 @@ from webhook.queue.admission.group_capacity import GroupCapacity
 from webhook.queue.admission.group_findings import GroupUnderReview
 from webhook.queue.admission.new_groups import NewGroup, new_groups
 from webhook.rules.attributes import Attributes, Finding
-from webhook.rules.scheduling import tolerant_requirements
+from webhook.rules.fit_under_review import tolerant_requirements
 from webhook.workloads.groups import controller_of_run
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.sizing import Sizer

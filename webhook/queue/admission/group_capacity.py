@@ -20,7 +20,8 @@ from webhook.model.nodes.node import HOSTNAME_LABEL
 from webhook.model.storage.volumes import NO_VOLUMES
 from webhook.placement.checker import WhatIfChecker
 from webhook.queue.admission.group_trial import GroupTrial
-from webhook.rules.context import Index, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import Index
 from webhook.rules.count import Count
 from webhook.workloads.workload import PodSet
 

@@ -18,7 +18,7 @@ from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.capacity_check import checks_of
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.device_limit.usage import limits_with_totals, pod_usage_key
-from webhook.rules.scheduling import fit_budget
+from webhook.rules.fit_under_review import fit_budget
 from webhook.workloads.workload import PodSet
 
 _SPEC = ("spec",)

@@ -19,7 +19,8 @@ from webhook.model.nodes.constraints import all_accept
 from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.policy.common import Devices
-from webhook.rules.context import STEPS_PER_STORED_POD, Index, PolicyContext
+from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
+from webhook.rules.context_index import Index
 from webhook.rules.count import Item
 from webhook.rules.coverage import all_devices
 from webhook.rules.device_scope import could_match

@@ -20,7 +20,8 @@ from webhook.model.quantity import Amount
 from webhook.policy.device_limit import DeviceLimit
 from webhook.policy.policies import Policies
 from webhook.rules.claim_users import group_adopters
-from webhook.rules.context import PodIndex, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import PodIndex
 from webhook.rules.count import count_pod
 from webhook.rules.device_limit.caps import LimitPolicy, counted
 

@@ -11,7 +11,8 @@ from webhook.model.errors import nearest
 from webhook.model.nodes.constraints import LabelRequirements
 from webhook.model.nodes.shared_units import HAMI_AMOUNTS, NVIDIA_GPU
 from webhook.model.resources import CLASS_RESOURCE_PREFIX, is_extended
-from webhook.rules.context import Index, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import Index
 from webhook.rules.vendors import vendor_of
 
 _MOST_COMPARED = 8

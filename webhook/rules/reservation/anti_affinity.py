@@ -13,7 +13,7 @@ import msgspec
 
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
-from webhook.model.nodes.constraints import Requirement
+from webhook.model.nodes.constraints import Requirement, opposite
 from webhook.model.nodes.node import HOSTNAME_LABEL
 from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
@@ -24,7 +24,6 @@ from webhook.rules.reservation.access import GPU_LABEL, access_label
 _NAME = "kubernetes.io/metadata.name"
 _DAEMON_LABEL = "pod-template-generation"
 """The DaemonSet controller sets it on its pods."""
-_OPPOSITE = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
 
 
 class RepelledPods(NamedTuple):
@@ -63,7 +62,7 @@ def repelled_by(policy: Policy[Reservation], context: PolicyContext, now: dateti
     repelled.append(RepelledPods(_outside(spared.union(owners)), non_daemon_labels))
     # In the owner's namespaces, a pod that fails any part of its selector is not the owner's.
     for part in owner.selector.requirements if owners and owner and owner.selector else ():
-        failed = Requirement(part.key, _OPPOSITE[part.operator], part.values)
+        failed = opposite(part)
         repelled.append(RepelledPods(Requirement(_NAME, "In", tuple(sorted(owners))), (*non_daemon_labels, failed)))
     return repelled
 

@@ -16,7 +16,8 @@ from webhook.policy.common import Policy
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
-from webhook.rules.context import Index, PolicyContext
+from webhook.rules.context import PolicyContext
+from webhook.rules.context_index import Index
 from webhook.rules.reservation.bound_pods import BoundOwnerPods
 from webhook.rules.reservation.guards import Guard, GuardState, guarded_nodes, guards_in, new_state
 from webhook.rules.reservation.node_selection import HeldNode, HoldRequest, NodeSelection

@@ -1,4 +1,8 @@
-"""What the object under review will ask of the scheduler, and whether it fits. Each is computed once a review."""
+"""Predicts what the object under review will ask of the scheduler, and whether it fits.
+
+Each is computed once a review, and the object is not changed. Tolerations are only assumed here: the queue adds those
+of a quota when it releases the pod (`controller/queue/gates.py`).
+"""
 
 from dataclasses import replace
 
@@ -8,7 +12,6 @@ from webhook.allocator.fit import STEPS_PER_FIT, Fit, fit
 from webhook.allocator.requirements import PodClaim, PodRequirements, requirements_of
 from webhook.allocator.volume_claims import without_unready_volumes
 from webhook.model.budget import Budget
-from webhook.model.decoding import Json
 from webhook.model.dra.claims import Claim, ClaimSpec
 from webhook.model.nodes.constraints import NodeConstraints, Toleration
 from webhook.model.pods.pod import QUEUE_GATE
@@ -56,12 +59,6 @@ def fit_under_review(attrs: Attributes) -> Fit:
 
 def fit_budget(attrs: Attributes) -> Budget:
     return Budget(STEPS_PER_FIT, attrs.budget.pause)
-
-
-def add_gate(draft: Json) -> None:
-    gates = draft["spec"].get("schedulingGates") or []
-    if all(gate["name"] != QUEUE_GATE for gate in gates):
-        draft["spec"]["schedulingGates"] = [*gates, {"name": QUEUE_GATE}]
 
 
 def _later_tolerations(attrs: Attributes) -> tuple[Toleration, ...]:
