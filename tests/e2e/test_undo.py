@@ -150,6 +150,7 @@ def test_a_bare_pod_that_stays_unbound_is_withdrawn_and_later_released(cluster, 
     # It has no gate, and its room is back, but its quota is taken.
     cluster.delete(intruder)
     cluster.wait_until_told(bare, "queue-withdrawn", "FailedScheduling")
+    cluster.finish(cluster.start(cluster.pod("neighbour", 4, B, on="n1")))
     assert cluster.states(bare) == {"pending": 1}
     cluster.finish(other)
     cluster.wait_until_running(bare)

@@ -106,7 +106,7 @@ class MemoryApi:
 
     async def patch(self, kind, name, namespace, body, type="merge", subresource=None, dry_run=False):
         def change():
-            stored = self._stored(kind, key, None if type == "json" else body["metadata"]["uid"])
+            stored = self._stored(kind, key, None if type == "json" else body["metadata"].get("uid"))
             try:
                 new = jsonpatch.apply_patch(stored, body) if type == "json" else merged(stored, body, type != "merge")
             except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException):

@@ -278,7 +278,7 @@ def test_a_replacement_keeps_its_room_while_its_ephemeral_volume_is_provisioned(
     assert other not in queue.released
 
 
-def test_a_withdrawn_pod_that_gets_devices_out_of_turn_fails():
+def test_a_withdrawn_pod_that_gets_devices_out_of_turn_gives_them_back_and_waits_on():
     hardware = [device_class(), node(), resource_slice("node", gpus(2)), template(request(count=1), namespace="a")]
     queue = Simulation([cohort(), team("a", 1, borrowingLimit=0)], hardware)
     by_claim = {"gpus": 0, "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "template"}]}
@@ -292,11 +292,14 @@ def test_a_withdrawn_pod_that_gets_devices_out_of_turn_fails():
     generated["metadata"]["ownerReferences"] = [
         {"kind": "Pod", "uid": queue.cluster.pods[stuck].uid, "controller": True}
     ]
-    queue.cluster.apply(generated)
+    generated["metadata"]["resourceVersion"] = "1"
+    queue.api.put(generated)
     queue.edit(stuck, "status", resourceClaimStatuses=[{"name": "gpu", "resourceClaimName": "own"}])
     queue.now += timedelta(seconds=15)
     queue.step(bind=False)
-    assert queue.manifests[stuck]["status"]["phase"] == "Failed"
+    assert queue.cluster.claims["a/own"].allocation is None
+    assert queue.cluster.pods[stuck].withdrawn
+    assert not queue.cluster.pods[stuck].finished
 
 
 def test_a_group_whose_member_gets_no_container_for_an_hour_is_requeued():

@@ -17,7 +17,7 @@ from webhook.queue.order.stop_policy import drain_shares
 from webhook.queue.plan import Plan
 from webhook.queue.recovery.recovery import Recovery
 from webhook.queue.recovery.underway import count_released_pods, pods_of_resumed, rest_of_groups
-from webhook.queue.recovery.withdrawn import fail_withdrawn_with_devices, protect_others_from_withdrawn
+from webhook.queue.recovery.withdrawn import free_devices_of_withdrawn, protect_others_from_withdrawn
 from webhook.queue.serving import finish_what_is_underway, serve_in_fair_order, serve_owners, serve_preemptors
 from webhook.queue.state import CycleState
 from webhook.queue.steering import Steering
@@ -76,7 +76,7 @@ def run_cycle(
     Steering(state).release(turns.admitted, turns.promised)
     if state.plan.is_complete:
         recovery.suspend_idle_objects()
-        fail_withdrawn_with_devices(state)
+        free_devices_of_withdrawn(state)
         plan_stand_ins(state)
     state.plan.unsized = unsized_to_resume(state)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from webhook.adapters.marks import Grant
 from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.fit import Fit
+from webhook.model.dra.claims import Claim
 from webhook.model.nodes.constraints import Requirement
 from webhook.model.pods.pod import Pod
 from webhook.queue.history import Observations, Standing, Stop
@@ -93,6 +94,8 @@ class Plan:
     withdrawals: list[Withdrawal] = field(default_factory=list)
     failures: list[Withdrawal] = field(default_factory=list)
     """The withdrawn pods to mark as failed, because they must not wait any longer."""
+    deallocations: list[Claim] = field(default_factory=list)
+    """The claims of withdrawn pods whose devices are to be freed."""
     nominations: dict[PodSet, str] = field(default_factory=dict)
     """The nominations to write for pods that are not released now. An empty node name takes a nomination back."""
     new_stand_ins: list[StandIn] = field(default_factory=list)

@@ -21,15 +21,16 @@ class UnusedClaims:
             # Prune a few entries on each call, since only the leader ever goes through them all.
             for oldest in list(islice(self._since, 2)):
                 since = self._since.pop(oldest)
-                if self._is_unused(oldest):
+                if self.is_unused(oldest):
                     self._since[oldest] = since
 
     def about_to_be_freed(self, now: datetime) -> list[str]:
-        """Returns the claims' keys as a list, since pods may leave while the caller pauses."""
-        self._since = {key: since or now for key, since in self._since.items() if self._is_unused(key)}
+        """Return the claims' keys as a list, since pods may leave while the caller pauses."""
+        self._since = {key: since or now for key, since in self._since.items() if self.is_unused(key)}
         return [key for key, since in self._since.items() if since and now - since < DEALLOCATED_WITHIN]
 
-    def _is_unused(self, key: str) -> bool:
+    def is_unused(self, key: str) -> bool:
+        """Return whether the claim holds devices that no bound pod uses."""
         claim = self._cluster.claims.get(key)
         if claim is None or claim.allocation is None or claim.owner_group:
             return False

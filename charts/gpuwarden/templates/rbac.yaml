@@ -78,7 +78,7 @@ rules:
   - apiGroups: [gpuwarden.dev]
     resources: [fairshares]
     verbs: [release]
-  # Freeing the devices of a claim whose pod was turned away from a held node. Newer clusters ask for `binding` too.
+  # Freeing the devices of a claim whose pod's binding was refused. Newer clusters ask for `binding` too.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
     verbs: [patch]

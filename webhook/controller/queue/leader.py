@@ -151,3 +151,5 @@ class QueueLeader:
             self._releaser.withdraw(withdrawal, rules.apply)
         for pod_set, why, _ in plan.failures:
             self._releaser.fail(pod_set.pod, why)
+        for claim in plan.deallocations:
+            self._releaser.deallocate(claim)

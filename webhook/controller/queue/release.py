@@ -17,6 +17,7 @@ import msgspec
 from webhook.adapters import marks
 from webhook.adapters.marks import Grant
 from webhook.adapters.stored import WorkloadObject
+from webhook.controller import claims
 from webhook.controller.events import record_event
 from webhook.controller.queue import pod_status, suspension
 from webhook.controller.queue.gates import is_gone, remove_gate
@@ -24,6 +25,7 @@ from webhook.controller.queue.writes import Writes, is_refusal
 from webhook.kube.client import Api
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
+from webhook.model.dra.claims import Claim
 from webhook.model.pods.pod import Pod
 from webhook.queue.history import History
 from webhook.queue.plan import PodRelease, Start, Withdrawal
@@ -43,6 +45,7 @@ class Releaser:
         self._errors = ErrorLog(log)
         self.index: WorkloadIndex | None = None
         self._writing_status: set[str] = set()
+        """The ids of the pods, and the keys of the claims, whose status is being written."""
         self._unanswered: list[Callable[[], Any]] = []
         """The releases that may or may not have happened. They are sent again until that is known."""
 
@@ -99,6 +102,11 @@ class Releaser:
         if identity(pod) not in self._writing_status:
             self._writing_status.add(identity(pod))
             self._writes.start(self._fail(pod, why))
+
+    def deallocate(self, claim: Claim) -> None:
+        if claim.key not in self._writing_status:
+            self._writing_status.add(claim.key)
+            self._writes.start(self._deallocate(claim))
 
     def retry(self) -> None:
         unanswered, self._unanswered = self._unanswered, []
@@ -233,6 +241,15 @@ class Releaser:
             self._errors.report(f"cannot end the withdrawn pod {pod.key}: {error}", error.status)
         finally:
             self._writing_status.discard(identity(pod))
+
+    async def _deallocate(self, claim: Claim) -> None:
+        try:
+            async with self._writes.slot(f"{claim.namespace}/status"):
+                await claims.deallocate(self._api, claim)
+        except ApiError as error:
+            self._errors.report(f"cannot free the devices of claim {claim.key}: {error}", error.status)
+        finally:
+            self._writing_status.discard(claim.key)
 
 
 def _size_of_group(workload: Workload) -> int:

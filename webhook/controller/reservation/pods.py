@@ -2,7 +2,7 @@
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.cluster.state import ClusterState
-from webhook.kube.client import Api, ignoring
+from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.dra.claims import Claim
 from webhook.model.pods.pod import Pod
@@ -24,16 +24,3 @@ def pinned_claims(pod: Pod, nodes: int, cluster: ClusterState) -> list[Claim]:
     claims = (resolve_claim(pod, ref, cluster) for ref in pod.spec.claims)
     pinned = ((claim, claim.allocation.nodes) for claim in claims if claim and claim.allocation)
     return [claim for claim, selector in pinned if selector and not cluster.nodes.selected_by(selector) & ~nodes]
-
-
-async def unpin(api: Api, claim: Claim) -> None:
-    """Give back the devices of a claim that a refused binding has left allocated.
-
-    That is safe while no pod has reserved the claim.
-    """
-    stored = await api.get("ResourceClaim", claim.name, claim.namespace)
-    if stored and stored["status"].get("allocation") and not stored["status"].get("reservedFor"):
-        version = {"resourceVersion": stored["metadata"]["resourceVersion"]}
-        with ignoring(*_OVERTAKEN):
-            patch = {"metadata": version, "status": {"allocation": None, "devices": None}}
-            await api.patch("ResourceClaim", claim.name, claim.namespace, patch, subresource="status")

@@ -15,9 +15,10 @@ from webhook.cache.cooperative import cooperatively
 from webhook.cache.runner import Requeue, run_all, run_loop
 from webhook.cluster.state import subscribed
 from webhook.controller.binding_rules import BindingRules
+from webhook.controller.claims import deallocate
 from webhook.controller.reservation.guards import Call, DesiredGuard, GuardChanges, desired_guards
 from webhook.controller.reservation.node_marks import marked_nodes, unmark
-from webhook.controller.reservation.pods import pinned_claims, relabel, unpin
+from webhook.controller.reservation.pods import pinned_claims, relabel
 from webhook.controller.reservation.retries import SchedulingRetries
 from webhook.controller.reservation.status import ReservationStatusReporter, without_names
 from webhook.controller.status import StatusWriter
@@ -110,7 +111,7 @@ class ReservationReconciler:
                 [partial(self._unmark, node) for node in marked_nodes(nodes) if node not in unguarded]
             )
             # 5. Claims that a refused binding, and pods that a guard, has left waiting.
-            errors += await _errors_of(self._unpins(nodes.named(desired)))
+            errors += await _errors_of(self._deallocations(nodes.named(desired)))
             self._retries.opened |= guards.opened | (guards.guarded if gives_access else set())
             errors += await _errors_of(await self._retries.calls(unguarded))
         self._report(errors, refusals, desired.keys() - guards.guarded if refusals else set(), guards.rejected, desired)
@@ -181,10 +182,10 @@ class ReservationReconciler:
     async def _unmark(self, node: str) -> None:
         await unmark(self._api, await self._api.get("Node", node))
 
-    def _unpins(self, held_nodes: NodeSet) -> list[Call]:
+    def _deallocations(self, held_nodes: NodeSet) -> list[Call]:
         pods = self._pending.with_claims.values() if self._pending else ()
         claims = (claim for pod in pods for claim in pinned_claims(pod, held_nodes, self._cache.cluster))
-        return [partial(unpin, self._api, claim) for claim in islice(claims, MOST_PODS_PER_ROUND)]
+        return [partial(deallocate, self._api, claim) for claim in islice(claims, MOST_PODS_PER_ROUND)]
 
     def _report(
         self,

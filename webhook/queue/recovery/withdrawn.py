@@ -1,7 +1,7 @@
 """Keeps withdrawn pods from costing other shares anything.
 
-A withdrawn pod has no gate, so the scheduler would still preempt and allocate devices for it. Such a pod has never run,
-and is marked as failed where nothing else will do.
+A withdrawn pod has no gate, so the scheduler would still preempt and allocate devices for it. Its devices are freed
+again. Preemption cannot be undone, so a pod that keeps threatening it is marked as failed. It has never run.
 """
 
 import math
@@ -11,7 +11,7 @@ from webhook.queue.recovery.underway import UNSCHEDULABLE_TIMEOUT
 from webhook.queue.state import CycleState
 from webhook.workloads.workload import PodSet
 
-_PASSING = ("turn", "reclaim", "ahead", "stopping", "backoff")
+_GOING_AHEAD = ("turn", "reclaim")
 _THIRD_BACKOFF_SECONDS = 4 * UNSCHEDULABLE_TIMEOUT.total_seconds()
 
 
@@ -28,19 +28,13 @@ def protect_others_from_withdrawn(state: CycleState) -> None:
             state.stopping[pod_set.id] = pod_set.pod
 
 
-def fail_withdrawn_with_devices(state: CycleState) -> None:
-    """Mark as failed each withdrawn pod that the scheduler has allocated devices to while it is not its turn.
-
-    Those devices are freed only when the pod ends. Call this after the turns.
-    """
-    for pod_set in _withdrawn(state) if state.may_stop else ():
-        pod, workload = pod_set.pod, state.index.lines.of_pod.get(pod_set.pod.key)
-        claims = (state.cluster.claims.get(claim.key) for claim in pod_set.requirements.claims)
-        if workload and any(claim and claim.allocation and claim.owner_uid == pod.uid for claim in claims):
-            code = state.plan.reason_for(workload).code
-            if code not in _PASSING or (code == "backoff" and _has_had_its_chances(pod_set, state)):
-                why = "it was released and could not be bound in time, and now holds devices while it is not its turn"
-                state.plan.failures.append(Withdrawal(pod_set, why))
+def free_devices_of_withdrawn(state: CycleState) -> None:
+    """Free the devices that the scheduler has allocated for a withdrawn pod out of turn. Call this after the turns."""
+    for pod_set in _withdrawn(state):
+        workload = state.index.lines.of_pod.get(pod_set.pod.key)
+        if workload and state.plan.reason_for(workload).code not in _GOING_AHEAD:
+            keys = filter(state.index.unused_claims.is_unused, (claim.key for claim in pod_set.requirements.claims))
+            state.plan.deallocations += (state.cluster.claims[key] for key in keys)
 
 
 def _withdrawn(state: CycleState) -> list[PodSet]:
