@@ -3,8 +3,9 @@ import tracemalloc
 
 import pytest
 
-from webhook.cel import compile_condition, compile_selector
+from webhook.cel import compile_condition, compile_selector, expressions
 from webhook.model.budget import Budget, Exhausted
+from webhook.model.memo import LARGEST_ENTRY
 
 
 def doubled(seed, step, test):
@@ -48,7 +49,7 @@ def test_an_expression_can_be_evaluated_while_it_is_paused():
     ids=["comparisons", "macros", "wide text", "tiny"],
 )
 def test_the_cache_is_bounded_in_bytes(monkeypatch, term, terms):
-    monkeypatch.setattr("webhook.cel.expressions._CACHE_BYTES", 200_000)
+    monkeypatch.setattr(expressions, "_selectors", expressions._Cache(expressions.Selector, 200_000))
     compile_selector("true")
     tracemalloc.start()
     for number in range(200 if terms == 1 else 10):
@@ -57,3 +58,9 @@ def test_the_cache_is_bounded_in_bytes(monkeypatch, term, terms):
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 20_000 < kept < 200_000
+
+
+def test_a_large_expression_is_compiled_only_once():
+    text = f"device.driver in [{'device.driver,' * 700}]"
+    assert expressions._size(text, first := compile_selector(text)) > LARGEST_ENTRY
+    assert compile_selector(text) is first

@@ -1,7 +1,6 @@
 """Selectors and conditions, compiled once and cached."""
 
 import sys
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -9,6 +8,7 @@ from webhook.cel.device import DeviceValue
 from webhook.cel.errors import CelError, CompileError, Unsupported
 from webhook.cel.reads import DeviceReads
 from webhook.model.budget import Budget
+from webhook.model.memo import Memo
 
 if TYPE_CHECKING:
     from webhook.cel.compiler import Program
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 10 * 1024
 _CACHE_BYTES = 16 << 20
+_SMALLEST_ENTRY = 2000
 
 _Compiled = TypeVar("_Compiled", bound="Selector | Condition")
 
@@ -69,19 +70,20 @@ def _compile(text: str, variables: tuple[str, ...], budget: Budget) -> "tuple[Ex
 
 
 class _Cache(Generic[_Compiled]):
-    """The most recently used expressions, failures included. Unlike a Memo, it keeps the largest ones too."""
+    """Compiles expressions, and keeps the most recently used ones, failures included."""
 
-    def __init__(self, build: Callable[[str, Budget], _Compiled]) -> None:
+    def __init__(self, build: Callable[[str, Budget], _Compiled], most_bytes: int = _CACHE_BYTES) -> None:
         self._build = build
-        self._entries: OrderedDict[str, _Compiled | CelError] = OrderedDict()
-        self._bytes = 0
+        # The largest expressions are kept too, since they cost the most to compile again.
+        self._memo: Memo[str, _Compiled | CelError] = Memo(
+            most_bytes // _SMALLEST_ENTRY, most_bytes, largest_entry=most_bytes
+        )
 
     def get(self, text: str, budget: Budget | None) -> _Compiled:
-        entry = self._entries.get(text)
-        if entry is None:
-            entry = self._add(text, self._attempt(text, budget or Budget.unlimited()))
-        else:
-            self._entries.move_to_end(text)
+        if (entry := self._memo.get(text)) is None:
+            entry = self._attempt(text, budget or Budget.unlimited())
+            # Another request may have compiled the same text while this one was paused.
+            entry = self._memo.get(text) or self._memo.put_weighed(text, entry, _size(text, entry))
         if isinstance(entry, CelError):
             raise type(entry)(*entry.args)
         return entry
@@ -96,19 +98,11 @@ class _Cache(Generic[_Compiled]):
         except RecursionError:
             return Unsupported("expression is too deeply nested")
 
-    def _add(self, text: str, entry: _Compiled | CelError) -> _Compiled | CelError:
-        # Another request may have compiled the same text while this one was paused.
-        if text not in self._entries:
-            self._bytes += _size(text, entry)
-        entry = self._entries.setdefault(text, entry)
-        while self._bytes > _CACHE_BYTES:
-            self._bytes -= _size(*self._entries.popitem(last=False))
-        return entry
-
 
 def _size(text: str, entry: Selector | Condition | CelError) -> int:
     """Return an upper estimate of an entry's bytes: the text, its literals, and the closures of each operation."""
-    return 2000 + 4 * sys.getsizeof(text) + (0 if isinstance(entry, CelError) else 600 * entry.program.operations)
+    operations = 0 if isinstance(entry, CelError) else entry.program.operations
+    return _SMALLEST_ENTRY + 4 * sys.getsizeof(text) + 600 * operations
 
 
 _selectors = _Cache(Selector)

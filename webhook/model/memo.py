@@ -24,8 +24,8 @@ _MOST_TEXTS, _LONGEST_TEXT = 32768, 128
 class Memo(Generic[K, V]):
     """Keeps the most recently used entries. Weighing one costs time only when it is put."""
 
-    def __init__(self, most_entries: int, most_bytes: int = MOST_BYTES) -> None:
-        self._most_entries, self._most_bytes = most_entries, most_bytes
+    def __init__(self, most_entries: int, most_bytes: int = MOST_BYTES, largest_entry: int = LARGEST_ENTRY) -> None:
+        self._most_entries, self._most_bytes, self._largest_entry = most_entries, most_bytes, largest_entry
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
         self.bytes = 0
 
@@ -43,7 +43,7 @@ class Memo(Generic[K, V]):
         """Store an entry whose bytes the caller knows without a walk through it, and return its value."""
         weight += _BYTES_PER_ENTRY
         self.bytes -= self._entries.pop(key, (value, 0))[1]
-        if weight <= LARGEST_ENTRY:
+        if weight <= self._largest_entry:
             self._entries[key] = value, weight
             self.bytes += weight
         while len(self._entries) > self._most_entries or self.bytes > self._most_bytes:
