@@ -26,6 +26,8 @@ class PodPlacement(NamedTuple):
 
     reason: WaitReason | None
     """Why the pod must wait, or None if it was placed."""
+    fit: Fit | None = None
+    """The allocator's verdict behind `reason`."""
 
 
 _PLACED = PodPlacement(None)
@@ -46,7 +48,7 @@ def place_pod(pod_set: PodSet, snapshot: Snapshot, among: NodeSet, packs: bool =
     if fit.node:
         snapshot.place(pod_set, fit)
         return _PLACED
-    return PodPlacement(_reason_for_no_fit(pod_set, fit, snapshot, among, open_nodes))
+    return PodPlacement(_reason_for_no_fit(pod_set, fit, snapshot, among, open_nodes), fit)
 
 
 def _reason_for_no_fit(

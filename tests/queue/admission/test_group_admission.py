@@ -38,8 +38,11 @@ from tests.support.workloads import (
 from webhook.admission.decide import validate
 from webhook.admission.offline import admit
 from webhook.admission.review import read_review
-from webhook.model.budget import OutOfTime
+from webhook.model.budget import Budget, OutOfTime
+from webhook.model.pods.pod import read_pod
+from webhook.placement.checker import WhatIfChecker
 from webhook.queue.admission.group_trial import GroupTrial
+from webhook.workloads.sizing import Sizer
 
 RACK, HOSTNAME = "example.com/rack", "kubernetes.io/hostname"
 NODES = [node(f"n{at}", gpus=8, labels={RACK: f"r{at // 2}"}) for at in range(4)]
@@ -206,6 +209,16 @@ def test_a_driver_that_restarts_only_warns():
     context = context_of([AUTO, CHECK], [*DRA, template(request(count=4))])
     context.cluster.remove("ResourceSlice", f"n1-{NVIDIA}")
     assert said(admit(job(2, templates=["template"]), context, NOW)) == warned("capacity-unknown")
+
+
+def test_a_trial_gives_the_allocators_doubt():
+    context = context_of([AUTO], [*DRA, template(request(where="device.driver =="))])
+    stored = read_pod(pod(templates=["template"]))
+    part = Sizer(context, NOW).size(stored, context.match_input_of(stored), Budget.unlimited(), True)
+    checker = WhatIfChecker(context, NOW, Budget.unlimited())
+    trial = GroupTrial(checker, context.cluster.availability)
+    assert not trial.run([part.times(2)])
+    assert trial.doubt == checker.fit(part, context.cluster.availability).reasons(False)[0]
 
 
 def test_a_stale_cache_only_warns():

@@ -39,13 +39,14 @@ class GroupTrial:
             replace(part.renamed(f"{part.pod.name}#{position}"), count=part.count, group=_GROUP, model=None, options=())
             for position, part in enumerate(parts)
         ]
-        reason, _, self.room = assign_nodes(workload := Workload.of(*members), self.snapshot)
+        assignment = assign_nodes(workload := Workload.of(*members), self.snapshot)
+        reason, self.room = assignment.reason, assignment.placed
         if reason is None:
             self.placed = [
                 self.snapshot.placed[member.pod.key + ("#0" if member.count > 1 else "")] for member in members
             ]
-        elif reason.code == "unknown":
-            self.doubt = reason.text.rpartition("could run")[2].removeprefix(": ") or "the search was not settled"
+        elif reason.code == "unknown" and assignment.failed_fit:
+            self.doubt = next(iter(assignment.failed_fit.reasons(False)), "") or "the search was not settled"
         else:
             self.shortage = self._explain(workload)
         return reason is None
