@@ -9,41 +9,42 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from webhook.adapters.marks import BUMPED, PAUSED, PRIORITY
 from webhook.adapters.stored import WorkloadObject, read_workload
-from webhook.adapters.table import WATCHED_KINDS, membership_of
+from webhook.adapters.table import WATCHED_KINDS
 from webhook.cluster.bound_pods import follow_storage, resident_of
 from webhook.cluster.dra_conversion import as_v1
 from webhook.cluster.known_kinds import kind_of
 from webhook.cluster.kueue import Kueue
 from webhook.cluster.listings import LISTING_KIND, ListedKinds, read_listing
-from webhook.cluster.workloads import WorkloadObjects
+from webhook.cluster.readers import read_namespace, read_object
+from webhook.cluster.references import PodReferences
+from webhook.cluster.workloads import WorkloadObjects, seen_by_pods
 from webhook.model.budget import Budget, Pause
 from webhook.model.card_hours.itemized_usage import ModelTotals
 from webhook.model.card_hours.past_usage import PastUsage
 from webhook.model.card_hours.stored_format import CURRENT_NAME, is_usage_record, read_totals
-from webhook.model.decoding import Json, decode, object_key
-from webhook.model.dra.claims import Claim, read_claim
-from webhook.model.dra.devices import DeviceClass, read_device_class, read_taint_rule
+from webhook.model.decoding import Json, object_key
+from webhook.model.dra.claims import Claim
+from webhook.model.dra.devices import DeviceClass
 from webhook.model.dra.inventory import Inventory
 from webhook.model.dra.known_pools import KnownPools
 from webhook.model.dra.slices import SliceReader
 from webhook.model.errors import FieldError
 from webhook.model.indexes import put, put_under
-from webhook.model.kueue import KUEUE_WORKLOAD, read_kueue_workload
+from webhook.model.kueue import KUEUE_WORKLOAD
 from webhook.model.namespaces import settings
-from webhook.model.namespaces.labels import NODE_SELECTOR_ANNOTATIONS, NamespaceLabels
-from webhook.model.namespaces.resource_quotas import ResourceQuota, read_resource_quota
+from webhook.model.namespaces.labels import NamespaceLabels
+from webhook.model.namespaces.resource_quotas import ResourceQuota
 from webhook.model.nodes.absent_hardware import AbsentHardware
 from webhook.model.nodes.availability import Availability
 from webhook.model.nodes.known_labels import KnownLabels
 from webhook.model.nodes.new_nodes import NewNodes
-from webhook.model.nodes.node import Node, NodeIndex, read_node
+from webhook.model.nodes.node import Node, NodeIndex
 from webhook.model.nodes.shared_units import SharedUnits, units_of
-from webhook.model.pods.disruption_budgets import DisruptionBudget, read_disruption_budget
+from webhook.model.pods.disruption_budgets import DisruptionBudget
 from webhook.model.pods.overdue import OverduePods
 from webhook.model.pods.pod import GUARD_KEY, Pod, read_stored_pod
-from webhook.model.pods.pod_groups import PodGroups, read_pod_group
+from webhook.model.pods.pod_groups import PodGroups
 from webhook.model.pods.services import ServiceReplicas
 from webhook.model.resources import CLASS_RESOURCE_PREFIX
 from webhook.model.storage.index import STORAGE_READERS, Storage
@@ -56,14 +57,16 @@ NAMESPACED_KINDS = (
 _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
-_KEPT_WHOLE = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
+_IN_OWN_MAPS = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
-_KEPT_ANNOTATIONS = ("gpuwarden.dev/", *NODE_SELECTOR_ANNOTATIONS)
 
 MOST_OFFERS = 2
-"""For one claim of a pod or PodGroup. Kubernetes makes one, and another if that is deleted."""
+"""How many generated claims may exist for one claim of a pod or PodGroup.
+
+Kubernetes makes one, and another if that is deleted.
+"""
 MOST_OFFERS_READ = 16
-"""More than are admitted, since concurrent creates do not see each other."""
+"""How many of them are counted. That is more than are admitted, since concurrent creates do not see each other."""
 
 V = TypeVar("V")
 Listener = Callable[[str, str, Any, Any], None]
@@ -97,7 +100,7 @@ class ClusterState:
         self.inventory = Inventory(self.nodes)
         self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
         self._records: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
-        """Of the kinds that no map below keeps whole."""
+        """The records by kind and key, for `copied`. Pods, claims and workloads have maps of their own."""
         self.listed_kinds = ListedKinds(self._versions)
         self.storage = Storage(self.listed_kinds.includes)
         self.namespaces = NamespaceLabels()
@@ -147,7 +150,7 @@ class ClusterState:
         self.changes = 0
         self.class_revision = 0
         self._classes_by_resource: dict[str, DeviceClass] = {}
-        self._users: dict[tuple[str, str], dict[str, Pod]] = {}
+        self._references = PodReferences()
         self._offers: dict[tuple[str, ...], dict[str, Claim]] = {}
         self._device_pods_in: dict[str, dict[str, Pod]] = {}
         self.unbound_device_pods: dict[str, Pod] = {}
@@ -195,19 +198,19 @@ class ClusterState:
 
     def pods_naming(self, kind: str, key: str) -> list[Pod]:
         """Return the unfinished pods that refer to a ResourceClaim, ResourceClaimTemplate or PodGroup."""
-        return list(self._users.get((kind, key), {}).values())
+        return list(self._references.to(kind, key).values())
 
     def owner_of(self, claim: Claim) -> Pod | None:
         """Return the unfinished device pod that controls a claim. A pod from a file may have only a name to go by."""
         named = self.device_pods.get(f"{claim.namespace}/{claim.owner_pod}")
         if named and named.uid in ("", claim.owner_uid):
             return named
-        return next(iter(self._users.get(("Owner", f"{claim.namespace}/{claim.owner_uid}"), {}).values()), None)
+        return next(iter(self._references.owning(claim).values()), None)
 
     def claims_offered(self, namespace: str, pod_uid: str, pod_claim_name: str) -> Sequence[Claim]:
         """Return the claims that Kubernetes has given, or may give, to a pod in place of one from its template.
 
-        One more than `MOST_OFFERS_READ` stands for all the rest.
+        The result has at most `MOST_OFFERS_READ` + 1 claims. If it has that many, there may be more.
         """
         offers = self._offers.get((namespace, pod_uid, pod_claim_name))
         return list(islice(offers.values(), MOST_OFFERS_READ + 1)) if offers else ()
@@ -306,53 +309,34 @@ class ClusterState:
             self._put_listing(*read_listing(obj))
 
     def _read(self, kind: str, key: str, obj: Json, pause: Pause) -> Any:
-        match kind:
-            case "ResourceClaim" | "ResourceClaimTemplate":
-                return read_claim(kind, obj, pause=pause)
-            case "ResourceQuota":
-                return read_resource_quota(obj, pause)
-            case _ if kind in WATCHED_KINDS:
-                return read_workload(kind, obj, pause, self.workloads.by_name.get((kind, key)))
-            case "KueueWorkload":
-                return read_kueue_workload(obj, pause)
-            case "ResourceSlice":
-                return self._slice_reader.read(obj)
-            case "Namespace":
-                meta = decode(obj, settings.Named).metadata
-                our_annotations = {
-                    name: text for name, text in meta.annotations.items() if name.startswith(_KEPT_ANNOTATIONS)
-                }
-                put(self.namespace_annotations, meta.name, our_annotations or None)
-                return meta.labels | {"kubernetes.io/metadata.name": meta.name}
-        return _READERS[kind](obj)
+        """Return the object's compact record. A Namespace's record is its labels. This stores its annotations."""
+        if kind in WATCHED_KINDS:
+            return read_workload(kind, obj, pause, self.workloads.by_name.get((kind, key)))
+        if kind == "ResourceSlice":
+            return self._slice_reader.read(obj)
+        if kind == "Namespace":
+            labels, annotations = read_namespace(obj)
+            put(self.namespace_annotations, key, annotations or None)
+            return labels
+        return read_object(kind, obj, pause)
 
     def _store(self, kind: str, key: str, new: Any) -> None:
         catalog = self.catalog_revision
         old: Any = None
-        if kind not in _KEPT_WHOLE:
+        if kind not in _IN_OWN_MAPS:
             put(self._records[kind], key, new)
         match kind:
             case "Pod":
                 old = self._put_pod(key, new)
             case "ResourceClaim":
-                old = put(self.claims, key, new)
-                put(self._unallocated, key, new if new and not new.allocation else None)
-                self._index_offer(old, None)
-                self._index_offer(new, new)
-                self.availability.allocate(key, new.allocation if new else None)
-                for claim in filter(None, (old, new)):
-                    self.absent.observe_allocation(claim.allocation)
-                    self.mark_dirty(self._users.get(("PodGroup", f"{claim.namespace}/{claim.owner_group}"), ()))
-                self.pod_groups.put_claim(old, new)
-                self.known_pools.allocate(key, new.allocation if new else None)
-                self.mark_dirty(self._users.get((kind, key), ()))
+                old = self._put_claim(key, new)
             case "ResourceClaimTemplate":
                 old = put(self.templates, key, new)
-                self.mark_dirty(self._users.get((kind, key), ()))
+                self.mark_dirty(self._references.to(kind, key))
             case _ if kind in WATCHED_KINDS:
                 if (old := self.workloads.put(kind, key, new)) == new:
                     return
-                if _seen_by_pods(old) != _seen_by_pods(new):
+                if seen_by_pods(old) != seen_by_pods(new):
                     self._mark_members_dirty(old, new)
                 if new and new.parent_uid != (old.parent_uid if old else ""):
                     self.kueue.retrace_pods(new)
@@ -367,7 +351,7 @@ class ClusterState:
                 put_under(self.disruption_budgets, key.partition("/")[0], key, new)
             case "PodGroup":
                 if (old := put(self.pod_groups.by_key, key, new)) != new:
-                    self.mark_dirty(self._users.get((kind, key), ()))
+                    self.mark_dirty(self._references.to(kind, key))
             case "Node":
                 old = self._put_node(key, new)
             case "ResourceSlice":
@@ -448,7 +432,7 @@ class ClusterState:
             if pod.pod_group:
                 group = f"{pod.namespace}/{pod.pod_group}"
                 self.pod_groups.count_pod_without_devices(group, 1 if entry else -1)
-                self.mark_dirty(self._users.get(("PodGroup", group), ()))
+                self.mark_dirty(self._references.to("PodGroup", group))
             return
         put(self.device_pods, key, entry)
         put_under(self._device_pods_in, pod.namespace, key, entry)
@@ -456,24 +440,27 @@ class ClusterState:
             put(self.unbound_device_pods, key, entry)
         elif not all(map(pod.claim_name, pod.spec.claims)):
             put(self._bound_without_claims, key, entry)
-        if member := membership_of(pod):
-            put_under(self._users, (member.kind, f"{pod.namespace}/{member.owner}"), key, entry)
-        if pod.pod_group:
-            put_under(self._users, ("PodGroup", f"{pod.namespace}/{pod.pod_group}"), key, entry)
-        for ref in pod.spec.claims:
-            name = pod.claim_name(ref)
-            if name:
-                put_under(self._users, ("ResourceClaim", f"{pod.namespace}/{name}"), key, entry)
-            if template := ref.resource_claim_template_name:
-                put_under(self._users, ("ResourceClaimTemplate", f"{pod.namespace}/{template}"), key, entry)
-                if pod.uid:
-                    put_under(self._users, ("Owner", f"{pod.namespace}/{pod.uid}"), key, entry)
+        self._references.put(key, pod, entry)
         self.mark_dirty((key,))
+
+    def _put_claim(self, key: str, new: Claim | None) -> Claim | None:
+        old = put(self.claims, key, new)
+        put(self._unallocated, key, new if new and not new.allocation else None)
+        self._index_offer(old, None)
+        self._index_offer(new, new)
+        self.availability.allocate(key, new.allocation if new else None)
+        for claim in filter(None, (old, new)):
+            self.absent.observe_allocation(claim.allocation)
+            self.mark_dirty(self._references.to("PodGroup", f"{claim.namespace}/{claim.owner_group}"))
+        self.pod_groups.put_claim(old, new)
+        self.known_pools.allocate(key, new.allocation if new else None)
+        self.mark_dirty(self._references.to("ResourceClaim", key))
+        return old
 
     def _index_offer(self, claim: Claim | None, entry: Claim | None) -> None:
         if claim and claim.offer:
             put_under(self._offers, (claim.namespace, *claim.offer), claim.name, entry)
-            self.mark_dirty(self._users.get(("Owner", f"{claim.namespace}/{claim.owner_uid}"), ()))
+            self.mark_dirty(self._references.owning(claim))
 
     def _index_bound_pod(self, key: str, pod: Pod, entry: Pod | None) -> None:
         put_under(self.pods_on, pod.node, key, entry)
@@ -537,34 +524,8 @@ class ClusterState:
         for record in filter(None, records):
             self.mark_dirty([pod.key for pod in self.workloads.pods_of(record) if pod.key in self.device_pods])
             for name in (record.name, record.uid):
-                self.mark_dirty(self._users.get((record.kind, f"{record.namespace}/{name}"), ()))
+                self.mark_dirty(self._references.to(record.kind, f"{record.namespace}/{name}"))
 
     def _mark_users_dirty(self, claims: Iterable[str]) -> None:
         for claim in claims:
-            self.mark_dirty(self._users.get(("ResourceClaim", claim), ()))
-
-
-_READERS: dict[str, Callable[[Json], Any]] = {
-    **STORAGE_READERS,
-    "Node": read_node,
-    "PodGroup": read_pod_group,
-    "PodDisruptionBudget": read_disruption_budget,
-    "DeviceClass": read_device_class,
-    "DeviceTaintRule": read_taint_rule,
-    "LimitRange": settings.read_container_limits,
-    "RuntimeClass": lambda obj: decode(obj, settings.RuntimeClass),
-    "PriorityClass": lambda obj: decode(obj, settings.PriorityClass),
-}
-
-
-def _seen_by_pods(record: WorkloadObject | None) -> object:
-    """Return the parts of a workload that decide its pods' group and their place in the queue.
-
-    Progress is left out, or each pod's end would recount them all.
-    """
-    if record is None:
-        return None
-    roles = [role._replace(finished=0) for role in record.roles], record.companion_requests
-    wishes = record.priority_class, [record.annotations.get(key) for key in (PAUSED, PRIORITY, BUMPED)]
-    deadline = record.adapter.deadline_seconds and (record.adapter.deadline_seconds, record.adapter.started)
-    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes, deadline
+            self.mark_dirty(self._references.to("ResourceClaim", claim))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from webhook.adapters.adapter import Role
+from webhook.adapters.marks import BUMPED, PAUSED, PRIORITY
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WATCHED_KINDS
 from webhook.model.indexes import put, put_under
@@ -98,3 +99,16 @@ class WorkloadObjects:
             name = child.name.removeprefix(f"{record.name}-").rpartition("-")[0]
             finished[name] += sum(role.finished for role in child.roles)
         return [role._replace(finished=max(role.finished, finished[role.name])) for role in record.roles]
+
+
+def seen_by_pods(record: WorkloadObject | None) -> object:
+    """Return the parts of a workload that decide its pods' group and their place in the queue.
+
+    Progress is left out, or each pod's end would recount them all.
+    """
+    if record is None:
+        return None
+    roles = [role._replace(finished=0) for role in record.roles], record.companion_requests
+    wishes = record.priority_class, [record.annotations.get(key) for key in (PAUSED, PRIORITY, BUMPED)]
+    deadline = record.adapter.deadline_seconds and (record.adapter.deadline_seconds, record.adapter.started)
+    return record.uid, record.parent_uid, record.is_finished, record.adapter.is_suspended, roles, wishes, deadline
