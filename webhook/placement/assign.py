@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webhook.allocator.fit import Fit
 from webhook.model.bitsets import NodeSet, union
 from webhook.placement.nodes import place_pod, with_likely_tolerations
 from webhook.placement.snapshot import Snapshot
@@ -20,8 +19,8 @@ class Assignment(NamedTuple):
     """The nodes that the pods were placed on. Empty if the workload may start on quota alone."""
     placed: int = 0
     """If the workload does not fit, how many of its pods did."""
-    failed_fit: Fit | None = None
-    """The allocator's verdict on the pod that found no node, if that is why the workload waits."""
+    detail: str = ""
+    """If a pod found no node, the allocator's own first reason for that."""
 
     @property
     def fits(self) -> bool:
@@ -75,10 +74,10 @@ def assign_nodes(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) ->
     packs = pods[0].devices.cards != pods[-1].devices.cards
     with snapshot.transaction() as transaction:
         for placed_count, pod_set in enumerate(pods):
-            reason, fit = place_pod(pod_set, snapshot, among, packs)
+            reason, detail = place_pod(pod_set, snapshot, among, packs)
             if reason:
                 fitting = f"only {placed_count} of its group's {len(pods)} pods fit: " if placed_count else ""
-                return Assignment(WaitReason(reason.code, fitting + reason.text), placed=placed_count, failed_fit=fit)
+                return Assignment(WaitReason(reason.code, fitting + reason.text), placed=placed_count, detail=detail)
         if topology.required:
             code = "never" if snapshot.availability.as_if_empty else "room"
             reason = WaitReason(code, f"no one value of {topology.required[0]} has room for {workload.subject}")

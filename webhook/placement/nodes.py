@@ -26,8 +26,8 @@ class PodPlacement(NamedTuple):
 
     reason: WaitReason | None
     """Why the pod must wait, or None if it was placed."""
-    fit: Fit | None = None
-    """The allocator's verdict behind `reason`."""
+    detail: str = ""
+    """The allocator's own first reason, if it gave one."""
 
 
 _PLACED = PodPlacement(None)
@@ -48,19 +48,20 @@ def place_pod(pod_set: PodSet, snapshot: Snapshot, among: NodeSet, packs: bool =
     if fit.node:
         snapshot.place(pod_set, fit)
         return _PLACED
-    return PodPlacement(_reason_for_no_fit(pod_set, fit, snapshot, among, open_nodes), fit)
+    detail = next(iter(fit.reasons(False)), "")
+    return PodPlacement(_reason_for_no_fit(pod_set, fit, detail, snapshot, among, open_nodes), detail)
 
 
 def _reason_for_no_fit(
-    pod_set: PodSet, fit: Fit, snapshot: Snapshot, among: NodeSet, open_nodes: NodeSet
+    pod_set: PodSet, fit: Fit, detail: str, snapshot: Snapshot, among: NodeSet, open_nodes: NodeSet
 ) -> WaitReason:
     """Return why the pod must wait, given the `fit` that found it no node among the `open_nodes`."""
     checker = snapshot.checker
     if fit is POSTPONED:
         return TOO_COSTLY
-    why = "".join(f": {text}" for text in fit.reasons(False)[:1])
+    why = f": {detail}" if detail else ""
     if fit.cause == "volume":
-        return WaitReason("volume", why.removeprefix(": "))
+        return WaitReason("volume", detail)
     if checker.awaits_autoscaler(pod_set):
         return SCALE_UP
     if fit.verdict == "unknown" or fit.cause == "invalid-selector":

@@ -45,8 +45,8 @@ class GroupTrial:
             self.placed = [
                 self.snapshot.placed[member.pod.key + ("#0" if member.count > 1 else "")] for member in members
             ]
-        elif reason.code == "unknown" and assignment.failed_fit:
-            self.doubt = next(iter(assignment.failed_fit.reasons(False)), "") or "the search was not settled"
+        elif reason.code == "unknown":
+            self.doubt = assignment.detail or "the search was not settled"
         else:
             self.shortage = self._explain(workload)
         return reason is None
