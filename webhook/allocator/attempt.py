@@ -264,7 +264,7 @@ class Attempt:
             allocated = state.merged(shared) if any(shared) else state
             outcome = cache.outcome(allocated, self.budget)
             if isinstance(outcome, Abort) and self.as_1_34:
-                outcome = self._avoiding(outcome, cache.solver.problem, allocated)
+                outcome = self._abort_as_in_1_34(outcome, cache.solver.problem, allocated)
             if isinstance(outcome, Abort) and not self.availability.as_if_empty:
                 self.aborted = group, outcome
                 return
@@ -277,8 +277,11 @@ class Attempt:
                 if not cache.solver.may_abort:
                     return
 
-    def _avoiding(self, abort: Abort, problem: Problem, allocated: AllocatedState) -> Outcome:
-        """Return the outcome if 1.34 can miss this abort, by its order of slices or by counters that it leaks."""
+    def _abort_as_in_1_34(self, abort: Abort, problem: Problem, allocated: AllocatedState) -> Outcome:
+        """Return the best outcome that 1.34 could reach where later versions abort.
+
+        That version can miss an abort, because it shuffles slices and leaks counters.
+        """
         shuffled = len(problem.hardware.slices) > 1
         if abort.cause == "selector" and shuffled:
             return self._solver_for(in_luckiest_order(problem, allocated)).outcome(allocated, self.budget) or abort

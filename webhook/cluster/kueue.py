@@ -160,9 +160,10 @@ class Kueue:
 
 
 def _links_to(workload: KueueWorkload) -> set[_Link]:
-    """Return what a pod must have to be of this Workload.
+    """Return the links by which pods belong to this Workload.
 
-    A Workload that names pods has no others. Pods that cannot be traced to its owner go by their annotation.
+    If pods own the Workload, only those belong to it. Otherwise the link is the uid of its owner or, for a kind of
+    owner to which pods cannot be traced, the Workload's name in a pod's annotation.
     """
     namespace = workload.namespace
     kinds = {owner.uid: known_kind(owner.api_version.rpartition("/")[0], owner.kind) for owner in workload.owners}

@@ -75,6 +75,7 @@ class GpuModels(Index):
         return self._catalog and self._catalog[1]
 
     def divide_namespace(self, match_input: MatchInput) -> bool:
+        """Return whether an enforced policy in the pod's namespace counts devices on only some nodes."""
         return bool(self._devices_for(match_input, True))
 
     def options(self, pod: Pod, match_input: MatchInput, budget: Budget, enforced: bool = True) -> list[ModelOption]:

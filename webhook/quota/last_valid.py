@@ -102,6 +102,7 @@ def _restore_links(shares: dict[str, Policy[FairShare]], records: dict[str, Last
 
 
 def _restore_quotas(shares: dict[str, Policy[FairShare]], records: Records) -> bool:
+    """Restore the last valid `parent` and `quotas` in each tree that has no quota. Return whether any changed."""
     before = shares.copy()
     for root, names in _without_quota(shares).items():
         for name in names:

@@ -1,4 +1,7 @@
-"""Builds the trees that FairShare policies form, with each share's quota, guaranteed quota and maximum."""
+"""Builds the trees that FairShare policies form, with each share's quota, guaranteed quota and maximum.
+
+`usage.py` checks what shares use against these figures.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -109,6 +112,7 @@ class QuotaNode:
 
     @property
     def is_held(self) -> bool:
+        """Return whether `stopPolicy` keeps workloads from starting. This is unrelated to a Reservation's hold."""
         return self.queues and self.spec.stop_policy in ("Hold", "HoldAndDrain")
 
     @property

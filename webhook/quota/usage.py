@@ -91,6 +91,10 @@ class ShareUsage:
         return parts[0] if len(parts) == 1 else total(parts)
 
     def shortages(self, leaf: QuotaNode, cards: Cards) -> list[Shortage]:
+        """Return, for each quota name, the lowest share that would pass its cap if the leaf took these cards too.
+
+        This enforces `borrowingLimit` and the root's quota, from which `tree.py` computes the caps.
+        """
         shortages = []
         for name, amount in cards.items():
             for share, used in self._climb(leaf, name, amount):

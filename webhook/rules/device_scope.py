@@ -267,11 +267,11 @@ class DeviceScope:
         selection = select((self._selector,), layout, budget, unique_values)
         # A device that lacks an attribute is of another sort, unless no device has it: then the policy is in doubt.
         doubtful = (
-            devices for devices, why in selection.failures if not _lacks_key(why.error) or self._misspelled(layout)
+            devices for devices, why in selection.failures if not _lacks_key(why.error) or self._has_misspelling(layout)
         )
         return selection.matches | selection.by_unique_value | union(doubtful)
 
-    def _misspelled(self, layout: Layout) -> bool:
+    def _has_misspelling(self, layout: Layout) -> bool:
         published = set().union(*(layout.value_names for layout in self.cluster.known_pools.layouts))
         reads = compile_selector(self._selector or "").reads or ()
         return any(name not in published and name.startswith(f"{layout.driver}/") for _, name in reads)

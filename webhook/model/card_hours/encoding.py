@@ -34,7 +34,7 @@ def encode_period(period: ItemizedPeriod, room: int) -> str:
     while len(text) > room and exact_count:
         exact_count, used = min(exact_count * 3 // 4, exact_count * room // len(text)), dict[UsageAccount, float]()
         for rank, account in enumerate(ranked):
-            vaguer = account if rank < exact_count else _vaguer(account, rank, exact_count)
+            vaguer = account if rank < exact_count else _coarser_account(account, rank, exact_count)
             used[vaguer] = used.get(vaguer, 0) + period.used[account]
         text = _period_text(period._replace(used=used))
     return text
@@ -99,8 +99,11 @@ def _period_text(period: ItemizedPeriod) -> str:
     return _packed(_StoredPeriod(period.start, period.end, used))
 
 
-def _vaguer(account: UsageAccount, rank: int, exact_count: int) -> UsageAccount:
-    """Return what an account outside the `exact_count` largest is summed under. It counts in the same reports."""
+def _coarser_account(account: UsageAccount, rank: int, exact_count: int) -> UsageAccount:
+    """Return the account into which a small account is merged to save space.
+
+    The further its `rank` is beyond `exact_count`, the more it loses: its model, then its namespace, then its share.
+    """
     if rank < 4 * exact_count:
         return UsageAccount(account.namespace, account.share, OTHER)
     share = account.share if rank < 16 * exact_count or account.share in ("", UNKNOWN) else OTHER

@@ -95,7 +95,7 @@ def summed_by(
 def in_order(periods: Iterable[ItemizedPeriod]) -> tuple[ItemizedPeriod, ...]:
     """Return the periods by their ends, without those that another of their version covers.
 
-    An hour stands twice when it has been filed and not yet struck out.
+    An hour is stored twice between being added to its month's ConfigMap and being removed from the current one.
     """
     distinct: list[ItemizedPeriod] = []
     for period in sorted(periods, key=lambda period: (period.version, period.start, -period.end)):

@@ -31,7 +31,8 @@ class UnknownClaim(NamedTuple):
 class CappedSum(NamedTuple):
     """The devices of one container, or without `container` of the whole pod.
 
-    No container's name starts with `_AT_LEAST`. That and a number is what the whole pod needs under `maxPerDevice`.
+    For `maxPerDevice`, `container` is a text such as ">=2", which is no valid name: the whole pod must have at least
+    that many devices.
     """
 
     policy: str

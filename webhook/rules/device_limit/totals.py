@@ -136,7 +136,7 @@ class Booking(NamedTuple):
     def _sums_at_stake(
         self, entry: LedgerEntry, in_flight: Sequence[LedgerEntry], policy: LimitPolicy, budget: Budget
     ) -> Iterator[tuple[str, CappedSum]]:
-        """Yield the pod's own sums, or those that the claim is part of, each with its pod's name."""
+        """Yield each capped sum of devices that the pod or claim under review is part of, with its pod's name."""
         attrs, context = self.attrs, self.attrs.context
         yield from ((entry.name, capped) for capped in entry.sums if capped.policy == policy.name)
         sources = {size.source for size in entry.sizes if size.policy == policy.name}
@@ -190,6 +190,7 @@ def validate_stored(attrs: Attributes) -> Iterator[Finding]:
 
 
 def permits_claim(claim: Claim, trial: Claim, attrs: Attributes) -> bool:
+    """Return whether the enforced caps and totals would allow the claim if it were rewritten to `trial`."""
     limits = (policy for policy in attrs.context.policies.of(DeviceLimit) if policy.spec.mode == "Enforce")
     capped = any(finding for policy in limits for finding in check_claim(policy, trial, attrs, for_any_pod=True))
     return not capped and _fits_totals(claim, trial, attrs)
@@ -227,6 +228,7 @@ def _assumed(attrs: Attributes) -> AssumedUsage:
 
 
 def _begins_under(policy: LimitPolicy, attrs: Attributes) -> bool:
+    """Return whether this request makes the pod count against the policy, by a create, an edit or a removed gate."""
     return comes_under(policy, attrs) or (attrs.removes_gate and matches_around_edit(policy, attrs)[1])
 
 

@@ -17,7 +17,7 @@ _Resources = dict[tuple[str | None, str], dict[str, str]]
 
 def quota_name_gaps(name: str, spec: FairShare, policies: Policies) -> Iterator[Gap]:
     """Yield the share's quotas that are named after a resource and count cards, or that its tree defines otherwise."""
-    parents, resources = _meanings(policies)
+    parents, resources = _parents_and_resources(policies)
     if (root := _root_of(spec.parent or name, parents | {name: spec.parent})) is None:
         return  # A tree is applied share by share.
     for position, quota in enumerate(spec.quotas):
@@ -31,7 +31,7 @@ def quota_name_gaps(name: str, spec: FairShare, policies: Policies) -> Iterator[
 
 
 @lru_cache(maxsize=1)
-def _meanings(policies: Policies) -> tuple[_Parents, _Resources]:
+def _parents_and_resources(policies: Policies) -> tuple[_Parents, _Resources]:
     parents = {share.name: share.spec.parent for share in policies.of(FairShare)}
     resources: _Resources = {}
     for share in policies.of(FairShare):
@@ -42,7 +42,7 @@ def _meanings(policies: Policies) -> tuple[_Parents, _Resources]:
 
 
 def _root_of(name: str, parents: Mapping[str, str | None]) -> str | None:
-    """Return None if a parent is missing, or the parents form a cycle."""
+    """Return the name of the share's root, or None if a parent is missing, or the parents form a cycle."""
     passed = set()
     while name in parents and name not in passed:
         if (parent := parents[name]) is None:

@@ -47,8 +47,8 @@ class Hold(NamedTuple):
     def lets_replace(self, pod: Pod, cluster: ClusterState, now: datetime) -> bool:
         """Return whether the pod may use the held nodes until the start, since it takes the place of a replica on them.
 
-        A replica never ends by itself, so its successor costs the hold nothing. But where an owner waits for the nodes
-        and nobody will be evicted, a successor would undo the only draining that there is.
+        A service's replica never ends by itself, so replacing it does not delay the hold. But if the Reservation has an
+        owner and evicts nobody, its nodes come free only when replicas leave, so no replacement is let in.
         """
         if not pod.service or now >= self.window.start:
             return False

@@ -14,7 +14,7 @@ from webhook.model.nodes.node import HOLD_KEY, Node
 from webhook.model.pods.pod import Pod
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
-from webhook.rules.reservation.role import FOREVER, NEVER, devices_of, gone_by, stays
+from webhook.rules.reservation.role import FOREVER, NEVER, devices_of, gone_by, is_part_of_node
 from webhook.rules.vendors import is_monitoring
 
 _DEVICES = "devices"
@@ -107,7 +107,7 @@ class NodeCapacity:
             taken = {**pod.spec.requests, _DEVICES: devices_of(pod, self._spec, self._context)}
             if "pods" not in node.allocatable:
                 taken["pods"] = 0
-            if stays(pod, self._context):
+            if is_part_of_node(pod, self._context):
                 self._take(free, taken)
             else:
                 leaving.append((gone_by(pod, self._now), taken))

@@ -83,7 +83,7 @@ def bound_at(pod: Pod) -> datetime | None:
     return pod.scheduled or pod.started or pod.created
 
 
-def stays(pod: Pod, context: PolicyContext) -> bool:
+def is_part_of_node(pod: Pod, context: PolicyContext) -> bool:
     """Return whether the pod is part of its node: no hold drains it, and nothing evicts it."""
     # Tenants write owner references and DaemonSets, so being a daemon spares no pod that keeps reserved devices.
     reserved_devices = (devices_of(pod, policy.spec, context) for policy in context.policies.of(Reservation))
@@ -102,5 +102,5 @@ def non_owners_on(
     for node in nodes:
         for pod in list(context.cluster.pods_on.get(node, {}).values()):
             pace.spend(10)
-            if not stays(pod, context) and role_of(pod, policy, context, now, on_error=False) == "blocked":
+            if not is_part_of_node(pod, context) and role_of(pod, policy, context, now, on_error=False) == "blocked":
                 yield pod
