@@ -21,6 +21,7 @@ GPUS_PER_NODE = 8
 PODS_PER_WAITING_JOB = 20
 CPU_GOALS = {"many-jobs": 4, "plain-pods": 4, "backlog": 2, "big-job": 1}
 FREED_QUOTA_GOAL = 3
+ROWS_WITH_FLOOR = ("many-jobs", "big-job")
 ROWS = (*CPU_GOALS, "freed-quota")
 
 
@@ -52,6 +53,8 @@ async def measure(bench: Bench) -> list[Result]:
         if row in rows:
             what = f"`{row}`, {ours.what}: Kueue's CPU with the API server's and etcd's, over ours"
             figures = f"Kueue {_describe(theirs.cost)}; gpuwarden {_describe(ours.cost)}"
+            if row in ROWS_WITH_FLOOR:
+                figures += f"; no queue but an empty webhook {_describe(_run(bench, row, EMPTY, scenario).cost)}"
             results.append(Result(what, figures, theirs.cost.cpu / ours.cost.cpu, CPU_GOALS[row], at_least=True))
         if refills:
             what = "`freed-quota`: from a Job's end until the next one's pods are bound: Kueue's time, over ours"
@@ -163,6 +166,14 @@ def _run_gpuwarden(bench: Bench, plane: ControlPlane) -> Iterator[Server]:
         yield Server(replica.process.pid, replica.port)
 
 
+@contextmanager
+def _run_empty_webhook(bench: Bench, plane: ControlPlane) -> Iterator[Server]:
+    """Run a webhook that allows everything behind gpuwarden's configurations, which is the least that they can cost."""
+    with bench.module("empty") as server:
+        warden.register(plane, f"https://127.0.0.1:{server.port}", bench.certs)
+        yield server
+
+
 def _set_shares(plane: ControlPlane, gpus: int) -> None:
     warden.enforce(plane, live_cluster.root(), *(live_cluster.share(team, gpus) for team in TEAMS))
 
@@ -179,3 +190,4 @@ KUEUE = Product(
     "Kueue", kueue.running, _set_cluster_queues, {KUEUE_QUEUE_LABEL: "main"}, f"/apis/{KUEUE_GROUP}/v1beta2/workloads"
 )
 GPUWARDEN = Product("gpuwarden", _run_gpuwarden, _set_shares, {}, "/apis/batch/v1/jobs")
+EMPTY = Product("an empty webhook", _run_empty_webhook, lambda plane, gpus: None, {}, "")

@@ -95,9 +95,10 @@ def queue_marks_policy() -> list[Json]:
     for key, (pattern, meaning) in FORMS.items():
         checks[f"{key} must be {meaning}"] = f"!{edits(key)} || {value('object', key)}.matches('^({pattern.pattern})$')"
     keys = cel_list((GRANT, RELEASED_WITH, BUMPED, *FORMS))
-    return _policy(
-        "gpuwarden-queue-marks", rule, f"{keys}.exists(key, object.metadata.?annotations[?key].hasValue())", checks
-    )
+    is_marked = f"{keys}.exists(key, object.metadata.?annotations[?key].hasValue())"
+    # The API server converts the object again for each list of expressions, so only a refusal gets past the first.
+    passes = " && ".join(f"({check})" for check in checks.values())
+    return _policy("gpuwarden-queue-marks", rule, f"{is_marked} && !({passes})", checks)
 
 
 def _rule(group: str, resources: list[str], *operations: str) -> Json:

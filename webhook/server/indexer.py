@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from time import monotonic
+from time import monotonic, thread_time
 
 from webhook.cache.cache import ClusterCache
 from webhook.cache.runner import Requeue, run_loop
@@ -11,7 +11,9 @@ from webhook.kinds.table import kinds_in
 from webhook.model.budget import Budget, Pause
 from webhook.rules.context import PolicyContext
 
-REST_SECONDS = 0.05
+REST_SECONDS, LONGEST_REST_SECONDS = 0.05, 0.5
+REST_PER_CPU_SECOND = 20
+"""A refresh works out each changed group anew, so fewer refreshes cost less while a large one starts."""
 IDLE_SECONDS = 5
 """The longest rest. It has a bound because an exclusion can expire while nothing changes."""
 BACKLOG_STEPS_PER_ROUND = 50_000
@@ -35,14 +37,16 @@ class Indexer:
 
     async def _reconcile(self) -> Requeue:
         try:
+            began = thread_time()
             await self._cache.evaluate(_refresh)
+            rest = min(max(REST_SECONDS, REST_PER_CPU_SECOND * (thread_time() - began)), LONGEST_REST_SECONDS)
             started = monotonic()
             has_worked = await self._cache.evaluate(_work_off_backlog)
         finally:
             self.is_starting = False
             self._has_started.set()
         # Resting for as long again leaves costly pods at most half of the processor.
-        return Requeue(min(monotonic() - started, IDLE_SECONDS)) if has_worked else Requeue(REST_SECONDS, IDLE_SECONDS)
+        return Requeue(min(monotonic() - started, IDLE_SECONDS)) if has_worked else Requeue(rest, IDLE_SECONDS)
 
 
 def _refresh(context: PolicyContext, now: datetime, pause: Pause) -> None:

@@ -15,6 +15,7 @@ from webhook.model.indexes import put_under
 from webhook.model.pods.pod import Pod
 from webhook.quota.charged import WaitReason
 from webhook.quota.tree import QuotaNode
+from webhook.rules.reservation.role import NEVER
 from webhook.workloads.lines import Lines
 from webhook.workloads.workload import SCALABLE_KINDS, PodSet, Workload, identity
 
@@ -334,8 +335,8 @@ def _incomplete_reason(run: Run, waiting: list[PodSet], needed: int) -> WaitReas
     return WaitReason("group", text)
 
 
-def _oldest_first(member: PodSet) -> tuple[bool, float, str]:
-    return not member.released_size, member.sort_key.created, member.pod.key
+def _oldest_first(member: PodSet) -> tuple[bool, datetime, str]:
+    return not member.released_size, member.pod.created or NEVER, member.pod.name
 
 
 def _after(member: PodSet, delay: timedelta) -> datetime | None:

@@ -42,7 +42,25 @@ queueMarks:
     matchConditions:
     - name: applies
       expression: '["gpuwarden.dev/bumped","gpuwarden.dev/expected-runtime","gpuwarden.dev/grant","gpuwarden.dev/paused","gpuwarden.dev/priority","gpuwarden.dev/released-with"].exists(key,
-        object.metadata.?annotations[?key].hasValue())'
+        object.metadata.?annotations[?key].hasValue()) && !((!((oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/grant''].orValue('''')
+        != '''' && object.metadata.?annotations[?''gpuwarden.dev/grant''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/grant''].orValue(''''))
+        || (oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/released-with''].orValue('''') != '''' && object.metadata.?annotations[?''gpuwarden.dev/released-with''].orValue('''')
+        != oldObject.metadata.?annotations[?''gpuwarden.dev/released-with''].orValue(''''))) || authorizer.group(''gpuwarden.dev'').resource(''fairshares'').check(''release'').allowed())
+        && (!((object.kind != ''Pod'' && object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false)
+        && o.apiVersion.split(''/'')[0] + ''/'' + o.kind in ["batch.volcano.sh/Job","batch/Job","jobset.x-k8s.io/JobSet","kubeflow.org/JAXJob","kubeflow.org/MPIJob","kubeflow.org/PaddleJob","kubeflow.org/PyTorchJob","kubeflow.org/TFJob","kubeflow.org/XGBoostJob","leaderworkerset.x-k8s.io/LeaderWorkerSet","ray.io/RayCluster","ray.io/RayJob","ray.io/RayService","sparkoperator.k8s.io/SparkApplication","trainer.kubeflow.org/TrainJob"])
+        ? '''' : object.metadata.?annotations[?''gpuwarden.dev/bumped''].orValue('''')) != '''' && (oldObject == null || (object.kind
+        != ''Pod'' && object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.apiVersion.split(''/'')[0]
+        + ''/'' + o.kind in ["batch.volcano.sh/Job","batch/Job","jobset.x-k8s.io/JobSet","kubeflow.org/JAXJob","kubeflow.org/MPIJob","kubeflow.org/PaddleJob","kubeflow.org/PyTorchJob","kubeflow.org/TFJob","kubeflow.org/XGBoostJob","leaderworkerset.x-k8s.io/LeaderWorkerSet","ray.io/RayCluster","ray.io/RayJob","ray.io/RayService","sparkoperator.k8s.io/SparkApplication","trainer.kubeflow.org/TrainJob"])
+        ? '''' : object.metadata.?annotations[?''gpuwarden.dev/bumped''].orValue('''')) != (oldObject.kind != ''Pod'' && oldObject.metadata.?ownerReferences.orValue([]).exists(o,
+        o.?controller.orValue(false) && o.apiVersion.split(''/'')[0] + ''/'' + o.kind in ["batch.volcano.sh/Job","batch/Job","jobset.x-k8s.io/JobSet","kubeflow.org/JAXJob","kubeflow.org/MPIJob","kubeflow.org/PaddleJob","kubeflow.org/PyTorchJob","kubeflow.org/TFJob","kubeflow.org/XGBoostJob","leaderworkerset.x-k8s.io/LeaderWorkerSet","ray.io/RayCluster","ray.io/RayJob","ray.io/RayService","sparkoperator.k8s.io/SparkApplication","trainer.kubeflow.org/TrainJob"])
+        ? '''' : oldObject.metadata.?annotations[?''gpuwarden.dev/bumped''].orValue('''')))) || authorizer.group(''gpuwarden.dev'').resource(''fairshares'').check(''release'').allowed())
+        && (!(oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/priority''].orValue('''') != '''' && object.metadata.?annotations[?''gpuwarden.dev/priority''].orValue('''')
+        != oldObject.metadata.?annotations[?''gpuwarden.dev/priority''].orValue('''')) || object.metadata.?annotations[?''gpuwarden.dev/priority''].orValue('''').matches(''^([-+]?[0-9]{1,10})$''))
+        && (!(oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''') != '''' && object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''')
+        != oldObject.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''')) || object.metadata.?annotations[?''gpuwarden.dev/paused''].orValue('''').matches(''^([Tt]rue|TRUE|[Ff]alse|FALSE)$''))
+        && (!(oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue('''') != ''''
+        && object.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue(''''))
+        || object.metadata.?annotations[?''gpuwarden.dev/expected-runtime''].orValue('''').matches(''^(([0-9]{1,6}([.][0-9]{1,3})?[dhms]){1,4})$'')))'
     validations:
     - expression: '!((oldObject != null && object.metadata.?annotations[?''gpuwarden.dev/grant''].orValue('''') != '''' &&
         object.metadata.?annotations[?''gpuwarden.dev/grant''].orValue('''') != oldObject.metadata.?annotations[?''gpuwarden.dev/grant''].orValue(''''))

@@ -21,19 +21,26 @@ BACKLOG = 25
 
 
 def reason_for_object(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> str | None:
-    index = WorkloadIndex.current(context, now, pause)
-    if len(index.lines.workloads) < BACKLOG:
+    if (index := _index_with_backlog(context, now)) is None:
         return None
     return _reason(expected_workload(owner, owner, context, now, pause), index).text
 
 
 def reason_for_pod(
-    pod: Pod, assigned: tuple[QuotaNode, ShareCharge] | None, context: PolicyContext, now: datetime, pause: Pause
+    pod: Pod, assigned: tuple[QuotaNode, ShareCharge] | None, context: PolicyContext, now: datetime
 ) -> str | None:
-    index = WorkloadIndex.current(context, now, pause)
-    if len(index.lines.workloads) < BACKLOG:
+    if (index := _index_with_backlog(context, now)) is None:
         return None
     return _reason(Workload.of(PodSet(pod, *assigned)) if assigned else None, index).text
+
+
+def _index_with_backlog(context: PolicyContext, now: datetime) -> WorkloadIndex | None:
+    """Return the workload index as the server last refreshed it, or None if few workloads wait.
+
+    A reason may be a moment old. Refreshing for each pod of a large group would regroup all its members each time.
+    """
+    index = context.index(WorkloadIndex, now)
+    return index if len(index.lines.workloads) >= BACKLOG else None
 
 
 def _reason(workload: Workload | None, index: WorkloadIndex) -> WaitReason:

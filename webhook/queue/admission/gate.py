@@ -47,7 +47,7 @@ def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
             add_gate(draft)
         if not (pod.node or pod.is_queued or attrs.offline):
             assigned = _assign(attrs, pod, attrs.match_input, queued=False)
-            if reason := reason_for_pod(pod, assigned, attrs.context, attrs.now, attrs.budget.pause):
+            if reason := reason_for_pod(pod, assigned, attrs.context, attrs.now):
                 section(draft, "metadata", "annotations")[WAIT_REASON] = reason
         if RELEASED_WITH in pod.annotations:  # It is a copy of a pod that was released.
             del draft["metadata"]["annotations"][RELEASED_WITH]
