@@ -8,9 +8,9 @@ from tests.support.builders import I915, node, policy
 NAME = f"requests.{I915}"
 
 
-def set_resource_quota(queue, hard):
+def set_resource_quota(queue, hard, not_yet_given_back=0):
     """As the quota controller would."""
-    used = sum(sum(each.spec.extended.values()) for each in queue.cluster.device_pods.values())
+    used = not_yet_given_back + sum(sum(each.spec.extended.values()) for each in queue.cluster.device_pods.values())
     amounts = {"spec": {"hard": {NAME: hard}}, "status": {"hard": {NAME: hard}, "used": {NAME: used}}}
     queue.cluster.apply(
         {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "a", "name": "q"}} | amounts
@@ -35,7 +35,7 @@ def test_a_later_job_that_runs_nothing_is_suspended_and_does_not_take_the_quota_
     assert queue.is_suspended(sweep)
     for key in list(queue.cluster.pods):
         queue.delete(key)
-    set_resource_quota(queue, 4)  # Its status shows only part of that so far.
+    set_resource_quota(queue, 12, not_yet_given_back=8)
     queue.step()
     assert queue.is_suspended(sweep)
     set_resource_quota(queue, 12)

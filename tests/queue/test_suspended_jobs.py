@@ -104,6 +104,7 @@ def test_a_job_whose_pods_never_come_gives_its_room_back():
     queue = pool(GROUPS)
     idle, next_one = queue.submit_job("a", 8), queue.submit_job("a", 8)
     queue.step()
+    queue.step()  # The leader sees its own resume.
     queue.now += timedelta(minutes=5)
     for _ in range(3):
         queue.step()

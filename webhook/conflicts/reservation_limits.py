@@ -165,7 +165,7 @@ def _against_resource_quotas(
         if role_of(pod, bound_pods.policy, context, now) == "owner":
             needed -= devices_of(pod, spec, context) if spec.nodes else spec.per_pod.devices
     resources = _plugin_resources(spec, context, pace)
-    for key, (headroom, _) in quotas:
+    for key, (headroom, _, _) in quotas:
         left = max((headroom.get(f"requests.{resource}", needed) for resource in resources), default=needed)
         if max(left, 0) < needed:
             yield f"the owner needs {plural(needed, 'more device')}, and ResourceQuota {key} leaves it {max(left, 0)}"

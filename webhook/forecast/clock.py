@@ -43,6 +43,7 @@ def cards_by_share(index: WorkloadIndex) -> dict[str, Amount]:
 def _timers(rehearsal: Rehearsal) -> Iterator[datetime]:
     history, index, now = rehearsal.history, rehearsal.index, rehearsal.now
     yield from (backoff.until for backoff in history.backoffs.values())
+    yield from (standing.barred_until for standing in history.standings.values() if standing.barred_until)
     yield from (timer.since + timer.timeout for timer in history.observed.timers.values() if timer.since)
     for run in index.groups.troubled.values():
         yield history.observed.broken_since.get(run.trouble, now) + run.members[0].group_timeout

@@ -45,7 +45,7 @@ async def _refusal_by_resource_quota(booking: Booking, api: Api) -> Decision | N
     async with asyncio.timeout(LOOKUP_SECONDS):
         stored = [quota async for quota in api.list("ResourceQuota", pod.namespace)]
     for quota in stored:
-        headroom, scopes = read_resource_quota(quota)
+        headroom, _, scopes = read_resource_quota(quota)
         if not scopes and (shortage := _shortage(pod, headroom)):
             return Decision(error=f'exceeded quota: ResourceQuota "{quota["metadata"]["name"]}" {shortage}')
     return None

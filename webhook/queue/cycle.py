@@ -15,6 +15,7 @@ from webhook.queue.history import History
 from webhook.queue.order.reservation_owners import OwnerAllowances
 from webhook.queue.order.stop_policy import drain_shares
 from webhook.queue.plan import Plan
+from webhook.queue.recovery.idle_objects import IdleObjects
 from webhook.queue.recovery.recovery import Recovery
 from webhook.queue.recovery.underway import count_released_pods, pods_of_resumed, rest_of_groups
 from webhook.queue.recovery.withdrawn import free_devices_of_withdrawn, protect_others_from_withdrawn
@@ -44,7 +45,7 @@ def run_cycle(
     that would borrow are left for a later cycle. Of the workloads that are passed over, the first `explained` get a
     reason in full, and the others a short one.
     """
-    if index.is_idle:
+    if index.is_idle and not history.observed.relapses:
         return Plan()
     state = CycleState(index, history, now, pause)
     state.plan.quotas = state.present.quotas
@@ -54,7 +55,7 @@ def run_cycle(
     overdue = count_released_pods(state)
     state.set_aside.expect_departures(state.leaving(), index.unused_claims.about_to_be_freed(now))
     owners = OwnerAllowances(index, state.present, history.observed)
-    state.spared |= owners.protected()
+    state.spared.staying |= owners.protected()
 
     # 2. Take back what has not worked out in time, and stop the pods of drained shares.
     recovery, turns = Recovery(state), Turns(state, owners)
@@ -74,8 +75,8 @@ def run_cycle(
 
     # 4. Turn the decisions into the writes that the leader will make.
     Steering(state).release(turns.admitted, turns.promised)
+    IdleObjects(state).suspend()
     if state.plan.is_complete:
-        recovery.suspend_idle_objects()
         free_devices_of_withdrawn(state)
         plan_stand_ins(state)
     state.plan.unsized = unsized_to_resume(state)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -13,7 +13,9 @@ from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.workloads.index import InFlight
 
-BACKOFF_REMEMBERED = timedelta(hours=1)
+BACKOFF_REMEMBERED = timedelta(days=1)
+"""Long enough for a workload to wait for its next turn, and to fail in the same way."""
+FIRST_BAR_SECONDS, LONGEST_BAR_SECONDS = 3600, 86400
 
 
 class Standing(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -22,11 +24,22 @@ class Standing(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     immune_to: frozenset[str] | None = None
     final: bool = False
     evicted_in_vain: int = 0
-    """How often it has preempted and some of its victims could not be stopped."""
+    """How often it has preempted and could not use the room, since a victim stayed or its own pods never came."""
     overtook: frozenset[str] = frozenset()
     """The shares that it went before only because of their past use. They may not evict it to even that out."""
     nominated: bool = False
     """True while it waits for its victims to stop."""
+    barred_until: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    """It preempts nobody until then."""
+
+    def after_evicting_in_vain(self, now: datetime) -> "Standing":
+        """Return the standing with one more such attempt. From the second on, each bars it for twice as long."""
+        times = self.evicted_in_vain + 1
+        bar = timedelta(seconds=min(FIRST_BAR_SECONDS << max(times - 2, 0), LONGEST_BAR_SECONDS))
+        return msgspec.structs.replace(self, evicted_in_vain=times, barred_until=now + bar if times > 1 else None)
+
+    def is_barred(self, now: datetime) -> bool:
+        return self.barred_until is not None and now < self.barred_until
 
 
 class ToSuspend(msgspec.Struct, frozen=True):
@@ -77,6 +90,13 @@ class StarvationTimer(NamedTuple):
     rests_until: datetime | None = None
 
 
+class Relapse(NamedTuple):
+    """How long a group has been broken by a crash loop, and when that was last seen."""
+
+    broken_for: timedelta
+    seen: datetime
+
+
 @dataclass(slots=True)
 class Observations:
     """What one cycle leaves for the next.
@@ -91,6 +111,9 @@ class Observations:
     """Whether each released pod has room, and since when that has been so."""
     broken_since: dict[str, datetime] = field(default_factory=dict)
     """Since when each group has been broken, by `Run.trouble`."""
+    relapses: dict[str, Relapse] = field(default_factory=dict)
+    idle_since: dict[str, datetime] = field(default_factory=dict)
+    """Since when each resumed object has been getting nowhere, by its uid."""
     warned: set[str] = field(default_factory=set)
     """The broken runs whose pods have had their Event."""
     nodes: dict[str, str] = field(default_factory=dict)

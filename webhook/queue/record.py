@@ -6,6 +6,7 @@ Other replicas and `status` read it too.
 import math
 from datetime import datetime
 from functools import lru_cache
+from heapq import nlargest
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -15,9 +16,9 @@ from webhook.cluster.state import ClusterState
 from webhook.queue.history import Backoff, History, Observations, Standing, Stop
 
 MOST_BYTES = 768 << 10
-MOST_OVERTAKEN = 500
+MOST_OVERTAKEN = MOST_BACKOFFS = 500
 SHORTEST_SECONDS = 20
-"""Back-offs and broken groups are recorded only from this length. Most shorter ones end before a new leader reads."""
+"""Back-offs are recorded only from this length. Most shorter ones end before a new leader reads."""
 
 
 class QueueRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -66,22 +67,19 @@ def stored_history(cluster: ClusterState) -> History:
     return history
 
 
-def record_text(history: History, forbidden: frozenset[str], now: datetime) -> str:
+def record_text(history: History, forbidden: frozenset[str]) -> str:
     """Return the record of this history as JSON. Past the size limit, the oldest standings are left out."""
     observed = history.observed
     overtaken = (
         (line, cards) for line, cards in observed.overtaken.items() if line not in observed.timers and cards < math.inf
     )
+    backoffs = (entry for entry in history.backoffs.items() if entry[1].seconds >= SHORTEST_SECONDS)
     record = QueueRecord(
         2,
         history.standings,
         tuple(history.stops),
-        {key: backoff for key, backoff in history.backoffs.items() if backoff.seconds >= SHORTEST_SECONDS},
-        {
-            run: since
-            for run, since in observed.broken_since.items()
-            if (now - since).total_seconds() >= SHORTEST_SECONDS
-        },
+        dict(nlargest(MOST_BACKOFFS, backoffs, key=lambda entry: entry[1].until)),
+        observed.broken_since,
         tuple(line for line in observed.timers if line in observed.overtaken),
         {line: float(cards) for line, cards in islice(overtaken, MOST_OVERTAKEN)},
         observed.set_aside_nodes,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from webhook.adapters.stored import WorkloadObject
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
@@ -12,10 +13,11 @@ from webhook.placement.checker import FitChecker, Leanings
 from webhook.placement.snapshot import Snapshot
 from webhook.queue.exposure import Exposure
 from webhook.queue.history import History, Stop
-from webhook.queue.plan import Plan
-from webhook.queue.preemption.victims import STUCK_TERMINATING, Victim
+from webhook.queue.plan import Plan, TakeBack
+from webhook.queue.preemption.victims import STUCK_TERMINATING, Spared, Victim, may_suspend
 from webhook.queue.starvation.set_aside import SetAside
 from webhook.quota.quotas import Quotas
+from webhook.quota.resource_quotas import exceeds_hard_limit
 from webhook.quota.usage import ShareUsage
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.time_limits import grace_of
@@ -49,8 +51,7 @@ class CycleState:
         self.stopping = {identity(pod): pod for stop in history.stops for pod in stop.remaining(cluster)}
         """The pods that the leader is stopping, by id."""
         self.suspending = {stop.owner.uid for stop in history.stops if stop.owner and not _is_over(stop, cluster)}
-        self.spared = {*self.stopping, *history.spared}
-        """The ids of the pods that the queue does not stop now."""
+        self.spared = Spared(self.stopping, set(history.spared))
         self.ending = _about_to_end(index, now)
         self.may_stop = "Pod" not in cluster.forbidden and cluster.workloads.is_synced
         self._empty: Snapshot | None = None
@@ -74,12 +75,22 @@ class CycleState:
     def note_stopping(self, victim: Victim) -> None:
         """Record that the victim is being stopped, so that later turns count on its room."""
         self.stopping.update(zip(victim.ids, victim.pods, strict=True))
-        self.spared.update(victim.ids)
         self.suspending.update((victim.owner.uid,) if victim.owner else ())
         self.set_aside.expect_departures((pod, victim.members.get(pod.key)) for pod in victim.pods)
 
+    def requeue(self, victim: Victim, reason: str, why: str, source_id: str, first_backoff_seconds: float = 0) -> None:
+        """Plan to stop the victim, so that it waits in the queue again."""
+        self.plan.requeues.append(TakeBack(victim.stop(reason, why, self.now), source_id, first_backoff_seconds))
+        self.note_stopping(victim)
+
+    def may_suspend(self, owner: WorkloadObject) -> bool:
+        is_left_alone = owner.uid in self.suspending or owner.uid in self.spared
+        return self.may_stop and may_suspend(owner, self.cluster) and not is_left_alone
+
     def could_ever_start(self, workload: Workload) -> bool:
         """Return whether the workload would fit, on some GPU model, if nothing else ran."""
+        if exceeds_hard_limit(workload.namespace, workload.to_create, self.cluster):
+            return False
         if self._empty is None:
             quotas = Quotas(ShareUsage(), ShareUsage(), self.present.quotas.totals.emptied())
             self._empty = Snapshot(self.checker, self.cluster.availability_if_empty, quotas)

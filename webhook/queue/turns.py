@@ -214,6 +214,9 @@ class Turns:
             and could_preempt(workload, state.index, True)
         ):
             return reason._replace(text=f"{reason.text}; gpuwarden is not allowed to preempt")
+        if reason.code in _SHORTAGES and (standing := self._standings.of(workload.id)).is_barred(state.now):
+            until = f"{standing.barred_until:%Y-%m-%d %H:%M} UTC"
+            return reason._replace(text=f"{reason.text}; it has preempted in vain, and may not again until {until}")
         if reason.code in _SHORTAGES and share.evicts and self._candidates.has_young_pods(share):
             return reason._replace(
                 text=f"{reason.text}; pods that it might evict have not yet run for their minRuntime"

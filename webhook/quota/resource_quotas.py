@@ -70,6 +70,12 @@ def resource_quota_shortage(
     return None
 
 
+def exceeds_hard_limit(namespace: str, roles: Sequence[PodsToCreate], cluster: ClusterState) -> bool:
+    """Return whether a ResourceQuota would refuse the workload's minimum even if nothing else used it."""
+    demands = _demands(namespace, roles, cluster)
+    return any(least > cluster.resource_quotas[namespace][key].hard[name] for (key, name), (least, _, _) in demands)
+
+
 def resource_quota_bookings(namespace: str, roles: Sequence[PodsToCreate], cluster: ClusterState) -> Booked:
     return Counter({key: most for key, (_, most, _) in _demands(namespace, roles, cluster)})
 

@@ -118,7 +118,7 @@ class Groups:
         self._dissolve(pods)
         stored = self._cluster.device_pods.get(pod.key)
         has_left = stored is None or stored.uid != pod.uid or stored.deleting
-        if member.group and member.released_size and has_left and member.id not in pods.succeeded:
+        if member.group and has_left and member.id not in pods.succeeded:
             pods.lost[controller_of_run(pod, member.group)] = pod
 
     def touch(self, pod_key: str) -> None:

@@ -65,6 +65,8 @@ class WorkloadIndex(PodIndex):
         self.waiting: dict[QuotaNode, dict[str, PodSet]] = {share: {} for share in shares}
         self.waiting_of: dict[str, dict[str, PodSet]] = {}
         """The waiting pods, by the uid of the workload object that they come from."""
+        self.stalled_of: dict[str, dict[str, PodSet]] = {}
+        """In the same way, the shares' released pods that have started no container, or are behind another gate."""
         self.running: dict[QuotaNode, dict[str, PodSet]] = {share: {} for share in shares}
         """All the pods that are past the queue, bound or not."""
         self.unbound: dict[str, PodSet] = {}
@@ -107,8 +109,10 @@ class WorkloadIndex(PodIndex):
     @property
     def is_idle(self) -> bool:
         """Return whether the queue has nothing to decide."""
-        objects = self.objects.resumed or self.objects.unsized or any(map(self.running.get, self.draining))
-        return not (self.lines.workloads or self.unbound or self.groups.troubled or objects or self.stand_ins)
+        objects = self.objects.resumed or self.objects.unsized or self.stalled_of
+        is_draining = any(map(self.running.get, self.draining))
+        pods = self.unbound or self.groups.troubled or self.stand_ins
+        return not (self.lines.workloads or pods or objects or is_draining)
 
     def close(self) -> None:
         super().close()
@@ -256,6 +260,9 @@ class WorkloadIndex(PodIndex):
         if not pod_set.waits:
             self.running[pod_set.share][key] = pod_set
             self._book(pod_set, 1)
+            is_stalled = (pod.is_being_created and not pod.is_crashing) or pod_set.has_other_gates
+            if is_stalled and pod_set.owner_uid and pod_set.share.name and not pod.deleting:
+                put_under(self.stalled_of, pod_set.owner_uid, key, pod_set)
             if pod.deleting:
                 self.terminating[key] = pod_set
             elif not pod.node:
@@ -286,6 +293,7 @@ class WorkloadIndex(PodIndex):
         if not pod_set.waits:
             self._book(pod_set, -1)
             self.known_ends.remove(pod_set)
+            put_under(self.stalled_of, pod_set.owner_uid, key, None)
         elif pod_set.owner_uid:
             put_under(self.waiting_of, pod_set.owner_uid, key, None)
         by_state = self.unbound, self.terminating, self.nominated, self.withdrawn, self.owners

@@ -1,12 +1,13 @@
 """Follows the workload objects that the queue has suspended, and those that it has resumed until their pods start."""
 
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from webhook.adapters.marks import BUMPED, PRIORITY, Grant
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WATCHED_KINDS
+from webhook.model.backoff import next_delay
 from webhook.model.budget import Budget
 from webhook.model.pods.pod import Pod
 from webhook.quota.charged import WaitReason
@@ -24,6 +25,8 @@ from webhook.workloads.suspended import (
 )
 from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import Workload
+
+FIRST_LEARNED_SECONDS, LONGEST_LEARNED_SECONDS = 900, 86400
 
 _ObjectKey = tuple[str, str]
 """Kind and key."""
@@ -45,6 +48,16 @@ class Unsized(NamedTuple):
     part: GroupPart | None = None
 
 
+class _Learned(NamedTuple):
+    """The pods that an object has created, by which it is sized in place of its templates."""
+
+    made_from: object
+    pods: Workload | None
+    """None once they are no longer trusted."""
+    until: datetime
+    seconds: float
+
+
 class QueuedObjects:
     def __init__(self, context: PolicyContext, now: datetime, lines: Lines, granted: dict[str, Grant]) -> None:
         """Follow the cluster's objects.
@@ -64,7 +77,7 @@ class QueuedObjects:
 
         Sizing is costly, so this is kept until one of its inputs changes.
         """
-        self._seen_pods: dict[_ObjectKey, tuple[object, Workload]] = {}
+        self._learned: dict[_ObjectKey, _Learned] = {}
         self.latest_ranks: dict[str, Rank] = {}
         """The rank of each object's latest pod, by the object's uid."""
         self._started: dict[_ObjectKey, Grant] = {}
@@ -94,14 +107,26 @@ class QueuedObjects:
     def resize(self, prefix: str = "") -> None:
         for key in [key for key in self._sized if key[1].startswith(prefix)]:
             del self._sized[key]
-            self._dirty[key] = None
+            self._distrust(key)
 
-    def learn(self, owner: WorkloadObject, arrived: Workload) -> None:
-        """Size the object by these pods the next time that it waits.
+    def learn(self, owner: WorkloadObject, arrived: Workload, now: datetime) -> None:
+        """Size the object by these pods for a while, since other webhooks have made them differ from its templates.
 
-        Other webhooks may have made them differ from its templates.
+        Such a webhook may be mended, so the templates get another try, each time after twice as long.
         """
-        self._seen_pods[owner.kind, owner.key] = (owner.uid, owner.packed_templates, owner.roles), arrived
+        last = self._learned.get(key := (owner.kind, owner.key))
+        seconds = next_delay(last.seconds if last else 0, FIRST_LEARNED_SECONDS, LONGEST_LEARNED_SECONDS)
+        made_from = owner.uid, owner.packed_templates, owner.roles
+        self._learned[key] = _Learned(made_from, arrived, now + timedelta(seconds=seconds), seconds)
+
+    def forget_learned(self, now: datetime) -> None:
+        for key in [key for key, learned in self._learned.items() if learned.pods and learned.until <= now]:
+            self._distrust(key)
+
+    def _distrust(self, key: _ObjectKey) -> None:
+        self._dirty[key] = None
+        if key in self._learned:
+            self._learned[key] = self._learned[key]._replace(pods=None)
 
     def can_be_sized(self, owner: WorkloadObject, pace: Budget) -> bool:
         """Return whether the object's templates tell its size.
@@ -156,7 +181,7 @@ class QueuedObjects:
     def _forget(self, key: _ObjectKey, owner: WorkloadObject | None) -> None:
         self._sized.pop(key, None)
         if owner is None or owner.is_finished or self._started.get(key) == owner.grant is not None:
-            self._seen_pods.pop(key, None)
+            self._learned.pop(key, None)
         if owner is None or owner.is_finished:
             self._started.pop(key, None)
 
@@ -168,9 +193,9 @@ class QueuedObjects:
         if key not in self._sized or self._sized[key][0] != facts:
             pace.spend(300)
             self._sized[key] = facts, expected_workload(owner, source, self._context, self._now, pace.pause, seen_rank)
-        sized, (seen_of, seen) = self._sized[key][1], self._seen_pods.get(key, (None, None))
-        if sized and seen and seen_of == (owner.uid, owner.packed_templates, owner.roles):
-            pod_sets = tuple(pod_set.times(pod_set.count) for pod_set in seen.pod_sets)
+        sized, learned = self._sized[key][1], self._learned.get(key)
+        if sized and learned and learned.pods and learned.made_from == (owner.uid, owner.packed_templates, owner.roles):
+            pod_sets = tuple(pod_set.times(pod_set.count) for pod_set in learned.pods.pod_sets)
             for pod_set in pod_sets:
                 note_rank(pod_set, owner)
                 for variant in (pod_set, *pod_set.options):

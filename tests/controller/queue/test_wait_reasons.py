@@ -5,7 +5,9 @@ from itertools import count
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, run, team
+from tests.queue.test_recovery import pool
 from webhook.controller.queue import wait_reasons
+from webhook.controller.queue.events import QueueEventRecorder
 from webhook.controller.queue.writes import Writes
 from webhook.model.pods.pod import WAIT_REASON
 from webhook.queue.plan import AHEAD
@@ -61,3 +63,15 @@ def test_a_cause_is_not_replaced_by_being_behind_others(writes):
 def test_changing_figures_are_written_ever_less_often(writes):
     figures = count()
     assert (writes(lambda _: quota(next(figures))))[:6] == [1, 41, 121, 281, 581, 881]
+
+
+def test_the_first_pods_of_a_resumed_job_get_no_event_for_waiting_for_the_rest():
+    queue = pool()
+    job = queue.submit_job("a", 1, pods=3)
+    queue.step()
+    queue.create_pods(job, 2)
+    waiting = queue.submit("b", 8)
+    recorder = QueueEventRecorder(queue.api, Writes())
+    recorder.update(queue.index, queue.plan())
+    run(recorder._reconcile())
+    assert [key for key, _, _ in queue.api.events] == [waiting]

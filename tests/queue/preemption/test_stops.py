@@ -6,7 +6,10 @@ from datetime import timedelta
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, in_group, team
-from tests.support.builders import node, policy
+from tests.support.builders import container, node, policy
+from tests.support.offline import review
+from webhook.admission.decide import mutate
+from webhook.admission.review import read_review
 from webhook.controller.queue.job_pods import TRACKING_FINALIZER
 from webhook.kube.transport import ApiError
 from webhook.queue.history import Standing
@@ -181,3 +184,56 @@ def test_a_group_that_loses_all_but_its_protected_pod_does_not_take_the_room_bac
     queue.step()
     queue.settle()
     assert (len(queue.evicted), queue.gpus("a", "b")) == (3, [2, 6])
+
+
+def test_an_eviction_that_is_only_throttled_is_not_turned_into_a_deletion():
+    queue = Simulation([cohort(reclaim="Evict"), team("a", 8), team("b")], [node(gpus=8)])
+    queue.start("b", 8)
+    queue.submit("a", 8)
+
+    def throttle(verb, *_):
+        if verb == "evict":
+            raise ApiError(429, "TooManyRequests", "Too many requests, please try again later.")
+
+    queue.api.on_write = throttle
+    queue.step()
+    assert "delete" not in [verb for verb, _, _ in queue.api.writes]
+
+
+def admit(queue, api_version, kind, namespace, name, spec):
+    meta = {"namespace": namespace, "name": name, "uid": f"{name}-uid", "generation": 1}
+    obj = {"apiVersion": api_version, "kind": kind, "spec": spec}
+    obj["metadata"] = meta | {"creationTimestamp": queue.now.isoformat()}
+    queue.api.put(mutate(read_review(review(obj)), queue.context, queue.now).mutated or obj)
+    return lambda: queue.api.objects[kind][f"{namespace}/{name}"]
+
+
+def of(count):
+    return {"spec": {"containers": [container(gpus=count)]}}
+
+
+def ray(workers, fewest, head=1):
+    group = {"groupName": "gpu", "replicas": workers, "minReplicas": fewest, "template": of(1)}
+    return {"enableInTreeAutoscaling": True, "headGroupSpec": {"template": of(head)}, "workerGroupSpecs": [group]}
+
+
+def test_a_ray_job_is_suspended_and_keeps_its_head_while_a_surplus_worker_is_stopping():
+    queue = Simulation([cohort(reclaim="Evict"), team("a", 3), team("b")], [node(gpus=3)])
+    spec = {"shutdownAfterJobFinishes": True, "rayClusterSpec": ray(2, 1)}
+    job = admit(queue, "ray.io/v1", "RayJob", "b", "job", spec)
+    queue.step()
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "job", "uid": "job-uid", "controller": True}
+    meta = {"namespace": "b", "name": "cluster", "uid": "cluster", "ownerReferences": [owner], "generation": 1}
+    queue.api.put({"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": meta, "spec": ray(2, 1)})
+    for name, kind in (("head", "head"), ("worker-0", "worker"), ("worker-1", "worker")):
+        labels = {"ray.io/cluster": "cluster", "ray.io/node-type": kind, "ray.io/group": "gpu"}
+        queue.submit("b", 1, name, controller="cluster", controller_kind="RayCluster", labels=labels)
+    queue.step()
+    queue.step()
+    assert queue.gpus("b") == [3]
+    queue.submit("a", 1)
+    queue.step()
+    assert queue.evicted == ["b/worker-1"]
+    queue.submit("a", 1)
+    queue.step()
+    assert ("b/head" in queue.evicted, job()["spec"]["suspend"]) == (False, True)

@@ -81,7 +81,12 @@ class Job(Adapter, frozen=True):
 
     @property
     def can_be_suspended(self) -> bool:
-        return self.spec.managed_by == _JOB_CONTROLLER
+        return self.spec.managed_by == _JOB_CONTROLLER and (self.spec.suspend or self.survives_eviction)
+
+    @property
+    def survives_eviction(self) -> bool:
+        """Return False for a work queue, which has no `completions`, once a pod has succeeded. It creates no more."""
+        return self.spec.completions is not None or not self.status.succeeded
 
     @property
     def is_finished(self) -> bool:

@@ -46,7 +46,7 @@ class QueueLeader:
     def __init__(self, api: Api, around: Surroundings) -> None:
         self._api, self._around, cluster, clock = api, around, around.cluster, around.clock
         self.history, self.writes = History(), Writes()
-        self.record = RecordStore(api, around.namespace, lambda: record_text(self.history, cluster.forbidden, clock()))
+        self.record = RecordStore(api, around.namespace, lambda: record_text(self.history, cluster.forbidden))
         self._releaser = Releaser(api, self.writes, self.history, clock)
         self._stopper = Stopper(api, self.writes, self.history, cluster, clock, self.record.save)
         self._stand_ins = StandInWriter(api, self.writes, cluster, around.namespace, around.pause_image)
@@ -79,6 +79,7 @@ class QueueLeader:
             self._shares, index = shares, WorkloadIndex(context, now, history.in_flight)
             self._releaser.index = index
         history.forget_expired(now)
+        index.objects.forget_learned(now)
         index.refresh(pause)
         return index
 
@@ -99,7 +100,7 @@ class QueueLeader:
         for stop, _, _, arrived in plan.requeues:
             self._stopper.begin([stop])
             if arrived and arrived.owner:
-                index.objects.learn(arrived.owner, arrived)
+                index.objects.learn(arrived.owner, arrived, now)
         self._withdraw(plan, index)
         for pod_set, node in plan.nominations.items():
             self._releaser.nominate(pod_set, node)

@@ -5,11 +5,10 @@ Every step may be repeated, also by the next leader.
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-
-import msgspec
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.cluster.state import ClusterState
@@ -32,6 +31,7 @@ OPERATOR_PATIENCE = timedelta(seconds=30)
 """How long a suspended workload's operator has to delete its pods before they are evicted."""
 RETRY_AFTER = timedelta(seconds=1)
 MOST_PODS_WITH_EVENT = 16
+_BY_BUDGET = re.compile("disruption ?budget", re.IGNORECASE)
 
 
 @dataclass
@@ -151,7 +151,7 @@ class Stopper:
                 try:
                     await self._api.evict(pod.namespace, pod.name, pod.uid, dry_run, grace)
                 except ApiError as error:
-                    if error.status != 429 and "PodDisruptionBudget" not in error.message:
+                    if not _BY_BUDGET.search(error.message):
                         raise
                     await self._api.delete("Pod", pod.name, pod.namespace, pod.uid, dry_run, grace)
         except ApiError as error:
@@ -186,8 +186,7 @@ class Stopper:
         self._forget(stop, spare=True)
         standing = self._history.standings.get(stop.preemptor)
         if standing and any(other.preemptor == stop.preemptor for other in self._history.stops):
-            in_vain = standing.evicted_in_vain + 1
-            self._history.standings[stop.preemptor] = msgspec.structs.replace(standing, evicted_in_vain=in_vain)
+            self._history.standings[stop.preemptor] = standing.after_evicting_in_vain(self._clock())
 
     def _forget(self, stop: Stop, spare: bool = False) -> None:
         self._history.stops.remove(stop)

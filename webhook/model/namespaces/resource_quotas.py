@@ -17,6 +17,8 @@ _POD_COUNTS = ("pods", "count/pods")
 class ResourceQuota(NamedTuple):
     headroom: Resources
     """How much more it allows of devices of each class, pods, and their requests and limits. CPU is in thousandths."""
+    hard: Resources
+    """How much it allows in all."""
     scopes: LabelRequirements
     """What a pod must be for it to count. Each key is the name of a scope."""
 
@@ -48,16 +50,17 @@ class _Quota(Partial):
 
 def read_resource_quota(raw: Json, pause: Pause = None) -> ResourceQuota:
     """Return the quota's headroom and scopes. `cpu` and its like are filed as `requests.cpu`, which means the same."""
-    quota, headroom = decode(raw, _Quota), dict[str, int]()
+    quota, headroom, hard = decode(raw, _Quota), dict[str, int](), dict[str, int]()
     for written in paced(quota.spec.hard, pause):
         name = f"requests.{written}" if written in _SHORT_NAMES or written.startswith("hugepages-") else written
         if name.endswith(CLASS_QUOTA_SUFFIX) or name.startswith(("requests.", "limits.")) or name in _POD_COUNTS:
             resource = name.removeprefix("requests.").removeprefix("limits.")
             used = read_amount(resource, quota.status.used.get(written, 0), ("status", "used"))
-            left = read_amount(resource, quota.spec.hard[written], ("spec", "hard")) - used
-            headroom[name] = min(left, headroom.get(name, left))
+            limit = read_amount(resource, quota.spec.hard[written], ("spec", "hard"))
+            hard[name] = min(limit, hard.get(name, limit))
+            headroom[name] = min(limit - used, headroom.get(name, limit - used))
     selected = (
         Requirement(expression.scope_name, expression.operator, expression.values)
         for expression in quota.spec.scope_selector.match_expressions
     )
-    return ResourceQuota(headroom, (*(Requirement(scope, "Exists") for scope in quota.spec.scopes), *selected))
+    return ResourceQuota(headroom, hard, (*(Requirement(scope, "Exists") for scope in quota.spec.scopes), *selected))

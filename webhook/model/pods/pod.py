@@ -98,6 +98,10 @@ class Pod(msgspec.Struct, eq=False, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def is_crashing(self) -> bool:
+        return self.container_error == "CrashLoopBackOff"
+
+    @property
     def is_queued(self) -> bool:
         """Return whether the pod cannot be bound until the queue lets it."""
         return QUEUE_GATE in self.spec.gates or self.withdrawn is not None

@@ -1,7 +1,6 @@
 """Implements `stopPolicy`: under `Hold` a share starts nothing, and under `HoldAndDrain` its pods are stopped too."""
 
-from webhook.queue.plan import TakeBack
-from webhook.queue.preemption.victims import Victim, may_suspend, victim_of, whole_object
+from webhook.queue.preemption.victims import Victim, victim_of, whole_object
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
 from webhook.quota.tree import QuotaNode
@@ -30,24 +29,13 @@ def drain_shares(state: CycleState) -> None:
                 return
             if member.is_protected or member.pod.deleting or member.id in state.spared:
                 continue
-            victim, owner = (
-                victim_of(member.pod, state.index, state.spared),
-                state.cluster.workloads.owner_of(member.pod),
-            )
-            if owner and may_suspend(owner, state.cluster) and owner.uid not in state.spared:
-                whole = whole_object(owner, state.index)
-                victim = (
-                    victim
-                    if any(_stays(state, peer.id, peer.is_protected) for peer in whole.members.values())
-                    else whole
-                )
-            stop = victim.stop("Drained", _message(share, victim), state.now)
-            state.plan.requeues.append(TakeBack(stop, member.source_id))
-            state.note_stopping(victim)
-
-
-def _stays(state: CycleState, pod_id: str, is_protected: bool) -> bool:
-    return is_protected or (pod_id in state.spared and pod_id not in state.stopping)
+            victim = victim_of(member.pod, state.index, state.spared)
+            owner = state.cluster.workloads.owner_of(member.pod)
+            if owner and state.may_suspend(owner):
+                whole = whole_object(owner, state.index, state.stopping)
+                if not any(peer.is_protected or peer.id in state.spared for peer in whole.members.values()):
+                    victim = whole
+            state.requeue(victim, "Drained", _message(share, victim), member.source_id)
 
 
 def _message(share: QuotaNode, victim: Victim) -> str:

@@ -26,7 +26,6 @@ from webhook.workloads.workload import PodSet, Workload
 MOST_CANDIDATES = 256
 """The most victims, or nodes, that are tried for each pod of the preemptor."""
 NODES_COMPARED = 64
-MOST_ATTEMPTS_IN_VAIN = 2
 LONGEST_WAIT_FOR_COUNTS_SECONDS = 10
 _FREE, _OUTSIDER, _BORROWER, _OWN = range(4)
 """The sorts of victim, in the order in which they go. A stand-in, or a pod that is stopping anyway, costs nothing."""
@@ -80,8 +79,8 @@ class VictimSearch:
 
         Return none if no victims would make the preemptor fit.
         """
-        in_vain = self._standings.of(self._preemptor.id).evicted_in_vain
-        if self._is_postponed() or self._preemptor.has_other_gates or in_vain >= MOST_ATTEMPTS_IN_VAIN:
+        is_barred = self._standings.of(self._preemptor.id).is_barred(self._snapshot.checker.now)
+        if self._is_postponed() or self._preemptor.has_other_gates or is_barred:
             return []
         for attempt in self._attempts():
             with self._snapshot.transaction() as transaction:

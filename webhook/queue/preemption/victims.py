@@ -1,8 +1,8 @@
 """Works out which pods must stop together, how they are stopped, and in what order the queue chooses victims."""
 
 from collections import Counter
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
@@ -26,6 +26,21 @@ TIMESTAMP_PRECISION = timedelta(seconds=1)
 """A pod's timestamps are rounded down to this."""
 _NEVER_REPLACING = ("", "Node", "Workflow", "TaskRun")
 """Controllers that make no new pod for one that is evicted."""
+
+
+@dataclass(slots=True)
+class Spared:
+    """The ids of the pods that the queue does not choose to stop now."""
+
+    stopping: Container[str] = ()
+    staying: set[str] = field(default_factory=set)
+    """Those that run on a Reservation, or could not be stopped. The uids of objects that could not be are here too."""
+
+    def __contains__(self, id: str) -> bool:
+        return id in self.stopping or id in self.staying
+
+
+NOBODY = Spared()
 
 
 @dataclass(eq=False)
@@ -93,7 +108,7 @@ class Victim:
         return Stop(namespace, pods, reason, message, now, int(self.max_grace_period.total_seconds()), owner, preemptor)
 
 
-def victim_of(pod: Pod, index: WorkloadIndex, spared: Container[str] = (), spares_protected: bool = True) -> Victim:
+def victim_of(pod: Pod, index: WorkloadIndex, spared: Spared = NOBODY, spares_protected: bool = True) -> Victim:
     """Return the pod together with all the pods that cannot go on without it.
 
     Pods whose ids are in `spared` are left out, and so are protected pods if `spares_protected` is set.
@@ -113,27 +128,31 @@ def victim_of(pod: Pod, index: WorkloadIndex, spared: Container[str] = (), spare
         return Victim(pods, members, owner, owner is None and not comes_back, is_surplus and owner is None)
 
     if owner and may_suspend(owner, cluster):
+        # Only a suspension starts a deadline anew.
+        is_last = owner.adapter.has_deadline and _is_last_of(owner, pod, index, spared)
         is_all_its_own = run is not None and all(peer.owner_uid == owner.uid for peer in run.members)
-        if (is_core and is_all_its_own) or not comes_back or (run is None and _is_needed_by(owner, pod, cluster)):
-            pods = started_pods(owner, index)
+        is_needed = is_core and is_all_its_own if run else is_last or _is_needed_by(owner, pod, cluster)
+        if is_needed or not comes_back:
+            pods = list(started_pods(owner, index, spared.stopping))
             if pods and all(map(may_stop, pods)):
                 return of(pods, owner)
     peers = [peer.pod for peer in run.members if not peer.waits and may_stop(peer.pod)] if run and is_core else []
     return of(peers if pod in peers else [pod])
 
 
-def whole_object(owner: WorkloadObject, index: WorkloadIndex) -> Victim:
-    pods = started_pods(owner, index)
+def whole_object(owner: WorkloadObject, index: WorkloadIndex, stopping: Container[str]) -> Victim:
+    pods = list(started_pods(owner, index, stopping))
     return Victim(pods, {pod.key: index.members[pod.key] for pod in pods if pod.key in index.members}, owner)
 
 
-def started_pods(owner: WorkloadObject, index: WorkloadIndex) -> list[Pod]:
-    """Return the object's unfinished pods that are past the queue, whether or not they have devices."""
+def started_pods(owner: WorkloadObject, index: WorkloadIndex, stopping: Container[str]) -> Iterator[Pod]:
+    """Yield the object's pods that are past the queue, with devices or not, unless they are finished or `stopping`."""
 
     def is_past_queue(pod: Pod) -> bool:
         return not member.waits if (member := index.members.get(pod.key)) else not pod.is_queued
 
-    return [pod for pod in index.context.cluster.workloads.pods_of(owner) if not pod.finished and is_past_queue(pod)]
+    pods = index.context.cluster.workloads.pods_of(owner)
+    return (pod for pod in pods if not pod.finished and is_past_queue(pod) and identity(pod) not in stopping)
 
 
 def may_suspend(owner: WorkloadObject, cluster: ClusterState) -> bool:
@@ -163,6 +182,11 @@ def is_free(victim: Victim, index: WorkloadIndex) -> bool:
     return victim.share is None and (is_stand_in(victim.pods[0], index) or all(pod.deleting for pod in victim.pods))
 
 
+def _is_last_of(owner: WorkloadObject, pod: Pod, index: WorkloadIndex, spared: Spared) -> bool:
+    others = (other for other in started_pods(owner, index, spared.stopping) if other.key != pod.key)
+    return not any(other.spec.wants_devices for other in others)
+
+
 def _is_needed_by(owner: WorkloadObject, pod: Pod, cluster: ClusterState) -> bool:
     """Return whether the pod's role would fall below its minimum without it.
 
@@ -181,12 +205,7 @@ def _is_needed_by(owner: WorkloadObject, pod: Pod, cluster: ClusterState) -> boo
 class Candidates:
     """The victims that one cycle may choose from. Each is worked out once."""
 
-    def __init__(self, index: WorkloadIndex, now: datetime, pace: Budget, spared: Container[str]) -> None:
-        """Prepare to find victims.
-
-        `spared` has the ids of the pods that the queue must not stop now. Those run on a Reservation, are being stopped
-        already, or could not be stopped.
-        """
+    def __init__(self, index: WorkloadIndex, now: datetime, pace: Budget, spared: Spared) -> None:
         self._index, self._now, self._pace, self._spared = index, now, pace, spared
         self._by_pod: dict[str, Victim | None] = {}
         self._by_share: dict[QuotaNode, list[Victim]] = {}

@@ -1,18 +1,14 @@
-"""Takes back releases and resumes that have not worked out, so that nothing keeps GPUs for long without running."""
+"""Takes back releases that have not worked out, so that nothing keeps GPUs for long without running."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 
-import msgspec
-
-from webhook.adapters.stored import WorkloadObject
 from webhook.model.text import spelled
 from webhook.queue.autoscaling.without_room import belongs_at_scheduler, is_only_passing_through
-from webhook.queue.history import History
-from webhook.queue.plan import Notice, Plan, TakeBack, Withdrawal
-from webhook.queue.preemption.victims import Victim, may_suspend, started_pods, victim_of, whole_object
-from webhook.queue.recovery.underway import UNSCHEDULABLE_TIMEOUT, Unbound, arrived_for, is_expired
+from webhook.queue.history import History, Relapse
+from webhook.queue.plan import Notice, Plan, Withdrawal
+from webhook.queue.preemption.victims import victim_of
+from webhook.queue.recovery.underway import UNSCHEDULABLE_TIMEOUT, Unbound
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
 from webhook.workloads.groups import Run
@@ -20,33 +16,18 @@ from webhook.workloads.time_limits import start_of
 from webhook.workloads.workload import PodSet, Workload
 
 WARN_AFTER = timedelta(minutes=2)
+MENDED_AFTER = timedelta(minutes=10)
+"""A container that has run this long has left its crash loop, as it has for the kubelet."""
 MOST_PODS_WARNED = 16
 LONGEST_BACKOFF_SECONDS = 3600
-_LASTING = (
-    "paused",
-    "broken",
-    "scale-up",
-    "held",
-    "behind",
-    "quota",
-    "room",
-    "never",
-    "reserved",
-    "kept",
-    "protected",
-    "volume",
-    "namespace-total",
-    "cluster-total",
-)
-"""The wait reasons that are unlikely to be gone by the next cycle."""
-_NO_PODS = "its pods and their volumes were not all created"
+NO_PODS = "its pods and their volumes were not all created"
 LONGEST_CREATION = timedelta(hours=1)
 """A pod's status does not tell a slow pull from a volume that cannot be mounted, so both get this long."""
 _NO_ROOM = WaitReason("room", "")
 
 
 class Recovery:
-    """Adds to one cycle's plan the releases and resumes that must be taken back."""
+    """Adds to one cycle's plan the releases that must be taken back."""
 
     def __init__(self, state: CycleState) -> None:
         self._state, self._spared, self._plan = state, state.spared, state.plan
@@ -73,14 +54,15 @@ class Recovery:
             seconds = backoff if reason is None or is_unknown else 0
             victim = victim_of(pod_set.pod, state.index, self._spared)
             if state.may_stop and not (is_unknown or victim.is_lost or pod_set.id in self._spared):
-                self._requeue(victim, "Requeued", why, alone, seconds)
+                state.requeue(victim, "Requeued", why, alone.source_id, seconds)
             # A pod that outranks another share and lacks only room is sure to get that room at the scheduler.
             elif not (reason and reason.code not in ("volume", "never") and state.exposure.outranks(pod_set)):
                 self._withdraw([pod_set], why, seconds)
 
     def stop_broken_groups(self) -> None:
         """Warn of each broken group, and take it back once it has been broken for `groupTimeout`."""
-        state, observed = self._state, self._plan.observed
+        state, observed, before = self._state, self._plan.observed, self._state.history.observed
+        observed.relapses = {key: last for key, last in before.relapses.items() if state.now - last.seen < MENDED_AFTER}
         for run in list(state.index.groups.troubled.values()):
             state.pace.spend(len(run.members))
             stopping = [
@@ -92,12 +74,12 @@ class Recovery:
             if any(member.id in state.stopping or member.has_other_gates for member in run.members):
                 continue
             alone = Workload.alone(run.core[0] if run.core else run.members[0])
-            if run.missing and not (run.problem or run.group.source) and run.key in state.history.observed.broken_since:
+            if run.missing and not (run.problem or run.group.source) and run.key in before.broken_since:
                 run.note_loss()  # An earlier index saw the member leave.
             run.problem = run.problem or _overdue_creation(run, state.now)
             if not run.bound and run.core and self._awaits_new_nodes(run):
                 continue
-            since = observed.broken_since[run.trouble] = state.history.observed.broken_since.get(run.trouble, state.now)
+            since = observed.broken_since[run.trouble] = self._broken_since(run)
             if not run.problem:
                 continue  # The group may have shrunk on purpose. Its clock only limits how long room is kept for it.
             reason, timeout = "GroupPartlyBound" if run.is_partly_bound else "GroupBroken", alone.first.group_timeout
@@ -106,43 +88,24 @@ class Recovery:
             is_refused = any(member.id in state.history.refused for member in run.members) and self._is_suspendable(run)
             if (state.now - since >= timeout or is_refused) and run.core and self._stop(run, reason, alone):
                 del observed.broken_since[run.trouble]
+                observed.relapses.pop(run.key, None)
             elif state.now - since >= min(WARN_AFTER, timeout):
                 observed.warned.add(run.key)
-                members = () if run.key in state.history.observed.warned else run.members[:MOST_PODS_WARNED]
+                members = () if run.key in before.warned else run.members[:MOST_PODS_WARNED]
                 self._plan.notices += (Notice(member.pod, reason, run.problem) for member in members)
 
-    def suspend_idle_objects(self) -> None:
-        """Suspend the resumed objects that are getting nowhere.
+    def _broken_since(self, run: Run) -> datetime:
+        """Return since when the run counts as broken. The waits of a crash loop add up, although it runs in between.
 
-        Those are the objects whose pods have not come in time, and those whose pods must wait at the gate while a
-        deadline or an operator runs.
+        Those of a Job do not, since it counts its restarts and fails by itself.
         """
-        state, objects = self._state, self._state.index.objects
-        for resumed in list(objects.resumed.values()):
-            owner, timeout = resumed.expected.owner, resumed.expected.first.group_timeout
-            assert owner
-            arrived = arrived_for(owner.uid, state)
-            if resumed.comes_later or not self._may_suspend(owner):
-                continue
-            if arrived and self._is_blocked(arrived) and (arrived.group_size or owner.adapter.has_deadline):
-                self._suspend(owner, arrived, first_backoff_seconds=1)
-            elif not arrived and resumed.expected.share.is_drained:
-                self._requeue(whole_object(owner, state.index), "Drained", "its share is drained", resumed.expected, 0)
-            elif not arrived and is_expired(resumed, state):
-                why = f"{_NO_PODS} within {spelled(timeout)} of its start"
-                self._requeue(
-                    whole_object(owner, state.index), "Requeued", why, resumed.expected, _first_backoff(timeout)
-                )
-        for uid, waiting in list(state.index.waiting_of.items()):
-            state.pace.spend(2)
-            owner = state.cluster.workloads.with_uid(next(iter(waiting.values())).pod.namespace, uid)
-            if not (owner and owner.adapter.has_deadline and self._may_suspend(owner)):
-                continue
-            if any(pod.spec.wants_devices for pod in started_pods(owner, state.index)):
-                continue
-            arrived = state.index.lines.of_pod[min(waiting)] if owner.is_paused else arrived_for(uid, state)
-            if arrived and self._is_blocked(arrived) and objects.can_be_sized(owner, state.pace):
-                self._suspend(owner, arrived, first_backoff_seconds=0)
+        now, relapses = self._state.now, self._plan.observed.relapses
+        crashes = any(member.pod.is_crashing and member.pod.controller_kind != "Job" for member in run.core)
+        earlier = relapses[run.key].broken_for if crashes and run.key in relapses else timedelta()
+        since = self._state.history.observed.broken_since.get(run.trouble, now - earlier)
+        if crashes:
+            relapses[run.key] = Relapse(now - since, now)
+        return since
 
     def _stop(self, run: Run, reason: str, alone: Workload) -> bool:
         """Stop or withdraw a broken group, and return whether that was done.
@@ -157,9 +120,9 @@ class Recovery:
         )
         is_allowed = alone.share.evicts and run.bound if victim.is_lost else alone.share.allows_eviction
         if state.may_stop and is_allowed and not is_shielded:
-            self._requeue(victim, reason, why, alone, _first_backoff(timeout))
+            state.requeue(victim, reason, why, alone.source_id, first_backoff(timeout))
             return True
-        return not run.bound and self._withdraw(run.core, why, _first_backoff(timeout))
+        return not run.bound and self._withdraw(run.core, why, first_backoff(timeout))
 
     def _is_suspendable(self, run: Run) -> bool:
         return bool(run.core) and victim_of(run.core[0].pod, self._state.index, self._spared).owner is not None
@@ -169,30 +132,6 @@ class Recovery:
         has_room = all(state.plan.observed.unbound_since.get(member.id, (False,))[0] for member in run.core)
         is_for_autoscaler = belongs_at_scheduler(state, whole, _NO_ROOM) or state.checker.awaits_autoscaler(whole.first)
         return is_for_autoscaler and not has_room
-
-    def _may_suspend(self, owner: WorkloadObject) -> bool:
-        state = self._state
-        is_left_alone = owner.uid in state.suspending or owner.uid in state.spared
-        return state.may_stop and may_suspend(owner, state.cluster) and not is_left_alone
-
-    def _is_blocked(self, workload: Workload) -> bool:
-        return self._plan.reason_for(workload).code in _LASTING and not is_only_passing_through(workload)
-
-    def _suspend(self, owner: WorkloadObject, arrived: Workload, first_backoff_seconds: float) -> None:
-        why = f"suspended again, since {self._plan.reason_for(arrived).text}"
-        pod_sets = tuple(self._state.index.members[pod_set.pod.key] for pod_set in arrived.pod_sets)
-        victim = whole_object(owner, self._state.index)
-        self._requeue(victim, "Requeued", why, arrived, first_backoff_seconds)
-        self._plan.requeues[-1] = self._plan.requeues[-1]._replace(
-            arrived=replace(arrived, pod_sets=pod_sets, owner=owner)
-        )
-
-    def _requeue(self, victim: Victim, reason: str, why: str, workload: Workload, first_backoff_seconds: float) -> None:
-        state = self._state
-        self._plan.requeues.append(
-            TakeBack(victim.stop(reason, why, state.now), workload.source_id, first_backoff_seconds)
-        )
-        state.note_stopping(victim)
 
     def _withdraw(self, pod_sets: list[PodSet], why: str, first_backoff_seconds: float) -> bool:
         """Withdraw these pods, and return whether that was done.
@@ -209,11 +148,9 @@ class Recovery:
 
 def note_backoffs(history: History, plan: Plan, now: datetime) -> None:
     """Start a back-off for each workload that the plan takes back, so that it waits before it is tried again."""
-    for source_id in (requeue.source_id for requeue in plan.requeues if requeue.stop.message.startswith(_NO_PODS)):
+    for source_id in (requeue.source_id for requeue in plan.requeues if requeue.stop.message.startswith(NO_PODS)):
         if standing := history.standings.get(source_id):  # Its next victims might stop in vain too.
-            history.standings[source_id] = msgspec.structs.replace(
-                standing, evicted_in_vain=standing.evicted_in_vain + 1
-            )
+            history.standings[source_id] = standing.after_evicting_in_vain(now)
     requeued = ((source_id, seconds, stop.message) for stop, source_id, seconds, _ in plan.requeues)
     withdrawn = ((pod_set.source_id, seconds, why) for pod_set, why, seconds in plan.withdrawals)
     for source_id, seconds, why in (*requeued, *withdrawn):
@@ -229,5 +166,5 @@ def _overdue_creation(run: Run, now: datetime) -> str:
     return ""
 
 
-def _first_backoff(group_timeout: timedelta) -> float:
+def first_backoff(group_timeout: timedelta) -> float:
     return group_timeout.total_seconds() / 5

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.placement.assign import would_assign
-from webhook.queue.plan import TakeBack
 from webhook.queue.preemption.search import rank_of
-from webhook.queue.preemption.victims import Candidates, Victim, may_suspend, whole_object
+from webhook.queue.preemption.victims import Candidates, Victim, whole_object
 from webhook.queue.starvation.starvation import Starvation
 from webhook.queue.state import CycleState
 from webhook.quota.resource_quotas import Booked, held_by_pods
@@ -55,7 +54,9 @@ class ResourceQuotaWaits:
         if not (is_worth_trying and state.could_ever_start(workload)):
             return
         leaving = [holder for holder in holders if holder.owner.uid in state.suspending or holder.owner.is_queued]
-        later = [holder for holder in holders if workload.sort_key < holder.sort_key and self._may_suspend(holder)]
+        later = [
+            holder for holder in holders if workload.sort_key < holder.sort_key and state.may_suspend(holder.owner)
+        ]
         chosen, rest = list[_Holder](), iter([holder for holder in later if self._may_stop_for(workload, holder)])
         while not self._suffice(workload, (*leaving, *chosen)) and (holder := next(rest, None)):
             chosen.append(holder)
@@ -87,15 +88,10 @@ class ResourceQuotaWaits:
                 if owner := workloads.with_uid(namespace, uid):
                     held = held_by_pods(workloads.pods_of(owner), state.cluster, state.pace)
                     sort_key = min(member.sort_key for member in members)
-                    holders.append(_Holder(owner, sort_key, held, whole_object(owner, state.index)))
+                    holders.append(_Holder(owner, sort_key, held, whole_object(owner, state.index, state.stopping)))
             holders.sort(key=lambda holder: (not holder.started.pods, holder.sort_key), reverse=True)
             self._holders[namespace] = holders
         return self._holders[namespace]
-
-    def _may_suspend(self, holder: _Holder) -> bool:
-        state, uid = self._state, holder.owner.uid
-        is_left_alone = uid in state.suspending or uid in state.spared
-        return state.may_stop and may_suspend(holder.owner, state.cluster) and not is_left_alone
 
     def _may_stop_for(self, workload: Workload, holder: _Holder) -> bool:
         """Return whether the holder may be suspended for this workload.
@@ -126,5 +122,4 @@ class ResourceQuotaWaits:
     def _suspend(self, holder: _Holder) -> None:
         state, reason = self._state, "Preempted" if holder.started.members else "Requeued"
         why = "suspended, so that a workload ahead of it gets the namespace's ResourceQuota"
-        state.plan.requeues.append(TakeBack(holder.started.stop(reason, why, state.now), holder.owner.uid))
-        state.note_stopping(holder.started)
+        state.requeue(holder.started, reason, why, holder.owner.uid)
