@@ -1,5 +1,6 @@
 """A random cluster under every policy kind, whose leader has a lagging cache, writes that fail, and a short life."""
 
+import copy
 import random
 from datetime import timedelta
 
@@ -21,8 +22,18 @@ from tests.support.builders import (
     template,
 )
 from tests.support.offline import context_of
-from tests.support.scheduling import apart, bound, mounts, on_nodes, persistent_volume, term, volume_claim
-from webhook.adapters.marks import BUMPED, PRIORITY
+from tests.support.scheduling import (
+    apart,
+    bound,
+    ephemeral,
+    mounts,
+    on_nodes,
+    persistent_volume,
+    storage_class,
+    term,
+    volume_claim,
+)
+from webhook.adapters.marks import BUMPED, PAUSED, PRIORITY
 from webhook.kube.transport import ApiError
 
 FIRST_TWO = f"{attribute('index')} < 2"
@@ -59,6 +70,8 @@ class AllKinds(Simulation):
         self.truth = context_of(policies, objects)
         self.api.truth, self.api.lags = self.truth.cluster, True
         self.kubernetes = Kubernetes(self.api, self.truth, rng)
+        self.api.objects["Node"] = {each["metadata"]["name"]: each for each in objects if each["kind"] == "Node"}
+        self.kubernetes.most_pods = {name: rng.choice([3, 4, 6]) for name in TEAMS if rng.random() < 0.4}
         self.trouble = 0.0
         """How likely a write is to fail, and the leader to die."""
         self.stopped = []
@@ -82,6 +95,8 @@ class AllKinds(Simulation):
             fields["nodeSelector"] = {MODEL: rng.choice(["big", "small"])}
         if rng.random() < 0.2:
             fields["volumes"] = mounts(rng.choice(["r0", "r0", "r1", "r1", "misspelled"]))
+        elif rng.random() < 0.2:
+            fields["volumes"] = [ephemeral()]
         if rng.random() < 0.3:
             fields["affinity"] = apart(term(work=name)) if pods > 1 else PREFERENCE
         asks = {"claims": [f"x{size}"]} if by_claim else {"gpus": size}
@@ -110,6 +125,36 @@ class AllKinds(Simulation):
             self.api.put(job)
         else:
             self.set_stop_policy(rng.choice(["None", "None", "Hold", "HoldAndDrain"]))
+
+    def edit_a_job(self):
+        """Its author pauses it, lets it go on, or halves the GPUs of one that is suspended and has no pods."""
+        rng, kubernetes = self.rng, self.kubernetes
+        if not (works := [work for work in kubernetes.works if work.kind == "Job" and not work.is_over]):
+            return
+        work = rng.choice(works)
+        job = copy.deepcopy(self.jobs[work.key])
+        if job["spec"].get("suspend") and work.gpus > 1 and not (work.by_claim or kubernetes.pods_of(work)):
+            work.gpus //= 2
+            cpu = work.template["spec"]["containers"][0]["resources"]["limits"]["cpu"]
+            for spec in (work.template["spec"], job["spec"]["template"]["spec"]):
+                spec["containers"] = [container(limits={"cpu": cpu}, gpus=work.gpus)]
+            job["metadata"]["generation"] += 1
+        else:
+            annotations = job["metadata"].setdefault("annotations", {})
+            annotations[PAUSED] = "false" if annotations.get(PAUSED) == "true" else "true"
+        self.api.put(job)
+
+    def lose_or_mend_a_node(self):
+        lost = self.kubernetes.lost_nodes
+        self.kubernetes.set_ready(min(lost, default=self.rng.choice(sorted(self.labels))), bool(lost))
+
+    def mend_everything(self):
+        self.set_stop_policy("None")
+        for name in list(self.kubernetes.lost_nodes):
+            self.kubernetes.set_ready(name, True)
+        for job in list(self.jobs.values()):
+            if job["metadata"].get("annotations", {}).pop(PAUSED, None):
+                self.api.put(job)
 
     def set_stop_policy(self, value):
         next(each for each in self.policies if each["metadata"]["name"] == "b")["spec"]["stopPolicy"] = value
@@ -188,4 +233,4 @@ class AllKinds(Simulation):
             for rack in ("r0", "r1"):
                 volume = persistent_volume(f"{namespace}-{rack}", on_nodes(RACK, rack), modes=["ReadWriteMany"])
                 objects += bound(volume_claim(rack, namespace, modes=["ReadWriteMany"]), volume)
-        return [*objects, device_class()]
+        return [*objects, device_class(), storage_class()]

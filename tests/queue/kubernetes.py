@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from tests.queue.memory_api import key_of
 from tests.support.builders import allocated, claim, offered, request, workload
 from tests.support.offline import review
+from tests.support.scheduling import volume_claim
 from webhook.admission.decide import mutate, validate
 from webhook.admission.review import read_review
 from webhook.allocator import whatif
@@ -19,6 +20,7 @@ from webhook.controller.queue.job_pods import TRACKING_FINALIZER
 from webhook.rules.reservation.holds import nodes_closed_to
 
 FAIL_ON_STOP = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [143]}}]}
+UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 
 
 @dataclass(eq=False)
@@ -62,6 +64,9 @@ class Kubernetes:
         self.works, self.refused, self.work_of = [], [], {}
         self.harm, self.preempted = [], []
         self.turns_run, self.bound_at, self.by_accident = {}, {}, set()
+        self.lost_nodes, self.stranded = set(), set()
+        self.most_pods = {}
+        """The ResourceQuota of each namespace that has one."""
         self._serial = 0
 
     @property
@@ -76,10 +81,14 @@ class Kubernetes:
             "Job", work.template, work.name, parallelism=work.pods, completions=work.completions, **work.spec
         )
         job["spec"]["completionMode"], job["metadata"]["generation"] = "Indexed", 1
+        if work.kind == "Pod" and work.pods > self._pods_left(work.namespace):
+            return
         is_admitted = self._create(job) if work.kind == "Job" else self._create_pods(work, work.pods)
         (self.works if is_admitted else self.refused).append(work)
 
     def run_controllers(self):
+        for namespace in self.most_pods:
+            self._count_pods(namespace)
         for work in [work for work in self.works if not work.is_over]:
             pods = self.pods_of(work)
             if work.kind == "Job":
@@ -92,6 +101,8 @@ class Kubernetes:
         """Ends that part of the pods that are stopping. One without a node ends at once."""
         for key, each in list(self.api.objects["Pod"].items()):
             meta, is_bound = each["metadata"], "nodeName" in each["spec"]
+            if each["spec"].get("nodeName") in self.lost_nodes:
+                continue
             if "deletionTimestamp" not in meta or meta.get("finalizers") or (is_bound and self.rng.random() >= part):
                 continue
             work, was_stopped = self.work_of.get(key), is_bound and key not in self.by_accident
@@ -125,6 +136,18 @@ class Kubernetes:
         """A fault that is none of the queue's."""
         self.by_accident.add(key)
         self.api.terminate(key)
+
+    def set_ready(self, name, is_ready):
+        """The pods of a lost node are deleted, and stay until it is back."""
+        stored = copy.deepcopy(self.api.objects["Node"][name])
+        stored["status"]["conditions"] = [{"type": "Ready", "status": "True" if is_ready else "Unknown"}]
+        taints = [taint for taint in stored["spec"].get("taints", ()) if taint != UNREACHABLE]
+        stored["spec"]["taints"] = taints if is_ready else [*taints, UNREACHABLE]
+        self.api.put(stored)
+        (self.lost_nodes.discard if is_ready else self.lost_nodes.add)(name)
+        for key in () if is_ready else list(self.cluster.pods_on.get(name, ())):
+            self.stranded.add(key)
+            self.lose(key)
 
     def succeed(self, work, key):
         each = self.api.objects["Pod"][key]
@@ -161,7 +184,7 @@ class Kubernetes:
         self._create_pods(work, min(work.pods, work.completions - work.done) - active, job["metadata"]["uid"])
 
     def _create_pods(self, work, count, owner_uid=None):
-        for _ in range(count):
+        for _ in range(min(count, self._pods_left(work.namespace))):
             self._serial += 1
             each = copy.deepcopy(work.template)
             name = each["metadata"]["name"] = f"{work.name}-{self._serial}"
@@ -176,7 +199,32 @@ class Kubernetes:
                 return False
             if work.by_claim:
                 self._generate_claim(work, self.api.objects["Pod"][key])
+            if any("ephemeral" in volume for volume in each["spec"].get("volumes", ())):
+                self._generate_volume_claim(self.api.objects["Pod"][key])
+            if work.namespace in self.most_pods:
+                self._count_pods(work.namespace)
         return True
+
+    def _pods_left(self, namespace):
+        return self.most_pods.get(namespace, 10**9) - self._pods_in(namespace)
+
+    def _pods_in(self, namespace):
+        return sum(key.startswith(f"{namespace}/") for key in self.api.objects["Pod"])
+
+    def _count_pods(self, namespace):
+        """Admission counts a new pod at once. One that has gone is counted until the quota controller runs."""
+        hard = {"hard": {"pods": self.most_pods[namespace]}}
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": namespace, "name": "pods"}}
+        quota |= {"spec": hard, "status": hard | {"used": {"pods": self._pods_in(namespace)}}}
+        if quota != self.api.objects["ResourceQuota"].get(key_of(quota)):
+            self.api.put(quota)
+
+    def _generate_volume_claim(self, each):
+        meta = each["metadata"]
+        generated = volume_claim(f"{meta['name']}-scratch", meta["namespace"])
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"], "controller": True}
+        generated["metadata"]["ownerReferences"] = [owner]
+        self.api.put(generated)
 
     def _generate_claim(self, work, each):
         name, (ref,) = each["metadata"]["name"], each["spec"]["resourceClaims"]
@@ -193,8 +241,9 @@ class Kubernetes:
 
     def _remove(self, key):
         self.api.remove("Pod", key)
-        if key in self.api.objects["ResourceClaim"]:
-            self.api.remove("ResourceClaim", key)
+        for kind, generated in (("ResourceClaim", key), ("PersistentVolumeClaim", f"{key}-scratch")):
+            if generated in self.api.objects[kind]:
+                self.api.remove(kind, generated)
 
     def _set_status(self, obj, **fields):
         if (status := obj.get("status", {}) | fields) != obj.get("status"):

@@ -17,7 +17,9 @@ def is_serving(work):
 
 
 def check_limits(world):
-    pods = [each for each in world.truth.cluster.device_pods.values() if not each.is_queued]
+    # A deleted pod on a lost node stops counting once its grace period is over.
+    stored = world.truth.cluster.device_pods.values()
+    pods = [each for each in stored if not (each.is_queued or each.key in world.kubernetes.stranded)]
     work_of = world.kubernetes.work_of
 
     def cards(namespaces, where=lambda each: True):
@@ -65,10 +67,10 @@ def check_preemptions(world):
 def is_possible(work, world):
     """On an empty cluster, by the definitions alone."""
     spec, pods = work.template["spec"], work.pods if work.is_group else 1
-    most, volumes = (
-        min(world.totals.values()),
-        [each["persistentVolumeClaim"]["claimName"] for each in spec.get("volumes", ())],
-    )
+    most = min(world.totals.values())
+    volumes = [
+        each["persistentVolumeClaim"]["claimName"] for each in spec.get("volumes", ()) if "ephemeral" not in each
+    ]
     if (quota := world.quotas.get(work.namespace)) is not None:
         borrowed = 0 if is_serving(work) else world.borrowing_limit
         most = min(most, world.pool + sum(world.quotas.values()), most if borrowed is None else quota + borrowed)
@@ -103,7 +105,11 @@ def settle(world):
 
 
 def unfinished(world):
-    return [work for work in world.kubernetes.works if work.gpus and not work.is_over and is_possible(work, world)]
+    """Pods that can never run still use their namespace's ResourceQuota, so its other work may have to wait."""
+    works = [work for work in world.kubernetes.works if work.gpus and not work.is_over]
+    blocked = {work.namespace for work in works if work.kind != "Job" and not is_possible(work, world)}
+    blocked &= world.kubernetes.most_pods.keys()
+    return [work for work in works if is_possible(work, world) and work.namespace not in blocked]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -119,8 +125,12 @@ def test_no_limit_is_passed_no_job_is_harmed_and_all_that_can_run_finishes(seed)
             world.add_neighbour()
         if is_busy and rng.random() < 0.3:
             world.administer()
+        if is_busy and rng.random() < 0.4:
+            world.edit_a_job()
+        if is_busy and rng.random() < (0.5 if kubernetes.lost_nodes else 0.15):
+            world.lose_or_mend_a_node()
         if turn == TURNS_WITH_ARRIVALS:
-            world.set_stop_policy("None")
+            world.mend_everything()
         if is_busy and rng.random() < 0.3 and (bound := [key for key in kubernetes.bound_at if key in world.manifests]):
             kubernetes.lose(rng.choice(bound))
         settle(world)
