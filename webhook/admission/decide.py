@@ -80,7 +80,7 @@ def validate(
             else:
                 decision.add(for_workload(result, attrs) if attrs.template else result)
         if attrs.template and not queue and attrs.pod:
-            queue = queued_by(attrs, attrs.pod, attrs.match_input, queued=False)
+            queue = queued_by(attrs, attrs.pod, attrs.match_input)
         if may_form_group(attrs):
             grouped.append(attrs)
     if queue:

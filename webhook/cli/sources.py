@@ -127,12 +127,6 @@ def load_context(inputs: Inputs, usage_records: Sequence[str] = (), also: Visit 
     return PolicyContext(policies, cluster, inputs.namespace, inputs.exempt)
 
 
-def load_cluster(snapshots: Sequence[str], kubeconfig: str | None) -> ClusterState:
-    cluster = ClusterState()
-    visit_cluster(snapshots, kubeconfig, KINDS, cluster.apply)
-    return cluster
-
-
 def show_progress(text: str, done: int) -> None:
     """Report progress through a large cluster. A terminal gets one rewritten line, and a log a line now and then."""
     if done % _PROGRESS_EVERY == 0 and sys.stderr.isatty():

@@ -20,7 +20,7 @@ from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Policy, Spec
 from webhook.queue.autoscaling.autoscalers import has_autoscaler
 from webhook.quota.gpu_models import GpuModels, on_model
-from webhook.quota.membership import QuotaTrees
+from webhook.quota.membership import QuotaTrees, ShareMembership
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
 from webhook.rules.attributes import Attributes, Finding
@@ -97,8 +97,8 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
 def _under_limits(pod: Pod, rollout: _Rollout, attrs: Attributes) -> list[_Room]:
     """Return the room under each total and quota that applies to the pod, whichever GPU model it gets."""
     by_model = [
-        [*_under_totals(pod_on_model, attrs), *(_under_share(*assigned, rollout, attrs) if assigned else ())]
-        for pod_on_model, assigned in _choices(pod, attrs)
+        [*_under_totals(pod_on_model, attrs), *(_under_share(*membership, rollout, attrs) if membership else ())]
+        for pod_on_model, membership in _choices(pod, attrs)
     ]
     if not all(by_model):
         return []
@@ -115,11 +115,11 @@ def _on_hardware(pod: Pod, rollout: _Rollout, limits: list[_Room], attrs: Attrib
     """Yield the room on the nodes, unless the cluster can grow. It is counted only as far as the rollout needs."""
     context, cluster, wanted = attrs.context, attrs.context.cluster, rollout.available + 1
     checks = list(checks_of(attrs))
-    placement = placement_of(pod, attrs.match_input, context, attrs.now, attrs.budget, queued=False)
+    placement = placement_of(pod, attrs.match_input, context, attrs.now, attrs.budget)
     policies: list[Policy[Spec]] = [check for check in checks if check.spec.when_busy != "Allow"]
     policies += [] if checks else [*(room.policy for room in limits), *filter(None, [placement])]
-    assigned = context.index(QuotaTrees, attrs.now).assign(pod, attrs.match_input, attrs.budget, queued=False)
-    share = assigned[0] if assigned and assigned[0].queues else None
+    membership = context.index(QuotaTrees, attrs.now).share_of(pod, attrs.match_input, attrs.budget)
+    share = membership.leaf if membership and membership.leaf.queues else None
     may_grow = has_autoscaler(cluster) or (share and share.spec.when_no_room == "Release")
     if wanted < 2 or not policies or may_grow or any(_fits_a_spare_node(check, attrs) for check in checks):
         return
@@ -140,16 +140,16 @@ def _fits_a_spare_node(check: Policy[CapacityCheck], attrs: Attributes) -> bool:
     return any(fit(requirements, cluster, fit_budget(attrs), spare).verdict != "never" for spare in spares)
 
 
-def _choices(pod: Pod, attrs: Attributes) -> list[tuple[Pod, tuple[QuotaNode, ShareCharge] | None]]:
+def _choices(pod: Pod, attrs: Attributes) -> list[tuple[Pod, ShareMembership | None]]:
     """Return the pod as it would be on each GPU model that the queue may give it, with its share and charge there."""
     context, pod_and_match = attrs.context, (pod, attrs.match_input)
-    assigned = context.index(QuotaTrees, attrs.now).assign(*pod_and_match, attrs.budget, queued=False)
-    assigned = assigned if assigned and assigned[0].queues else None
-    placement = placement_of(*pod_and_match, context, attrs.now, attrs.budget, queued=False)
-    is_queued = assigned or (placement and placement.is_enforced)
+    membership = context.index(QuotaTrees, attrs.now).share_of(*pod_and_match, attrs.budget)
+    membership = membership if membership and membership.leaf.queues else None
+    placement = placement_of(*pod_and_match, context, attrs.now, attrs.budget)
+    is_queued = membership or (placement and placement.is_enforced)
     options = context.index(GpuModels, attrs.now).options(*pod_and_match, attrs.budget) if is_queued else ()
-    return [(on_model(pod, option.model), option.assigned) for option in options if option.has_nodes] or [
-        (pod, assigned)
+    return [(on_model(pod, option.model), option.membership) for option in options if option.has_nodes] or [
+        (pod, membership)
     ]
 
 

@@ -20,7 +20,16 @@ from webhook.policy.fair_share import FairShare
 from webhook.policy.placement import Placement
 from webhook.policy.policies import Policies
 from webhook.policy.reservation import Reservation
-from webhook.queue.admission import eviction_safety, gate, kueue, node_name, protected, withdrawn
+from webhook.queue.admission import (
+    eviction_safety,
+    gate,
+    kueue,
+    late_claims,
+    node_name,
+    protected,
+    share_findings,
+    withdrawn,
+)
 from webhook.quota import edits as share_edits
 from webhook.quota import resize
 from webhook.rules import capacity_check, claim_defaults
@@ -68,6 +77,8 @@ class PolicyKind:
     audit: Literal["always", "unless-running", "never"] = "always"
 
 
+_QUEUE_CHECKS = (late_claims.validate, share_findings.validate, gate.validate)
+"""What both a FairShare and a Placement check in pods and claims, new or stored."""
 _KINDS = (
     PolicyKind(
         DeviceLimit,
@@ -152,12 +163,12 @@ _KINDS = (
         },
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate, eviction_safety.validate),
+            "devices": (*_QUEUE_CHECKS, node_name.validate, kueue.validate, rollout.validate, eviction_safety.validate),
             "pod-update": (gate.validate_update, share_edits.validate, protected.validate_update),
             "resize": (resize.validate,),
             "template-edit": (rollout.validate,),
             "binding": (withdrawn.validate_binding,),
-            "stored": (gate.validate,),
+            "stored": _QUEUE_CHECKS,
         },
         review=review_share,
         indexes=(WorkloadIndex,),
@@ -174,12 +185,12 @@ _KINDS = (
         status=columns.of_placement,
         mutate={"Pod": gate.mutate},
         validate={
-            "devices": (gate.validate, node_name.validate, kueue.validate, rollout.validate),
+            "devices": (*_QUEUE_CHECKS, node_name.validate, kueue.validate, rollout.validate),
             "template-edit": (rollout.validate,),
             "pod-update": (gate.validate_update,),
             "resize": (resize.validate,),
             "binding": (withdrawn.validate_binding,),
-            "stored": (gate.validate,),
+            "stored": _QUEUE_CHECKS,
         },
         review=review_placement,
         indexes=(WorkloadIndex,),

@@ -7,7 +7,7 @@ from webhook.model.bitsets import NodeSet, union
 from webhook.placement.nodes import place_pod, with_likely_tolerations
 from webhook.placement.snapshot import Snapshot
 from webhook.placement.topology import Topology
-from webhook.quota.charged import WaitReason
+from webhook.quota.charged import WaitCode, WaitReason
 from webhook.workloads.workload import PodSet, Workload
 
 
@@ -25,6 +25,9 @@ class Assignment(NamedTuple):
     @property
     def fits(self) -> bool:
         return self.reason is None
+
+    def __bool__(self) -> bool:
+        return self.fits
 
 
 def assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
@@ -79,7 +82,7 @@ def assign_nodes(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) ->
                 fitting = f"only {placed_count} of its group's {len(pods)} pods fit: " if placed_count else ""
                 return Assignment(WaitReason(reason.code, fitting + reason.text), placed=placed_count, detail=detail)
         if topology.required:
-            code = "never" if snapshot.availability.as_if_empty else "room"
+            code: WaitCode = "never" if snapshot.availability.as_if_empty else "room"
             reason = WaitReason(code, f"no one value of {topology.required[0]} has room for {workload.subject}")
             return Assignment(reason, placed=len(pods))
         transaction.commit()

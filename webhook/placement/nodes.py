@@ -29,6 +29,9 @@ class PodPlacement(NamedTuple):
     detail: str = ""
     """The allocator's own first reason, if it gave one."""
 
+    def __bool__(self) -> bool:
+        return self.reason is None
+
 
 _PLACED = PodPlacement(None)
 

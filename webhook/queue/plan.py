@@ -48,8 +48,8 @@ class Preemption(NamedTuple):
     standing: Standing
 
 
-class TakeBack(NamedTuple):
-    """A release or a resume that is taken back."""
+class Requeueing(NamedTuple):
+    """A workload that is stopped, so that it waits in the queue again."""
 
     stop: Stop
     source_id: str
@@ -90,7 +90,7 @@ class Plan:
     unsized: list[WorkloadObject] = field(default_factory=list)
     """Objects to resume without a grant, since only their pods will tell what they need."""
     preemptions: list[Preemption] = field(default_factory=list)
-    requeues: list[TakeBack] = field(default_factory=list)
+    requeues: list[Requeueing] = field(default_factory=list)
     withdrawals: list[Withdrawal] = field(default_factory=list)
     failures: list[Withdrawal] = field(default_factory=list)
     """The withdrawn pods to mark as failed, because they must not wait any longer."""

@@ -13,7 +13,7 @@ from webhook.placement.checker import FitChecker, Leanings
 from webhook.placement.snapshot import Snapshot
 from webhook.queue.exposure import Exposure
 from webhook.queue.history import History, Stop
-from webhook.queue.plan import Plan, TakeBack
+from webhook.queue.plan import Plan, Requeueing
 from webhook.queue.preemption.victims import STUCK_TERMINATING, Spared, Victim, may_suspend
 from webhook.queue.starvation.set_aside import SetAside
 from webhook.quota.quotas import Quotas
@@ -80,7 +80,7 @@ class CycleState:
 
     def requeue(self, victim: Victim, reason: str, why: str, source_id: str, first_backoff_seconds: float = 0) -> None:
         """Plan to stop the victim, so that it waits in the queue again."""
-        self.plan.requeues.append(TakeBack(victim.stop(reason, why, self.now), source_id, first_backoff_seconds))
+        self.plan.requeues.append(Requeueing(victim.stop(reason, why, self.now), source_id, first_backoff_seconds))
         self.note_stopping(victim)
 
     def may_suspend(self, owner: WorkloadObject) -> bool:

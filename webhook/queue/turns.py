@@ -36,6 +36,9 @@ class TurnResult(NamedTuple):
     reason: WaitReason | None
     """Why the workload must wait. None if it starts now, or will once some pods have stopped."""
 
+    def __bool__(self) -> bool:
+        return self.reason is None
+
 
 _GOES_AHEAD = TurnResult(None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from webhook.model.pods.pod import Pod
 from webhook.quota.tree import QuotaNode
@@ -13,10 +13,45 @@ NO_CHARGE = ShareCharge({}, {})
 Undo = Callable[[], object]
 
 
+WaitCode = Literal[
+    # It is about to start.
+    "turn",
+    "reclaim",  # Its victims are stopping.
+    "clearing",  # Pods on its Reservation's nodes are stopping.
+    # It is short of something that other workloads hold.
+    "quota",
+    "protected",  # The share's own quota has no room for another protected pod.
+    "namespace-total",
+    "cluster-total",
+    "resource-quota",
+    "room",
+    "reserved",  # A Reservation holds the room, or only its own Reservation could run it.
+    "scale-up",  # It fits a node that an autoscaler could add.
+    # Others go first.
+    "ahead",  # It has had no turn.
+    "behind",  # An earlier workload holds it up under StrictFIFO.
+    "kept",  # What is free is set aside for another workload.
+    # It is not ready to start.
+    "group",
+    "claim",
+    "volume",
+    "paused",
+    "backoff",
+    "stopping",
+    # Its share starts nothing.
+    "held",
+    "broken",
+    # No other workload's end would help, or gpuwarden cannot tell.
+    "never",
+    "unknown",
+    "costly",
+]
+
+
 class WaitReason(NamedTuple):
     """Why a workload waits. The code stays the same while the figures in the text change."""
 
-    code: str
+    code: WaitCode
     text: str
 
 

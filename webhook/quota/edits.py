@@ -23,8 +23,8 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     trees, edit, pause = attrs.context.index(QuotaTrees, attrs.now), edit_of(attrs), attrs.budget.pause
 
     def share_of(pod: Pod, match_input: MatchInput) -> QuotaNode | None:
-        assigned = trees.assign(pod, match_input, Budget(STEPS_PER_STORED_POD, pause), queued=False)
-        return assigned[0] if assigned else None
+        membership = trees.share_of(pod, match_input, Budget(STEPS_PER_STORED_POD, pause))
+        return membership.leaf if membership else None
 
     old = read_pod(attrs.request["oldObject"], attrs.namespace, pause)
     if old.is_queued and KUEUE_GATE in old.spec.gates and attrs.context.cluster.kueue.manages_pod(old):

@@ -16,8 +16,7 @@ from webhook.model.pods.pod import Pod
 from webhook.model.pods.podspec import PodSpec
 from webhook.policy.common import Devices, Policy, Spec
 from webhook.policy.matching import MatchInput
-from webhook.quota.membership import QuotaTrees
-from webhook.quota.tree import QuotaNode
+from webhook.quota.membership import QuotaTrees, ShareMembership
 from webhook.quota.usage import ShareCharge
 from webhook.rules.context import PolicyContext
 from webhook.rules.context_index import Index
@@ -30,13 +29,13 @@ Selectors = tuple[LabelRequirements, ...]
 
 class ModelOption(NamedTuple):
     model: GpuModel
-    assigned: tuple[QuotaNode, ShareCharge] | None
+    membership: ShareMembership | None
     """The pod's share and its cost there, if it runs on this model."""
     has_nodes: bool
 
     @property
     def is_too_small(self) -> bool:
-        leaf, charge = self.assigned or (None, ShareCharge({}, {}))
+        leaf, charge = self.membership or (None, ShareCharge({}, {}))
         return leaf is not None and any(cards > leaf.bounds[name].max_usable for name, cards in charge.cards.items())
 
 
@@ -93,13 +92,13 @@ class GpuModels(Index):
         for model, has_nodes in self._within_reach(
             pod, tuple(dict.fromkeys(devices.node_requirements for devices in counted))
         ):
-            assigned = self._trees.assign(on_model(pod, model), match_input, budget, queued=True)
-            assigned = assigned if assigned and (assigned[0].queues or not enforced) else None
-            options.append(ModelOption(model, assigned, has_nodes))
+            membership = self._trees.share_of(on_model(pod, model), match_input, budget, until_kueue_admits=True)
+            membership = membership if membership and (membership.leaf.queues or not enforced) else None
+            options.append(ModelOption(model, membership, has_nodes))
         present = [option for option in options if option.has_nodes]
         # A model that no quota names is left to the pods that ask for it, and to those that can run on no other.
-        if any(option.assigned for option in present or options):
-            options = [option for option in options if option.assigned]
+        if any(option.membership for option in present or options):
+            options = [option for option in options if option.membership]
         # Nodes that a selector names may be about to be added. There is no reason to expect any other new nodes.
         options = [option for option in options if option.model.inside or option.has_nodes or not present]
         return sorted(options, key=lambda option: (option.is_too_small, not option.has_nodes))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from webhook.allocator.requirements import resolve_claim
 from webhook.model.budget import Budget
@@ -18,6 +19,13 @@ from webhook.quota.usage import ShareCharge
 from webhook.rules.context import PolicyContext
 from webhook.rules.context_index import Index
 from webhook.rules.count import FindClaim, count_pod
+
+
+class ShareMembership(NamedTuple):
+    """A pod's share, and what the pod costs there."""
+
+    leaf: QuotaNode
+    charge: ShareCharge
 
 
 class QuotaTrees(Index):
@@ -40,12 +48,17 @@ class QuotaTrees(Index):
         for share in (*self.shares, self.no_share):
             share.path, share.children = (), []
 
-    def assign(
-        self, pod: Pod, match_input: MatchInput, budget: Budget, queued: bool, find_claim: FindClaim | None = None
-    ) -> tuple[QuotaNode, ShareCharge] | None:
+    def share_of(
+        self,
+        pod: Pod,
+        match_input: MatchInput,
+        budget: Budget,
+        until_kueue_admits: bool = False,
+        find_claim: FindClaim | None = None,
+    ) -> ShareMembership | None:
         """Return the pod's share and its cost there, or None if no share takes the pod.
 
-        With `queued`, the pod has or needs the gate, and counts as Kueue's only once Kueue has admitted it.
+        A pod that Kueue manages has no share. With `until_kueue_admits`, it has one for as long as it waits for Kueue.
         """
         leaves = self.leaves_for(match_input)
         # A condition that cannot be evaluated holds only if no other share wants the pod.
@@ -53,10 +66,12 @@ class QuotaTrees(Index):
             for leaf in leaves:
                 if not leaf.policy.spec.applies_to(match_input, self.now, on_error):
                     continue
-                if leaf.skips_kueue_pods and self.context.cluster.kueue.manages_pod(pod, only_admitted=queued):
+                if leaf.skips_kueue_pods and self.context.cluster.kueue.manages_pod(
+                    pod, only_admitted=until_kueue_admits
+                ):
                     return None
                 if (charge := self._charge(pod, leaf, budget, find_claim)) is not None:
-                    return leaf, charge
+                    return ShareMembership(leaf, charge)
         return None
 
     def leaves_for(self, match_input: MatchInput) -> list[QuotaNode]:

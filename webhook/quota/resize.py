@@ -43,10 +43,12 @@ def _check_growth(old: Pod, new: Pod, attrs: Attributes) -> Iterator[Finding]:
         if not limit.spec.max_per_device.keys().isdisjoint(grown) and attrs.matches(limit, on_error=True):
             count = count_pod(new, context.scope(limit.spec.devices), attrs.budget)
             yield from per_device_caps(limit, new, counted(limit.spec, count))
-    assigned = context.index(QuotaTrees, attrs.now).assign(new, attrs.match_input, attrs.budget, new.is_queued)
-    if assigned and (limited := [name for name in grown if name in assigned[0].resources.values()]):
+    membership = context.index(QuotaTrees, attrs.now).share_of(new, attrs.match_input, attrs.budget, new.is_queued)
+    if membership and (limited := [name for name in grown if name in membership.leaf.resources.values()]):
         problem = f"the resize would raise the pod's {limited[0]}, for which this share has a quota"
-        yield Finding(assigned[0].policy, "quota-resized", problem, "create a new pod instead", ("spec", "containers"))
+        yield Finding(
+            membership.leaf.policy, "quota-resized", problem, "create a new pod instead", ("spec", "containers")
+        )
 
 
 def _devices_limited_by(policy: Policy[Spec], attrs: Attributes) -> list[Devices]:

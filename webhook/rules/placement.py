@@ -16,16 +16,21 @@ from webhook.rules.count import count_pod
 
 
 def placement_of(
-    pod: Pod, match_input: MatchInput, context: PolicyContext, now: datetime, budget: Budget, queued: bool
+    pod: Pod,
+    match_input: MatchInput,
+    context: PolicyContext,
+    now: datetime,
+    budget: Budget,
+    until_kueue_admits: bool = False,
 ) -> Policy[Placement] | None:
     """Return the first Placement by name that applies to the pod, enforced ones first, or None.
 
-    `queued` is true for a pod that has or needs the gate.
+    A pod that Kueue manages has none. With `until_kueue_admits`, it has one for as long as it waits for Kueue.
     """
     policies = context.policies.of(Placement)
     if not policies or pod.controller_kind == "DaemonSet":
         return None
-    if context.cluster.kueue.manages_pod(pod, only_admitted=queued):
+    if context.cluster.kueue.manages_pod(pod, only_admitted=until_kueue_admits):
         return None
     is_open = any(resolve_claim(pod, ref, context.cluster) is None for ref in pod.spec.claims)
     if pod.node:  # It stays in its group, on whichever node it has landed.

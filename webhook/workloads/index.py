@@ -239,8 +239,8 @@ class WorkloadIndex(PodIndex):
 
     def _charge_other_shares(self, pod_set: PodSet, match_input: MatchInput, budget: Budget) -> None:
         """Charge a released pod that could land on several GPU models to each model's share, until it is bound."""
-        assigned = (option.assigned for option in self.models.options(pod_set.pod, match_input, budget))
-        if other_charges := {share: charge for share, charge in filter(None, assigned) if share is not pod_set.share}:
+        membership = (option.membership for option in self.models.options(pod_set.pod, match_input, budget))
+        if other_charges := {share: charge for share, charge in filter(None, membership) if share is not pod_set.share}:
             self._other_charges[pod_set.pod.key] = other_charges
         for share, charge in other_charges.items():
             self.usage.book(share, (charge,))

@@ -54,18 +54,18 @@ class Sizer:
         `model` is for a pod that has been given a GPU model, but whose pin the cache does not show yet.
         """
         context, is_queued = self._context, pod.is_queued or (waits and not self._any_mode)
-        assigned = self.trees.assign(on_model(pod, model), match_input, budget, is_queued)
-        if assigned and waits and not (assigned[0].queues or self._any_mode):
-            assigned = None
+        membership = self.trees.share_of(on_model(pod, model), match_input, budget, is_queued)
+        if membership and waits and not (membership.leaf.queues or self._any_mode):
+            membership = None
         placement_policy = placement_of(pod, match_input, context, self._now, budget, is_queued)
         placement = (
             placement_policy.spec if placement_policy and (placement_policy.is_enforced or self._any_mode) else None
         )
-        share, charge = assigned or (self.trees.no_share, NO_CHARGE)
+        share, charge = membership or (self.trees.no_share, NO_CHARGE)
         pod_set = PodSet(pod, share, charge, waits=waits, placement=placement, model=model)
         pod_set.is_protected = share.protects(match_input)
         # The pod's group may run on a GPU model that no quota names, and a pod that joins it must still find it.
-        if assigned or placement or (pod.node and self.models.divide_namespace(match_input)):
+        if membership or placement or (pod.node and self.models.divide_namespace(match_input)):
             pod_set.group = group_of(pod, context.cluster, placement is not None and placement.groups == "Auto")
         if not pod.node:
             pod_set.requirements = requirements or requirements_of(pod, context.cluster)
@@ -73,7 +73,7 @@ class Sizer:
                 (reservation, role_of(pod, reservation, context, self._now, match_input))
                 for reservation in self._reservations
             )
-            pod_set.obstacle = self._missing_claim_reason(pod_set) if assigned or pod_set.group else None
+            pod_set.obstacle = self._missing_claim_reason(pod_set) if membership or pod_set.group else None
             self._count(pod_set, match_input, budget, is_queued or waits)
             if waits and pod_set.limit_charges:
                 pod_set.obstacle = pod_set.obstacle or self._unseen_claim_reason(pod)
@@ -81,7 +81,7 @@ class Sizer:
             self._add_options(pod_set, match_input, budget)
             for variant in (pod_set, *pod_set.options):
                 _add_tolerations(variant)
-        source, replica = described_workload(pod, context.cluster) if assigned or pod_set.options else (None, "")
+        source, replica = described_workload(pod, context.cluster) if membership or pod_set.options else (None, "")
         if source:
             self.add_companions(pod_set, source, replica)
         return pod_set
@@ -106,10 +106,10 @@ class Sizer:
 
     def _add_options(self, pod_set: PodSet, match_input: MatchInput, budget: Budget) -> None:
         options = []
-        for model, assigned, has_nodes in self.models.options(pod_set.pod, match_input, budget):
-            if not (assigned or has_nodes or pod_set.group):
+        for model, membership, has_nodes in self.models.options(pod_set.pod, match_input, budget):
+            if not (membership or has_nodes or pod_set.group):
                 continue  # The pod would not wait for room, and so would be pinned to nodes that may never come.
-            share, charge = assigned or (self.trees.no_share, NO_CHARGE)
+            share, charge = membership or (self.trees.no_share, NO_CHARGE)
             option = replace(pod_set, share=share, charge=charge, model=model, is_protected=share.protects(match_input))
             self._count(option, match_input, budget, with_totals=True)
             options.append(option)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -31,6 +31,7 @@ from webhook.rules.count import Count
 from webhook.rules.device_scope import DeviceScope
 from webhook.rules.reservation.role import FOREVER, PodRole
 from webhook.workloads.demand import Demand
+from webhook.workloads.order_in_share import SortKey
 from webhook.workloads.time_limits import NO_LIMIT, TimeLimit, grace_of
 
 TOO_COSTLY = WaitReason("costly", "its namespace's selectors or searches are costly, and are worked through in turn")
@@ -42,21 +43,6 @@ SCALABLE_KINDS = ("ReplicaSet", "StatefulSet")
 
 Stage = Literal["gated", "suspended", "expected"]
 """`gated` pods exist. Those of a `suspended` workload do not. `expected` pods are about to be created."""
-
-
-class SortKey(NamedTuple):
-    """A workload's place in the line of its share."""
-
-    is_ordinary: bool
-    """False if it is bumped."""
-    starts_something: bool
-    """False for the rest of a group that has begun."""
-    negated_priority: int
-    """The workload's priority within its share, negated so that the highest sorts first."""
-    submitted: float
-    """When its Job or the like was created, so that a preempted one keeps its place."""
-    created: float
-    key: str
 
 
 @dataclass(slots=True, eq=False)

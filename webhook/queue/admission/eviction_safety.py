@@ -14,7 +14,7 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
     if attrs.template is None or attrs.pod is None or attrs.is_managed or "Pod" in attrs.context.cluster.forbidden:
         return
     trees = attrs.context.index(QuotaTrees, attrs.now)
-    leaf, _ = trees.assign(attrs.pod, attrs.match_input, attrs.budget, queued=False) or (None, None)
+    leaf, _ = trees.share_of(attrs.pod, attrs.match_input, attrs.budget) or (None, None)
     if leaf is None or not leaf.queues or leaf.protects(attrs.match_input) or not _may_lose_pods(leaf, trees):
         return
     workload: Json = attrs.request["object"]

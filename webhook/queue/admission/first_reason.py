@@ -8,9 +8,8 @@ from webhook.model.pods.pod import Pod
 from webhook.queue.order.stop_policy import reason_to_hold
 from webhook.queue.plan import AHEAD
 from webhook.quota.charged import WaitReason
+from webhook.quota.membership import ShareMembership
 from webhook.quota.quotas import share_shortage
-from webhook.quota.tree import QuotaNode
-from webhook.quota.usage import ShareCharge
 from webhook.rules.context import PolicyContext
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.suspended import expected_workload
@@ -26,12 +25,10 @@ def reason_for_object(owner: WorkloadObject, context: PolicyContext, now: dateti
     return _reason(expected_workload(owner, owner, context, now, pause), index).text
 
 
-def reason_for_pod(
-    pod: Pod, assigned: tuple[QuotaNode, ShareCharge] | None, context: PolicyContext, now: datetime
-) -> str | None:
+def reason_for_pod(pod: Pod, membership: ShareMembership | None, context: PolicyContext, now: datetime) -> str | None:
     if (index := _index_with_backlog(context, now)) is None:
         return None
-    return _reason(Workload.of(PodSet(pod, *assigned)) if assigned else None, index).text
+    return _reason(Workload.of(PodSet(pod, *membership)) if membership else None, index).text
 
 
 def _index_with_backlog(context: PolicyContext, now: datetime) -> WorkloadIndex | None:

@@ -9,9 +9,9 @@ from webhook.model.quantity import Amount, format_amount
 from webhook.model.text import plural
 from webhook.policy.capacity_check import CapacityCheck
 from webhook.policy.common import Policy, Spec
-from webhook.queue.admission.gate import reservations_for
 from webhook.queue.admission.group_capacity import GroupCapacity, GroupRoom
 from webhook.queue.admission.new_groups import NewGroup
+from webhook.queue.admission.share_findings import reservations_for
 from webhook.queue.autoscaling.autoscalers import has_autoscaler
 from webhook.quota.tree import QuotaNode
 from webhook.rules.attributes import Attributes, Finding

@@ -17,8 +17,8 @@ def validate(attrs: Attributes) -> Iterator[LeftToKueue]:
         return
     about = replace(attrs.pod, labels={}), attrs.match_input
     if context.policies.of(FairShare) and (
-        assigned := context.index(QuotaTrees, attrs.now).assign(*about, attrs.budget, queued=True)
+        membership := context.index(QuotaTrees, attrs.now).share_of(*about, attrs.budget, until_kueue_admits=True)
     ):
-        yield from [LeftToKueue(assigned[0].policy)] if assigned[0].skips_kueue_pods else []
-    elif placement := placement_of(*about, context, attrs.now, attrs.budget, queued=True):
+        yield from [LeftToKueue(membership.leaf.policy)] if membership.leaf.skips_kueue_pods else []
+    elif placement := placement_of(*about, context, attrs.now, attrs.budget, until_kueue_admits=True):
         yield LeftToKueue(placement)

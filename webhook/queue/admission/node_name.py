@@ -87,7 +87,7 @@ def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
     if not (attrs.is_new_pod and (pod := attrs.pod) and pod.node):
         return
     trees = attrs.context.index(QuotaTrees, attrs.now)
-    leaf, charge = trees.assign(pod, attrs.match_input, attrs.budget, queued=False) or (None, None)
+    leaf, charge = trees.share_of(pod, attrs.match_input, attrs.budget) or (None, None)
     yield from _check_set_aside(pod, leaf, attrs)
     if leaf is None or charge is None:
         return
@@ -111,7 +111,7 @@ def _check_set_aside(pod: Pod, leaf: QuotaNode | None, attrs: Attributes) -> Ite
     """
     record = read_queue_record(attrs.context.cluster.queue_record)
     is_kept = pod.node in record.set_aside_nodes or (leaf is not None and leaf.root.name in record.set_aside_trees)
-    if is_kept and (policy := queued_by(attrs, pod, attrs.match_input, queued=False)):
+    if is_kept and (policy := queued_by(attrs, pod, attrs.match_input)):
         problem = "a pod with nodeName cannot wait, and the room or quota that it needs is kept for one that does"
         yield Finding(policy, "queue-node-name", problem, _REMEDY, _FIELD, retryable=True)
 

@@ -25,7 +25,7 @@ def validate_update(attrs: Attributes) -> Iterator[Finding]:
     if attrs.pod is None or attrs.pod.finished or not any(share.spec.protected for share in trees.shares):
         return
     edit = edit_of(attrs)
-    leaf, charge = trees.assign(attrs.pod, edit.after, attrs.budget, queued=False) or (None, None)
+    leaf, charge = trees.share_of(attrs.pod, edit.after, attrs.budget) or (None, None)
     if not (leaf and charge and leaf.protects(edit.after)) or leaf.protects(edit.before):
         return
     # The leader may be releasing a gated pod on borrowed quota at this moment.

@@ -12,7 +12,8 @@ from webhook.queue.history import Observations
 from webhook.rules.reservation.holds import Hold, HoldIndex, holds_at
 from webhook.rules.reservation.role import devices_of
 from webhook.workloads.index import WorkloadIndex
-from webhook.workloads.workload import PodSet, SortKey, Workload, identity
+from webhook.workloads.order_in_share import SortKey
+from webhook.workloads.workload import PodSet, Workload, identity
 
 WAIT_FOR_HELD_NODE_SECONDS = 120
 """A stopping pod is waited for only from this long before it is overdue until this long after."""

@@ -9,7 +9,8 @@ from webhook.model.budget import Budget
 from webhook.quota.past_use import PastUse
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import NOT_BORROWING, DominantShare, ShareUsage
-from webhook.workloads.workload import SortKey, Workload
+from webhook.workloads.order_in_share import SortKey
+from webhook.workloads.workload import Workload
 
 
 class _Head(NamedTuple):

@@ -18,7 +18,8 @@ from webhook.quota.charged import WaitReason
 from webhook.quota.past_use import PastUse
 from webhook.rules.context import PolicyContext
 from webhook.workloads.index import WorkloadIndex
-from webhook.workloads.workload import SortKey, Workload
+from webhook.workloads.order_in_share import SortKey
+from webhook.workloads.workload import Workload
 
 _GOING_AHEAD = ("turn", "reclaim", "clearing")
 _BACKOFF = re.compile(r"it is tried again at (\d\d):(\d\d):(\d\d) UTC")

@@ -15,7 +15,8 @@ from webhook.queue.preemption.victims import Candidates, Victim, whole_object
 from webhook.queue.starvation.starvation import Starvation
 from webhook.queue.state import CycleState
 from webhook.quota.resource_quotas import Booked, held_by_pods
-from webhook.workloads.workload import PodSet, SortKey, Workload
+from webhook.workloads.order_in_share import SortKey
+from webhook.workloads.workload import PodSet, Workload
 
 MOST_HELPED = 4
 """How many workloads may have others make way for them, in each namespace and cycle."""

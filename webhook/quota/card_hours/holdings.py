@@ -42,11 +42,9 @@ def holdings_of(pod: Pod, context: PolicyContext, now: datetime, pause: Pause) -
         return {(item.claim, item.name): item for item in count.items if item.claim or not is_qualifier(item.name)}
 
     trees, share, models = context.index(QuotaTrees, now), "", DeviceModels(pod, context, now, pause)
-    if not context.is_exempt(pod) and (
-        assigned := trees.assign(pod, context.match_input_of(pod, budget), budget, False)
-    ):
-        share = assigned[0].name
-        for devices in list(assigned[0].counted_devices):
+    if not context.is_exempt(pod) and (membership := trees.share_of(pod, context.match_input_of(pod, budget), budget)):
+        share = membership.leaf.name
+        for devices in list(membership.leaf.counted_devices):
             for key, item in models.split(items(devices), devices).items():
                 if key not in in_share or item.cards > in_share[key].cards:
                     in_share[key] = item

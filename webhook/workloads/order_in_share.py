@@ -1,0 +1,18 @@
+"""The order of the workloads within one share: bumped ones, begun groups, then by priority, and then by age."""
+
+from typing import NamedTuple
+
+
+class SortKey(NamedTuple):
+    """A workload's place in the line of its share."""
+
+    is_ordinary: bool
+    """False if it is bumped."""
+    starts_something: bool
+    """False for the rest of a group that has begun."""
+    negated_priority: int
+    """The workload's priority within its share, negated so that the highest sorts first."""
+    submitted: float
+    """When its Job or the like was created, so that a preempted one keeps its place."""
+    created: float
+    key: str
