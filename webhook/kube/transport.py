@@ -99,11 +99,14 @@ class Transport:
         # Watches hold their connections, so they have a pool of their own.
         self._calls = _session(credentials, limit=64)
         self._watches = _session(credentials, limit=0)
+        # A connection keeps buffers as large as the pages that it has read, so few should read any.
+        self._pages = _session(credentials, limit=0)
         self._refresher = asyncio.create_task(self._keep_logged_in())
 
     async def aclose(self) -> None:
         self._refresher.cancel()
         await self._watches.close()
+        await self._pages.close()
         await self._calls.close()
 
     async def read(self, call: ApiCall) -> bytes:
@@ -142,7 +145,8 @@ class Transport:
 
     async def _send(self, call: ApiCall, credentials: Credentials) -> aiohttp.ClientResponse:
         call.check_write()
-        return await (self._watches if call.is_watch else self._calls).request(
+        session = self._watches if call.is_watch else self._pages if "continue" in call.query else self._calls
+        return await session.request(
             call.method,
             credentials.server + call.path,
             params={name: value for name, value in call.query.items() if value},
