@@ -61,6 +61,10 @@ _decode_header = msgspec.json.Decoder(_Header).decode
 _decode = msgspec.json.Decoder(Object).decode
 
 
+async def _metadata_of(content: msgspec.Raw) -> _Metadata:
+    return (await decode_sent(content, _decode_header)).metadata
+
+
 class _SeenKeys:
     """A set of keys, stored as 64-bit hashes.
 
@@ -135,7 +139,7 @@ class Reflector:
     async def _list(self) -> bool:
         """Bring the sink up to date in place. Return False if the cluster does not serve the kind."""
         started = time.monotonic()
-        # Nothing can be missing from a sink that starts empty.
+        # A sink that starts empty has nothing to skip, and nothing to sweep.
         seen = _SeenKeys() if any(self._sink.keys(self.kind)) else None
         version = ""
         try:
@@ -143,12 +147,12 @@ class Reflector:
                 version = page.metadata.resource_version
                 for item in page.items or ():
                     await self._pace()
-                    metadata = (await decode_sent(item, _decode_header)).metadata
-                    key = metadata.key
                     if seen:
-                        seen.add(key)
-                    if self._sink.version(self.kind, key) != metadata.resource_version:
-                        await self._apply(key, item, apiVersion=page.api_version, kind=self.kind)
+                        metadata = await _metadata_of(item)
+                        seen.add(key := metadata.key)
+                        if self._sink.version(self.kind, key) == metadata.resource_version:
+                            continue
+                    await self._apply(item, apiVersion=page.api_version, kind=self.kind)
         except ApiError as error:
             if version or not RESOURCES[self.kind].is_absent(error.status):
                 raise
@@ -189,11 +193,11 @@ class Reflector:
             async with self._api.watch(self.kind, self._namespace, query, random.randint(*WATCH_SECONDS)) as events:
                 self._following = True
                 async for event in events:
-                    metadata = (await decode_sent(event.object, _decode_header)).metadata
+                    metadata = await _metadata_of(event.object)
                     if event.type == "DELETED":
                         self._sink.remove(self.kind, metadata.key)
                     elif event.type != "BOOKMARK":
-                        await self._apply(metadata.key, event.object)
+                        await self._apply(event.object)
                     self.resource_version = metadata.resource_version
                     self._current_at = time.monotonic()
                     await self._pace()
@@ -219,7 +223,7 @@ class Reflector:
             self._following = False
             self._current_at = time.monotonic()
 
-    async def _apply(self, key: str, content: msgspec.Raw, **header: str) -> None:
+    async def _apply(self, content: msgspec.Raw, **header: str) -> None:
         try:
             obj = header | await decode_sent(content, _decode)
             if self._store:
@@ -227,9 +231,9 @@ class Reflector:
             else:
                 self._sink.apply(obj)
         except InputError as error:
-            log.warning("skipping %s %s: %s", self.kind, key, error)
+            log.warning("skipping %s %s: %s", self.kind, (await _metadata_of(content)).key, error)
         except Exception:  # One odd object must not freeze the cache of all the others.
-            log.exception("skipping %s %s", self.kind, key)
+            log.exception("skipping %s %s", self.kind, (await _metadata_of(content)).key)
 
     async def _pace(self) -> None:
         if time.perf_counter() > self._slice_ends:
