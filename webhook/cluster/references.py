@@ -1,5 +1,6 @@
 """An index of the unfinished device pods, by the objects that they refer to."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from webhook.adapters.table import membership_of
@@ -14,16 +15,17 @@ _NO_PODS: Mapping[str, Pod] = {}
 
 class PodReferences:
     def __init__(self) -> None:
-        self._pods: dict[tuple[str, str], dict[str, Pod]] = {}
+        self._pods: defaultdict[str, dict[str, dict[str, Pod]]] = defaultdict(dict)
+        """By the kind and key of the object, and then by the pod's key."""
 
     def put(self, key: str, pod: Pod, entry: Pod | None) -> None:
         """List `entry` under everything that `pod` refers to, or take the pod off those lists if `entry` is None."""
         for kind, name in _references_of(pod):
-            put_under(self._pods, (kind, f"{pod.namespace}/{name}"), key, entry)
+            put_under(self._pods[kind], f"{pod.namespace}/{name}", key, entry)
 
     def to(self, kind: str, key: str) -> Mapping[str, Pod]:
         """Return, by key, the pods that refer to a ResourceClaim, ResourceClaimTemplate, PodGroup or workload."""
-        return self._pods.get((kind, key), _NO_PODS)
+        return self._pods[kind].get(key, _NO_PODS)
 
     def owning(self, claim: Claim) -> Mapping[str, Pod]:
         """Return, by key, the pods that have the uid of the claim's controller."""

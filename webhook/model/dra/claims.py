@@ -25,6 +25,7 @@ SPEC_PATHS: dict[str, tuple[str, ...]] = {"ResourceClaim": ("spec",), "ResourceC
 POD_CLAIM_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 EXTENDED_RESOURCE_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 _NO_LABELS: Mapping[str, str] = {}
+_NO_OWNER = Owner()
 
 Capacities = tuple[tuple[str, Amount], ...]
 PoolId = tuple[str, str]
@@ -213,7 +214,7 @@ def read_claim(kind: str, raw: Json, namespace: str = "default", pause: Pause = 
     meta = outer.metadata
     claim_meta = meta if kind == "ResourceClaim" else Metadata()
     controllers = {owner.kind: owner for owner in claim_meta.owner_references if owner.controller}
-    owner, group = controllers.get("Pod", Owner()), controllers.get("PodGroup", Owner())
+    owner, group = controllers.get("Pod", _NO_OWNER), controllers.get("PodGroup", _NO_OWNER)
     allocation = outer.status.allocation
     allocated = tuple(map(_allocated_device, allocation.devices.results)) if allocation else ()
     return Claim(
@@ -240,7 +241,7 @@ def read_claim_spec(raw: Json, path: FieldPath = ("spec",), pause: Pause = None)
     numbered = enumerate(paced(devices.requests, pause))
     requests = tuple(_request(request, (*where, index), unknown, pause) for index, request in numbered)
     constraints = tuple(
-        Constraint(attribute, not constraint.match_attribute, constraint.requests)
+        Constraint(shared_text(attribute), not constraint.match_attribute, constraint.requests)
         for constraint in paced(devices.constraints, pause)
         if (attribute := constraint.match_attribute or constraint.distinct_attribute)
     )
@@ -266,7 +267,7 @@ def as_exactly(subrequest: SubRequest) -> Json:
 
 
 def expressions(selectors: tuple[RawSelector, ...]) -> tuple[str, ...]:
-    return tuple(selector.cel.expression for selector in selectors if selector.cel)
+    return tuple(shared_text(selector.cel.expression) for selector in selectors if selector.cel)
 
 
 def _request(raw: _Request, path: FieldPath, unknown: list[str], pause: Pause) -> Request:
@@ -290,7 +291,7 @@ def _subrequest(name: str, raw: _SubRequest, path: FieldPath, unknown: list[str]
         unknown.append("selectors[]: {}")
     return SubRequest(
         name,
-        raw.device_class_name,
+        shared_text(raw.device_class_name),
         expressions(raw.selectors),
         min(raw.count or 1, LARGEST_AMOUNT) if raw.allocation_mode in ("", "ExactCount") else None,
         raw.admin_access,

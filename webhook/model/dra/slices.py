@@ -13,6 +13,7 @@ from webhook.model.decoding import Complete, Json, Metadata, Partial, QuantityTe
 from webhook.model.dra.claims import PoolId
 from webhook.model.dra.devices import Attribute, Capacity, CounterSet, Device, DeviceProperties
 from webhook.model.errors import FieldError, FieldPath
+from webhook.model.memo import shared
 from webhook.model.nodes.constraints import NodeSelector, Taint
 from webhook.model.quantity import Amount
 
@@ -149,6 +150,8 @@ class SliceReader:
                 names_read = device.properties.attributes
                 empty = (name for name in raw_device.attributes if device.properties.qualify(name) not in names_read)
                 unknown += (f"spec.devices[].attributes.{name}: {{}}" for name in empty)
+        where = ("spec", "sharedCounters")
+        counter_sets = tuple(_counters(given.name, given.counters, where) for given in spec.shared_counters)
         return Slice(
             raw_slice.metadata.name,
             (driver, intern(spec.pool.name)),
@@ -157,9 +160,9 @@ class SliceReader:
             intern(spec.node_name),
             spec.node_selector,
             devices,
-            names,
+            shared(names),
             tuple(tuple(values.values()) for values in unique_values),
-            tuple(_counters(given.name, given.counters, ("spec", "sharedCounters")) for given in spec.shared_counters),
+            shared(counter_sets),
             tuple(dict.fromkeys(re.sub(r"\[\d+\]", "[]", path) for path in unknown)),
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -55,13 +56,13 @@ class Container(msgspec.Struct, gc=False):
     keeps_running: bool
 
 
-class _Requirements(Partial):
+class _Requirements(Partial, omit_defaults=True):
     requests: dict[str, QuantityText] = msgspec.field(default_factory=dict)
     limits: dict[str, QuantityText] = msgspec.field(default_factory=dict)
     claims: tuple[ClaimUse, ...] = ()
 
 
-class _Container(Partial):
+class _Container(Partial, omit_defaults=True):
     name: str = ""
     restart_policy: str = ""
     ports: tuple[RawPort, ...] = ()
@@ -87,7 +88,7 @@ class _SchedulingGroup(Partial):
     pod_group_name: str = ""
 
 
-class RawPodSpec(Partial):
+class RawPodSpec(Partial, omit_defaults=True):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     resources: _Requirements | None = None
@@ -222,7 +223,11 @@ class PodSpec:
         )
         limits = self.priority, self.may_preempt, self.deadline_seconds, self.grace_seconds, self.has_own_scheduler
         weight = _BYTES_PER_SPEC + _BYTES_PER_RESOURCE * len(requests) + sum(map(len, requests))
-        return (*requests, *requests.values(), *rare, *limits), weight + weigh(*rare)
+        if not rare:
+            return (*requests, *requests.values(), *limits), weight
+        shape = _shared_shape(tuple(rare), self)
+        self.containers, self.claims = shape.containers, shape.claims
+        return (*requests, *requests.values(), shape.key, *limits), weight + shape.weight
 
     def _read_requests(self, pause: Pause) -> Resources:
         raw = self._raw
@@ -246,6 +251,15 @@ class PodSpec:
                 container.claims = tuple(use for use in container.claims if use.name not in used)
 
 
+class _Shape(NamedTuple):
+    """The larger parts of a spec. Pods that differ only in CPU or memory share them."""
+
+    key: tuple[object, ...]
+    containers: tuple[Container, ...]
+    claims: tuple[ClaimRef, ...]
+    weight: int
+
+
 _TOO_MANY_CONSTRAINTS = NodeConstraints(tolerations=(Toleration(operator="Exists"),))
 """Stands in for them, and is compared by identity. Such a pod may land anywhere, for all that is known."""
 _ANYWHERE = NodeConstraints()
@@ -255,6 +269,7 @@ _NO_DEVICES: Resources = {}
 _BYTES_PER_SPEC, _BYTES_PER_RESOURCE = 600, 120
 _as_written: Memo[bytes, PodSpec] = Memo(4096, 2 * MOST_BYTES)
 _alike: Memo[object, PodSpec] = Memo(16384, 4 * MOST_BYTES)
+_shapes: Memo[object, _Shape] = Memo(1024)
 
 
 def stored_spec(raw: RawPodSpec, awaits_node: bool, pause: Pause = None) -> PodSpec:
@@ -268,6 +283,13 @@ def stored_spec(raw: RawPodSpec, awaits_node: bool, pause: Pause = None) -> PodS
     key, weight = shrunk
     spec = _alike.get(key) or _alike.put_weighed(key, spec, weight)
     return _as_written.put_weighed(written, spec, weight + len(written))
+
+
+def _shared_shape(key: tuple[object, ...], spec: PodSpec) -> _Shape:
+    if (shape := _shapes.get(key)) is None:
+        shape = _Shape(key, spec.containers, spec.claims, weigh(key))
+        _shapes.put_weighed(key, shape, 2 * shape.weight)
+    return shape
 
 
 def _members(raw: RawPodSpec, pause: Pause) -> Iterator[tuple[FieldPath, _Container, bool]]:
