@@ -26,36 +26,39 @@ _KINDS_BY_GROUP = {
     "scheduling.k8s.io": {"PriorityClass", "PodGroup"},
     DRA_GROUP: {"ResourceClaim", "ResourceClaimTemplate", "ResourceSlice", "DeviceClass", "DeviceTaintRule"},
 }
-_RENAMED = {(row.group, row.kind): kind for kind, row in WORKLOAD_KINDS.items() if row.kind}
 for _kind, _row in WORKLOAD_KINDS.items():
     _KINDS_BY_GROUP.setdefault(_row.group, set()).add(_row.kind or _kind)
+_NAMES = {
+    **{(group, kind): kind for group, kinds in _KINDS_BY_GROUP.items() for kind in kinds},
+    **{(row.group, row.kind): kind for kind, row in WORKLOAD_KINDS.items() if row.kind},
+    (KUEUE_GROUP, "Workload"): KUEUE_WORKLOAD,
+}
 _BY_LOWERCASE = {kind.lower(): (group, kind) for group, kinds in reversed(_KINDS_BY_GROUP.items()) for kind in kinds}
 
 
 def known_kind(group: str, kind: str) -> str:
     """Return gpuwarden's name for a kind, such as "VolcanoJob" for Volcano's Job, or "" if it does not read it."""
-    if (group, kind) == (KUEUE_GROUP, "Workload"):
-        return KUEUE_WORKLOAD
-    return _RENAMED.get((group, kind), kind) if kind in _KINDS_BY_GROUP.get(group, ()) else ""
+    return _NAMES.get((group, kind), "")
 
 
 def kind_of(obj: Json) -> str:
-    for field in ("apiVersion", "kind"):
-        if not isinstance(obj.get(field), str):
-            raise FieldError((field,), "is required, and must be text")
-    group, written = obj["apiVersion"].rpartition("/")[0], obj["kind"]
+    api_version, written = obj.get("apiVersion"), obj.get("kind")
+    if not (isinstance(api_version, str) and isinstance(written, str)):
+        raise FieldError(("kind" if isinstance(api_version, str) else "apiVersion",), "is required, and must be text")
+    if kind := known_kind(group := api_version.rpartition("/")[0], written):
+        return kind
     if (group, written) == (LISTING_GROUP, LISTING_KIND):
         return LISTING_KIND
-    if (kind := known_kind(group, written)) or group not in _KINDS_BY_GROUP:
-        return kind
+    if group not in _KINDS_BY_GROUP:
+        return ""
     # Unknown kinds pass unchecked, which one that is only miswritten must not.
     plain = normalize("NFKC", written).lower().strip(" .")
     meant = next(((group, kind) for kind in _KINDS_BY_GROUP[group] if kind.lower() == plain), None)
     # An operator may add a kind of any name.
     if meant := meant or (None if group in OPERATOR_GROUPS else _BY_LOWERCASE.get(plain)):
         row = WORKLOAD_KINDS.get(known_kind(*meant))
-        api_version = row.api_version if row else f"{meant[0]}/v1".lstrip("/")
-        problem = f'there is no {obj["apiVersion"]} "{written}"; did you mean {api_version} {meant[1]}?'
+        meant_version = row.api_version if row else f"{meant[0]}/v1".lstrip("/")
+        problem = f'there is no {api_version} "{written}"; did you mean {meant_version} {meant[1]}?'
         raise FieldError(("kind",), problem)
     return ""
 

@@ -7,6 +7,7 @@ from sys import getsizeof
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -107,10 +108,14 @@ def weigh(*roots: object) -> int:
             total += _BYTES_PER_OBJECT + (len(item) if item.isascii() else 4 * len(item))
             continue
         if isinstance(item, msgspec.Struct):
-            item = msgspec.structs.astuple(item)
+            item = astuple(item)
         elif isinstance(item, BaseException):
             item = (*item.args, vars(item))
-        if isinstance(item, _COLLECTIONS):
+        if isinstance(item, tuple):
+            total += getsizeof(item)
+            if total <= LARGEST_ENTRY:
+                waiting += filter(None, item)  # Most fields of a record are empty, and Python shares those values.
+        elif isinstance(item, _COLLECTIONS):
             total += getsizeof(item)
             if total <= LARGEST_ENTRY:
                 waiting += (*item, *item.values()) if isinstance(item, dict) else item
@@ -119,7 +124,7 @@ def weigh(*roots: object) -> int:
     return total
 
 
-_COLLECTIONS = (tuple, list, dict, set, frozenset)
+_COLLECTIONS = (list, dict, set, frozenset)
 
 
 def hashed_once(key: Hashable) -> Hashable:
