@@ -59,7 +59,7 @@ class Decision(Struct):
         if not self.is_final and not finding.retryable and finding.code not in _PASSING_CODES:
             self.is_final = True
             self.violations = [earlier._replace(retryable=False) for earlier in self.violations]
-        self.violations.append(finding._replace(retryable=False) if self.is_final else finding)
+        self.violations.append(finding._replace(retryable=False) if self.is_final and finding.retryable else finding)
 
     @property
     def allowed(self) -> bool:

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import groupby
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 from webhook.policy.common import Policy, Spec
 
@@ -16,7 +16,7 @@ class Policies:
 
     def __init__(self, policies: Iterable[Policy[Spec]] = ()) -> None:
         self._all = sorted(policies, key=lambda policy: (policy.kind, policy.name))
-        self._by_spec = {
+        self._by_spec: dict[type[Spec], tuple[Policy[Any], ...]] = {
             spec: tuple(same_kind) for spec, same_kind in groupby(self._all, key=lambda policy: type(policy.spec))
         }
         exclusions = (exclusion for policy in self._all for exclusion in policy.spec.exclude)
@@ -32,4 +32,4 @@ class Policies:
         return bisect_right(self._expiries, now)
 
     def of(self, spec_type: type[S]) -> tuple[Policy[S], ...]:
-        return cast("tuple[Policy[S], ...]", self._by_spec.get(spec_type, ()))
+        return self._by_spec.get(spec_type, ())

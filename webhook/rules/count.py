@@ -63,7 +63,8 @@ class Count(Struct, gc=False):
         return sum([item.cards for item in self.items])
 
     def without_admin_access(self) -> "Count":
-        return Count(tuple(item for item in self.items if not item.admin_access), self.aliases)
+        ordinary = [item for item in self.items if not item.admin_access]
+        return self if len(ordinary) == len(self.items) else Count(tuple(ordinary), self.aliases)
 
     def in_container(self, container: Container) -> int:
         """Return the devices that one container uses.
@@ -105,10 +106,10 @@ def count_pod(pod: Pod, scope: DeviceScope, budget: Budget, find_claim: FindClai
     """
     if not scope.includes(pod):
         return Count(())
-    items = [*resource_items(pod.spec, scope, budget)]
+    items = [*resource_items(pod.spec, scope, budget)] if pod.spec.extended else []
     if scope.nodes and not (pod.node or pod.spec.has_many_resources):
         items = [item for item in items if scope.may_offer(item.name, budget)]
-    if scope.counts_fractions and not pod.spec.has_many_resources and len(pod.spec.containers) <= MOST_CONTAINERS_SIZED:
+    if items and scope.counts_fractions and _is_small(pod.spec):
         items = [_as_fraction(item, pod, scope) for item in items]
     aliases: dict[str, str] = {}
     first_names: dict[str, str] = {}
@@ -139,6 +140,10 @@ def count_pod(pod: Pod, scope: DeviceScope, budget: Budget, find_claim: FindClai
         counts = [[*_claim_items(candidate, ref.name, scope, budget, unread, shared_as)] for candidate in candidates]
         items += counts[0] if len(counts) == 1 else max(counts, key=_weight, default=[])
     return Count(tuple(items), aliases)
+
+
+def _is_small(spec: PodSpec) -> bool:
+    return not spec.has_many_resources and len(spec.containers) <= MOST_CONTAINERS_SIZED
 
 
 def _as_fraction(item: Item, pod: Pod, scope: DeviceScope) -> Item:
@@ -252,7 +257,9 @@ def _asked(request: Request, scope: DeviceScope, budget: Budget) -> Size:
 
 def _allocated(claim: Claim, request: Request, scope: DeviceScope, budget: Budget) -> Size:
     by_name = {subrequest.name: subrequest for subrequest in request.subrequests}
-    devices = claim.allocation.allocated_devices if claim.allocation else ()
-    request_devices = (device for device in devices if device.request in by_name)
-    sizes = [scope.size_of_allocated(device, by_name[device.request], budget) for device in request_devices]
-    return Size(sum(size.devices for size in sizes), sum(size.cards for size in sizes))
+    total = NOTHING
+    for device in claim.allocation.allocated_devices if claim.allocation else ():
+        if subrequest := by_name.get(device.request):
+            size = scope.size_of_allocated(device, subrequest, budget)
+            total = size if total is NOTHING else Size(total.devices + size.devices, total.cards + size.cards)
+    return total
