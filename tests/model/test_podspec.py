@@ -170,3 +170,13 @@ def test_a_stored_device_pod_can_be_searched_and_unpacked(node):
     assert stored.mentions("containers")
     assert not stored.mentions("volumes")
     assert stored.as_object()["spec"] == manifest["spec"]
+
+
+def test_stored_pods_that_differ_only_in_cpu_share_their_containers():
+    def stored(gpus, cpu):
+        return read_stored_pod(pod(container(gpus=gpus, limits={"cpu": cpu}))).spec
+
+    small, large, with_more_gpus = stored(1, "1"), stored(1, "2"), stored(2, "2")
+    assert small.containers is large.containers
+    assert (small.requests["cpu"], large.requests["cpu"]) == (1000, 2000)
+    assert with_more_gpus.containers[0].extended == {I915: 2}
