@@ -17,10 +17,10 @@ from webhook.forecast.clock import advance, cards_by_share, next_moment
 from webhook.forecast.rehearsal import Rehearsal
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
+from webhook.model.moments import FOREVER
 from webhook.model.pods.pod import Pod
 from webhook.queue.history import History
 from webhook.queue.starvation.set_aside import SetAside
-from webhook.rules.reservation.role import FOREVER
 
 NODES, GPUS_PER_NODE, TEAMS = 32, 8, ("a", "b", "c", "d")
 GPUS = NODES * GPUS_PER_NODE

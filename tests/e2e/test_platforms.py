@@ -34,7 +34,7 @@ from tests.support.warden import enforce
 from webhook.kinds.table import POLICY_KINDS
 from webhook.manifests.bypass import CLOSED_ENTRY, RESERVED_PREFIX
 from webhook.manifests.webhook_config import AKS_OPT_OUT
-from webhook.rules.reservation.access import GPU_LABEL
+from webhook.rules.reservation.access_labels import GPU_LABEL
 
 CONFIGURATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 ADDED_BY_AKS = [

@@ -20,7 +20,7 @@ from tests.support.offline import write
 from tests.support.warden import register, replica, wait_until_called
 from webhook.model.nodes.node import HOLD_KEY
 from webhook.model.pods.pod import GUARD_KEY
-from webhook.rules.reservation.access import ACCESS_PREFIX
+from webhook.rules.reservation.access_labels import ACCESS_PREFIX
 
 
 def state_on(plane, node):

@@ -17,7 +17,7 @@ from webhook.cache.policy_sources import PolicyFiles
 from webhook.ledger.batch import MOST_BYTES, MOST_BYTES_PER_NAMESPACE, OVERDUE_SECONDS
 from webhook.ledger.expiry import FAILING_SECONDS, failing_namespaces, updated_failures
 from webhook.ledger.format import Contents, UnreadableLedger, as_config_map, read_contents
-from webhook.rules.device_limit.assumed import LedgerEntry
+from webhook.rules.device_limit.totals import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 from webhook.server.handler import ReviewHandler
 

@@ -15,7 +15,7 @@ from tests.support.builders import claim, pod, policy, template
 from tests.support.offline import NOW
 from webhook.ledger import expiry
 from webhook.ledger.format import Contents, UnreadableLedger, as_config_map, read_contents
-from webhook.rules.device_limit.assumed import LedgerEntry
+from webhook.rules.device_limit.totals import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 
 SEEDS = int(os.environ.get("SEEDS", "300"))

@@ -23,8 +23,8 @@ from webhook.ledger.format import PrebookedEntry, read_contents, size_of
 from webhook.ledger.ledger import Ledger
 from webhook.ledger.prebooking import MOST_UNREPLACED, OPEN_SECONDS, Prebookings, prebooking_like
 from webhook.model.pods.pod import QUEUE_GATE
-from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.releases import Release
+from webhook.rules.device_limit.totals import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 
 TEAMS = ("team-a", "team-b")

@@ -12,7 +12,7 @@ from tests.support.fuzzing import seeds
 from webhook.ledger import expiry
 from webhook.ledger.batch import MOST_RELEASE_BYTES
 from webhook.ledger.format import Contents, as_config_map, read_contents, size_of
-from webhook.rules.device_limit.assumed import LedgerEntry
+from webhook.rules.device_limit.totals import LedgerEntry
 
 
 def gated(name, gpus=1, **fields):

@@ -15,7 +15,7 @@ from webhook.model.pods.pod import read_pod
 from webhook.policy.reservation import Reservation
 from webhook.quota.card_hours.holdings import holdings_of
 from webhook.rules.exemptions import Exemptions, ExemptLabel
-from webhook.rules.reservation.access import GPU_LABEL
+from webhook.rules.reservation.access_labels import GPU_LABEL
 from webhook.rules.reservation.anti_affinity import repelled_by
 
 LABELS = ("example.com/system", "tier=platform", "empty=")

@@ -147,6 +147,7 @@ def runnable(kind, name, **spec):
         },
         "VolcanoJob": {"tasks": [{"name": "workers", "replicas": 2, "template": template()}]},
     }
+    assert kind in specs, f"add a manifest for {kind} here, or test it in tests/adapters/kinds/test_<its module>.py"
     return custom(kind, specs[kind] | spec, name)
 
 

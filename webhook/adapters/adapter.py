@@ -74,7 +74,7 @@ class Adapter(Fields, frozen=True):
     runs_whole: ClassVar[bool] = False
     """It cannot run in part, so its groups hold without `groups: Auto`."""
     label_prefixes: ClassVar[tuple[str, ...]] = ()
-    """How the keys of the labels begin that the operator adds to pods. A template's affinity rules may read them."""
+    """Prefixes of the label keys that the operator adds to pods. A template's affinity rules may read them."""
     name_labels: ClassVar[tuple[str, ...]] = ()
     """The labels that the operator sets to the workload's name on each pod."""
 
@@ -157,7 +157,7 @@ class WorkloadKind(NamedTuple):
     other_versions: tuple[str, ...] = ()
     """Versions of the same shape, for clusters that do not serve the first."""
     kind: str = ""
-    """What manifests call it, where another row has that name."""
+    """The manifest's `kind`, if it differs from the key in `KINDS`."""
     fails_open: bool = True
     is_watched: bool = False
     """The cache keeps its objects, for their groups or to suspend them."""

@@ -126,7 +126,7 @@ def is_managed(kind: str, workload: Json) -> bool:
 
 
 def makers_of(kind: str) -> list[str]:
-    """Return how the apiVersion of a controller begins that makes objects of this kind from other workloads."""
+    """Return the apiVersion prefixes of the controllers that create objects of this kind from other workloads."""
     return [*OPERATOR_GROUPS, *_GO_BETWEENS.get(kind, ())]
 
 

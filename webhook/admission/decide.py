@@ -34,7 +34,7 @@ from webhook.quota.membership import QuotaTrees
 from webhook.rules.attributes import Attributes, Finding, LeftToKueue
 from webhook.rules.claim_defaults import restore
 from webhook.rules.context import PolicyContext
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.booking import Booking
 from webhook.rules.gaps.survey import gaps_of
 
 

@@ -8,7 +8,7 @@ from webhook.model.errors import FieldError
 from webhook.model.pods.pod import Pod
 from webhook.model.text import listed, printable, shortened, with_note
 from webhook.rules.attributes import Finding, LeftToKueue
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.booking import Booking
 
 MOST_FINDINGS = 20
 # Past 4,096 characters in all, the API server cuts each warning to 256. It drops any with a control character.

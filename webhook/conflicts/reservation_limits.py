@@ -17,10 +17,11 @@ from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.caps import LimitPolicy
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.rules.device_scope import DeviceScope
+from webhook.rules.reservation.backfill import gone_by
 from webhook.rules.reservation.bound_pods import BoundOwnerPods
 from webhook.rules.reservation.node_capacity import NodeCapacity
 from webhook.rules.reservation.owner_placements import owner_namespaces
-from webhook.rules.reservation.role import devices_of, gone_by, role_of
+from webhook.rules.reservation.role import devices_of, role_of
 from webhook.rules.vendors import is_monitoring
 
 

@@ -12,12 +12,13 @@ from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import PolicyContext
+from webhook.rules.reservation.backfill import gone_by
 from webhook.rules.reservation.bound_pods import BoundOwnerPods
 from webhook.rules.reservation.guard_priority import why_guards_are_preemptible
 from webhook.rules.reservation.guards import MOVE_GRACE
 from webhook.rules.reservation.holds import HoldIndex, Phase
 from webhook.rules.reservation.node_selection import NodeSelection, describe_shortfall
-from webhook.rules.reservation.role import gone_by, non_owners_on, role_of
+from webhook.rules.reservation.role import non_owners_on, role_of
 
 RiskReason = Literal[
     "NotEnoughNodes",

@@ -7,6 +7,7 @@ from typing import Any
 
 from webhook.conflicts.reservation_limits import against_limit, limits_in_the_way
 from webhook.model.budget import Budget, Pause
+from webhook.model.moments import NEVER
 from webhook.model.text import listed, timestamp
 from webhook.policy.common import Policy
 from webhook.policy.placement import Placement
@@ -17,7 +18,6 @@ from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.node_selection import HoldRequest, NodeSelection, describe_shortfall
 from webhook.rules.reservation.overlapping_holds import select_nodes
-from webhook.rules.reservation.role import NEVER
 
 MOST_WINDOWS_COMPARED = 100
 

@@ -26,8 +26,8 @@ from webhook.quota.usage import ShareCharge
 from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.capacity_check import checks_of
 from webhook.rules.count import count_pod
-from webhook.rules.device_limit.assumed import AssumedUsage
 from webhook.rules.device_limit.caps import counted
+from webhook.rules.device_limit.totals import AssumedUsage
 from webhook.rules.device_limit.usage import LimitUsageIndex, limits_with_totals
 from webhook.rules.fit_under_review import fit_budget, tolerant_requirements
 from webhook.rules.placement import placement_of

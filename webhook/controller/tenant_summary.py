@@ -16,6 +16,7 @@ from webhook.forecast.forecast import Forecast
 from webhook.kinds.table import POLICY_KINDS
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
+from webhook.model.moments import FOREVER
 from webhook.model.summary_format import (
     FIELD,
     MOST_ESTIMATES,
@@ -34,7 +35,6 @@ from webhook.policy.common import Policy, Spec
 from webhook.queue.reports.shares import unshared_use
 from webhook.rules.context import STALE_SECONDS, PolicyContext
 from webhook.rules.free_gpus import free_gpus
-from webhook.rules.reservation.role import FOREVER
 
 SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS, IDLE_SECONDS = 1, 15, 30
 REST_PER_CPU_SECOND = 20

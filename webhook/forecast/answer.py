@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 
 from webhook.forecast.blockers import Blocker, blockers_of
 from webhook.forecast.forecast import STEPS, forecast
+from webhook.model.moments import FOREVER
 from webhook.model.quantity import Amount
 from webhook.model.text import plural
 from webhook.queue.record import stored_history
 from webhook.queue.reports.waiting import QueueEntry, queue_order
 from webhook.quota.usage import ShareUsage
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.names import WorkloadName, find_named
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from webhook.forecast.forecast import known_end
 from webhook.model.budget import Budget
+from webhook.model.moments import FOREVER
 from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.placement.checker import FitChecker
@@ -15,7 +16,6 @@ from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
 from webhook.rules.context import STEPS_PER_STORED_POD
 from webhook.rules.count import count_pod
-from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.names import name_for
 from webhook.workloads.workload import Workload

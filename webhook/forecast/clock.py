@@ -6,12 +6,13 @@ from itertools import islice
 
 from webhook.forecast.rehearsal import Rehearsal
 from webhook.model.card_hours.past_usage import UsagePeriod
+from webhook.model.moments import FOREVER
 from webhook.model.quantity import Amount
 from webhook.policy.reservation import Reservation
 from webhook.queue.preemption.victims import TIMESTAMP_PRECISION
 from webhook.queue.state import ENDS_TOGETHER
+from webhook.rules.reservation.backfill import backfills_until
 from webhook.rules.reservation.holds import HoldIndex, holds_at
-from webhook.rules.reservation.role import FOREVER, backfills_until
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.time_limits import start_of
 

@@ -9,6 +9,7 @@ from webhook.cluster.state import ClusterState
 from webhook.forecast.clock import advance, cards_by_share, next_moment
 from webhook.forecast.rehearsal import Rehearsal
 from webhook.model.budget import Budget, Pause
+from webhook.model.moments import FOREVER
 from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.policy.fair_share import FairShare
@@ -16,7 +17,6 @@ from webhook.policy.reservation import Reservation
 from webhook.queue.history import History
 from webhook.queue.preemption.victims import STUCK_TERMINATING
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.time_limits import expected_runtime, grace_of, start_of, time_limit_of
 
 HORIZON = timedelta(days=30)

@@ -8,6 +8,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.forecast.rehearsal import Rehearsal, Started, Stopped
 from webhook.model.budget import Budget, Pause
 from webhook.model.decoding import Json
+from webhook.model.moments import FOREVER
 from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.fair_share import FairShare
@@ -16,7 +17,6 @@ from webhook.policy.reservation import Reservation
 from webhook.queue.history import History
 from webhook.queue.preemption.standing import forget_standings
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
 
 MOST_CYCLES = 200

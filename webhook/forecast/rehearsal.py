@@ -10,6 +10,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.forecast.imitation import Imitation
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
+from webhook.model.moments import FOREVER
 from webhook.model.pods.pod import Pod
 from webhook.queue.cycle import run_cycle
 from webhook.queue.history import History, Stop
@@ -19,7 +20,7 @@ from webhook.queue.preemption.victims import STUCK_TERMINATING, is_replaced, vic
 from webhook.queue.recovery.recovery import note_backoffs
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.holds import has_stale_guards, holds_at
-from webhook.rules.reservation.role import FOREVER, non_owners_on
+from webhook.rules.reservation.role import non_owners_on
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.time_limits import grace_of
 from webhook.workloads.workload import PodSet, Workload, identity

@@ -36,9 +36,9 @@ from webhook.rules import capacity_check, claim_defaults
 from webhook.rules.attributes import Attributes, ClaimDefaulter, Finding, KindHooks, LeftToKueue, RewriteCheck, Trigger
 from webhook.rules.context import PolicyContext
 from webhook.rules.context_index import Index
-from webhook.rules.device_limit import caps, runtime, totals, visible_devices
+from webhook.rules.device_limit import caps, runtime, totals_admission, visible_devices
 from webhook.rules.device_limit import edits as limit_edits
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.booking import Booking
 from webhook.rules.device_limit.usage import LimitUsageIndex
 from webhook.rules.reservation import admission as reservation
 from webhook.rules.reservation.holds import HoldIndex
@@ -95,15 +95,15 @@ _KINDS = (
         },
         status=columns.of_limit,
         validate={
-            "devices": (caps.validate, runtime.validate, totals.validate, rollout.validate),
-            "pod-update": (caps.validate, runtime.validate, totals.validate, limit_edits.validate),
+            "devices": (caps.validate, runtime.validate, totals_admission.validate, rollout.validate),
+            "pod-update": (caps.validate, runtime.validate, totals_admission.validate, limit_edits.validate),
             "resize": (resize.validate,),
             "ephemeral": (visible_devices.validate_ephemeral,),
             "template-edit": (caps.validate_template_edit, runtime.validate, rollout.validate),
-            "stored": (caps.validate, runtime.validate, totals.validate_stored),
+            "stored": (caps.validate, runtime.validate, totals_admission.validate_stored),
         },
         review=review_limit,
-        permits_claim=totals.permits_claim,
+        permits_claim=totals_admission.permits_claim,
         indexes=(LimitUsageIndex,),
     ),
     PolicyKind(

@@ -11,10 +11,10 @@ from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.rules.attributes import Finding
 from webhook.rules.context import STEPS_PER_STORED_POD
-from webhook.rules.device_limit.assumed import AssumedUsage, EntryIdentity, LedgerEntry
+from webhook.rules.device_limit.booking import Booking
 from webhook.rules.device_limit.caps import LimitPolicy
 from webhook.rules.device_limit.releases import Release, together
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.totals import AssumedUsage, EntryIdentity, LedgerEntry
 from webhook.rules.device_limit.usage import LimitUsageIndex
 
 MOST_BYTES = 512 << 10

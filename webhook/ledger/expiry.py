@@ -10,7 +10,7 @@ from webhook.kube.transport import ApiError
 from webhook.ledger.format import Failures, PrebookedEntry
 from webhook.ledger.progress import Progress
 from webhook.model.pods.pod import QUEUE_GATE
-from webhook.rules.device_limit.assumed import EntryIdentity, LedgerEntry
+from webhook.rules.device_limit.totals import EntryIdentity, LedgerEntry
 
 EXPIRY_SECONDS = 45
 """The API server gives up on a create after 34 s. The rest is for clocks that differ."""
@@ -84,7 +84,11 @@ class Expiry:
         if entry.is_release:
             is_gated = {"name": QUEUE_GATE} in stored["spec"].get("schedulingGates", ())
             return metadata["uid"] == entry.uid and not is_gated
-        return bool(int(metadata["resourceVersion"]) > entry.edits if entry.edits else metadata["uid"] == entry.uid)
+        return bool(
+            int(metadata["resourceVersion"]) > entry.replaced_version
+            if entry.replaced_version
+            else metadata["uid"] == entry.uid
+        )
 
     async def _newest_pod_under(self, entry: LedgerEntry) -> int:
         """Return the resourceVersion that the cache must reach before this prebooking can go.

@@ -9,7 +9,7 @@ from webhook.kube.transport import ApiError
 from webhook.model.namespaces.resource_quotas import read_resource_quota
 from webhook.model.pods.pod import Pod
 from webhook.model.resources import Resources
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.booking import Booking
 
 LOOKUP_SECONDS = 1
 

@@ -9,8 +9,8 @@ import msgspec
 
 from webhook.model.decoding import Json
 from webhook.model.quantity import Amount
-from webhook.rules.device_limit.assumed import LedgerEntry
 from webhook.rules.device_limit.late_claims import CappedSum, ClaimSize
+from webhook.rules.device_limit.totals import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 
 NAME = "gpuwarden-ledger"
@@ -129,7 +129,7 @@ def _encoded(entry: LedgerEntry) -> _Entry:
         charges,
         list(map(_bounded_sum, entry.sums)),
         list(map(_bounded_size, entry.sizes)),
-        entry.edits,
+        entry.replaced_version,
     )
 
 

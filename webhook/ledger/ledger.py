@@ -26,9 +26,9 @@ from webhook.model.budget import Budget
 from webhook.model.pods.pod import Pod
 from webhook.rules.attributes import Finding
 from webhook.rules.context import STALE_SECONDS, STEPS_PER_STORED_POD
-from webhook.rules.device_limit.assumed import AssumedUsage, EntryIdentity, LedgerEntry
+from webhook.rules.device_limit.booking import Booking
 from webhook.rules.device_limit.releases import Release
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.totals import AssumedUsage, EntryIdentity, LedgerEntry
 from webhook.rules.device_limit.usage import LimitUsageIndex, limits_with_totals
 
 log = logging.getLogger(__name__)

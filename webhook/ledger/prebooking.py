@@ -14,8 +14,8 @@ from webhook.ledger.format import PrebookedEntry, size_of
 from webhook.model.memo import Memo
 from webhook.model.quantity import Amount
 from webhook.rules.context import PolicyContext
-from webhook.rules.device_limit.assumed import LedgerEntry
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.booking import Booking
+from webhook.rules.device_limit.totals import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge, pod_usage_key
 
 OPEN_SECONDS = 1

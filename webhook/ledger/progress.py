@@ -6,7 +6,7 @@ from typing import Any
 from webhook.cache.cache import ClusterCache
 from webhook.model.memo import Memo
 from webhook.model.pods.pod import QUEUE_GATE
-from webhook.rules.device_limit.assumed import LedgerEntry
+from webhook.rules.device_limit.totals import LedgerEntry
 
 KINDS = ("Pod", "ResourceClaim", "ResourceClaimTemplate")
 
@@ -39,8 +39,10 @@ class Progress:
 
     def has_arrived(self, entry: LedgerEntry) -> bool:
         key = f"{entry.namespace}/{entry.name}"
-        if entry.edits:
-            return int(self._cache.cluster.version(entry.kind, key) or self._position(entry.kind)) > entry.edits
+        if entry.replaced_version:
+            return (
+                int(self._cache.cluster.version(entry.kind, key) or self._position(entry.kind)) > entry.replaced_version
+            )
         record = self._records[entry.kind].get(key)
         if entry.is_release:
             # Whoever booked it had seen the pod, and this cache has come at least as far.

@@ -2,7 +2,7 @@
 
 from webhook.model.decoding import Json
 from webhook.model.pods.pod import GUARD_KEY
-from webhook.rules.reservation.access import short_name
+from webhook.rules.reservation.access_labels import short_name
 from webhook.rules.reservation.guard_priority import HIGHEST_USER_PRIORITY
 from webhook.rules.reservation.guards import GUARD_PRIORITY_CLASS, GuardState
 

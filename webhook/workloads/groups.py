@@ -12,10 +12,10 @@ from webhook.cluster.groups import GROUP_SIZE, Group, finished_members, group_of
 from webhook.cluster.state import ClusterState
 from webhook.model.budget import Budget
 from webhook.model.indexes import put_under
+from webhook.model.moments import NEVER
 from webhook.model.pods.pod import Pod
 from webhook.quota.charged import WaitReason
 from webhook.quota.tree import QuotaNode
-from webhook.rules.reservation.role import NEVER
 from webhook.workloads.lines import Lines
 from webhook.workloads.workload import SCALABLE_KINDS, PodSet, Workload, identity
 

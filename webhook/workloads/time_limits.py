@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from webhook.adapters.marks import EXPECTED_RUNTIME
 from webhook.adapters.stored import WorkloadObject
+from webhook.model.moments import FOREVER
 from webhook.model.pods.pod import Pod
 from webhook.policy.fields import parse_duration
-from webhook.rules.reservation.role import FOREVER
 
 _LONGEST_SECONDS = 10**9
 

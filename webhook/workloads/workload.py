@@ -17,6 +17,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.groups import Group
 from webhook.model.memo import hashed_once
+from webhook.model.moments import FOREVER
 from webhook.model.nodes.constraints import GpuModel, Toleration
 from webhook.model.pods.pod import QUEUE_GATE, Pod
 from webhook.model.quantity import Amount
@@ -29,7 +30,7 @@ from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge
 from webhook.rules.count import Count
 from webhook.rules.device_scope import DeviceScope
-from webhook.rules.reservation.role import FOREVER, PodRole
+from webhook.rules.reservation.role import PodRole
 from webhook.workloads.demand import Demand
 from webhook.workloads.order_in_share import SortKey
 from webhook.workloads.time_limits import NO_LIMIT, TimeLimit, grace_of

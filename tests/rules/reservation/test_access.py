@@ -10,7 +10,7 @@ from webhook.admission.decide import mutate
 from webhook.admission.review import review_of
 from webhook.model.budget import Budget
 from webhook.model.pods.pod import QUEUE_GATE, read_pod
-from webhook.rules.reservation.access import GPU_LABEL, access_label
+from webhook.rules.reservation.access_labels import GPU_LABEL, access_label
 from webhook.rules.reservation.anti_affinity import repelled_by
 from webhook.rules.reservation.holds import holds_at
 from webhook.rules.reservation.pending_pods import ActiveHold, PendingPods

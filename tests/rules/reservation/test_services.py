@@ -11,7 +11,7 @@ from webhook.admission.decide import mutate
 from webhook.admission.offline import admit
 from webhook.admission.review import read_review
 from webhook.model.budget import Budget
-from webhook.rules.reservation.access import GPU_LABEL, access_label
+from webhook.rules.reservation.access_labels import GPU_LABEL, access_label
 from webhook.rules.reservation.holds import holds_at
 from webhook.rules.reservation.pending_pods import ActiveHold, PendingPods
 

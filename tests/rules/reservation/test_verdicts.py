@@ -8,7 +8,7 @@ from tests.support.offline import check, codes, context_of, review
 from webhook.admission.decide import validate
 from webhook.admission.review import review_of
 from webhook.model.decoding import Reference
-from webhook.rules.reservation.access import access_label
+from webhook.rules.reservation.access_labels import access_label
 
 ON_A = {"nodeSelector": {"kubernetes.io/hostname": "a"}}
 ANYTHING = {"tolerations": [{"operator": "Exists"}]}

@@ -13,9 +13,10 @@ from webhook.kube.transport import ApiError
 from webhook.manifests.guard_pod import guard_pod
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
+from webhook.model.moments import NEVER
 from webhook.model.pods.pod import GUARD_KEY
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.access import digest
+from webhook.rules.reservation.access_labels import digest
 from webhook.rules.reservation.guards import (
     EVICTION_NOTICE,
     GUARD_PRIORITY_CLASS,
@@ -26,7 +27,6 @@ from webhook.rules.reservation.guards import (
 )
 from webhook.rules.reservation.node_selection import NodeSelection
 from webhook.rules.reservation.pending_pods import ActiveHold
-from webhook.rules.reservation.role import NEVER
 
 RESTART_DELAY = timedelta(seconds=5)
 """The wait before another guard pod is sent to a node whose kubelet has turned one away."""

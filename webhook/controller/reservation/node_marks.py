@@ -5,7 +5,7 @@ from webhook.model.bitsets import union
 from webhook.model.decoding import Json
 from webhook.model.nodes.constraints import Requirement
 from webhook.model.nodes.node import HOLD_KEY, NodeIndex
-from webhook.rules.reservation.access import ACCESS_PREFIX
+from webhook.rules.reservation.access_labels import ACCESS_PREFIX
 
 RETRY_LABEL = "gpuwarden.dev/hold-ended"
 

@@ -6,7 +6,7 @@ from webhook.kube.client import Api
 from webhook.kube.transport import ApiError
 from webhook.model.dra.claims import Claim
 from webhook.model.pods.pod import Pod
-from webhook.rules.reservation.access import LabelPatch
+from webhook.rules.reservation.access_labels import LabelPatch
 
 _OVERTAKEN = (404, 409)
 

@@ -27,17 +27,17 @@ from webhook.kube.error_log import ErrorLog
 from webhook.kube.transport import ApiError
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
+from webhook.model.moments import FOREVER
 from webhook.model.nodes.node import HOSTNAME_LABEL
 from webhook.model.pods.pod import Pod
 from webhook.model.text import listed
 from webhook.queue.history import Stop
-from webhook.rules.reservation.access import GPU_LABEL, LabelPatch
+from webhook.rules.reservation.access_labels import GPU_LABEL, LabelPatch
 from webhook.rules.reservation.anti_affinity import repelled_by
 from webhook.rules.reservation.holds import HoldIndex
 from webhook.rules.reservation.node_selection import NodeSelection
 from webhook.rules.reservation.pending_pods import ActiveHold, PendingPods
 from webhook.rules.reservation.record import RECORD_KEY, record_text, stored_record
-from webhook.rules.reservation.role import FOREVER
 
 log = logging.getLogger(__name__)
 

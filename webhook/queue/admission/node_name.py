@@ -18,8 +18,8 @@ from webhook.quota.membership import QuotaTrees
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareCharge, ShareUsage
 from webhook.rules.attributes import Attributes, Finding
-from webhook.rules.device_limit.assumed import LedgerEntry
-from webhook.rules.device_limit.totals import Booking
+from webhook.rules.device_limit.booking import Booking
+from webhook.rules.device_limit.totals import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 from webhook.workloads.index import WorkloadIndex
 

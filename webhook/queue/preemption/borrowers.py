@@ -36,7 +36,7 @@ class Borrowers:
         exceeded = snapshot.quotas.exceeded_shares(preemptor.pod_sets)
         self._contested = [name for _, name in exceeded] or list(self._cost)
         self.is_within_own_quota = not self._usage.dominant_share_with(self._leaf, self._leaf, self._cost)[0]
-        self.may_lose_any = not any(share is self._leaf for share, _ in exceeded) and (
+        self.may_reclaim = not any(share is self._leaf for share, _ in exceeded) and (
             self.is_within_own_quota or self._trails_anyone()
         )
         """Whether any share might have to give way.

@@ -34,7 +34,7 @@ class Spared:
 
     stopping: Container[str] = ()
     staying: set[str] = field(default_factory=set)
-    """Those that run on a Reservation, or could not be stopped. The uids of objects that could not be are here too."""
+    """The pods that run on a Reservation or could not be stopped, and the objects that could not be suspended."""
 
     def __contains__(self, id: str) -> bool:
         return id in self.stopping or id in self.staying
@@ -72,8 +72,7 @@ class Victim:
         return max(pod.spec.priority for pod in self.pods if pod.key in self.members or not self.members)
 
     @cached_property
-    def rank(self) -> int:
-        """Return the victim's priority within its share."""
+    def priority_in_share(self) -> int:
         return max((member.priority for member in self.members.values()), default=self.priority)
 
     @cached_property
@@ -98,7 +97,7 @@ class Victim:
     def cost(self) -> tuple[bool, int, bool, bool, bool]:
         """Return a sort key among one share's victims. The victim with the lowest goes first."""
         is_slow = any(pod.spec.grace_seconds > self.max_grace_period.total_seconds() for pod in self.pods)
-        return self.is_bumped, self.rank, self.is_lost, is_slow, not self.is_surplus
+        return self.is_bumped, self.priority_in_share, self.is_lost, is_slow, not self.is_surplus
 
     def stop(self, reason: str, message: str, now: datetime, preemptor: str = "") -> Stop:
         """Return the stop for these pods. Unbound pods go first, or they would take the nodes that the others leave."""

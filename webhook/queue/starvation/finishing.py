@@ -7,11 +7,11 @@ from itertools import islice, takewhile
 from operator import itemgetter
 
 from webhook.model.bitsets import NodeSet, union
+from webhook.model.moments import FOREVER, NEVER
 from webhook.model.quantity import Amount
 from webhook.placement.packing import devices_needed
 from webhook.placement.snapshot import Snapshot
 from webhook.queue.history import StarvationTimer
-from webhook.rules.reservation.role import FOREVER, NEVER
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.known_ends import End
 from webhook.workloads.workload import PodSet, Workload

@@ -12,6 +12,7 @@ from datetime import datetime
 
 from webhook.allocator.volume_claims import awaits_ephemeral_volume
 from webhook.model.bitsets import NodeSet, union
+from webhook.model.moments import FOREVER, NEVER
 from webhook.model.pods.pod import Pod
 from webhook.placement.assign import Assignment, assign, pods_to_place, reason_against, would_assign
 from webhook.placement.nodes import try_pod
@@ -21,7 +22,6 @@ from webhook.quota.quotas import Quotas
 from webhook.quota.resource_quotas import Booked, resource_quota_bookings, resource_quota_shortage
 from webhook.quota.tree import QuotaNode
 from webhook.quota.usage import ShareUsage
-from webhook.rules.reservation.role import FOREVER, NEVER
 from webhook.workloads.workload import PodSet, Workload
 
 PROMISED = WaitReason("kept", "the free room is promised to a workload that waits for other pods to stop")

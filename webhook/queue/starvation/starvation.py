@@ -7,6 +7,7 @@ room and quota are set aside for it.
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
+from webhook.model.moments import FOREVER
 from webhook.placement.clearing import clear_room
 from webhook.queue.history import Observations, StarvationTimer
 from webhook.queue.starvation.finishing import Finishing
@@ -14,7 +15,6 @@ from webhook.queue.starvation.overtaking import Overtaking
 from webhook.queue.starvation.set_aside import SetAside
 from webhook.quota.charged import WaitReason
 from webhook.quota.usage import ShareUsage
-from webhook.rules.reservation.role import FOREVER
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.workload import PodSet, Workload
 

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from webhook.model.pods.pod import Pod
-from webhook.rules.device_limit.assumed import LedgerEntry
+from webhook.rules.device_limit.totals import LedgerEntry
 from webhook.rules.device_limit.usage import LimitCharge
 
 

@@ -15,7 +15,7 @@ from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.context import STALE_SECONDS
 from webhook.rules.fit_under_review import fit_budget, fit_under_review, requirements_under_review
 from webhook.rules.queue_gate import add_gate
-from webhook.rules.reservation.access import ACCESS_MARGIN, access_until, label_patch
+from webhook.rules.reservation.access_labels import ACCESS_MARGIN, access_until, label_patch
 from webhook.rules.reservation.holds import Hold, HoldIndex, could_run_on, holds_at, waits_only_for
 from webhook.rules.reservation.role import role_of
 

@@ -19,7 +19,7 @@ from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.access import GPU_LABEL, access_label
+from webhook.rules.reservation.access_labels import GPU_LABEL, access_label
 
 _NAME = "kubernetes.io/metadata.name"
 _DAEMON_LABEL = "pod-template-generation"

@@ -4,14 +4,16 @@ from datetime import datetime
 
 from webhook.cluster.state import DirtyPods
 from webhook.model.budget import Budget, Pause
+from webhook.model.moments import FOREVER
 from webhook.model.nodes.constraints import all_accept
 from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import PolicyContext
+from webhook.rules.reservation.backfill import bound_at
 from webhook.rules.reservation.record import HoldRecord, stored_record
-from webhook.rules.reservation.role import FOREVER, bound_at, devices_of, role_of
+from webhook.rules.reservation.role import devices_of, role_of
 
 
 class BoundOwnerPods:

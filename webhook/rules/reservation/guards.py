@@ -10,15 +10,15 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from webhook.model.moments import FOREVER
 from webhook.model.nodes.constraints import Requirement
 from webhook.model.nodes.node import HOLD_KEY, NodeIndex
 from webhook.model.pods.pod import GUARD_KEY, Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.access import digest, short_name
+from webhook.rules.reservation.access_labels import digest, short_name
 from webhook.rules.reservation.domains import WHOLE_CLUSTER, TopologyDomain
-from webhook.rules.reservation.role import FOREVER
 
 GUARD_PRIORITY_CLASS = "gpuwarden-guard"
 MOVE_GRACE = timedelta(minutes=5)

@@ -10,6 +10,7 @@ from webhook.allocator.requirements import PodRequirements
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet, union
 from webhook.model.budget import Budget, Pause
+from webhook.model.moments import FOREVER, NEVER
 from webhook.model.nodes.availability import Availability
 from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
@@ -18,11 +19,12 @@ from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import PolicyContext
 from webhook.rules.context_index import Index
+from webhook.rules.reservation.backfill import backfills_until
 from webhook.rules.reservation.bound_pods import BoundOwnerPods
 from webhook.rules.reservation.guards import Guard, GuardState, guarded_nodes, guards_in, new_state
 from webhook.rules.reservation.node_selection import HeldNode, HoldRequest, NodeSelection
 from webhook.rules.reservation.overlapping_holds import select_nodes
-from webhook.rules.reservation.role import FOREVER, NEVER, backfills_until, role_of
+from webhook.rules.reservation.role import role_of
 
 Phase = Literal["Idle", "Holding", "Open", "Fulfilled"]
 

@@ -10,11 +10,13 @@ from webhook.allocator.node_filter import TRANSIENT_TAINTS
 from webhook.model.bitsets import NodeSet, members, union
 from webhook.model.budget import Budget
 from webhook.model.dra.hardware import HardwareProfile, PoolView
+from webhook.model.moments import FOREVER, NEVER
 from webhook.model.nodes.node import HOLD_KEY, Node
 from webhook.model.pods.pod import Pod
 from webhook.policy.reservation import Reservation
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
-from webhook.rules.reservation.role import FOREVER, NEVER, devices_of, gone_by, is_part_of_node
+from webhook.rules.reservation.backfill import gone_by
+from webhook.rules.reservation.role import devices_of, is_part_of_node
 from webhook.rules.vendors import is_monitoring
 
 _DEVICES = "devices"

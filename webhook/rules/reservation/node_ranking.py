@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from webhook.model.budget import Budget
+from webhook.model.moments import NEVER
 from webhook.model.nodes.node import NodeIndex
 from webhook.rules.reservation.node_capacity import NodeCandidate
-from webhook.rules.reservation.role import NEVER
 
 _Path = tuple[str, ...]
 """A node's value at each preferred level, the widest first. Each prefix of it names a domain."""

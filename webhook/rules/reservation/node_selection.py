@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget
+from webhook.model.moments import NEVER
 from webhook.model.text import listed, plural
 from webhook.policy.common import Policy
 from webhook.policy.placement import Placement
@@ -27,7 +28,6 @@ from webhook.rules.reservation.keep_together import KeepTogether, keep_together_
 from webhook.rules.reservation.node_capacity import NodeCandidate, NodeCapacity
 from webhook.rules.reservation.node_ranking import NodeRanking, fewest, room_on
 from webhook.rules.reservation.owner_domains import OwnerDomains, owner_domains
-from webhook.rules.reservation.role import NEVER
 
 
 class HeldNode(NamedTuple):

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from webhook.cluster.state import DirtyPods
 from webhook.model.budget import Budget
+from webhook.model.moments import FOREVER, NEVER
 from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
 from webhook.rules.context import PolicyContext
-from webhook.rules.reservation.access import ACCESS_MARGIN, LabelPatch, access_label, access_until, label_patch
+from webhook.rules.reservation.access_labels import ACCESS_MARGIN, LabelPatch, access_label, access_until, label_patch
 from webhook.rules.reservation.anti_affinity import RepelledPods
 from webhook.rules.reservation.holds import Hold, holds_at
-from webhook.rules.reservation.role import FOREVER, NEVER, role_of
+from webhook.rules.reservation.role import role_of
 
 SETTLING_TIME = timedelta(seconds=1)
 """Most pods without devices find a node within this time, and so need no label."""

@@ -1,7 +1,7 @@
-"""What a pod is to a Reservation, and how long it may run."""
+"""What a pod is to a Reservation: its owner, blocked by it, or unaffected."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from webhook.allocator.requirements import resolve_claim
@@ -10,17 +10,11 @@ from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.matching import MatchInput
 from webhook.policy.reservation import Reservation
-from webhook.policy.windows import Window
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.count import count_pod
 
 PodRole = Literal["owner", "blocked", "unaffected"]
 """`unaffected` is a pod that the nodes are neither held for nor held against."""
-
-NEVER = datetime.min.replace(tzinfo=UTC)
-FOREVER = datetime.max.replace(tzinfo=UTC)
-
-_LONGEST_RUN_SECONDS = 10**9
 
 
 def role_of(
@@ -55,32 +49,6 @@ def devices_of(pod: Pod, spec: Reservation, context: PolicyContext) -> int:
     if not pod.spec.wants_devices:
         return 0
     return count_pod(pod, context.scope(spec.devices), Budget(STEPS_PER_STORED_POD)).without_admin_access().devices
-
-
-def runtime_of(pod: Pod) -> timedelta | None:
-    """Return the longest that the pod can stay on a node, or None if it has no deadline."""
-    if not pod.spec.deadline_seconds:
-        return None
-    seconds = pod.spec.deadline_seconds + max(pod.spec.grace_seconds, 0)
-    return timedelta(seconds=seconds) if 0 < seconds < _LONGEST_RUN_SECONDS else None
-
-
-def backfills_until(pod: Pod, window: Window) -> datetime:
-    """Return the moment before which a non-owner pod must start in order to be gone when the window opens."""
-    runtime = runtime_of(pod) if pod.spec.wants_devices else None
-    return window.start - runtime if runtime else NEVER
-
-
-def gone_by(pod: Pod, now: datetime) -> datetime:
-    """Return when a bound pod will have left its node, at the latest."""
-    runtime = runtime_of(pod)
-    end = (pod.started or bound_at(pod) or now) + runtime if runtime else FOREVER
-    grace = timedelta(seconds=min(max(pod.spec.grace_seconds, 0), _LONGEST_RUN_SECONDS))
-    return min(end, now + grace) if pod.deleting else end
-
-
-def bound_at(pod: Pod) -> datetime | None:
-    return pod.scheduled or pod.started or pod.created
 
 
 def is_part_of_node(pod: Pod, context: PolicyContext) -> bool:

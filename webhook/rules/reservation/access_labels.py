@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
 
+from webhook.model.moments import FOREVER, NEVER
 from webhook.model.pods.pod import Pod
 from webhook.policy.common import Policy
 from webhook.policy.reservation import Reservation
 from webhook.policy.windows import Window
-from webhook.rules.reservation.role import FOREVER, NEVER, PodRole, backfills_until
+from webhook.rules.reservation.backfill import backfills_until
+from webhook.rules.reservation.role import PodRole
 
 GPU_LABEL = "gpuwarden.dev/gpu"
 ACCESS_PREFIX = "gpuwarden.dev/pass-"
