@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.builders import pod, policy
 from tests.support.offline import check
-from webhook.adapters.adapter import WorkloadKind
+from webhook.adapters.adapter import Adapter, WorkloadKind
 from webhook.adapters.table import WORKLOAD_KINDS, pod_templates
 from webhook.cluster import known_kinds
 from webhook.manifests.redaction import redacted
@@ -38,3 +38,9 @@ def test_every_template_is_checked_and_survives_a_snapshot():
 def test_a_template_of_the_wrong_shape_is_named():
     with pytest.raises(FieldError, match=r"spec\.workers\[0\]\.template: "):
         pod_templates("Trainer", trainer(workers=[{"template": "x"}]))
+
+
+@pytest.mark.parametrize("row", WORKLOAD_KINDS.values(), ids=WORKLOAD_KINDS)
+def test_a_kind_with_a_suspend_field_is_watched_and_says_when_it_is_suspended(row):
+    can_suspend = row.is_watched and row.adapter.is_suspended is not Adapter.is_suspended
+    assert can_suspend or not row.adapter.suspend_field

@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.builders import pod, workload
 from webhook.cli.bump import _targets
+from webhook.model.errors import InputError
 from webhook.workloads.names import WorkloadName
 
 OWNERS = {
@@ -25,3 +27,19 @@ def test_an_owner_is_known_by_its_group_and_kind(api_version, kind, target):
         return {"metadata": {"name": name, "ownerReferences": [owner] if name == "child" else []}}
 
     assert asyncio.run(_targets(SimpleNamespace(get=get), WorkloadName("Job", "child", "team"))) == [target]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        pod() | {"status": {"phase": "Succeeded"}},
+        workload("Job", pod()) | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}},
+    ],
+    ids=["Pod", "Job"],
+)
+def test_what_has_finished_is_not_bumped(stored):
+    async def get(kind, name, namespace):
+        return stored
+
+    with pytest.raises(InputError, match="has finished"):
+        asyncio.run(_targets(SimpleNamespace(get=get), WorkloadName(stored["kind"], "done", "team")))

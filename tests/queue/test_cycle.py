@@ -38,6 +38,15 @@ def test_an_owner_goes_before_a_borrower_and_does_not_wait_for_a_burst_to_end():
     assert [key[0] for key in releases(simulation.plan(may_borrow=False))] == ["b"]
 
 
+@pytest.mark.parametrize(("first_gpus", "starts_in_burst"), [(2, False), (3, True)])
+def test_a_later_workload_does_not_take_the_room_of_one_that_waits_for_a_burst_to_end(first_gpus, starts_in_burst):
+    simulation = Simulation([cohort(), team("a", 1), team("b", 2)], [node(gpus=3)])
+    simulation.start("b")
+    first, second = simulation.submit("a", first_gpus), simulation.submit("a")
+    assert bool(releases(simulation.plan(may_borrow=False))) == starts_in_burst
+    assert list(releases(simulation.plan())) == [second if starts_in_burst else first]
+
+
 def test_released_pods_hold_their_room_until_they_are_bound():
     simulation = pool(100, 4)
     last = simulation.submit("a", times=6)

@@ -60,7 +60,7 @@ def definition(kind: str) -> Json:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
+        "metadata": {"name": f"{plural}.{group}", "labels": {"app.kubernetes.io/name": "gpuwarden"}},
         "spec": {"group": group, "scope": "Cluster", "names": names, "versions": [served]},
     }
 

@@ -15,6 +15,7 @@ from webhook.queue.plan import AHEAD
 from webhook.queue.state import CycleState
 from webhook.queue.turns import Turns
 from webhook.quota.past_use import PastUse
+from webhook.quota.tree import QuotaNode
 from webhook.workloads.workload import Workload
 
 
@@ -81,6 +82,8 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
         lines, state.set_aside.usage, state.pace, past_use, turns.starvation.is_starving, blocked.pass_over
     )
     yielded_shapes, strict_order = set[Hashable](), StrictOrder(state)
+    put_off_shares: set[QuotaNode] = set()
+    """The shares whose first workload could start now, and is put off. Later ones must not take its room."""
     skip_line = False
     while workload := order.next(skip_line):
         if most is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most:
@@ -100,13 +103,14 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
             # model is the best by then.
             yielded_shapes.add(workload.shape)
             skip_line = best.share is not workload.share
-        elif (
+        elif best.share in put_off_shares or (
             not may_borrow
             and best.share.parent
             and borrows(state, best)
             and not (state.nomination_of(best.first) or turns.starvation.is_starving(best))
         ):
-            turns.put_off(best)
+            if turns.put_off(best):
+                put_off_shares.add(best.share)
             plan.reasons[best.shape], skip_line = AHEAD, True
         elif reason := turns.take(best, order.overtaken).reason:
             # Other pods' anti-affinity may keep out this workload, but not every workload of its shape.

@@ -85,10 +85,14 @@ class Turns:
             self.starvation.note_blocked(workload, reason)
         return TurnResult(self._explained(workload, reason))
 
-    def put_off(self, workload: Workload) -> None:
-        """Leave the workload's turn to a later cycle. If it could not start now, those that do start overtake it."""
+    def put_off(self, workload: Workload) -> bool:
+        """Leave the workload's turn to a later cycle, and return whether it could have started now.
+
+        If it could not, those that do start overtake it.
+        """
         if (reason := self._shortage_of(workload)) and reason.code in (*_SHORTAGES, "resource-quota"):
             self.starvation.note_blocked(workload, reason)
+        return reason is None
 
     def reason_without_turn(self, workload: Workload) -> WaitReason:
         """Return why a workload that was passed over waits. This changes nothing."""

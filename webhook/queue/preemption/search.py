@@ -39,10 +39,10 @@ def could_preempt(workload: Workload, index: WorkloadIndex, may_evict: bool) -> 
 
 
 def _outranks_own(workload: Workload, index: WorkloadIndex) -> bool:
-    return min(index.ranks[workload.share], default=math.inf) < priority_in_share(workload)
+    return min(index.ranks[workload.share], default=math.inf) < preempts_below(workload)
 
 
-def priority_in_share(preemptor: Workload) -> float:
+def preempts_below(preemptor: Workload) -> float:
     """Return the priority below which the preemptor may take the place of its own share's pods."""
     return min(pod_set.priority if pod_set.pod.spec.may_preempt else -math.inf for pod_set in preemptor.pod_sets)
 
@@ -313,7 +313,7 @@ class VictimSearch:
         is_allowed = self._leaf.preempts or victim.priority < self._preemptor.preemption_priority
         # A bumped victim has started before the preemptor on purpose.
         is_ahead = victim.is_bumped and not self._preemptor.is_bumped
-        return is_allowed and not is_ahead and victim.priority_in_share < priority_in_share(self._preemptor)
+        return is_allowed and not is_ahead and victim.priority_in_share < preempts_below(self._preemptor)
 
     def _is_there(self, victim: Victim) -> bool:
         return any(key not in self._snapshot.gone for key in victim.members)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from webhook.adapters.stored import WorkloadObject
 from webhook.placement.assign import would_assign
-from webhook.queue.preemption.search import priority_in_share
+from webhook.queue.preemption.search import preempts_below
 from webhook.queue.preemption.victims import Candidates, Victim, whole_object
 from webhook.queue.starvation.starvation import Starvation
 from webhook.queue.state import CycleState
@@ -103,7 +103,7 @@ class ResourceQuotaWaits:
         started, share = holder.started, workload.share
         if not started.members:
             return True
-        is_lower = share.preempts and started.share is share and started.priority_in_share < priority_in_share(workload)
+        is_lower = share.preempts and started.share is share and started.priority_in_share < preempts_below(workload)
         is_allowed = is_lower and not self._starvation.was_put_first(workload)
         return is_allowed and all(self._candidates.of_pod(member.pod) for member in started.members.values())
 

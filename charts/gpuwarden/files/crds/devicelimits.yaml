@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: devicelimits.gpuwarden.dev
+  labels:
+    app.kubernetes.io/name: gpuwarden
 spec:
   group: gpuwarden.dev
   scope: Cluster
