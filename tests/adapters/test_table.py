@@ -15,7 +15,7 @@ from webhook.model.errors import FieldError, dotted
 def trainer_kind(monkeypatch):
     row = WorkloadKind("example.com/v1", "trainers", ("spec.head", "spec.workers.*.template", "spec.roles.*.template"))
     monkeypatch.setitem(WORKLOAD_KINDS, "Trainer", row)
-    monkeypatch.setitem(known_kinds._KINDS_BY_GROUP, "example.com", {"Trainer"})
+    monkeypatch.setitem(known_kinds._NAMES, ("example.com", "Trainer"), "Trainer")
 
 
 def trainer(**spec):

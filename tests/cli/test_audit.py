@@ -69,6 +69,18 @@ def test_running_is_not_held_against_a_pod(tmp_path):
     assert refused(tmp_path, policy("CapacityCheck", whenBusy="Deny"), share) == []
 
 
+@pytest.mark.parametrize(
+    "other",
+    [policy("CapacityCheck"), policy("FairShare", quotas=[{"name": "gpu", "nominal": 8}], stopPolicy="Hold")],
+    ids=["its node has changed", "its share is held"],
+)
+def test_a_running_pod_that_could_not_be_created_now_still_counts_against_a_total(tmp_path, other):
+    pods = [running(f"pod-{hour}", hour, gpus=1, nodeSelector={"label": "removed"}) for hour in range(3)]
+    policies = write(tmp_path / "p.yaml", policy("DeviceLimit", maxPerNamespace=1), other)
+    result = gpuwarden("audit", "-p", policies, "-c", write(tmp_path / "cluster.yaml", node(gpus=4), *pods))
+    assert (result.exit_code, result.output.count("[namespace-total]")) == (1, 2)
+
+
 def test_a_workload_with_bad_metadata_is_bad_input(tmp_path):
     snapshot = write(tmp_path / "cluster.yaml", workload("Job", pod(gpus=1)) | {"metadata": 1})
     result = gpuwarden("audit", "-p", write(tmp_path / "p.yaml", policy("DeviceLimit", maxPerPod=1)), "-c", snapshot)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from webhook.adapters.table import WATCHED_KINDS, devices_elsewhere, is_managed
-from webhook.admission.offline import Checked, admit
+from webhook.admission.offline import Checked, admit, store
 from webhook.admission.overuse import Overuse
 from webhook.admission.workloads import template_pods
 from webhook.cluster.dra_conversion import as_v1
@@ -86,9 +86,11 @@ class Audit:
             is_running = kind_of(obj) == "Pod" and bool(obj["spec"].get("nodeName"))
             # With the gate, a pod that is running would hold no total.
             result = admit(obj, context, now, mutates=False)
-            decision = result.decision
+            decision, was_refused = result.decision, not result.decision.allowed
             decision.notices.clear()
             decision.violations = [finding for finding in decision.violations if stands(finding, is_running)]
+            if was_refused and decision.allowed and result.kind == "Pod" and result.name:
+                store(result.obj, result.namespace, result.name, self.cluster)  # It counts against the pods after it.
             over_quota = overuse.findings.get(object_key(result.namespace, result.name)) if overuse else None
             codes = {finding.code for finding in decision.violations}
             if over_quota and result.kind == "Pod" and "share-too-small" not in codes:
