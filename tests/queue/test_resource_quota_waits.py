@@ -78,3 +78,34 @@ def test_in_strict_order_pods_that_cannot_be_suspended_run_and_so_free_the_quota
     set_resource_quota(queue, 8)
     queue.step()
     assert queue.released == [bare]
+
+
+def two_groups_of_one_second(names=("one", "two")):
+    queue = Simulation([cohort(), team("a", 16), policy("Placement", groups="Auto")], [node(gpus=16)])
+    set_resource_quota(queue, 10)
+    keys = [queue.submit_job("a", pods=8, name=name) for name in names]
+    for key in keys:
+        queue.jobs[key]["metadata"]["creationTimestamp"] = queue.jobs[keys[0]]["metadata"]["creationTimestamp"]
+        queue.api.put(queue.jobs[key])
+    queue.step()
+    assert queue.resumed == keys[:1]
+    return queue, *keys
+
+
+@pytest.mark.parametrize("names", [("one", "two"), ("train", "train-2")])
+def test_a_job_keeps_its_place_before_one_of_the_same_second_while_its_pods_are_created(names):
+    queue, first, second = two_groups_of_one_second(names)
+    for count in (3, 5):
+        queue.create_pods(first, count)
+        set_resource_quota(queue, 10)
+        queue.step()
+        assert (bool(queue.is_suspended(first)), bool(queue.is_suspended(second))) == (False, True)
+    assert len(queue.running()) == 8
+
+
+def test_a_resumed_job_that_has_lost_its_room_keeps_the_resource_quota_for_its_pods():
+    queue, first, _ = two_groups_of_one_second()
+    queue.start("other", 9)
+    small = queue.submit_job("a", pods=4)
+    queue.step()
+    assert (queue.resumed, queue.reason(small).code) == ([first], "resource-quota")

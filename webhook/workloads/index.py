@@ -27,6 +27,7 @@ from webhook.workloads.groups import GroupKey, Groups
 from webhook.workloads.known_ends import KnownEnds
 from webhook.workloads.lines import Lines
 from webhook.workloads.objects import QueuedObjects
+from webhook.workloads.order_in_share import Submitted
 from webhook.workloads.sizing import Sizer, note_rank
 from webhook.workloads.suspended import Rank
 from webhook.workloads.time_limits import NO_LIMIT, start_of, time_limit_of
@@ -227,7 +228,7 @@ class WorkloadIndex(PodIndex):
         for variant in (pod_set, *pod_set.options):
             variant.time_limit = time_limit
             variant.owner_uid = owner.uid if owner else ""
-            variant.submitted = owner.created if owner and is_active and owner.adapter.suspend_field else None
+            variant.submitted = Submitted.of(owner) if owner and is_active and owner.adapter.suspend_field else None
             if self.is_estimate(pod, budget):
                 variant.obstacle = TOO_COSTLY
             elif is_paused and (variant.share.name or variant.placement):

@@ -26,6 +26,7 @@ from webhook.quota.charged import WaitReason
 from webhook.quota.resource_quotas import PodsToCreate, pods_to_create
 from webhook.rules.context import STEPS_PER_STORED_POD, PolicyContext
 from webhook.rules.device_limit.runtime import default_deadline
+from webhook.workloads.order_in_share import Submitted
 from webhook.workloads.sizing import Sizer, note_rank
 from webhook.workloads.time_limits import time_limit_of
 from webhook.workloads.workload import PAUSED, PodSet, Workload
@@ -215,7 +216,7 @@ def _without_affinity_to(companions: list[Pod], requirements: PodRequirements) -
 def _as_member(pod_set: PodSet, owner: WorkloadObject, group: Group | None) -> PodSet:
     options = tuple(_as_member(option, owner, group) for option in pod_set.options if option.model or not group)
     member = replace(pod_set, options=options, group=group, time_limit=time_limit_of(pod_set.pod, (owner,)))
-    member.owner_uid, member.submitted, member.is_guess = owner.uid, owner.created, True
+    member.owner_uid, member.submitted, member.is_guess = owner.uid, Submitted.of(owner), True
     return member
 
 

@@ -32,7 +32,7 @@ from webhook.rules.count import Count
 from webhook.rules.device_scope import DeviceScope
 from webhook.rules.reservation.role import PodRole
 from webhook.workloads.demand import Demand
-from webhook.workloads.order_in_share import SortKey
+from webhook.workloads.order_in_share import SortKey, Submitted
 from webhook.workloads.time_limits import NO_LIMIT, TimeLimit, grace_of
 
 TOO_COSTLY = WaitReason("costly", "its namespace's selectors or searches are costly, and are worked through in turn")
@@ -71,7 +71,7 @@ class PodSet(ChargedPods):
     """For a waiting pod that names no GPU model, a copy of this pod set for each model that it could get."""
     owner_uid: str = ""
     """The uid of the topmost workload object that the pod comes from."""
-    submitted: datetime | None = None
+    submitted: Submitted | None = None
     released_size: int = 0
     """The size of the group in which the queue released the pod."""
     stated_priority: int | None = None
@@ -165,12 +165,7 @@ class PodSet(ChargedPods):
         pod = self.pod
         created = pod.created.timestamp() if pod.created else 0.0
         return SortKey(
-            not self.is_bumped,
-            True,
-            -self.priority,
-            self.submitted.timestamp() if self.submitted else created,
-            created,
-            pod.key,
+            not self.is_bumped, True, -self.priority, *(self.submitted or (created, pod.key)), created, pod.key
         )
 
     @property
