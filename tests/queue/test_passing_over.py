@@ -44,7 +44,7 @@ def test_one_that_is_passed_over_is_told_its_own_figures():
     queue = Simulation([cohort(), team("a", 8)], [node(gpus=16)])
     queue.start("a", 8)
     keys = [queue.submit("a", gpus) for gpus in (1, 3, 9)]
-    plan = queue.plan(explained=0)
+    plan = queue.plan(most_explained=0)
     assert len(plan.passed_over) == 2
     assert [plan.reason_for(queue.index.lines.of_pod[key]).text for key in keys[1:]] == [
         'it asks for 3 gpu, and share "root" uses 8 of 8',

@@ -94,7 +94,7 @@ class Rehearsal:
         index, history, stopped = self.index, self.history, len(self.stopped)
         history.forget_expired(self.now)
         index.started_by_name = []  # Pods are created on their nodes here, and have been counted as starts already.
-        plan = self.plan = run_cycle(index, history, self.now, self._pace.pause, most=most, explained=0)
+        plan = self.plan = run_cycle(index, history, self.now, self._pace.pause, most_starts=most, most_explained=0)
         self._pace.spend(plan.steps)
         history.observed = plan.observed
         note_standings(history, plan, index)

@@ -30,26 +30,26 @@ class Assignment(NamedTuple):
         return self.fits
 
 
-def assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
+def assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, reserved_pods: int = 0) -> Assignment:
     """Book the workload in the snapshot if it fits, and otherwise leave the snapshot as it was.
 
     Only the nodes in `among` are used. That is a bit set, so -1 means all nodes. A Reservation pays the share for
-    `free_pods` of the workload's pods.
+    `reserved_pods` of the workload's pods.
     """
-    if reason := snapshot.quotas.shortage(workload.pod_sets, free_pods):
+    if reason := snapshot.quotas.shortage(workload.pod_sets, reserved_pods):
         return Assignment(reason)
     assignment = assign_nodes(workload, snapshot, among)
-    if assignment.reason and not free_pods and snapshot.goes_without_room(workload, assignment.reason):
+    if assignment.reason and not reserved_pods and snapshot.goes_without_room(workload, assignment.reason):
         assignment = Assignment()
     if assignment.fits:
         snapshot.book(workload.pod_sets)
     return assignment
 
 
-def would_assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
+def would_assign(workload: Workload, snapshot: Snapshot, among: NodeSet = -1, reserved_pods: int = 0) -> Assignment:
     """Return what `assign` would return, without booking anything."""
     with snapshot.transaction():
-        return assign(workload, snapshot, among, free_pods)
+        return assign(workload, snapshot, among, reserved_pods)
 
 
 def reason_against(workload: Workload, snapshot: Snapshot, among: NodeSet = -1) -> WaitReason | None:

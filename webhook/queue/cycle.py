@@ -35,15 +35,15 @@ def run_cycle(
     now: datetime,
     pause: Pause = None,
     *,
-    most: int | None = None,
+    most_starts: int | None = None,
     may_borrow: bool = True,
-    explained: int = MOST_EXPLAINED,
+    most_explained: int = MOST_EXPLAINED,
 ) -> Plan:
     """Run one cycle and return its plan. Call this straight after `index.refresh`.
 
-    The cycle ends early once `most` workloads have started or preempted in fair order. Without `may_borrow`, workloads
-    that would borrow are left for a later cycle. Of the workloads that are passed over, the first `explained` get a
-    reason in full, and the others a short one.
+    The cycle ends early once `most_starts` workloads have started or preempted in fair order. Without `may_borrow`,
+    workloads that would borrow are left for a later cycle. Of the workloads that are passed over, the first
+    `most_explained` get a reason in full, and the others a short one.
     """
     if index.is_idle and not history.observed.relapses:
         return Plan()
@@ -55,7 +55,7 @@ def run_cycle(
     overdue = count_released_pods(state)
     state.set_aside.expect_departures(state.leaving(), index.unused_claims.about_to_be_freed(now))
     owners = OwnerAllowances(index, state.present, history.observed)
-    state.spared.staying |= owners.protected()
+    state.spared.staying |= owners.pods_on_reservations()
 
     # 2. Take back what has not worked out in time, and stop the pods of drained shares.
     recovery, turns = Recovery(state), Turns(state, owners)
@@ -69,9 +69,9 @@ def run_cycle(
     serve_owners(state, turns, owners)
     serve_preemptors(state, turns)
     finish_what_is_underway(state, turns, pods_of_resumed(state, had_room=False))
-    # A grant's nodes are for the pods that start first. The later pods of a sweep choose their own.
+    # The nodes that were chosen at a resume are for the object's first pods. Its later pods are placed afresh.
     state.granted_nodes.clear()
-    serve_in_fair_order(state, turns, most, may_borrow, explained)
+    serve_in_fair_order(state, turns, most_starts, may_borrow, most_explained)
 
     # 4. Turn the decisions into the writes that the leader will make.
     Steering(state).release(turns.admitted, turns.promised)

@@ -74,7 +74,9 @@ def serve_preemptors(state: CycleState, turns: Turns) -> None:
             )
 
 
-def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_borrow: bool, explained: int) -> None:
+def serve_in_fair_order(
+    state: CycleState, turns: Turns, most_starts: int | None, may_borrow: bool, most_explained: int
+) -> None:
     """Give the remaining workloads their turns in fair order. `run_cycle` describes the last three arguments.
 
     Workloads of one shape stand in one line and fit or fail alike, so the rest of a line is skipped once one fails.
@@ -91,7 +93,7 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
     """The shares whose first workload could start now, and is put off. Later ones must not take its room."""
     skip_line = False
     while workload := order.next(skip_line):
-        if most is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most:
+        if most_starts is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most_starts:
             plan.is_complete = False
             break
         state.pace.spend(60 + workload.pod_count)
@@ -126,7 +128,7 @@ def serve_in_fair_order(state: CycleState, turns: Turns, most: int | None, may_b
             else:
                 blocked.note(best, reason)
     turns.starvation.note_passed_over(blocked.passed_over, plan.passed_over)
-    for workload in blocked.passed_over[:explained]:
+    for workload in blocked.passed_over[:most_explained]:
         plan.reasons[workload.shape] = turns.reason_without_turn(workload)
 
 

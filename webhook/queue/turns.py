@@ -104,18 +104,20 @@ class Turns:
 
         Return whether that was done. The Reservation pays for its pods, whatever quota their share has left.
         """
-        for hold, free_pods in self._owners.holds_for(workload):
+        for hold, reserved_pods in self._owners.holds_for(workload):
             # If it fits the held nodes once their pods have stopped, it goes nowhere else.
             is_worth_waiting = self._owners.is_worth_waiting_for(hold)
-            waits = is_worth_waiting and would_assign(workload, self._set_aside.future, hold.nodes, free_pods).fits
+            waits = is_worth_waiting and would_assign(workload, self._set_aside.future, hold.nodes, reserved_pods).fits
             among = hold.nodes if waits else self._owners.nodes_for(workload, hold)
-            if self.start(workload, among, free_pods).fits or (waits and self.promise(workload, among, free_pods)):
+            if self.start(workload, among, reserved_pods).fits or (
+                waits and self.promise(workload, among, reserved_pods)
+            ):
                 self._owners.use(workload, hold)
                 return True
         return False
 
     def start(
-        self, workload: Workload, among: NodeSet = -1, free_pods: int = 0, overtook: frozenset[str] = frozenset()
+        self, workload: Workload, among: NodeSet = -1, reserved_pods: int = 0, overtook: frozenset[str] = frozenset()
     ) -> Assignment:
         """Book and admit the workload if it fits now.
 
@@ -123,7 +125,7 @@ class Turns:
         release yet.
         """
         state, closed = self._state, self._state.exposure.closed_to(workload.first)
-        assignment = self._set_aside.assign(workload, among & ~closed, free_pods)
+        assignment = self._set_aside.assign(workload, among & ~closed, reserved_pods)
         if assignment.reason:
             return Assignment(self._set_aside.would_assign(workload).reason or OUTRANKED) if closed else assignment
         if not assignment.nodes:
@@ -133,13 +135,15 @@ class Turns:
         self._admit(workload, assignment.nodes, overtook)
         return assignment
 
-    def promise(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0) -> bool:
+    def promise(self, workload: Workload, among: NodeSet = -1, reserved_pods: int = 0) -> bool:
         """Promise the workload the room that stopping pods will leave, if it fits there. Return whether it does."""
-        if is_only_passing_through(workload) and not free_pods:
+        if is_only_passing_through(workload) and not reserved_pods:
             return False
-        if not self._set_aside.promise(workload, among & ~self._state.exposure.closed_to(workload.first), free_pods):
+        if not self._set_aside.promise(
+            workload, among & ~self._state.exposure.closed_to(workload.first), reserved_pods
+        ):
             return False
-        self._note_promise(workload, CLEARING if free_pods else RECLAIMING)
+        self._note_promise(workload, CLEARING if reserved_pods else RECLAIMING)
         return True
 
     def preempt(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> bool:
@@ -173,7 +177,10 @@ class Turns:
         return True
 
     def _may_resume_early(self, workload: Workload, victims: list[Victim]) -> bool:
-        """Return False if its victims could take a good part of its deadline to stop, unless they have come back."""
+        """Return whether the workload may be resumed while its victims are still stopping.
+
+        It may if their grace periods are short beside its deadline, or if it has preempted before and lost that room.
+        """
         seconds = workload.owner.adapter.deadline_seconds if workload.owner and workload.stage == "suspended" else None
         longest = max(pod.spec.grace_seconds for victim in victims for pod in victim.pods)
         return not seconds or longest <= seconds * _NEGLIGIBLE_PART_OF_DEADLINE or self._state.is_preemptor(workload)

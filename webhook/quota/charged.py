@@ -78,13 +78,13 @@ class ChargedPods:
         return f"{charge.usage_key}/".startswith(f"{pod_usage_key(self.pod.namespace, self.pod.name)}/")
 
 
-def share_charges(pod_sets: Iterable[ChargedPods], free_pods: int = 0) -> list[ShareCharge]:
-    """Return what the pod sets cost their share, leaving out the first `free_pods` pods."""
+def share_charges(pod_sets: Iterable[ChargedPods], reserved_pods: int = 0) -> list[ShareCharge]:
+    """Return what the pod sets cost their share, leaving out the first `reserved_pods` pods."""
     charges = []
     for pod_set in pod_sets:
-        if pod_set.count > free_pods:
-            charges.append(pod_set.charge_of(pod_set.count - free_pods))
-        free_pods = max(free_pods - pod_set.count, 0)
+        if pod_set.count > reserved_pods:
+            charges.append(pod_set.charge_of(pod_set.count - reserved_pods))
+        reserved_pods = max(reserved_pods - pod_set.count, 0)
     return charges
 
 

@@ -18,20 +18,20 @@ class Quotas:
         twin.usage, twin.protected, twin.totals = self.usage.fork(), self.protected.fork(), self.totals.fork()
         return twin
 
-    def shortage(self, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> WaitReason | None:
+    def shortage(self, pod_sets: Sequence[ChargedPods], reserved_pods: int = 0) -> WaitReason | None:
         """Return why these pods of one share would exceed a limit, or None if they would not.
 
-        A Reservation pays the share for `free_pods` of them.
+        A Reservation pays the share for `reserved_pods` of them.
         """
         return (
-            self._protected_shortage(pod_sets, free_pods)
-            or share_shortage(self.usage, pod_sets, free_pods)
+            self._protected_shortage(pod_sets, reserved_pods)
+            or share_shortage(self.usage, pod_sets, reserved_pods)
             or self.totals.shortage(pod_sets)
         )
 
-    def exceeded_shares(self, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> list[Shortage]:
+    def exceeded_shares(self, pod_sets: Sequence[ChargedPods], reserved_pods: int = 0) -> list[Shortage]:
         leaf = pod_sets[0].share
-        return self.usage.shortages(leaf, self.usage.cost(leaf, share_charges(pod_sets, free_pods)))
+        return self.usage.shortages(leaf, self.usage.cost(leaf, share_charges(pod_sets, reserved_pods)))
 
     def add(self, pod_set: ChargedPods) -> Undo:
         return self._book(pod_set, 1, self.totals.add(pod_set))
@@ -52,14 +52,14 @@ class Quotas:
 
         return undo
 
-    def _protected_shortage(self, pod_sets: Sequence[ChargedPods], free_pods: int) -> WaitReason | None:
+    def _protected_shortage(self, pod_sets: Sequence[ChargedPods], reserved_pods: int) -> WaitReason | None:
         """Return why the protected pods would exceed their share's own quota, or None if they would not.
 
         Protected pods cannot be reclaimed, so they may not borrow.
         """
         leaf, charges = (
             pod_sets[0].share,
-            share_charges((pod_set for pod_set in pod_sets if pod_set.is_protected), free_pods),
+            share_charges((pod_set for pod_set in pod_sets if pod_set.is_protected), reserved_pods),
         )
         if not charges or not (names := self.protected.past_own_quota(leaf, charges)):
             return None
@@ -70,9 +70,9 @@ class Quotas:
         return WaitReason("never" if cards > quota else "protected", text)
 
 
-def share_shortage(usage: ShareUsage, pod_sets: Sequence[ChargedPods], free_pods: int = 0) -> WaitReason | None:
+def share_shortage(usage: ShareUsage, pod_sets: Sequence[ChargedPods], reserved_pods: int = 0) -> WaitReason | None:
     leaf = pod_sets[0].share
-    cost = usage.cost(leaf, share_charges(pod_sets, free_pods))
+    cost = usage.cost(leaf, share_charges(pod_sets, reserved_pods))
     if not (shortages := usage.shortages(leaf, cost)):
         return None
     subject = subject_of(pod_sets)

@@ -1,4 +1,7 @@
-"""The count of the devices that a pod asks for, by extended resource or by claim. Every policy uses it."""
+"""The count of the devices that a pod asks for, by extended resource or by claim. Every policy uses it.
+
+How containers, sidecars and init containers add up is in `model/pods/effective_requests.py`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial

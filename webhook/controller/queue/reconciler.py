@@ -95,7 +95,7 @@ class QueueReconciler:
         is_gathering = self._burst.goes_on(index.arrivals - (before if counted is index else 0), monotonic())
         # Every cycle finds room again for the pods on their way, so it may do at least as much new work.
         most = max(SMALLEST_BATCH, len(index.unbound) + len(index.objects.resumed))
-        return index, run_cycle(index, self.leader.history, now, pause, most=most, may_borrow=not is_gathering)
+        return index, run_cycle(index, self.leader.history, now, pause, most_starts=most, may_borrow=not is_gathering)
 
     async def _wait_for_stale_guards(self, context: PolicyContext) -> None:
         """Wait briefly for the guard pods of ended holds to go.

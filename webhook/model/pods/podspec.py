@@ -22,6 +22,7 @@ from webhook.model.dra.claims import MOST_DEVICES_PER_CLAIM
 from webhook.model.errors import FieldPath
 from webhook.model.memo import MOST_BYTES, Memo, shared, weigh
 from webhook.model.nodes.constraints import NodeConstraints, NodeSelector, Requirement, Toleration
+from webhook.model.pods.effective_requests import NOTHING, effective_requests
 from webhook.model.quantity import Amount
 from webhook.model.resources import UNREAD, Resources, added, is_extended, read_amount, read_resources
 from webhook.model.storage.volumes import RawVolume
@@ -142,7 +143,7 @@ class PodSpec:
                 staying.append((devices, stays))
         self.containers = tuple(containers)
         """Those with an extended resource or a claim."""
-        self.extended: Resources = _reserved(staying, pause)
+        self.extended: Resources = effective_requests(staying, pause)
         if raw.overhead:
             overhead = read_resources(raw.overhead, ("spec", "overhead"), pause)
             self.extended = added(self.extended, {name: overhead[name] for name in overhead if is_extended(name)})
@@ -232,7 +233,9 @@ class PodSpec:
     def _read_requests(self, pause: Pause) -> Resources:
         raw = self._raw
         members = _members(raw, pause)
-        requests = _reserved([(_asked(member.resources, path, pause), stays) for path, member, stays in members], pause)
+        requests = effective_requests(
+            [(_asked(member.resources, path, pause), stays) for path, member, stays in members], pause
+        )
         if raw.resources:
             limits = read_resources(raw.resources.limits, ("spec", "resources", "limits"), pause)
             asked = read_resources(raw.resources.requests, ("spec", "resources", "requests"), pause)
@@ -265,7 +268,6 @@ _TOO_MANY_CONSTRAINTS = NodeConstraints(tolerations=(Toleration(operator="Exists
 _ANYWHERE = NodeConstraints()
 _FORGOTTEN = RawPodSpec()
 _NO_AFFINITY, _NO_POD_AFFINITY = _Affinity(), RawPodAffinity()
-_NO_DEVICES: Resources = {}
 _BYTES_PER_SPEC, _BYTES_PER_RESOURCE = 600, 120
 _as_written: Memo[bytes, PodSpec] = Memo(4096, 2 * MOST_BYTES)
 _alike: Memo[object, PodSpec] = Memo(16384, 4 * MOST_BYTES)
@@ -301,27 +303,6 @@ def _members(raw: RawPodSpec, pause: Pause) -> Iterator[tuple[FieldPath, _Contai
         yield ("spec", "containers", index), member, True
 
 
-def _reserved(members: list[tuple[Resources, bool]], pause: Pause) -> Resources:
-    """Return what the containers reserve together.
-
-    Containers and sidecars add up. An init container runs beside the sidecars before it. The larger sum wins.
-
-    A container costs time only for the names that it has. For any other name its sum is that of the sidecars
-    so far, which the final sum includes.
-    """
-    if len(members) == 1:
-        return members[0][0]
-    running: dict[str, int] = {}
-    peak: dict[str, int] = {}
-    for amounts, stays in paced(members, pause):
-        for name in paced(amounts, pause):
-            together = running.get(name, 0) + amounts[name]
-            peak[name] = max(peak.get(name, 0), together)
-            if stays:
-                running[name] = together
-    return peak or _NO_DEVICES
-
-
 def _asked(raw: _Requirements, path: FieldPath, pause: Pause) -> Resources:
     limits = read_resources(raw.limits, (*path, "resources", "limits"), pause)
     return limits | read_resources(raw.requests, (*path, "resources", "requests"), pause)
@@ -337,7 +318,7 @@ def _devices(raw: _Requirements, path: FieldPath, pause: Pause) -> Resources:
         for name in paced(amounts, pause) if pause else amounts:
             if is_extended(name) and (amount := read_amount(name, amounts[name], (*path, "resources", section))):
                 devices[name] = max(amount, devices.get(name, 0))
-    return devices or _NO_DEVICES
+    return devices or NOTHING
 
 
 def _read_constraints(raw: RawPodSpec) -> NodeConstraints:

@@ -39,7 +39,7 @@ class OwnerAllowances:
         """The pods that went first, by id, each with its Reservation's name."""
         self._left = {hold.policy: self._unused_by(hold) for hold in self._open}
 
-    def protected(self) -> set[str]:
+    def pods_on_reservations(self) -> set[str]:
         """Return the ids of the pods that run on a Reservation, which the queue never stops."""
         enforced = (bound for bound in self._bound.values() if bound.policy.is_enforced)
         return {identity(pod) for bound in enforced for pod in bound.running} | self.ahead_of_quota.keys()

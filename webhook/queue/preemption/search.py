@@ -27,6 +27,7 @@ MOST_CANDIDATES = 256
 """The most victims, or nodes, that are tried for each pod of the preemptor."""
 NODES_COMPARED = 64
 LONGEST_WAIT_FOR_COUNTS_SECONDS = 10
+"""How long a preemptor waits for the exact count of running pods whose costly selectors were only estimated."""
 _FREE, _OUTSIDER, _BORROWER, _OWN = range(4)
 """The sorts of victim, in the order in which they go. A stand-in, or a pod that is stopping anyway, costs nothing."""
 
@@ -291,7 +292,13 @@ class VictimSearch:
 
     def _cost_of(self, victim: Victim) -> tuple[object, ...]:
         place = self._leaves.get(victim.share, len(self._leaves)) if victim.share else 0
-        return self._sort_of(victim), place, self._standings.is_final(victim), victim.breaks_budget, victim.cost
+        return (
+            self._sort_of(victim),
+            place,
+            self._standings.is_final(victim),
+            victim.breaks_budget,
+            victim.eviction_order,
+        )
 
     def _is_borrower(self, victim: Victim) -> bool:
         return self._is_there(victim) and self._sort_of(victim) == _BORROWER

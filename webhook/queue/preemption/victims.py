@@ -1,4 +1,4 @@
-"""Works out which pods must stop together, how they are stopped, and in what order the queue chooses victims."""
+"""Works out which pods must stop together, how they are stopped, and which of one share's pods go first."""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
@@ -94,7 +94,7 @@ class Victim:
         return self.share.max_grace_period if self.share else DEFAULT_MAX_GRACE_PERIOD
 
     @cached_property
-    def cost(self) -> tuple[bool, int, bool, bool, bool]:
+    def eviction_order(self) -> tuple[bool, int, bool, bool, bool]:
         """Return a sort key among one share's victims. The victim with the lowest goes first."""
         is_slow = any(pod.spec.grace_seconds > self.max_grace_period.total_seconds() for pod in self.pods)
         return self.is_bumped, self.priority_in_share, self.is_lost, is_slow, not self.is_surplus
@@ -222,7 +222,7 @@ class Candidates:
             victims = sorted(
                 distinct, key=lambda victim: (victim.began, victim.pods[0].created or _NOT_YET, victim.pods[0].key)
             )[::-1]
-            victims.sort(key=lambda victim: victim.cost)
+            victims.sort(key=lambda victim: victim.eviction_order)
             self._weigh_budgets(victims)
             self._by_share[leaf] = sorted(victims, key=lambda victim: victim.breaks_budget)
         return self._by_share[leaf]

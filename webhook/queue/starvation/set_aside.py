@@ -81,20 +81,20 @@ class SetAside:
         """Return the usage by which the shares are ranked: that of the future snapshot, if there is one."""
         return (self._future or self.present).quotas.usage
 
-    def assign(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0) -> Assignment:
+    def assign(self, workload: Workload, among: NodeSet = -1, reserved_pods: int = 0) -> Assignment:
         """Book the workload if it fits now without taking what is set aside. Otherwise the result says why not."""
         present = self.present
         if reason := self.resource_quota_shortage(workload):
             return Assignment(reason)
-        if reason := self._quota_reason_against(workload, free_pods):
+        if reason := self._quota_reason_against(workload, reserved_pods):
             return Assignment(reason_against(workload, present, among) or reason)
         closed = self._kept_from(workload)
         for nodes in dict.fromkeys((among & ~self.nodes, among & ~closed & ~self.promised_nodes, among & ~closed)):
             with present.transaction() as transaction:
-                assignment = assign(workload, present, nodes, free_pods)
+                assignment = assign(workload, present, nodes, reserved_pods)
                 if assignment.fits and self._repeat_in_future(workload, assignment):
                     transaction.commit()
-                    self._note_backfill(workload, assignment.nodes, free_pods)
+                    self._note_backfill(workload, assignment.nodes, reserved_pods)
                     self._note(workload)
                     return assignment
             if assignment.reason and assignment.reason.code not in ("room", "never", "reserved", "scale-up"):
@@ -109,14 +109,14 @@ class SetAside:
         reason, closed = self._quota_reason_against(workload, 0), self._kept_from(workload) | self.promised_nodes
         return Assignment(reason) if reason else would_assign(workload, self.present, ~closed)
 
-    def promise(self, workload: Workload, among: NodeSet = -1, free_pods: int = 0, preempts: bool = False) -> bool:
+    def promise(self, workload: Workload, among: NodeSet = -1, reserved_pods: int = 0, preempts: bool = False) -> bool:
         """Book the workload in the future snapshot if it fits there, and return whether it does.
 
         A workload that `preempts` may take even what is kept for a starving one.
         """
-        if not (preempts or (self.is_anyone_leaving and not self._kept_quota(workload, free_pods))):
+        if not (preempts or (self.is_anyone_leaving and not self._kept_quota(workload, reserved_pods))):
             return False
-        assignment = assign(workload, self.future, among if preempts else among & ~self.kept_nodes, free_pods)
+        assignment = assign(workload, self.future, among if preempts else among & ~self.kept_nodes, reserved_pods)
         if assignment.fits:
             self.is_anyone_leaving = True
             self.promised_nodes |= assignment.nodes
@@ -174,13 +174,13 @@ class SetAside:
             workload.namespace, workload.to_create, self._to_create, freed or Booked(), cluster
         )
 
-    def _quota_reason_against(self, workload: Workload, free_pods: int) -> WaitReason | None:
+    def _quota_reason_against(self, workload: Workload, reserved_pods: int) -> WaitReason | None:
         """Return why the workload must wait for quota that is kept or promised to another, or None."""
-        if (kept_quota := self._kept_quota(workload, free_pods)) and self._gone_by(workload) > kept_quota[1]:
+        if (kept_quota := self._kept_quota(workload, reserved_pods)) and self._gone_by(workload) > kept_quota[1]:
             return kept_quota[0]
-        return PROMISED if self._future and self._future.quotas.shortage(workload.pod_sets, free_pods) else None
+        return PROMISED if self._future and self._future.quotas.shortage(workload.pod_sets, reserved_pods) else None
 
-    def _kept_quota(self, workload: Workload, free_pods: int) -> tuple[WaitReason, datetime] | None:
+    def _kept_quota(self, workload: Workload, reserved_pods: int) -> tuple[WaitReason, datetime] | None:
         """Check whether the workload would take quota or totals that are kept for a starving one.
 
         If so, return the reason to wait and until when they are lent. Otherwise return None.
@@ -189,7 +189,7 @@ class SetAside:
             return None
         reason, times = self.kept_trees.get(workload.share.root.name), list[datetime]()
         if reason:
-            exceeded = quotas.exceeded_shares(workload.pod_sets, free_pods)
+            exceeded = quotas.exceeded_shares(workload.pod_sets, reserved_pods)
             paths = (share.path for share, _ in exceeded)
             times += (min(self._quota_lent_until.get(above, FOREVER) for above in path) for path in paths)
         reason = reason if times else self._kept_reason
@@ -220,9 +220,9 @@ class SetAside:
             return max(earlier[1], NEVER if starts_at == FOREVER else starts_at)
         return NEVER if starts_at == FOREVER else starts_at
 
-    def _note_backfill(self, workload: Workload, nodes: NodeSet, free_pods: int) -> None:
+    def _note_backfill(self, workload: Workload, nodes: NodeSet, reserved_pods: int) -> None:
         times = [until for kept_nodes, until in self._room_lent_until if kept_nodes & nodes]
-        if kept_quota := self._kept_quota(workload, free_pods):
+        if kept_quota := self._kept_quota(workload, reserved_pods):
             times.append(kept_quota[1])
         if times:
             self.backfills[workload.id] = min(times)
