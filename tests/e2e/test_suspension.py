@@ -70,12 +70,36 @@ def test_time_in_the_queue_does_not_count_towards_a_deadline(team):
     assert team.failures(train) == []
 
 
+def set_resource_quota(cluster, **hard):
+    quota = cluster.create({"kind": "ResourceQuota", "metadata": {"name": "q", "namespace": A}, "spec": {"hard": hard}})
+    cluster.wait(lambda: cluster.get(quota)["status"]["used"])
+
+
+def test_a_small_job_runs_behind_a_group_that_lacks_both_room_and_resource_quota(cluster):
+    cluster.add_nodes("n1", 8)
+    cluster.start(cluster.pod("notebook", 1, B))
+    set_resource_quota(cluster, pods="8")
+    cluster.enforce(share(A, 8, parent=None), AUTO_GROUPS)
+    cluster.queue(gang(cluster.pod("large"), 8))
+    small = cluster.start(gang(cluster.pod("small"), 4), 4)
+    assert cluster.get(small)["metadata"]["generation"] == 2, "it was resumed once, and never suspended again"
+
+
+def test_a_group_is_not_resumed_into_a_resource_quota_that_a_sweep_is_filling(cluster):
+    cluster.add_nodes("n1 n2 n3 n4 n5 n6", 8)
+    set_resource_quota(cluster, pods="40")
+    cluster.enforce(share(A, 48, parent=None), AUTO_GROUPS)
+    sweep = cluster.create(job(cluster.pod("sweep"), 40, completions=100))
+    train = cluster.create(gang(cluster.pod("train"), 16))
+    cluster.wait_until_running(sweep, 40)
+    cluster.wait_until_told(train, "ResourceQuota")
+    assert cluster.get(train)["metadata"]["generation"] == 1, "it was never resumed"
+
+
 @on_both_routes
 def test_two_groups_that_each_fit_a_resource_quota_take_turns(cluster):
     cluster.add_nodes("n1 n2", 8)
-    quota = {"kind": "ResourceQuota", "metadata": {"name": "cpu", "namespace": A}, "spec": {"hard": {"cpu": "10"}}}
-    quota = cluster.create(quota)
-    cluster.wait(lambda: cluster.get(quota)["status"]["used"])
+    set_resource_quota(cluster, cpu="10")
     cluster.enforce(share(A, 16, parent=None), AUTO_GROUPS)
     one, two = (cluster.create(gang(cluster.pod(name, limits={"cpu": "1"}), 8)) for name in ("one", "two"))
     cluster.wait_until_running(one, 8)

@@ -72,6 +72,7 @@ class AllKinds(Simulation):
         self.kubernetes = Kubernetes(self.api, self.truth, rng)
         self.api.objects["Node"] = {each["metadata"]["name"]: each for each in objects if each["kind"] == "Node"}
         self.kubernetes.most_pods = {name: rng.choice([3, 4, 6]) for name in TEAMS if rng.random() < 0.4}
+        self.kubernetes.pods_per_sync = rng.choice([1, 10**9])
         self.trouble = 0.0
         """How likely a write is to fail, and the leader to die."""
         self.stopped = []

@@ -67,6 +67,8 @@ class Kubernetes:
         self.lost_nodes, self.stranded = set(), set()
         self.most_pods = {}
         """The ResourceQuota of each namespace that has one."""
+        self.pods_per_sync = 10**9
+        """How many pods the Job controller creates at a time. The real one starts slowly."""
         self._serial = 0
 
     @property
@@ -88,7 +90,7 @@ class Kubernetes:
 
     def run_controllers(self):
         for namespace in self.most_pods:
-            self._count_pods(namespace)
+            self.count_pods(namespace)
         for work in [work for work in self.works if not work.is_over]:
             pods = self.pods_of(work)
             if work.kind == "Job":
@@ -181,7 +183,8 @@ class Kubernetes:
         elif self.now - datetime.fromisoformat(started) > deadline:
             self.harm.append(f"{work.key} passed its deadline")
         active = sum("deletionTimestamp" not in each["metadata"] for each in owned)
-        self._create_pods(work, min(work.pods, work.completions - work.done) - active, job["metadata"]["uid"])
+        missing = min(work.pods, work.completions - work.done) - active
+        self._create_pods(work, min(missing, self.pods_per_sync), job["metadata"]["uid"])
 
     def _create_pods(self, work, count, owner_uid=None):
         for _ in range(min(count, self._pods_left(work.namespace))):
@@ -202,7 +205,7 @@ class Kubernetes:
             if any("ephemeral" in volume for volume in each["spec"].get("volumes", ())):
                 self._generate_volume_claim(self.api.objects["Pod"][key])
             if work.namespace in self.most_pods:
-                self._count_pods(work.namespace)
+                self.count_pods(work.namespace)
         return True
 
     def _pods_left(self, namespace):
@@ -211,7 +214,7 @@ class Kubernetes:
     def _pods_in(self, namespace):
         return sum(key.startswith(f"{namespace}/") for key in self.api.objects["Pod"])
 
-    def _count_pods(self, namespace):
+    def count_pods(self, namespace):
         """Admission counts a new pod at once. One that has gone is counted until the quota controller runs."""
         hard = {"hard": {"pods": self.most_pods[namespace]}}
         quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": namespace, "name": "pods"}}

@@ -9,7 +9,11 @@ from tests.queue.simulation import GATE, Simulation, cohort, in_group, team
 from tests.queue.test_backfill import HOUR
 from tests.queue.test_recovery import GROUPS, TIMEOUT, pool, wait, waiting_in
 from tests.queue.test_resource_quota_waits import set_resource_quota
+from tests.queue.with_controllers import WithControllers
 from tests.support.builders import container, node
+from tests.support.scheduling import ephemeral, storage_class
+from tests.support.workloads import asking, controlled_by, job_set, replicated_job
+from webhook.adapters.marks import QUEUED
 
 MINUTE = timedelta(minutes=1)
 RUNNING = [{"name": "main", "state": {"running": {}}}]
@@ -287,3 +291,94 @@ def test_the_pod_of_a_work_queue_that_is_ending_is_the_last_victim():
     queue.submit("a", 4)
     queue.step()
     assert queue.evicted == [older]
+
+
+@pytest.mark.parametrize(
+    ("init", "main", "is_stopped"),
+    [
+        ({"terminated": {"exitCode": 0}}, "ImagePullBackOff", True),
+        ({"running": {}}, "ImagePullBackOff", True),
+        ({"running": {}}, "PodInitializing", False),
+    ],
+    ids=["finished init container", "sidecar", "long download"],
+)
+def test_an_init_container_does_not_hide_a_misspelled_image(init, main, is_stopped):
+    queue = Simulation([cohort(nominal=8), team("a"), team("b")], [node(gpus=8)])
+    job = queue.submit_job("a", 8)
+    queue.step()
+    (key,) = queue.create_pods(job, 1)
+    queue.step()
+    queue.edit(
+        key, "status", initContainerStatuses=[{"name": "init", "state": init}], containerStatuses=waiting_in(main)
+    )
+    queue.submit("b", 8)
+    passes(queue, 24 * 60, 60)
+    assert bool(queue.is_suspended(job) or queue.evicted) == is_stopped
+
+
+@pytest.mark.parametrize("volumes", [[], [ephemeral()]], ids=["plain", "ephemeral"])
+@pytest.mark.parametrize("pods", [1, 2])
+def test_a_sweep_with_a_deadline_resumes_as_soon_as_there_is_room(volumes, pods):
+    queue = WithControllers([cohort(), team("a", 4)], [node(gpus=4), storage_class()])
+    sweep = queue.job("sweep", 4 // pods, pods, 3 * pods, fields={"volumes": volumes}, activeDeadlineSeconds=36000)
+    queue.run_seconds(6)
+    urgent = queue.job("urgent", 4, fields={"priority": 10})
+    queue.finish_a_turn(minutes=1)
+    queue.finish_a_turn(minutes=1)
+    assert urgent.done
+    assert queue.requeues
+    queue.run_seconds(20)
+    assert queue.running("a"), (queue.reason(sweep.key), queue.requeues)
+
+
+@pytest.mark.parametrize("minutes_to_ready", [3, 7])
+@pytest.mark.parametrize("deadline", [600, 36000])
+def test_a_job_set_with_a_deadline_and_a_slow_first_stage_runs_on_a_busy_cluster(minutes_to_ready, deadline):
+    """Its CPU stage must be Ready before its GPU pod is created. Later pods of 20 minutes each keep coming."""
+    queue = Simulation([cohort(), team("a", 8), GROUPS], [node(gpus=8)])
+    train = replicated_job("train", asking(8), dependsOn=[{"name": "data", "status": "Ready"}])
+    train["template"]["spec"]["activeDeadlineSeconds"] = deadline
+    manifest = job_set(replicated_job("data", asking(0)), train, name="set", annotations={QUEUED: "1"}, suspend=True)
+    created = (queue.now - timedelta(days=2)).isoformat()
+    manifest["metadata"] |= {"namespace": "a", "uid": "set-uid", "generation": 1, "creationTimestamp": created}
+    queue.api.put(manifest)
+    labels = {f"jobset.sigs.k8s.io/{k}": v for k, v in {"jobset-name": "set", "jobset-uid": "set-uid"}.items()}
+
+    def create(role, gpus, **fields):
+        child = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": asking(gpus)}}
+        child["metadata"] = {"namespace": "a", "name": role, "uid": f"{role}-uid"}
+        queue.api.put(controlled_by(child, manifest))
+        key = queue.submit("a", gpus, **fields)
+        own = labels | {"jobset.sigs.k8s.io/replicatedjob-name": role}
+        queue.api.put(controlled_by(queue.manifests[key], child, own))
+        return key
+
+    own, since, others, ran = [], 0, {}, False
+    queue.submit("a", 8, times=40)
+    for minute in range(8 * 60):
+        queue.step()
+        if queue.api.objects["JobSet"]["a/set"]["spec"]["suspend"]:
+            while own:
+                queue.delete(own.pop())
+        elif not own:
+            own, since = [create("data", 0, schedulingGates=[], nodeName="node")], minute
+        elif minute - since == minutes_to_ready:
+            own.append(create("train", 8))
+        for each in queue.running("a"):
+            ran |= each.key in own
+            if minute - others.setdefault(each.key, minute) >= 20:
+                queue.delete(each.key)
+        if ran:
+            break
+        queue.now += timedelta(minutes=1)
+    assert queue.resumed.count("a/set") <= 2
+    assert ran, (queue.resumed.count("a/set"), len(others), {e[2] for e in queue.api.events if e[0] == "a/set"})
+
+
+def test_a_job_whose_pods_are_refused_is_suspended_before_a_short_deadline():
+    queue = pool()
+    job = queue.submit_job("a", 4, activeDeadlineSeconds=120)
+    queue.step()
+    assert not queue.is_suspended(job)
+    passes(queue, 1)
+    assert queue.is_suspended(job)

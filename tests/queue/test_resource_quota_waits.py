@@ -1,9 +1,15 @@
 """Later Jobs do not keep a namespace's ResourceQuota from a workload that is ahead of them."""
 
+import random
+from datetime import timedelta
+
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, team
+from tests.queue.test_recovery import GROUPS
+from tests.queue.with_controllers import WithControllers
 from tests.support.builders import I915, node, policy
+from tests.support.workloads import asking, controlled_by, custom, ray_spec
 
 NAME = f"requests.{I915}"
 
@@ -109,3 +115,115 @@ def test_a_resumed_job_that_has_lost_its_room_keeps_the_resource_quota_for_its_p
     small = queue.submit_job("a", pods=4)
     queue.step()
     assert (queue.resumed, queue.reason(small).code) == ([first], "resource-quota")
+
+
+@pytest.mark.parametrize("holder", ["b", "unshared"])
+def test_a_small_job_finishes_behind_a_group_that_has_no_room(holder):
+    queue = WithControllers([cohort(), team("a", 8), team("b", 8), GROUPS], [node(gpus=8)], {"a": 4})
+    queue.start(holder, 1)
+    queue.job("large", 2, pods=4)
+    queue.finish_a_turn()
+    small = queue.job("small", 1)
+    for _ in range(48):
+        queue.finish_a_turn()
+    assert small.done, (queue.requeues, queue.reason("a/large"))
+
+
+def test_a_ray_cluster_whose_head_runs_is_not_suspended_under_preempt_never():
+    queue = Simulation([cohort(), team("a", 8), team("b", 8)], [node(gpus=8)])
+    workers = {"groupName": "gpu", "replicas": 1, "minReplicas": 0, "template": asking(4)}
+    ray = custom("RayCluster", ray_spec(asking(0), workers) | {"enableInTreeAutoscaling": True}, "ray", namespace="a")
+    ray["metadata"] |= {"uid": "ray-uid", "generation": 1, "creationTimestamp": queue.now.isoformat()}
+    queue.api.put(ray)
+    queue.start("b", 8)
+    for key, labels in (
+        (queue.start("a", 0, name="head"), {"ray.io/node-type": "head"}),
+        (queue.submit("a", 4, name="worker"), {"ray.io/group": "gpu"}),
+    ):
+        queue.api.put(controlled_by(queue.manifests[key], ray, labels | {"ray.io/cluster": "ray"}))
+    set_resource_quota(queue, 8 + 8)  # The helper counts the other team's 8 too.
+    queue.step()
+    queue.submit_job("a", 8)
+    queue.step()
+    assert not queue.api.objects["RayCluster"]["a/ray"]["spec"].get("suspend"), queue.api.events
+
+
+def test_a_job_does_not_fail_on_its_deadline_while_its_resource_quota_refuses_its_pods():
+    """An earlier sweep takes back each pod's worth of the quota, which is free for a moment whenever a pod ends."""
+    queue = WithControllers([cohort(), team("a", 8), GROUPS], [node(gpus=8)], {"a": 4})
+    sweep = queue.job("sweep", 1, 4, 100)
+    queue.run_seconds(5)
+    queue.job("short", 1, activeDeadlineSeconds=120)
+    queue.run_seconds(5)
+    queue.kubernetes.succeed(sweep, queue.running("a")[0].key)
+    queue.kubernetes.count_pods("a")
+    for _ in range(4):
+        queue.run_seconds(3)
+        queue.now += timedelta(minutes=1)
+    assert not queue.kubernetes.harm
+    assert not queue.requeues
+
+
+def test_a_job_that_backfills_keeps_the_resource_quota_while_the_large_one_lacks_its_share():
+    queue = WithControllers([cohort(), team("a", 8), GROUPS], [node(gpus=16)], {"a": 5})
+    queue.job("first", 4, turns=99, activeDeadlineSeconds=7200)
+    queue.run_seconds(5)
+    queue.job("large", 2, pods=4)
+    small = queue.job("small", 1, activeDeadlineSeconds=600)
+    queue.finish_a_turn()
+    assert small.done
+    assert not queue.requeues
+
+
+def test_a_group_is_not_resumed_into_what_a_sweep_is_still_filling():
+    queue = WithControllers([cohort(), team("a", 16), GROUPS], [node(gpus=16)], {"a": 10}, pods_per_sync=1)
+    sweep, group = queue.job("sweep", 1, 10, 20), queue.job("train", 1, 4, activeDeadlineSeconds=400)
+    queue.run_seconds(15)
+    assert [len(queue.kubernetes.pods_of(each)) for each in (sweep, group)] == [10, 0]
+    for _ in range(5):
+        queue.finish_a_turn(minutes=1)
+    assert (sweep.is_over, group.is_over, queue.kubernetes.harm) == (True, True, [])
+
+
+def test_a_workload_that_must_reclaim_still_gets_the_resource_quota_of_a_later_job():
+    queue = WithControllers([cohort(reclaim="Evict"), team("a", 8), team("b"), GROUPS], [node(gpus=8)], {"a": 4})
+    queue.job("borrower", 6, turns=99, namespace="b")
+    queue.run_seconds(5)
+    sweep = queue.job("sweep", 1, 2, 40)
+    queue.run_seconds(5)
+    urgent = queue.job("urgent", 2, 4, fields={"priority": 10})
+    for _ in range(10):
+        queue.finish_a_turn()
+    assert (urgent.is_over, sweep.is_over) == (True, False)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_jobs_of_one_second_all_finish_and_are_seldom_suspended(seed):
+    rng = random.Random(seed)
+    root = cohort(preempt=rng.choice(["Never", "Never", "LowerPriority"]), reclaim=rng.choice(["Never", "Evict"]))
+    a = team("a", rng.choice([8, 12]), queueingStrategy=rng.choice(["BestEffortFIFO"] * 2 + ["StrictFIFO"]))
+    nodes = [node("one", gpus=8), node("two", gpus=8)]
+    queue = WithControllers(
+        [root, a, team("b", 4), GROUPS], nodes, {"a": rng.choice([4, 6, 8])}, rng.choice([1, 2, 99]), seed
+    )
+    works, dies = [], rng.choice([0, 0.1])
+    for turn in range(150):
+        for _ in range(rng.randint(2, 5) if turn in (0, 2, 4) else 0):
+            pods, sweep = rng.choice([1, 2, 3, 4]), rng.choice([1, 1, 3])
+            spec = {"activeDeadlineSeconds": 3600} if sweep == 1 and rng.random() < 0.4 else {}
+            size, fields = rng.choice([1, 2, 4] if pods < 4 else [1, 2]), {"priority": rng.choice([0, 0, 10])}
+            name = f"job-{rng.randrange(10**6)}"
+            works.append(
+                queue.job(name, size, pods, pods * sweep, rng.randint(1, 3), rng.choice("aaab"), fields, **spec)
+            )
+        for _ in range(14):
+            queue.run_seconds(1)
+            if rng.random() < dies:
+                queue.change_leader(rng.random() < 0.5)
+        queue.finish_a_turn(0)
+        if turn > 4 and all(work.is_over for work in works):
+            break
+    assert not queue.kubernetes.harm
+    assert all(work.is_over for work in queue.kubernetes.works), queue.requeues
+    assert max(queue.requeues.values(), default=0) < 4, queue.requeues
+    assert not [why for _, why in queue.requeues if "not all created" in why or "whole" in why], queue.requeues

@@ -17,7 +17,7 @@ from webhook.queue.order.stop_policy import drain_shares
 from webhook.queue.plan import Plan
 from webhook.queue.recovery.idle_objects import IdleObjects
 from webhook.queue.recovery.recovery import Recovery
-from webhook.queue.recovery.underway import count_released_pods, pods_of_resumed, rest_of_groups
+from webhook.queue.recovery.underway import book_missing_pods, count_released_pods, pods_of_resumed, rest_of_groups
 from webhook.queue.recovery.withdrawn import free_devices_of_withdrawn, protect_others_from_withdrawn
 from webhook.queue.serving import finish_what_is_underway, serve_in_fair_order, serve_owners, serve_preemptors
 from webhook.queue.state import CycleState
@@ -51,8 +51,9 @@ def run_cycle(
     state.plan.quotas = state.present.quotas
     state.present.goes_without_room = partial(goes_without_room, state)
 
-    # 1. Count the released pods on their nodes, and note the room that stopping pods will give back.
+    # 1. Count the pods that are released or about to be created, and note the room that stopping pods will give back.
     overdue = count_released_pods(state)
+    book_missing_pods(state)
     state.set_aside.expect_departures(state.leaving(), index.unused_claims.about_to_be_freed(now))
     owners = OwnerAllowances(index, state.present, history.observed)
     state.spared.staying |= owners.pods_on_reservations()

@@ -23,15 +23,12 @@ def finish_what_is_underway(state: CycleState, turns: Turns, workloads: Iterable
     """Give a turn to each workload that completes an earlier decision: a group's rest, or a resumed object's pods.
 
     The rest of a group is booked even while it waits for quota or room, for its pods to be created or for a back-off.
-    A resumed object always keeps its ResourceQuota, since its controller creates pods whatever the queue decides.
     """
     for workload in workloads:
         if reason := reason_to_hold(workload, is_underway=True) or turns.reason_to_skip(workload):
             state.plan.outcomes[workload.id] = reason
             if workload.peers and reason.code == "backoff":
                 state.set_aside.book_for_later(workload)
-            else:
-                state.set_aside.book_creations(workload)
         elif workload.peers and workload.stage == "expected":
             state.set_aside.book_for_later(workload)
         elif not turns.take_as_owner(workload) and (reason := turns.take(workload).reason):
@@ -39,8 +36,6 @@ def finish_what_is_underway(state: CycleState, turns: Turns, workloads: Iterable
             if workload.peers:
                 state.plan.outcomes[workload.id] = reason
                 state.set_aside.book_for_later(workload)
-            else:
-                state.set_aside.book_creations(workload)
 
 
 def serve_owners(state: CycleState, turns: Turns, owners: OwnerAllowances) -> None:

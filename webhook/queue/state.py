@@ -17,7 +17,7 @@ from webhook.queue.plan import Plan, Requeueing
 from webhook.queue.preemption.victims import STUCK_TERMINATING, Spared, Victim, may_suspend
 from webhook.queue.starvation.set_aside import SetAside
 from webhook.quota.quotas import Quotas
-from webhook.quota.resource_quotas import exceeds_hard_limit
+from webhook.quota.resource_quotas import Booked, exceeds_hard_limit
 from webhook.quota.usage import ShareUsage
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.time_limits import grace_of
@@ -38,7 +38,7 @@ class CycleState:
         self.index, self.history, self.now, self.plan = index, history, now, Plan()
         self.cluster = cluster = index.context.cluster
         self.pace, named = Budget.unlimited(pause), cluster.nodes.named
-        self.granted_nodes = {grant.uid: named(grant.nodes) for grant, _, _ in index.objects.resumed.values()}
+        self.granted_nodes = {each.grant.uid: named(each.grant.nodes) for each in index.objects.resumed.values()}
         before = history.observed
         set_aside_for = {key: nodes for keys, names in before.set_aside_for for nodes in [named(names)] for key in keys}
         leanings = Leanings(
@@ -57,6 +57,8 @@ class CycleState:
         self._empty: Snapshot | None = None
         self.relied_on: NodeSet = 0
         """The nodes on which the cycle counts pods that must not lose their room."""
+        self.missing_of: dict[str, Booked] = {}
+        """What the pods that each resumed object still lacks will take of its ResourceQuotas, by the object's uid."""
         self.stuck: set[PodSet] = set()
         """The released pods that use quota, but may never run."""
 

@@ -51,7 +51,7 @@ class Turns:
         self._candidates = Candidates(state.index, state.now, state.pace, state.spared)
         self._standings = Standings(state.history.standings, state.index)
         self.starvation = Starvation(state.index, state.history.observed, state.set_aside, state.stuck)
-        self._resource_quotas = ResourceQuotaWaits(state, self._candidates, self.starvation)
+        self._resource_quotas = ResourceQuotaWaits(state, self._candidates, self.starvation, self._find_victims)
         self.admitted: list[Admitted] = []
         self.promised: list[Workload] = []
 
@@ -80,7 +80,7 @@ class Turns:
         if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
             return _GOES_AHEAD
         if reason.code == "resource-quota":
-            self._resource_quotas.make_way_for(workload)
+            reason = self._resource_quotas.make_way_for(workload) or reason
         if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
             self.starvation.note_blocked(workload, reason)
         return TurnResult(self._explained(workload, reason))
@@ -149,12 +149,7 @@ class Turns:
     def preempt(self, workload: Workload, overtook: frozenset[str] = frozenset()) -> bool:
         """Plan to stop victims whose room and quota let the workload fit. Return whether such victims were found."""
         state, standings = self._state, self._standings
-        if is_only_passing_through(workload) or not could_preempt(workload, state.index, state.may_stop):
-            return False
-        search = VictimSearch(
-            workload, self._set_aside.future, state.index, self._candidates, standings, state.may_stop
-        )
-        if not (victims := search.run()):
+        if not (victims := self._find_victims(workload)):
             return False
         self._set_aside.promise(workload, preempts=True)
         self._plan.old_stand_ins += (victim.pods[0] for victim in victims if is_stand_in(victim.pods[0], state.index))
@@ -175,6 +170,14 @@ class Turns:
             state.note_stopping(victim)
         self._note_promise(workload, RECLAIMING)
         return True
+
+    def _find_victims(self, workload: Workload) -> list[Victim]:
+        """Return the victims that would let the workload fit, already taken out of the future snapshot."""
+        state = self._state
+        if is_only_passing_through(workload) or not could_preempt(workload, state.index, state.may_stop):
+            return []
+        future = self._set_aside.future
+        return VictimSearch(workload, future, state.index, self._candidates, self._standings, state.may_stop).run()
 
     def _may_resume_early(self, workload: Workload, victims: list[Victim]) -> bool:
         """Return whether the workload may be resumed while its victims are still stopping.

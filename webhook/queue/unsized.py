@@ -18,7 +18,7 @@ def unsized_to_resume(state: CycleState) -> list[WorkloadObject]:
     Under a ResourceQuota, the objects of one group go together and only if all their pods can be created. Otherwise
     parts of several groups could fill that quota, and none would ever be whole.
     """
-    objects, cluster, booked = state.index.objects, state.cluster, Booked()
+    objects, cluster, booked = state.index.objects, state.cluster, state.set_aside.to_create.copy()
     for owner, coming, since in objects.resumed_parts.values():
         if state.now - since < DEFAULT_GROUP_TIMEOUT:
             booked += resource_quota_bookings(owner.namespace, coming.to_create, cluster)

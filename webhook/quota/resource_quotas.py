@@ -60,7 +60,8 @@ def resource_quota_shortage(
     workload's pods must fit, or they could take the part that is booked for the other.
     """
     for (key, name), (least, most, headroom) in _demands(namespace, roles, cluster):
-        needed, left = most if booked[key, name] else least, headroom + freed[key, name] - booked[key, name]
+        left = headroom + freed[key, name] - booked[key, name]
+        needed = most if booked[key, name] > freed[key, name] else least
         if needed > max(left, 0):
             wanted, free = (format_resource(name.rpartition(".")[2], max(amount, 0)) for amount in (needed, left))
             quota = key.partition("/")[2]

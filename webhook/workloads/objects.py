@@ -11,6 +11,7 @@ from webhook.model.backoff import next_delay
 from webhook.model.budget import Budget
 from webhook.model.pods.pod import Pod
 from webhook.quota.charged import WaitReason
+from webhook.quota.resource_quotas import PodsToCreate
 from webhook.rules.context import PolicyContext
 from webhook.workloads.lines import Lines
 from webhook.workloads.sizing import note_rank
@@ -38,6 +39,15 @@ class Resumed(NamedTuple):
     grant: Grant
     expected: Workload
     comes_later: bool
+    room_kept_for: timedelta
+
+
+class Creating(NamedTuple):
+    """A resumed object that has fewer pods than its controller wants, in a namespace with a ResourceQuota."""
+
+    owner: WorkloadObject
+    to_create: tuple[PodsToCreate, ...]
+    """All the pods that it wants, including those that exist."""
 
 
 class Unsized(NamedTuple):
@@ -56,6 +66,8 @@ class _Learned(NamedTuple):
     """None once they are no longer trusted."""
     until: datetime
     seconds: float
+    came_after: timedelta
+    """How long after the resume the pods were created."""
 
 
 class QueuedObjects:
@@ -68,6 +80,7 @@ class QueuedObjects:
         self.suspended: dict[_ObjectKey, Workload] = {}
         self.unsized: dict[_ObjectKey, Unsized] = {}
         self.resumed: dict[_ObjectKey, Resumed] = {}
+        self.creating: dict[_ObjectKey, Creating] = {}
         self.resumed_parts: dict[_ObjectKey, tuple[WorkloadObject, GroupPart, datetime]] = {}
         """Parts of groups whose pods have not started yet, each with the time of its resume."""
         self.arrivals = 0
@@ -90,7 +103,7 @@ class QueuedObjects:
             if old and (new is None or new.is_finished):
                 self.latest_ranks.pop(old.uid, None)
             self.touch(workloads.topmost(new or old))
-        elif kind == "Pod" and self._sized:
+        elif kind == "Pod" and (self._sized or self._context.cluster.resource_quotas):
             for pod in filter(None, (old, new)):
                 self.touch(workloads.owner_of(pod))
         elif kind in _OF_CLUSTER:
@@ -117,7 +130,8 @@ class QueuedObjects:
         last = self._learned.get(key := (owner.kind, owner.key))
         seconds = next_delay(last.seconds if last else 0, FIRST_LEARNED_SECONDS, LONGEST_LEARNED_SECONDS)
         made_from = owner.uid, owner.packed_templates, owner.roles
-        self._learned[key] = _Learned(made_from, arrived, now + timedelta(seconds=seconds), seconds)
+        came_after = now - owner.grant.time if owner.grant else timedelta()
+        self._learned[key] = _Learned(made_from, arrived, now + timedelta(seconds=seconds), seconds, came_after)
 
     def forget_learned(self, now: datetime) -> None:
         for key in [key for key, learned in self._learned.items() if learned.pods and learned.until <= now]:
@@ -157,6 +171,10 @@ class QueuedObjects:
         # Sizing may pause, so nothing changes before it.
         workload = self._size(key, owner, source, pace) if owner and source else None
         part = group_part(owner, context, self._now, pace.pause) if owner and source and not workload else None
+        creating = self._creating(key, owner, pace) if owner and grant else None
+        self.creating.pop(key, None)
+        if creating:
+            self.creating[key] = creating
         self.resumed_parts.pop(key, None)
         was_waiting = self.unsized.pop(key, None) or self.suspended.get(key)
         if filed := self.suspended.pop(key, None):
@@ -168,8 +186,11 @@ class QueuedObjects:
             if part:
                 self.resumed_parts[key] = owner, part, grant.time
             elif workload and source:
+                expected, is_later = replace(workload, stage="expected", owner=owner), comes_later(source)
+                # If its first stage has outlasted the timeout before, it would lose its room at every try.
+                first_stage = self._learned[key].came_after if is_later and key in self._learned else timedelta()
                 self.resumed[key] = Resumed(
-                    grant, replace(workload, stage="expected", owner=owner), comes_later(source)
+                    grant, expected, is_later, max(workload.first.group_timeout, 2 * first_stage)
                 )
         elif workload:
             obstacle = obstacle_of(owner, source, context) or workload.obstacle
@@ -178,8 +199,21 @@ class QueuedObjects:
         else:
             self.unsized[key] = Unsized(owner, obstacle_of(owner, source, context), part)
 
+    def _creating(self, key: _ObjectKey, owner: WorkloadObject, pace: Budget) -> Creating | None:
+        cluster = self._context.cluster
+        if owner.is_finished or not cluster.resource_quotas.get(owner.namespace):
+            return None
+        if (source := described_by(owner, self._context)) is None:
+            return None
+        wanted = sum(max(role.pods - role.finished, 0) for role in cluster.workloads.roles_of(source))
+        pace.spend(wanted)
+        is_short = sum(not (pod.finished or pod.deleting) for pod in cluster.workloads.pods_of(owner)) < wanted
+        workload = self._size(key, owner, source, pace) if is_short else None
+        return Creating(owner, workload.to_create) if workload else None
+
     def _forget(self, key: _ObjectKey, owner: WorkloadObject | None) -> None:
-        self._sized.pop(key, None)
+        if key not in self.creating:
+            self._sized.pop(key, None)
         if owner is None or owner.is_finished or self._started.get(key) == owner.grant is not None:
             self._learned.pop(key, None)
         if owner is None or owner.is_finished:

@@ -65,7 +65,7 @@ class QueueEventRecorder:
         """Return the subjects that need an Event, and those whose wait-reason annotation is due to be written."""
         pace, reported_codes = Budget.unlimited(pause), {}
         due_events, unwritten, outdated = (defaultdict[str, _Notices](list) for _ in range(3))
-        resumed = {grant.uid for grant, _, _ in index.objects.resumed.values()}
+        resumed = {each.grant.uid for each in index.objects.resumed.values()}
         for workload in list(index.lines.workloads.values()):
             reason = plan.reason_for(workload)
             if reason.code == "group" and workload.first.owner_uid in resumed:

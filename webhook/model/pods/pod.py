@@ -256,10 +256,14 @@ def _service_of(controller: Owner, labels: Mapping[str, str]) -> str:
     return f"{controller.kind}/{controller.name}"
 
 
-def _states(status: Json, pause: Pause) -> list[_ContainerState]:
+def _states(status: Json, pause: Pause) -> tuple[list[_ContainerState], list[_ContainerState]]:
+    """Return the states of the pod's init containers, and those of its main containers."""
     read = decode(status, _Containers, ("status",))
-    members = paced((*read.init_container_statuses, *read.container_statuses), pause)
-    return [member.state for member in members if member.state]
+    init, main = (
+        [member.state for member in paced(members, pause) if member.state]
+        for members in (read.init_container_statuses, read.container_statuses)
+    )
+    return init, main
 
 
 def _container_error(states: list[_ContainerState]) -> str:
@@ -272,7 +276,8 @@ def _ended(status: Json, pause: Pause) -> datetime | None:
 
     A container that its kubelet lost track of still runs, or has ended at no time or in the year 1 or 1970.
     """
-    ran = (state.terminated or _Terminated() for state in _states(status, pause) if state.terminated or state.running)
+    init, main = _states(status, pause)
+    ran = (state.terminated or _Terminated() for state in init + main if state.terminated or state.running)
     times = [read_time(end.finished_at, ("status", "containerStatuses")) for end in ran]
     return max(filter(None, times), default=None) if all(time and time.year > 1970 for time in times) else None
 
@@ -299,8 +304,10 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
         manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
         text = msgspec.json.encode(manifest)
         pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else compressed(text)
-        states = _states(raw.get("status") or {}, pause) if pod.node else []
-        pod.container_error = _container_error(states)
+        init, main = _states(raw.get("status") or {}, pause) if pod.node else ([], [])
+        pod.container_error = _container_error(init + main)
+        # Beside an error, an init container has either finished or is a sidecar, so it does no work.
+        states = main if pod.container_error and main else init + main
         pod.is_being_created = bool(states) and all(state.waiting for state in states)
     elif pod.spec.wants_devices and pod.node:
         pod.ended = _ended(raw["status"], pause)

@@ -68,7 +68,7 @@ class NodeNameQuota(NamedTuple):
             if (share := shares.get(policy)) and name in share.bounds:
                 usage.add(share, {name: cards})
                 protected.add(share, {name: cards} if flag == _PROTECTED else {})
-        for grant, expected, _ in index.objects.resumed.values():
+        for grant, expected, *_ in index.objects.resumed.values():
             if share := shares.get(_SHARE + grant.share):
                 usage.book(share, expected.charges if expected.share is share else ())
         newest = () if self.attrs.offline else reversed(index.waiting[self.leaf].values())

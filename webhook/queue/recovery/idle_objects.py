@@ -18,7 +18,8 @@ from webhook.workloads.time_limits import start_of
 from webhook.workloads.workload import PodSet, Workload
 
 PART_OF_DEADLINE_AT_GATE = 0.1
-"""How much of its deadline an object of unknown size may spend at the gate before that deadline is started anew."""
+"""How much of its deadline an object may spend at the gate, if it is of unknown size or has run a first stage."""
+_LEAST_TIME_FOR_PODS = timedelta(seconds=10)
 _LASTING = (
     "paused",
     "broken",
@@ -67,6 +68,7 @@ class IdleObjects:
         assert owner
         if resumed.comes_later or not state.may_suspend(owner):
             return
+        timeout = _time_for_pods(owner, timeout)
         if arrived := arrived_for(owner.uid, state):
             if self._is_blocked(arrived) and (arrived.group_size or owner.adapter.has_deadline):
                 self._suspend_as_arrived(owner, arrived, first_backoff_seconds=1)
@@ -93,8 +95,11 @@ class IdleObjects:
         if not self._index.objects.can_be_sized(owner, state.pace):
             self._renew_deadline(owner)
         elif arrived and self._is_blocked(arrived):
-            self._suspend_as_arrived(owner, arrived, first_backoff_seconds=0)
-        elif not comes_later(owner) and self._idle_for(owner) >= (timeout := member.group_timeout):
+            if not comes_later(owner) or self._idle_for(owner) >= _time_at_gate(owner, member.group_timeout):
+                self._suspend_as_arrived(owner, arrived, first_backoff_seconds=0)
+        elif not comes_later(owner) and self._idle_for(owner) >= (
+            timeout := _time_for_pods(owner, member.group_timeout)
+        ):
             why = f"{self._plan.reason_for(waiting).text}, and has not become whole in {spelled(timeout)}"
             self._requeue(owner, "Requeued", why, first_backoff(timeout))
 
@@ -148,3 +153,15 @@ class IdleObjects:
     def _requeue(self, owner: WorkloadObject, reason: str, why: str, first_backoff_seconds: float) -> None:
         victim = whole_object(owner, self._index, self._state.stopping)
         self._state.requeue(victim, reason, why, owner.uid, first_backoff_seconds)
+
+
+def _time_for_pods(owner: WorkloadObject, group_timeout: timedelta) -> timedelta:
+    """Return how long the object's pods may take to be created. It is suspended well before its deadline fails it."""
+    seconds = owner.adapter.deadline_seconds
+    return min(group_timeout, max(timedelta(seconds=seconds / 2), _LEAST_TIME_FOR_PODS)) if seconds else group_timeout
+
+
+def _time_at_gate(owner: WorkloadObject, group_timeout: timedelta) -> timedelta:
+    """Return how long an object's later pods may wait at the gate. A suspension would repeat its first stage."""
+    seconds = owner.adapter.deadline_seconds
+    return timedelta(seconds=seconds * PART_OF_DEADLINE_AT_GATE) if seconds else group_timeout

@@ -15,6 +15,7 @@ from webhook.model.pods.pod import Pod
 from webhook.placement.nodes import place_pod
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
+from webhook.quota.resource_quotas import held_by_pods, resource_quota_bookings
 from webhook.workloads.by_model import on_each_model
 from webhook.workloads.missing import missing_members
 from webhook.workloads.objects import Resumed
@@ -64,6 +65,19 @@ def count_released_pods(state: CycleState) -> list[Unbound]:
     return overdue
 
 
+def book_missing_pods(state: CycleState) -> None:
+    """Book the ResourceQuota for the pods that resumed objects have yet to create.
+
+    Their controllers create those pods whatever the queue decides, and would race with any object resumed now.
+    """
+    cluster = state.cluster
+    for owner, to_create in list(state.index.objects.creating.values()):
+        staying = (pod for pod in cluster.workloads.pods_of(owner) if not pod.deleting)
+        wanted = resource_quota_bookings(owner.namespace, to_create, cluster)
+        state.missing_of[owner.uid] = missing = wanted - held_by_pods(staying, cluster, state.pace)
+        state.set_aside.to_create.update(missing)
+
+
 def rest_of_groups(state: CycleState) -> Iterator[Workload]:
     """Yield the pods that each group which has begun still lacks, until it has been broken for `groupTimeout`."""
     for run in list(state.index.groups.troubled.values()):
@@ -92,7 +106,7 @@ def pods_of_resumed(state: CycleState, had_room: bool) -> Iterator[Workload]:
 
 
 def is_expired(resumed: Resumed, state: CycleState) -> bool:
-    return state.now - resumed.grant.time >= resumed.expected.first.group_timeout
+    return state.now - resumed.grant.time >= resumed.room_kept_for
 
 
 def arrived_for(uid: str, state: CycleState) -> Workload | None:

@@ -52,7 +52,8 @@ class SetAside:
         self.nodes_for: dict[Workload, NodeSet] = {}
         self.backfills: dict[str, datetime] = {}
         """When each workload that backfills must have left, by its id."""
-        self._to_create: Booked = Counter()
+        self.to_create: Booked = Counter()
+        """What is booked of the namespaces' ResourceQuotas for pods that do not exist yet."""
         self.is_anyone_leaving = False
 
     def expect_departures(self, pods: Iterable[tuple[Pod, PodSet | None]], claims: Iterable[str] = ()) -> None:
@@ -108,6 +109,10 @@ class SetAside:
         """Return roughly what `assign` would, without booking anything. It serves to choose among GPU models."""
         reason, closed = self._quota_reason_against(workload, 0), self._kept_from(workload) | self.promised_nodes
         return Assignment(reason) if reason else would_assign(workload, self.present, ~closed)
+
+    def would_fit_later(self, workload: Workload) -> bool:
+        """Return whether the workload fits the future snapshot without taking what is kept for a starving one."""
+        return not self._kept_quota(workload, 0) and would_assign(workload, self.future, ~self.kept_nodes).fits
 
     def promise(self, workload: Workload, among: NodeSet = -1, reserved_pods: int = 0, preempts: bool = False) -> bool:
         """Book the workload in the future snapshot if it fits there, and return whether it does.
@@ -171,7 +176,7 @@ class SetAside:
             return None
         cluster = self.present.checker.context.cluster
         return resource_quota_shortage(
-            workload.namespace, workload.to_create, self._to_create, freed or Booked(), cluster
+            workload.namespace, workload.to_create, self.to_create, freed or Booked(), cluster
         )
 
     def _quota_reason_against(self, workload: Workload, reserved_pods: int) -> WaitReason | None:
@@ -250,7 +255,7 @@ class SetAside:
         self.book_creations(workload)
 
     def book_creations(self, workload: Workload) -> None:
-        """Book the workload's part of its namespace's ResourceQuotas, so that later objects cannot take it."""
-        if workload.to_create:
+        """Book a suspended workload's part of its namespace's ResourceQuotas, so that later objects cannot take it."""
+        if workload.to_create and workload.stage == "suspended":
             cluster = self.present.checker.context.cluster
-            self._to_create.update(resource_quota_bookings(workload.namespace, workload.to_create, cluster))
+            self.to_create.update(resource_quota_bookings(workload.namespace, workload.to_create, cluster))
