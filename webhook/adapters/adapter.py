@@ -22,7 +22,7 @@ class Role(NamedTuple):
     pods: int
     """How many run at once."""
     group: str | None = None
-    """Tells the groups of one workload apart. None if these pods are in none."""
+    """Tells the groups of one workload apart. It is "" if there is only one, and None if these pods are in none."""
     minimum: int = 0
     """How many of them one group waits for."""
     name: str = ""
@@ -71,6 +71,7 @@ class Adapter(Fields, frozen=True):
     """A workload object, decoded. The defaults suit one that says nothing of its numbers and cannot be suspended."""
 
     suspend_field: ClassVar[tuple[str, ...]] = ()
+    """The path of the field that suspends it. A kind that has one also needs `is_suspended` and `is_watched`."""
     runs_whole: ClassVar[bool] = False
     """It cannot run in part, so its groups hold without `groups: Auto`."""
     label_prefixes: ClassVar[tuple[str, ...]] = ()

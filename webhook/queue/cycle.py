@@ -45,10 +45,12 @@ def run_cycle(
     workloads that would borrow are left for a later cycle. Of the workloads that are passed over, the first
     `most_explained` get a reason in full, and the others a short one.
     """
+    # A group in a crash loop looks healthy between crashes, so its timer needs a cycle even when nothing waits.
     if index.is_idle and not history.observed.relapses:
         return Plan()
     state = CycleState(index, history, now, pause)
     state.plan.quotas = state.present.quotas
+    # With an autoscaler, a workload that fits no node may start on quota alone. `assign` asks this callback.
     state.present.goes_without_room = partial(goes_without_room, state)
 
     # 1. Count the pods that are released or about to be created, and note the room that stopping pods will give back.
@@ -65,7 +67,8 @@ def run_cycle(
     recovery.stop_broken_groups()
     protect_others_from_withdrawn(state)
 
-    # 3. Give turns: to what is under way, then Reservations' owners, earlier preemptors, and all in fair order.
+    # 3. Give turns: to what is under way and has room, Reservations' owners, earlier preemptors, what is under way
+    # without room, and then everyone else in fair order.
     finish_what_is_underway(state, turns, chain(rest_of_groups(state), pods_of_resumed(state, had_room=True)))
     serve_owners(state, turns, owners)
     serve_preemptors(state, turns)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from webhook.queue.order.model_choice import best_option, borrows
 from webhook.queue.order.passing_over import BlockedWorkloads
 from webhook.queue.order.reservation_owners import OwnerAllowances
-from webhook.queue.order.stop_policy import reason_to_hold
+from webhook.queue.order.stop_policy import stop_policy_reason
 from webhook.queue.order.strict_fifo import StrictOrder
 from webhook.queue.order.tournament import Tournament
 from webhook.queue.plan import AHEAD
@@ -25,7 +25,7 @@ def finish_what_is_underway(state: CycleState, turns: Turns, workloads: Iterable
     The rest of a group is booked even while it waits for quota or room, for its pods to be created or for a back-off.
     """
     for workload in workloads:
-        if reason := reason_to_hold(workload, is_underway=True) or turns.reason_to_skip(workload):
+        if reason := stop_policy_reason(workload, is_underway=True) or turns.reason_to_skip(workload):
             state.plan.outcomes[workload.id] = reason
             if workload.peers and reason.code == "backoff":
                 state.set_aside.book_for_later(workload)
@@ -45,7 +45,7 @@ def serve_owners(state: CycleState, turns: Turns, owners: OwnerAllowances) -> No
         state.pace.spend(5)
         if workload.id in state.plan.outcomes or workload.shape in failed_shapes or turns.reason_to_skip(workload):
             continue
-        if not any(map(turns.take_as_owner, _unheld_options(workload))):
+        if not any(map(turns.take_as_owner, _options_without_stop_policy(workload))):
             failed_shapes.add(workload.shape)
 
 
@@ -59,7 +59,7 @@ def serve_preemptors(state: CycleState, turns: Turns) -> None:
     )
     for workload in filter(None, preemptors):
         if workload.id not in state.plan.outcomes and not turns.reason_to_skip(workload):
-            options = _unheld_options(workload)
+            options = _options_without_stop_policy(workload)
             # Try each step on every GPU model before the next step. A preemptor whose victims are already stopping must
             # not find others on another model.
             _ = (
@@ -85,7 +85,7 @@ def serve_in_fair_order(
     )
     yielded_shapes, strict_order = set[Hashable](), StrictOrder(state)
     put_off_shares: set[QuotaNode] = set()
-    """The shares whose first workload could start now, and is put off. Later ones must not take its room."""
+    """The shares whose first workload fits, but may not borrow until a later cycle. Those behind it wait too."""
     skip_line = False
     while workload := order.next(skip_line):
         if most_starts is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most_starts:
@@ -93,7 +93,7 @@ def serve_in_fair_order(
             break
         state.pace.spend(60 + workload.pod_count)
         skip_line = False
-        if reason := reason_to_hold(workload) or strict_order.reason_for(workload):
+        if reason := stop_policy_reason(workload) or strict_order.reason_for(workload):
             plan.reasons.setdefault(workload.shape, reason)
             skip_line = True
         elif workload.id in plan.outcomes:
@@ -101,8 +101,8 @@ def serve_in_fair_order(
         elif reason := turns.reason_to_skip(workload):
             plan.outcomes[workload.id] = reason
         elif (best := best_option(state, workload)) is not workload and best.shape not in yielded_shapes:
-            # Another GPU model is better. The workload takes it on its turn there, or on a later turn here if this
-            # model is the best by then.
+            # A workload stands in one line for each GPU model that it can use, and it prefers another model to this
+            # line's. So it gives up this turn, and waits for its turn in the other line.
             yielded_shapes.add(workload.shape)
             skip_line = best.share is not workload.share
         elif best.share in put_off_shares or (
@@ -127,5 +127,5 @@ def serve_in_fair_order(
         plan.reasons[workload.shape] = turns.reason_without_turn(workload)
 
 
-def _unheld_options(workload: Workload) -> list[Workload]:
+def _options_without_stop_policy(workload: Workload) -> list[Workload]:
     return [option for option in workload.options or (workload,) if not option.share.is_held]

@@ -5,7 +5,7 @@ from datetime import datetime
 from webhook.adapters.stored import WorkloadObject
 from webhook.model.budget import Pause
 from webhook.model.pods.pod import Pod
-from webhook.queue.order.stop_policy import reason_to_hold
+from webhook.queue.order.stop_policy import stop_policy_reason
 from webhook.queue.plan import AHEAD
 from webhook.quota.charged import WaitReason
 from webhook.quota.membership import ShareMembership
@@ -44,4 +44,4 @@ def _reason(workload: Workload | None, index: WorkloadIndex) -> WaitReason:
     """Return a reason that needs no search for nodes: the share's stop policy, its quota, or that others are ahead."""
     if workload is None or workload.first.options or not workload.share.name:
         return AHEAD
-    return reason_to_hold(workload) or share_shortage(index.usage, workload.pod_sets) or AHEAD
+    return stop_policy_reason(workload) or share_shortage(index.usage, workload.pod_sets) or AHEAD

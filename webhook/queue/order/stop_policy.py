@@ -9,7 +9,7 @@ from webhook.workloads.workload import Workload
 MOST_STOPS_PER_CYCLE = 256
 
 
-def reason_to_hold(workload: Workload, is_underway: bool = False) -> WaitReason | None:
+def stop_policy_reason(workload: Workload, is_underway: bool = False) -> WaitReason | None:
     """Return why the share's `stopPolicy` keeps the workload waiting, or None if it does not.
 
     Under `Hold`, what `is_underway` goes on: a running group gets its replacements, and a resumed Job its pods.

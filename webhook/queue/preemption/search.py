@@ -16,7 +16,7 @@ from webhook.model.quantity import Amount
 from webhook.placement.assign import assign_nodes, would_assign
 from webhook.placement.clearing import clear_room
 from webhook.placement.snapshot import Snapshot
-from webhook.queue.preemption.borrowers import Borrowers
+from webhook.queue.preemption.reclaim import Borrowers
 from webhook.queue.preemption.standing import Standings
 from webhook.queue.preemption.victims import Candidates, Victim, is_free
 from webhook.quota.tree import QuotaNode

@@ -1,7 +1,8 @@
 """Keeps withdrawn pods from costing other shares anything.
 
 A withdrawn pod has no gate, so the scheduler would still preempt and allocate devices for it. Its devices are freed
-again. Preemption cannot be undone, so a pod that keeps threatening it is marked as failed. It has never run.
+again. A preemption cannot be undone, so a withdrawn pod for which the scheduler might preempt is marked as failed. That
+pod has never run.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Sets room and quota aside for workloads that wait, and keeps other workloads off them.
+"""Sets room and quota aside for workloads that wait, and decides what may backfill them.
 
 Room is *promised* to a workload that will fit once some pods have stopped. Room and quota are *kept* for a workload
 that starves. What is kept is lent to work that will have left before the starving workload could start, which is called
