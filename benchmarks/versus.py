@@ -21,7 +21,7 @@ GPUS_PER_NODE = 8
 PODS_PER_WAITING_JOB = 20
 CPU_GOALS = {"many-jobs": 4, "plain-pods": 4, "backlog": 2, "big-job": 1}
 FREED_QUOTA_GOAL = 3
-ROWS_WITH_FLOOR = ("many-jobs", "big-job")
+ROWS_WITH_FLOOR = ("many-jobs", "backlog", "big-job")
 ROWS = (*CPU_GOALS, "freed-quota")
 
 
@@ -117,12 +117,17 @@ def _backlog(testbed: Testbed, product: Product, bench: Bench) -> Outcome:
         if obj["kind"] != "Job" or obj["status"].get("conditions") or obj["status"].get("active") == pods:
             taken_in.add(obj["metadata"]["uid"])
 
+    backlog = [_job(product, f"next-{index}", _team(index), pods) for index in range(count)]
+    has_queue = product is not EMPTY
+    if not has_queue:
+        for job in backlog:
+            job["spec"]["suspend"] = True
     testbed.watch(product.waiting_path, note)
     with testbed.metered() as cost:
-        testbed.submit(_job(product, f"next-{index}", _team(index), pods) for index in range(count))
+        testbed.submit(backlog)
         testbed.wait_for("Jobs were taken in", len(TEAMS) + count, taken_in)
     seconds = []
-    for turn, team in enumerate(TEAMS if "freed-quota" in bench.rows else ()):
+    for turn, team in enumerate(TEAMS if has_queue and "freed-quota" in bench.rows else ()):
         if len(testbed.bound) != gpus + pods * turn:
             raise RuntimeError(f"{product.name} started more pods than the quota allows")
         started = monotonic()
@@ -190,4 +195,4 @@ KUEUE = Product(
     "Kueue", kueue.running, _set_cluster_queues, {KUEUE_QUEUE_LABEL: "main"}, f"/apis/{KUEUE_GROUP}/v1beta2/workloads"
 )
 GPUWARDEN = Product("gpuwarden", _run_gpuwarden, _set_shares, {}, "/apis/batch/v1/jobs")
-EMPTY = Product("an empty webhook", _run_empty_webhook, lambda plane, gpus: None, {}, "")
+EMPTY = Product("an empty webhook", _run_empty_webhook, lambda plane, gpus: None, {}, GPUWARDEN.waiting_path)
