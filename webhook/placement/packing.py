@@ -14,7 +14,7 @@ from operator import attrgetter
 from webhook.allocator.node_filter import NodeFilter
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet, members, union
-from webhook.model.budget import Budget
+from webhook.model.budget import Budget, Pause, paced
 from webhook.model.dra.hardware import HardwareProfile
 from webhook.model.nodes.availability import AllocatedState, Availability
 from webhook.model.pods.pod import Pod
@@ -38,8 +38,9 @@ FreeGroups = list[tuple[Amount, NodeSet]]
 class Packer:
     """Orders the nodes of one snapshot for a pod. Every answer is worked out on sets of nodes, never node by node."""
 
-    def __init__(self, cluster: ClusterState, availability: Availability) -> None:
-        self._cluster, self._availability = cluster, availability
+    def __init__(self, cluster: ClusterState, availability: Availability, pause: Pause = None) -> None:
+        """Pass a `pause` only with a fork of the cluster's availability, which stands still meanwhile."""
+        self._cluster, self._availability, self._pause = cluster, availability, pause
         self._cards: dict[tuple[DeviceScope, HardwareProfile], tuple[Amount, dict[int, Amount]]] = {}
         self._free: dict[tuple[DeviceScope, HardwareProfile, AllocatedState], Amount] = {}
 
@@ -136,10 +137,10 @@ class Packer:
             by_free.update(column.groups(by_plugin))
             among = among & ~by_plugin
         if main and pod_set.scope and (main.claim or self._cluster.class_for_resource(main.name)):
-            for hardware, states in self._availability.states.items():
-                for state, nodes in states.items():
-                    if nodes & among:
-                        by_free[self._free_cards(pod_set.scope, hardware, state)] |= nodes & among
+            for hardware, states in paced(self._availability.states.items(), self._pause):
+                for state, nodes in paced(states.items(), self._pause):
+                    if nodes := nodes & among:
+                        by_free[self._free_cards(pod_set.scope, hardware, state)] |= nodes
         shared = self._may_be_shared(pod_set)
         groups = ((free, nodes if free >= least else nodes & shared) for free, nodes in sorted(by_free.items()))
         return [(free, nodes) for free, nodes in groups if nodes]

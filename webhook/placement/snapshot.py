@@ -30,7 +30,7 @@ class Snapshot:
     def __init__(self, checker: FitChecker, availability: Availability, quotas: Quotas) -> None:
         """Make a snapshot from a fork of `availability`. `quotas` is not copied, so the snapshot changes it."""
         self.checker, self.availability, self.quotas = checker, availability.fork(), quotas
-        self.packer = Packer(checker.context.cluster, self.availability)
+        self.packer = Packer(checker.context.cluster, self.availability, checker.pace.pause)
         self.placed: dict[str, tuple[PodSet, Fit]] = {}
         """The unbound pods that the snapshot counts on a node, by key."""
         self._placed_on: dict[str, tuple[PodSet, ...]] = {}
@@ -43,7 +43,7 @@ class Snapshot:
     def fork(self) -> Self:
         twin = copy.copy(self)
         twin.availability, twin.quotas = self.availability.fork(), self.quotas.fork()
-        twin.packer = Packer(self.checker.context.cluster, twin.availability)
+        twin.packer = Packer(self.checker.context.cluster, twin.availability, self.checker.pace.pause)
         twin.placed, twin.gone, twin._log = self.placed.copy(), {key: [] for key in self.gone}, None
         twin._placed_on = self._placed_on.copy()
         return twin
