@@ -104,6 +104,7 @@ class Simulation:
         run(change())
 
     def apply_policies(self, *policies):
+        self.context.close()
         self.context = PolicyContext(context_of(policies).policies, self.cluster)
 
     def submit(self, namespace, gpus=1, name=None, times=1, controller=None, controller_kind="Job", **fields):

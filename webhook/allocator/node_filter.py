@@ -71,7 +71,11 @@ class NodeFilter:
                 column = self.availability.free.get(resource)
                 equipped = column.at_least(1, self.nodes) if column else 0
                 equipped |= self.availability.nodes.advertising.get(resource, 0)
-                self.keep(equipped, partial(self._lacking, resource, self.nodes & ~equipped), Distance.UNEQUIPPED)
+                self.keep(
+                    equipped,
+                    partial(_lacking, resource, self.availability.nodes, self.nodes & ~equipped),
+                    Distance.UNEQUIPPED,
+                )
 
     def check_taints(self) -> None:
         is_tolerated = tolerated_by(self.requirements.node_constraints.tolerations)
@@ -87,7 +91,7 @@ class NodeFilter:
                 enough |= ~self.nodes_with_plugin(resource)
             elif resource == "pods":  # Hand-written nodes omit it.
                 enough |= ~self.availability.nodes.advertising.get(resource, 0)
-            self.keep(enough, partial(self._short_of, resource, self.nodes & ~enough))
+            self.keep(enough, partial(_short_of, resource, amount, self.availability, self.nodes & ~enough))
 
     def nodes_with_plugin(self, resource: str) -> NodeSet:
         """Return the nodes on which DRA does not serve the resource. Kubernetes 1.34 takes a 0 for a plugin too."""
@@ -120,19 +124,19 @@ class NodeFilter:
         )
         return NodeSelector(tuple(terms))
 
-    def _short_of(self, resource: str, nodes: NodeSet) -> str:
-        column = self.availability.free.get(resource)
-        most = format_resource(resource, column.most(nodes) if column else 0)
-        needed = format_resource(resource, self.requirements.requests[resource])
-        if resource == "pods":
-            return "no room for another pod"
-        has = "offers" if self.availability.as_if_empty else "has free"
-        index = self.availability.nodes
-        instead = offered_instead(resource, index, nodes & ~index.offering(resource))
-        return f"the pod needs {needed} {resource}, and the most that any {has} is {most}{instead}"
 
-    def _lacking(self, resource: str, nodes: NodeSet) -> str:
-        return f"no {resource}{offered_instead(resource, self.availability.nodes, nodes)}"
+def _short_of(resource: str, amount: int, availability: Availability, nodes: NodeSet) -> str:
+    if resource == "pods":
+        return "no room for another pod"
+    column, index = availability.free.get(resource), availability.nodes
+    needed, most = format_resource(resource, amount), format_resource(resource, column.most(nodes) if column else 0)
+    has = "offers" if availability.as_if_empty else "has free"
+    instead = offered_instead(resource, index, nodes & ~index.offering(resource))
+    return f"the pod needs {needed} {resource}, and the most that any {has} is {most}{instead}"
+
+
+def _lacking(resource: str, index: NodeIndex, nodes: NodeSet) -> str:
+    return f"no {resource}{offered_instead(resource, index, nodes)}"
 
 
 def _tainted(taint: Taint) -> str:

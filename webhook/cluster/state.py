@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -85,6 +86,11 @@ class DirtyPods:
         self._subscribers.remove(self)
 
 
+def _mark_dirty(subscribers: list[DirtyPods], keys: Iterable[str]) -> None:
+    for subscriber in subscribers:
+        subscriber.keys.update(dict.fromkeys(keys))
+
+
 @contextmanager
 def subscribed(subscribers: list[V], subscriber: V) -> Iterator[V]:
     subscribers.append(subscriber)
@@ -137,6 +143,9 @@ class ClusterState:
         self.runtime_classes: dict[str, settings.RuntimeClass] = {}
         self.priority_classes: dict[str, settings.PriorityClass] = {}
         self.workloads = WorkloadObjects()
+        self.dirty_pods: list[DirtyPods] = []
+        self.mark_dirty = partial(_mark_dirty, self.dirty_pods)
+        """Not a method, so that `kueue` does not refer back to the cluster, and a copy is freed once it is dropped."""
         self.kueue = Kueue(self.workloads, self.listed_kinds, self.mark_dirty)
         self.past_usage = PastUsage()
         self.model_totals = ModelTotals()
@@ -146,7 +155,6 @@ class ClusterState:
         self.forbidden: frozenset[str] = frozenset()
         """What the server's role lacks: `Pod` if it may not evict, and the workload kinds that it may not suspend."""
         self.listeners: list[Listener] = []
-        self.dirty_pods: list[DirtyPods] = []
         self.changes = 0
         self.class_revision = 0
         self._classes_by_resource: dict[str, DeviceClass] = {}
@@ -285,10 +293,6 @@ class ClusterState:
         for node in self.known_labels.advance(now, self.pods_on):
             self._measure_units(node)
             self._mark_residents_dirty(node)
-
-    def mark_dirty(self, keys: Iterable[str]) -> None:
-        for subscriber in self.dirty_pods:
-            subscriber.keys.update(dict.fromkeys(keys))
 
     def mark_unserved_dirty(self) -> None:
         """Mark the pods that have no devices yet for a recount.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Self
+from weakref import proxy
 
 from webhook.allocator import whatif
 from webhook.allocator.fit import Fit
@@ -102,7 +103,7 @@ class Snapshot:
         elif placed := self.placed.get(pod.key):
             with self._unlogged():
                 self.unplace(pod.key)
-            undos.append(partial(self.place, *placed))
+            undos.append(partial(Snapshot.place, proxy(self), *placed))  # A bound method would make a cycle.
         self.on_rollback(partial(self.put_back, pod, member))
 
     def put_back(self, pod: Pod, member: PodSet | None) -> None:

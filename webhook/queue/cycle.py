@@ -7,6 +7,7 @@ for the leader to carry out. See docs/design/queue.md.
 from datetime import datetime
 from functools import partial
 from itertools import chain
+from weakref import proxy
 
 from webhook.model.budget import Pause
 from webhook.queue.autoscaling.stand_ins import plan_stand_ins
@@ -51,7 +52,7 @@ def run_cycle(
     state = CycleState(index, history, now, pause)
     state.plan.quotas = state.present.quotas
     # With an autoscaler, a workload that fits no node may start on quota alone. `assign` asks this callback.
-    state.present.goes_without_room = partial(goes_without_room, state)
+    state.present.goes_without_room = partial(goes_without_room, proxy(state))
 
     # 1. Count the pods that are released or about to be created, and note the room that stopping pods will give back.
     overdue = count_released_pods(state)

@@ -51,7 +51,7 @@ class Turns:
         self._candidates = Candidates(state.index, state.now, state.pace, state.spared)
         self._standings = Standings(state.history.standings, state.index)
         self.starvation = Starvation(state.index, state.history.observed, state.set_aside, state.stuck)
-        self._resource_quotas = ResourceQuotaWaits(state, self._candidates, self.starvation, self._find_victims)
+        self._resource_quotas = ResourceQuotaWaits(state, self._candidates, self.starvation)
         self.admitted: list[Admitted] = []
         self.promised: list[Workload] = []
 
@@ -80,7 +80,7 @@ class Turns:
         if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
             return _GOES_AHEAD
         if reason.code == "resource-quota":
-            reason = self._resource_quotas.make_way_for(workload) or reason
+            reason = self._resource_quotas.make_way_for(workload, self._find_victims) or reason
         if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
             self.starvation.note_blocked(workload, reason)
         return TurnResult(self._explained(workload, reason))

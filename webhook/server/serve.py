@@ -24,7 +24,7 @@ from webhook.manifests.webhook_config import CONFIGURATIONS
 from webhook.model.errors import InputError
 from webhook.rules.exemptions import Exemptions
 from webhook.server.app import Routes
-from webhook.server.gc_tuning import keep_collections_short
+from webhook.server.gc_tuning import Freezer
 from webhook.tls.directory import DirectorySource
 from webhook.tls.secret import SecretSource
 from webhook.tls.source import CertificateSource
@@ -59,10 +59,12 @@ async def serve(settings: Settings) -> None:
     # From the start, because the first process of a container ignores any signal that it does not handle.
     stopped = _signal()
     warm_up()
-    keep_collections_short()
+    freezer = Freezer()
+    freezer.install()
     async with AsyncExitStack() as stack:
         api = None if settings.cluster else await stack.enter_async_context(connect(settings.kubeconfig, probe=False))
         cache = _cache(settings, api)
+        freezer.is_ready = cache.synced.is_set
         routes = Routes(cache, settings.client_names if settings.client_ca else None)
         obtained = asyncio.create_task(_certificate(settings, api))
         await asyncio.wait((obtained, stopped), return_when=asyncio.FIRST_COMPLETED)

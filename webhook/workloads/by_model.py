@@ -42,10 +42,7 @@ def on_each_model(workload: Workload, models: GpuModels) -> list[Workload]:
     if workload.obstacle or not undecided:
         return [workload]
     shape = hashed_once((workload.shape, tuple(choice[0].shape for choice in choices)))
-    options = [replace(workload, pod_sets=choice, shape=(shape, rank)) for rank, choice in enumerate(choices)]
-    for option in options:
-        option.options = tuple(options)
-    return options
+    return [replace(workload, pod_sets=choice, shape=(shape, rank)) for rank, choice in enumerate(choices)]
 
 
 def reason_on_all(reasons: list[tuple[GpuModel | None, WaitReason]]) -> WaitReason:

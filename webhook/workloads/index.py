@@ -117,6 +117,7 @@ class WorkloadIndex(PodIndex):
 
     def close(self) -> None:
         super().close()
+        self.lines.close()
         self.context.cluster.listeners.remove(self._observe)
 
     def quotas(self, now: datetime, pause: Pause = None) -> Quotas:

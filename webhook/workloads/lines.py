@@ -29,6 +29,9 @@ class Lines:
         """Put the workload in line on each GPU model that it could get. Return the copy to pass to `remove`."""
         options = on_each_model(workload, self._models)
         filed = self.workloads[workload.id] = options[0]
+        has_choice = filed.shape is not workload.shape
+        for option in options if has_choice else ():
+            option.options = tuple(options)
         if filed.stage == "gated":
             self.of_pod.update((pod_set.pod.key, filed) for pod_set in filed.pod_sets)
         else:
@@ -49,5 +52,14 @@ class Lines:
             del line[line.index(option, bisect_left(line, option.sort_key, key=_SORT_KEY))]
             if not line:
                 del lines[option.shape]
-        for option in filed.options:
-            option.options = ()  # A reference cycle would never be freed while the garbage collector is frozen.
+        _unlink_options(filed)
+
+    def close(self) -> None:
+        for filed in self.workloads.values():
+            _unlink_options(filed)
+
+
+def _unlink_options(filed: Workload) -> None:
+    """Break the reference cycle among the workload's copies, which the frozen garbage collector would not free."""
+    for option in filed.options:
+        option.options = ()

@@ -1,6 +1,5 @@
 """Builds the workload that stands for a group's lost members until their controller has created them again."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from webhook.model.budget import Budget, Pause
@@ -24,7 +23,7 @@ def missing_members(run: Run, context: PolicyContext, now: datetime, pause: Paus
     pod, budget, sizer = read_stored_pod(manifest, pause), Budget(STEPS_PER_STORED_POD, pause), Sizer(context, now)
     members = sizer.size(pod, context.match_input_of(pod, budget), budget).times(run.missing)
     workload = Workload((members,), members.sort_key, stage="expected", peers=run.core, group_size=run.size)
-    return replace(on_each_model(workload, sizer.models)[0], options=())
+    return on_each_model(workload, sizer.models)[0]
 
 
 def unpin(spec: Json) -> None:

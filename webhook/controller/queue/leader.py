@@ -45,8 +45,9 @@ class Surroundings(NamedTuple):
 class QueueLeader:
     def __init__(self, api: Api, around: Surroundings) -> None:
         self._api, self._around, cluster, clock = api, around, around.cluster, around.clock
-        self.history, self.writes = History(), Writes()
-        self.record = RecordStore(api, around.namespace, lambda: record_text(self.history, cluster.forbidden))
+        self.history = history = History()
+        self.writes = Writes()
+        self.record = RecordStore(api, around.namespace, lambda: record_text(history, cluster.forbidden))
         self._releaser = Releaser(api, self.writes, self.history, clock)
         self._stopper = Stopper(api, self.writes, self.history, cluster, clock, self.record.save)
         self._stand_ins = StandInWriter(api, self.writes, cluster, around.namespace, around.pause_image)

@@ -24,6 +24,8 @@ from webhook.workloads.workload import PodSet, Workload
 MOST_HELPED = 4
 """How many workloads may have others make way for them, in each namespace and cycle."""
 
+FindVictims = Callable[[Workload], list[Victim]]
+
 
 class _Holder(NamedTuple):
     owner: WorkloadObject
@@ -36,21 +38,14 @@ class _Holder(NamedTuple):
 class ResourceQuotaWaits:
     """Decides, for one cycle, which objects must make way for a workload that lacks ResourceQuota."""
 
-    def __init__(
-        self,
-        state: CycleState,
-        candidates: Candidates,
-        starvation: Starvation,
-        find_victims: Callable[[Workload], list[Victim]],
-    ) -> None:
+    def __init__(self, state: CycleState, candidates: Candidates, starvation: Starvation) -> None:
         self._state, self._candidates, self._starvation = state, candidates, starvation
-        self._find_victims = find_victims
         self._holders: dict[str, list[_Holder]] = {}
         self._helped = Counter[str]()
         self.making_way: set[str] = set()
         """The uids of the objects that get no more pods released, so that they can be suspended once their pods end."""
 
-    def make_way_for(self, workload: Workload) -> WaitReason | None:
+    def make_way_for(self, workload: Workload, find_victims: FindVictims) -> WaitReason | None:
         """Make way for a workload that lacks ResourceQuota, at the cost of the later objects that use it.
 
         They are suspended if that is allowed. If the workload starves or its share is StrictFIFO, they also get no more
@@ -69,12 +64,12 @@ class ResourceQuotaWaits:
             holder for holder in holders if workload.sort_key < holder.sort_key and state.may_suspend(holder.owner)
         ]
         would_do = self._suffice(workload, (*leaving, *later))
-        if would_do and not self._goes_ahead_without(workload, later):
+        if would_do and not self._goes_ahead_without(workload, later, find_victims):
             return state.set_aside.would_assign(workload).reason
         chosen, rest = list[_Holder](), iter([holder for holder in later if self._may_stop_for(workload, holder)])
         while not self._suffice(workload, (*leaving, *chosen)) and (holder := next(rest, None)):
             chosen.append(holder)
-        if self._suffice(workload, (*leaving, *chosen)) and self._goes_ahead_without(workload, chosen):
+        if self._suffice(workload, (*leaving, *chosen)) and self._goes_ahead_without(workload, chosen, find_victims):
             for holder in chosen:
                 self._suspend(holder)
             starvation.put_first(workload)
@@ -125,7 +120,7 @@ class ResourceQuotaWaits:
         freed = sum((holder.held for holder in holders), Booked())
         return self._state.set_aside.resource_quota_shortage(workload, freed) is None
 
-    def _goes_ahead_without(self, workload: Workload, holders: list[_Holder]) -> bool:
+    def _goes_ahead_without(self, workload: Workload, holders: list[_Holder], find_victims: FindVictims) -> bool:
         """Return whether the workload would fit without these holders' pods, or could preempt. This changes nothing."""
         set_aside = self._state.set_aside
         with set_aside.future.transaction():
@@ -135,7 +130,7 @@ class ResourceQuotaWaits:
             if set_aside.would_fit_later(workload):
                 return True
         with set_aside.future.transaction():
-            return bool(self._find_victims(workload))
+            return bool(find_victims(workload))
 
     def _suspend(self, holder: _Holder) -> None:
         state, reason = self._state, "Preempted" if holder.started.members else "Requeued"
