@@ -68,8 +68,7 @@ def run_cycle(
     recovery.stop_broken_groups()
     protect_others_from_withdrawn(state)
 
-    # 3. Give turns: to what is under way and has room, Reservations' owners, earlier preemptors, what is under way
-    # without room, and then everyone else in fair order.
+    # 3. Give turns. Work that was already given room goes first, and everyone without an earlier claim goes last.
     finish_what_is_underway(state, turns, chain(rest_of_groups(state), pods_of_resumed(state, had_room=True)))
     serve_owners(state, turns, owners)
     serve_preemptors(state, turns)

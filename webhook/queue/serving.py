@@ -1,7 +1,4 @@
-"""Gives turns to the four kinds of waiting workload, each kind in its own order.
-
-The kinds are what is under way already, Reservations' owners, earlier preemptors, and all others in fair order.
-"""
+"""Gives turns to waiting workloads. Each function serves one kind of them, and `run_cycle` says in which order."""
 
 from collections.abc import Hashable, Iterable
 
@@ -20,7 +17,7 @@ from webhook.workloads.workload import Workload
 
 
 def finish_what_is_underway(state: CycleState, turns: Turns, workloads: Iterable[Workload]) -> None:
-    """Give a turn to each workload that completes an earlier decision: a group's rest, or a resumed object's pods.
+    """Give a turn to each workload that completes a begun group, or is the pods of a resumed object.
 
     The rest of a group is booked even while it waits for quota or room, for its pods to be created or for a back-off.
     """
@@ -45,7 +42,7 @@ def serve_owners(state: CycleState, turns: Turns, owners: OwnerAllowances) -> No
         state.pace.spend(5)
         if workload.id in state.plan.outcomes or workload.shape in failed_shapes or turns.reason_to_skip(workload):
             continue
-        if not any(map(turns.take_as_owner, _options_without_stop_policy(workload))):
+        if not any(map(turns.take_as_owner, _options_in_open_shares(workload))):
             failed_shapes.add(workload.shape)
 
 
@@ -59,7 +56,7 @@ def serve_preemptors(state: CycleState, turns: Turns) -> None:
     )
     for workload in filter(None, preemptors):
         if workload.id not in state.plan.outcomes and not turns.reason_to_skip(workload):
-            options = _options_without_stop_policy(workload)
+            options = _options_in_open_shares(workload)
             # Try each step on every GPU model before the next step. A preemptor whose victims are already stopping must
             # not find others on another model.
             _ = (
@@ -127,5 +124,6 @@ def serve_in_fair_order(
         plan.reasons[workload.shape] = turns.reason_without_turn(workload)
 
 
-def _options_without_stop_policy(workload: Workload) -> list[Workload]:
+def _options_in_open_shares(workload: Workload) -> list[Workload]:
+    """Return the workload on each GPU model whose share is not held by a `stopPolicy`."""
     return [option for option in workload.options or (workload,) if not option.share.is_held]
