@@ -6,10 +6,11 @@ from datetime import timedelta
 import pytest
 
 from tests.queue.simulation import Simulation, cohort, team
-from tests.queue.test_recovery import GROUPS
+from tests.queue.test_recovery import GROUPS, TIMEOUT
 from tests.queue.with_controllers import WithControllers
 from tests.support.builders import I915, node, policy
-from tests.support.workloads import asking, controlled_by, custom, ray_spec
+from tests.support.workloads import asking, controlled_by, custom, job_set, ray_spec, replicated_job
+from webhook.adapters.marks import QUEUED
 
 NAME = f"requests.{I915}"
 
@@ -227,3 +228,43 @@ def test_jobs_of_one_second_all_finish_and_are_seldom_suspended(seed):
     assert all(work.is_over for work in queue.kubernetes.works), queue.requeues
     assert max(queue.requeues.values(), default=0) < 4, queue.requeues
     assert not [why for _, why in queue.requeues if "not all created" in why or "whole" in why], queue.requeues
+
+
+def queued(queue, manifest):
+    manifest["metadata"] |= {"namespace": "a", "uid": "own-uid", "generation": 1, "annotations": {QUEUED: "1"}}
+    manifest["metadata"]["creationTimestamp"] = queue.now.isoformat()
+    queue.api.put(manifest)
+    queue.step()
+    return manifest
+
+
+def test_an_operators_workers_that_have_succeeded_are_not_booked_again():
+    queue = Simulation([cohort(), team("a", 16), GROUPS], [node(gpus=16)])
+    set_resource_quota(queue, 8)
+    roles = {"Chief": {"replicas": 1, "template": asking()}, "Worker": {"replicas": 7, "template": asking()}}
+    job = queued(queue, custom("TFJob", {"tfReplicaSpecs": roles, "runPolicy": {"suspend": True}}))
+    keys = [queue.submit("a") for _ in range(8)]
+    for key, role in zip(keys, ["chief", *["worker"] * 7], strict=True):
+        labels = {"training.kubeflow.org/job-name": "app", "training.kubeflow.org/replica-type": role}
+        queue.api.put(controlled_by(queue.manifests[key], job, labels))
+    queue.settle()
+    assert set(keys) <= set(queue.released)
+    for key in keys[1:]:
+        queue.edit(key, "status", phase="Succeeded")
+    set_resource_quota(queue, 8)
+    later = queue.submit_job("a", 7)
+    queue.step()
+    assert not queue.is_suspended(later)
+
+
+def test_a_long_first_stage_keeps_the_resource_quota_only_as_long_as_its_room():
+    queue = Simulation([cohort(), team("a", 16), GROUPS], [node(gpus=16)])
+    set_resource_quota(queue, 8)
+    train = replicated_job("train", asking(8), dependsOn=[{"name": "data", "status": "Complete"}])
+    queued(queue, job_set(replicated_job("data", asking(0)), train, suspend=True))
+    later = queue.submit_job("a")
+    queue.step()
+    assert queue.is_suspended(later)
+    queue.now += TIMEOUT
+    queue.step()
+    assert not queue.is_suspended(later)

@@ -22,6 +22,7 @@ from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json, Partial, decode, read_time
 from webhook.model.errors import FieldError, FieldPath
 from webhook.model.kueue import KUEUE_QUEUE_LABEL
+from webhook.model.moments import LONGEST_SECONDS
 from webhook.model.namespaces.settings import Named
 from webhook.model.pods.podspec import PodSpec, RawPodSpec
 from webhook.model.resources import Resources
@@ -80,6 +81,12 @@ class WorkloadObject(NamedTuple):
     def api_kind(self) -> str:
         """Return the kind as the manifest spells it. The field `kind` tells apart two kinds of one name."""
         return WORKLOAD_KINDS[self.kind].kind or self.kind
+
+    @property
+    def deadline_seconds(self) -> int | None:
+        """Return how long it may run, or None if it has no deadline, or one so long that it means never."""
+        seconds = self.adapter.deadline_seconds
+        return seconds if seconds and 0 < seconds < LONGEST_SECONDS else None
 
     @property
     def is_finished(self) -> bool:

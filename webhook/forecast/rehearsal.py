@@ -206,7 +206,7 @@ class Rehearsal:
         job = self._cluster.workloads.controller_of(pod)
         if job is None or not pod.packed:
             return
-        started, seconds = job.adapter.started, job.adapter.deadline_seconds
+        started, seconds = job.adapter.started, job.deadline_seconds
         if started and seconds and (self.now - started).total_seconds() >= seconds:
             self._remove_gated_pods_of(job)
         elif self._created[job.uid] < job.adapter.pods_to_come:

@@ -184,7 +184,7 @@ class Turns:
 
         It may if their grace periods are short beside its deadline, or if it has preempted before and lost that room.
         """
-        seconds = workload.owner.adapter.deadline_seconds if workload.owner and workload.stage == "suspended" else None
+        seconds = workload.owner.deadline_seconds if workload.owner and workload.stage == "suspended" else None
         longest = max(pod.spec.grace_seconds for victim in victims for pod in victim.pods)
         return not seconds or longest <= seconds * _NEGLIGIBLE_PART_OF_DEADLINE or self._state.is_preemptor(workload)
 

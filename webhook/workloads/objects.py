@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from webhook.adapters.adapter import is_controlled_by
 from webhook.adapters.marks import BUMPED, PRIORITY, Grant
 from webhook.adapters.stored import WorkloadObject
 from webhook.adapters.table import WATCHED_KINDS
@@ -48,6 +49,8 @@ class Creating(NamedTuple):
     owner: WorkloadObject
     to_create: tuple[PodsToCreate, ...]
     """All the pods that it wants, including those that exist."""
+    awaits_stage: bool
+    """It has no device pods, and creates them only once its other pods have got far enough."""
 
 
 class Unsized(NamedTuple):
@@ -207,9 +210,10 @@ class QueuedObjects:
             return None
         wanted = sum(max(role.pods - role.finished, 0) for role in cluster.workloads.roles_of(source))
         pace.spend(wanted)
-        is_short = sum(not (pod.finished or pod.deleting) for pod in cluster.workloads.pods_of(owner)) < wanted
-        workload = self._size(key, owner, source, pace) if is_short else None
-        return Creating(owner, workload.to_create) if workload else None
+        present = list(filter(_fills_its_place, cluster.workloads.pods_of(owner)))
+        awaits_stage = comes_later(source) and not any(pod.spec.wants_devices for pod in present)
+        workload = self._size(key, owner, source, pace) if len(present) < wanted else None
+        return Creating(owner, workload.to_create, awaits_stage) if workload else None
 
     def _forget(self, key: _ObjectKey, owner: WorkloadObject | None) -> None:
         if key not in self.creating:
@@ -223,7 +227,7 @@ class QueuedObjects:
         rank = owner.annotations.get(PRIORITY), owner.annotations.get(BUMPED), owner.priority_class
         seen_rank = self.latest_ranks.get(owner.uid)
         roles = self._context.cluster.workloads.roles_of(source)
-        facts = owner.uid, source.packed_templates, roles, rank, owner.adapter.deadline_seconds, seen_rank
+        facts = owner.uid, source.packed_templates, roles, rank, owner.deadline_seconds, seen_rank
         if key not in self._sized or self._sized[key][0] != facts:
             pace.spend(300)
             self._sized[key] = facts, expected_workload(owner, source, self._context, self._now, pace.pause, seen_rank)
@@ -243,6 +247,15 @@ class QueuedObjects:
             return pod.spec.wants_devices and not (pod.is_queued or pod.deleting or is_earlier)
 
         return any(map(is_past_queue, self._context.cluster.workloads.pods_of(owner)))
+
+
+def _fills_its_place(pod: Pod) -> bool:
+    """Return whether the pod's controller creates no other pod in its place.
+
+    Only a Job follows a successful pod with another, and its role says how many it still needs.
+    """
+    is_done_for_good = pod.succeeded and not is_controlled_by(pod, "batch", "Job")
+    return not pod.deleting and (is_done_for_good or not pod.finished)
 
 
 def _is_same_claim(kind: str, old: Any, new: Any) -> bool:

@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 from webhook.adapters.marks import EXPECTED_RUNTIME
 from webhook.adapters.stored import WorkloadObject
-from webhook.model.moments import FOREVER
+from webhook.model.moments import FOREVER, LONGEST_SECONDS
 from webhook.model.pods.pod import Pod
 from webhook.policy.fields import parse_duration
-
-_LONGEST_SECONDS = 10**9
 
 
 class TimeLimit(NamedTuple):
@@ -30,14 +28,14 @@ NO_LIMIT = TimeLimit()
 
 def time_limit_of(pod: Pod, owners: Iterable[WorkloadObject | None]) -> TimeLimit:
     runtimes, deadline = [pod.spec.deadline_seconds], FOREVER
-    for adapter in (owner.adapter for owner in owners if owner):
-        if not (seconds := adapter.deadline_seconds) or not 0 < seconds < _LONGEST_SECONDS:
+    for owner in owners:
+        if not (owner and (seconds := owner.deadline_seconds)):
             continue
-        if adapter.started and not adapter.is_suspended:
-            deadline = min(deadline, adapter.started + timedelta(seconds=seconds))
+        if (started := owner.adapter.started) and not owner.adapter.is_suspended:
+            deadline = min(deadline, started + timedelta(seconds=seconds))
         else:
             runtimes.append(seconds)
-    shortest = min((seconds for seconds in runtimes if seconds and 0 < seconds < _LONGEST_SECONDS), default=0)
+    shortest = min((seconds for seconds in runtimes if seconds and 0 < seconds < LONGEST_SECONDS), default=0)
     return TimeLimit(timedelta(seconds=shortest) or None, deadline) if shortest or deadline < FOREVER else NO_LIMIT
 
 
@@ -55,4 +53,4 @@ def start_of(pod: Pod, now: datetime) -> datetime:
 
 
 def grace_of(pod: Pod) -> timedelta:
-    return timedelta(seconds=min(max(pod.spec.grace_seconds, 0), _LONGEST_SECONDS))
+    return timedelta(seconds=min(max(pod.spec.grace_seconds, 0), LONGEST_SECONDS))

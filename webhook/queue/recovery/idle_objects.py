@@ -105,7 +105,7 @@ class IdleObjects:
 
     def _renew_deadline(self, owner: WorkloadObject) -> None:
         """Suspend an object that can wait only at the gate. It is resumed at once, with its whole deadline."""
-        started, seconds = owner.adapter.started, owner.adapter.deadline_seconds
+        started, seconds = owner.adapter.started, owner.deadline_seconds
         if started and seconds and (self._state.now - started).total_seconds() >= seconds * PART_OF_DEADLINE_AT_GATE:
             self._requeue(owner, "Requeued", "suspended for a moment, so that waiting does not use up its deadline", 0)
 
@@ -157,11 +157,11 @@ class IdleObjects:
 
 def _time_for_pods(owner: WorkloadObject, group_timeout: timedelta) -> timedelta:
     """Return how long the object's pods may take to be created. It is suspended well before its deadline fails it."""
-    seconds = owner.adapter.deadline_seconds
+    seconds = owner.deadline_seconds
     return min(group_timeout, max(timedelta(seconds=seconds / 2), _LEAST_TIME_FOR_PODS)) if seconds else group_timeout
 
 
 def _time_at_gate(owner: WorkloadObject, group_timeout: timedelta) -> timedelta:
     """Return how long an object's later pods may wait at the gate. A suspension would repeat its first stage."""
-    seconds = owner.adapter.deadline_seconds
+    seconds = owner.deadline_seconds
     return timedelta(seconds=seconds * PART_OF_DEADLINE_AT_GATE) if seconds else group_timeout

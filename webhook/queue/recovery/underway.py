@@ -69,9 +69,12 @@ def book_missing_pods(state: CycleState) -> None:
     """Book the ResourceQuota for the pods that resumed objects have yet to create.
 
     Their controllers create those pods whatever the queue decides, and would race with any object resumed now.
+    An earlier stage may take any time, so the pods that follow it are booked only while their room is kept.
     """
-    cluster = state.cluster
-    for owner, to_create in list(state.index.objects.creating.values()):
+    cluster, objects = state.cluster, state.index.objects
+    for key, (owner, to_create, awaits_stage) in list(objects.creating.items()):
+        if awaits_stage and (key not in objects.resumed or is_expired(objects.resumed[key], state)):
+            continue
         staying = (pod for pod in cluster.workloads.pods_of(owner) if not pod.deleting)
         wanted = resource_quota_bookings(owner.namespace, to_create, cluster)
         state.missing_of[owner.uid] = missing = wanted - held_by_pods(staying, cluster, state.pace)
