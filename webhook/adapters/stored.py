@@ -111,6 +111,10 @@ class WorkloadObject(NamedTuple):
         grant = None if self.adapter.is_suspended or self.is_finished else read_grant(self.annotations)
         return grant if grant and (grant.uid, grant.generation) == (self.uid, self.generation) else None
 
+    def was_resumed_after(self, generation: int) -> bool:
+        grant = read_grant(self.annotations)
+        return grant is not None and grant.uid == self.uid and grant.generation > generation
+
     @property
     def device_roles(self) -> list[Role]:
         return [role for role in self.roles if role.path in self.device_paths]

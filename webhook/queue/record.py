@@ -64,7 +64,14 @@ def stored_history(cluster: ClusterState) -> History:
     record, history = read_queue_record(cluster.queue_record), History()
     cluster.forbidden |= record.forbidden
     restore(record, history)
+    history.stops = [stop for stop in history.stops if not _is_outdated(stop, cluster)]
     return history
+
+
+def _is_outdated(stop: Stop, cluster: ClusterState) -> bool:
+    """Return whether the stop's object runs again. The record lags by some seconds, and may still list the stop."""
+    owner = stop.owner and cluster.workloads.with_uid(stop.namespace, stop.owner.uid)
+    return bool(owner and stop.owner and owner.was_resumed_after(stop.owner.generation))
 
 
 def record_text(history: History, forbidden: frozenset[str]) -> str:

@@ -32,8 +32,7 @@ async def suspend(api: Api, namespace: str, target: ToSuspend, dry_run: bool = F
     if (stored := await api.get(target.kind, target.name, namespace)) is None:
         return
     owner = read_workload(target.kind, stored)
-    grant = marks.read_grant(owner.annotations)
-    was_resumed = grant is not None and grant.uid == owner.uid and grant.generation > target.generation
+    was_resumed = owner.was_resumed_after(target.generation)
     if owner.uid != target.uid or owner.is_finished or owner.adapter.is_suspended or was_resumed:
         return
     patch: Json = {"suspend": True}
