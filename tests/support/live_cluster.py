@@ -136,8 +136,16 @@ class LiveCluster:
         return [pod for pod in pods if _state(pod) == "running"]
 
     def states(self, *objects):
-        """How many of their pods are gated, pending, bound, running, stopping, succeeded and failed."""
-        return Counter(_state(pod) for obj in objects for pod in self.pods_of(obj))
+        """How many of their pods are gated, pending, bound, running, stopping, succeeded and failed.
+
+        A stopped pod gives up its room just before its kubelet removes it, so this waits until such pods are gone.
+        """
+
+        def counted():
+            pods = [pod for obj in objects for pod in self.pods_of(obj)]
+            return not any(map(_is_about_to_go, pods)) and [Counter(map(_state, pods))]
+
+        return eventually(counted)[0]
 
     def nodes_of(self, *objects):
         return sorted(pod["spec"]["nodeName"] for pod in self.running(*objects))
@@ -229,6 +237,10 @@ class LiveCluster:
 
 def _address(obj):
     return obj["kind"], obj["metadata"]["name"], obj["metadata"].get("namespace")
+
+
+def _is_about_to_go(pod):
+    return "deletionTimestamp" in pod["metadata"] and pod["status"]["phase"] in ("Succeeded", "Failed")
 
 
 def _state(pod):
