@@ -10,7 +10,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.forecast.imitation import Imitation
 from webhook.model.budget import Budget
 from webhook.model.decoding import Json
-from webhook.model.moments import FOREVER
+from webhook.model.moments import FOREVER, LONGEST_SECONDS
 from webhook.model.pods.pod import Pod
 from webhook.queue.cycle import run_cycle
 from webhook.queue.history import History, Stop
@@ -69,7 +69,7 @@ class Rehearsal:
         for pod in list(self._cluster.pods.values()):
             pace.spend(5)
             if pod.gone_at and now.timestamp() - pod.gone_at < STUCK_TERMINATING.total_seconds():
-                self._expect(pod, now + timedelta(seconds=min(pod.gone_at - now.timestamp(), 1e9)))
+                self._expect(pod, now + timedelta(seconds=min(pod.gone_at - now.timestamp(), LONGEST_SECONDS)))
             elif pod.node and not (pod.finished or pod.deleting):
                 self._expect(pod, end_of(pod, now))
         for stop in list(history.stops):

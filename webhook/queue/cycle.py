@@ -51,7 +51,7 @@ def run_cycle(
         return Plan()
     state = CycleState(index, history, now, pause)
     state.plan.quotas = state.present.quotas
-    # With an autoscaler, a workload that fits no node may start on quota alone. `assign` asks this callback.
+    # `assign` asks this whether a workload without room may start on quota alone. The proxy avoids a reference cycle.
     state.present.goes_without_room = partial(goes_without_room, proxy(state))
 
     # 1. Count the pods that are released or about to be created, and note the room that stopping pods will give back.

@@ -7,6 +7,7 @@ from webhook.adapters.stored import WorkloadObject
 from webhook.cluster.state import ClusterState
 from webhook.model.bitsets import NodeSet
 from webhook.model.budget import Budget, Pause
+from webhook.model.moments import LONGEST_SECONDS
 from webhook.model.pods.pod import Pod
 from webhook.placement.assign import would_assign
 from webhook.placement.checker import FitChecker, Leanings
@@ -66,7 +67,7 @@ class CycleState:
         """Yield the pods whose room will soon be free, each with its entry in the workload index, if it has one."""
         members, now = self.index.members, self.now.timestamp()
         for member in self.index.terminating.values():
-            due_in = timedelta(seconds=min((member.pod.gone_at or now) - now, 1e9))
+            due_in = timedelta(seconds=min((member.pod.gone_at or now) - now, LONGEST_SECONDS))
             if -STUCK_TERMINATING < due_in <= member.share.max_grace_period:
                 yield member.pod, member
         yield from ((member.pod, member) for member in self.ending)

@@ -2,11 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from webhook.model.moments import FOREVER, NEVER
+from webhook.model.moments import FOREVER, LONGEST_SECONDS, NEVER
 from webhook.model.pods.pod import Pod
 from webhook.policy.windows import Window
-
-_LONGEST_RUN_SECONDS = 10**9
 
 
 def runtime_of(pod: Pod) -> timedelta | None:
@@ -14,7 +12,7 @@ def runtime_of(pod: Pod) -> timedelta | None:
     if not pod.spec.deadline_seconds:
         return None
     seconds = pod.spec.deadline_seconds + max(pod.spec.grace_seconds, 0)
-    return timedelta(seconds=seconds) if 0 < seconds < _LONGEST_RUN_SECONDS else None
+    return timedelta(seconds=seconds) if 0 < seconds < LONGEST_SECONDS else None
 
 
 def backfills_until(pod: Pod, window: Window) -> datetime:
@@ -27,7 +25,7 @@ def gone_by(pod: Pod, now: datetime) -> datetime:
     """Return when a bound pod will have left its node, at the latest."""
     runtime = runtime_of(pod)
     end = (pod.started or bound_at(pod) or now) + runtime if runtime else FOREVER
-    grace = timedelta(seconds=min(max(pod.spec.grace_seconds, 0), _LONGEST_RUN_SECONDS))
+    grace = timedelta(seconds=min(max(pod.spec.grace_seconds, 0), LONGEST_SECONDS))
     return min(end, now + grace) if pod.deleting else end
 
 
