@@ -139,7 +139,13 @@ def test_a_cron_job_is_left_alone_and_its_job_waits(team):
 @pytest.mark.parametrize("way", ["apply", "apply --server-side", "replace"])
 def test_applying_a_job_again_neither_starts_nor_stops_it(team, way):
     def submit(manifest, verb):
-        as_tenant(team, *verb.split(), "-f", "-", input=manifest)
+        def attempt():
+            result = as_tenant(team, *verb.split(), "-f", "-", input=manifest, check=False)
+            # `replace` reads and then writes, and the Job's controller may write the status in between.
+            return "the object has been modified" not in result.stderr and result
+
+        result = team.wait(attempt)
+        assert result.returncode == 0, result.stderr
         return team.get(manifest)
 
     def submit_again(manifest, round):
