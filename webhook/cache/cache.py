@@ -13,7 +13,7 @@ from webhook.adapters.table import WATCHED_KINDS
 from webhook.cache.config_map import ConfigMapFollower
 from webhook.cache.cooperative import cooperatively
 from webhook.cache.policy_sources import PolicyFiles, PolicyResources
-from webhook.cache.storing import store
+from webhook.cache.storing import store_sent
 from webhook.cache.surroundings import ask_about_surroundings, keep_asking
 from webhook.cluster.state import KINDS, QUEUE_RECORD, ClusterState, subscribed
 from webhook.kinds.table import POLICY_KINDS
@@ -56,7 +56,7 @@ class ClusterCache:
         self._owner_reflectors: dict[str, Reflector] = {}
         """Only the queue depends on these, so they count toward neither readiness nor age."""
         if api:
-            storing = partial(store, self.cluster)
+            storing = partial(store_sent, self.cluster)
             self.reflectors = {kind: Reflector(api, kind, self.cluster, store=storing) for kind in KINDS}
             self.cluster.workloads.is_synced = False
             self._owner_reflectors = {kind: self.reflectors.pop(kind) for kind in (*WATCHED_KINDS, KUEUE_WORKLOAD)}

@@ -4,12 +4,16 @@ import logging
 import math
 from functools import partial
 
+import msgspec
+
 from webhook.cache.cooperative import cooperatively
 from webhook.cluster.dra_conversion import as_v1
 from webhook.cluster.state import ClusterState
+from webhook.kube.wire import UNDECODABLE, decode_object
 from webhook.model.decoding import Json, object_key
 from webhook.model.dra.claims import SPEC_PATHS
 from webhook.model.errors import FieldError
+from webhook.model.pods.pod import read_sent_pod
 from webhook.model.pods.unreadable import assume_worst
 
 log = logging.getLogger(__name__)
@@ -17,6 +21,23 @@ log = logging.getLogger(__name__)
 _MOST_FIELDS_REPLACED = 16
 _SMALL_BYTES = 12 << 10
 """Such an object is read in about a millisecond at worst, so it is spared the cost of being able to pause."""
+
+
+async def store_sent(cluster: ClusterState, content: msgspec.Raw, header: Json) -> None:
+    """Apply an object as the API server has sent it. `header` has the kind, which a list's items lack."""
+    if header["kind"] == "Pod":
+        # Most objects are pods, and most of a pod is never read, so it becomes dictionaries only if it is odd.
+        try:
+            if len(content) <= _SMALL_BYTES:
+                pod, version = read_sent_pod(content)
+            else:
+                pod, version = await cooperatively(partial(read_sent_pod, content))
+        except (*UNDECODABLE, FieldError):
+            pass
+        else:
+            cluster.put("Pod", pod.key, pod, version)
+            return
+    await store(cluster, await decode_object(content, header), len(content))
 
 
 async def store(cluster: ClusterState, obj: Json, size: float = math.inf) -> None:

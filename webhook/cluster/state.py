@@ -1,6 +1,7 @@
 """The cluster as gpuwarden sees it: compact records, and indexes kept current as objects come and go."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -59,6 +60,7 @@ _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
 _IN_OWN_MAPS = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
+_NUMBER = re.compile("[1-9][0-9]{0,19}")
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
 
 MOST_OFFERS = 2
@@ -91,6 +93,11 @@ def _mark_dirty(subscribers: list[DirtyPods], keys: Iterable[str]) -> None:
         subscriber.keys.update(dict.fromkeys(keys))
 
 
+def _compact(version: str) -> str | int:
+    """Return a resourceVersion as a number, which takes half the memory, if `str` gives the same text back."""
+    return int(version) if _NUMBER.fullmatch(version) else version
+
+
 @contextmanager
 def subscribed(subscribers: list[V], subscriber: V) -> Iterator[V]:
     subscribers.append(subscriber)
@@ -104,7 +111,7 @@ class ClusterState:
     def __init__(self) -> None:
         self.nodes = NodeIndex()
         self.inventory = Inventory(self.nodes)
-        self._versions: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
+        self._versions: dict[str, dict[str, str | int]] = {kind: {} for kind in KINDS}
         self._records: dict[str, dict[str, Any]] = {kind: {} for kind in KINDS}
         """The records by kind and key, for `copied`. Pods, claims and workloads have maps of their own."""
         self.listed_kinds = ListedKinds(self._versions)
@@ -231,7 +238,8 @@ class ClusterState:
         return self.listed_kinds.includes(kind)
 
     def version(self, kind: str, key: str) -> str | None:
-        return self._versions[kind].get(key)
+        version = self._versions[kind].get(key)
+        return None if version is None else str(version)
 
     def apply(self, obj: Json, pause: Pause = None) -> None:
         """Add or replace an object. Kinds that play no part are ignored. It pauses only before anything changes."""
@@ -241,15 +249,21 @@ class ClusterState:
         meta = obj.get("metadata")
         if not isinstance(meta, dict) or not meta.get("name"):
             raise FieldError(("metadata", "name"), "is required")
+        version = str(meta.get("resourceVersion", ""))
+        if kind == "Pod":
+            pod = read_stored_pod(obj, pause)
+            self.put(kind, pod.key, pod, version)
+            return
         namespace = str(meta.get("namespace") or "default") if kind in NAMESPACED_KINDS else ""
         key = object_key(namespace, str(meta["name"]))
-        record = read_stored_pod(obj, pause) if kind == "Pod" else self._read(kind, key, as_v1(obj), pause)
-        self._versions[kind][key] = str(meta.get("resourceVersion", ""))
-        self._store(kind, key, record)
+        self.put(kind, key, self._read(kind, key, as_v1(obj), pause), version)
 
-    def put(self, kind: str, key: str, record: Any) -> None:
-        """Add or replace an object that has been read already."""
-        self._versions[kind].setdefault(key, "")
+    def put(self, kind: str, key: str, record: Any, version: str | None = None) -> None:
+        """Add or replace an object that has been read already. Without `version`, it keeps the one that it had."""
+        if version is None:
+            self._versions[kind].setdefault(key, "")
+        else:
+            self._versions[kind][key] = _compact(version)
         self._store(kind, key, record)
 
     def copied(self, pause: Pause = None) -> "ClusterState":
@@ -403,9 +417,11 @@ class ClusterState:
             self.availability_if_empty.attach_slots.set_limits(key, limits)
 
     def _put_pod(self, key: str, new: Pod | None) -> Pod | None:
-        if new and (old := self.pods.get(key)) and old.says_the_same(new):
-            return old
-        old = put(self.pods, key, new)
+        if (old := self.pods.get(key)) and new:
+            if old.says_the_same(new):
+                return old
+            new.key = key = old.key  # The indexes keep the string that they have.
+        put(self.pods, key, new)
         self.workloads.put_pod(key, old, new)
         if (old and GUARD_KEY in old.labels) or (new and GUARD_KEY in new.labels):
             put_under(self.guards, key.partition("/")[0], key, new if new and GUARD_KEY in new.labels else None)

@@ -107,7 +107,7 @@ class Imitation:
         return self.put(manifest)
 
     def edit(self, pod: Pod, **fields: object) -> None:
-        self._cluster.put("Pod", pod.key, msgspec.structs.replace(pod, **fields))
+        self._cluster.put("Pod", pod.key, pod.edited(**fields))
 
     def delete(self, pod: Pod, gone_at: datetime) -> None:
         overdue_at = gone_at + timedelta(seconds=1)

@@ -16,7 +16,7 @@ from webhook.kube.client import Api, Object
 from webhook.kube.error_log import ErrorLog
 from webhook.kube.resources import RESOURCES
 from webhook.kube.transport import ApiError
-from webhook.kube.wire import decode_sent
+from webhook.kube.wire import decode_object, decode_sent
 from webhook.model.backoff import next_delay
 from webhook.model.errors import InputError
 
@@ -58,7 +58,6 @@ class _Header(msgspec.Struct, gc=False):
 
 
 _decode_header = msgspec.json.Decoder(_Header).decode
-_decode = msgspec.json.Decoder(Object).decode
 
 
 async def _metadata_of(content: msgspec.Raw) -> _Metadata:
@@ -90,11 +89,12 @@ class Reflector:
         *,
         namespace: str | None = None,
         field_selector: str | None = None,
-        store: Callable[[Object, int], Awaitable[None]] | None = None,
+        store: Callable[[msgspec.Raw, Object], Awaitable[None]] | None = None,
     ) -> None:
         """Set up the reflector.
 
-        `store` takes the place of `sink.apply` for objects that may take long to read, and is also given their size.
+        `store` takes the place of `sink.apply` for objects that may take long to read. It is given their JSON, and a
+        header with their kind.
         """
         self.kind = kind
         self.synced = asyncio.Event()
@@ -144,7 +144,7 @@ class Reflector:
         version = ""
         try:
             async for page in self._api.pages(self.kind, self._namespace, self._query):
-                version = page.metadata.resource_version
+                version, header = page.metadata.resource_version, {"apiVersion": page.api_version, "kind": self.kind}
                 for item in page.items or ():
                     await self._pace()
                     if seen:
@@ -152,7 +152,7 @@ class Reflector:
                         seen.add(key := metadata.key)
                         if self._sink.version(self.kind, key) == metadata.resource_version:
                             continue
-                    await self._apply(item, apiVersion=page.api_version, kind=self.kind)
+                    await self._apply(item, header)
         except ApiError as error:
             if version or not RESOURCES[self.kind].is_absent(error.status):
                 raise
@@ -197,7 +197,7 @@ class Reflector:
                     if event.type == "DELETED":
                         self._sink.remove(self.kind, metadata.key)
                     elif event.type != "BOOKMARK":
-                        await self._apply(event.object)
+                        await self._apply(event.object, {"kind": self.kind})
                     self.resource_version = metadata.resource_version
                     self._current_at = time.monotonic()
                     await self._pace()
@@ -223,13 +223,12 @@ class Reflector:
             self._following = False
             self._current_at = time.monotonic()
 
-    async def _apply(self, content: msgspec.Raw, **header: str) -> None:
+    async def _apply(self, content: msgspec.Raw, header: Object) -> None:
         try:
-            obj = header | await decode_sent(content, _decode)
             if self._store:
-                await self._store(obj, len(content))
+                await self._store(content, header)
             else:
-                self._sink.apply(obj)
+                self._sink.apply(await decode_object(content, header))
         except InputError as error:
             log.warning("skipping %s %s: %s", self.kind, (await _metadata_of(content)).key, error)
         except Exception:  # One odd object must not freeze the cache of all the others.

@@ -11,12 +11,15 @@ from typing import TypeVar
 
 import msgspec
 
+from webhook.model.decoding import Json
+
 T = TypeVar("T")
 
 DEEPEST = 100
 """Of a document that is too deep to decode, what lies below this many levels becomes null."""
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+_decode_object = msgspec.json.Decoder(Json).decode
 _CHUNK_BYTES = 8 << 10
 _BRACKET_OR_QUOTE = re.compile(rb'([\[\]{}"])')
 _LONE_SURROGATE = re.compile(rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|[c-fC-F](?<!\\u[dD][89abAB]..\\u[dD].)..)")
@@ -30,6 +33,11 @@ async def decode_sent(content: bytes | bytearray | msgspec.Raw, decode: Callable
         raise
     except UNDECODABLE:
         return decode(await _repaired(bytes(content)))
+
+
+async def decode_object(content: msgspec.Raw, header: Json) -> Json:
+    """Decode an object. `header` has its apiVersion and kind, which a list's items lack."""
+    return header | await decode_sent(content, _decode_object)
 
 
 async def count_values(content: bytes, most: int) -> int:

@@ -242,7 +242,7 @@ def _template_pods(
             manifest["spec"]["activeDeadlineSeconds"] = seconds
             pod = read_stored_pod(manifest, pause)
         name = f"{owner.name}#{owner.kind}-{number}"
-        pods[path] = manifest, msgspec.structs.replace(pod, name=name, uid="", node="", created=owner.created)
+        pods[path] = manifest, pod.edited(name=name, uid="", node="", created=owner.created)
     return pods
 
 

@@ -10,8 +10,6 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
-import msgspec
-
 from webhook.adapters import marks
 from webhook.adapters.stored import WorkloadObject
 from webhook.allocator.requirements import PodRequirements
@@ -202,7 +200,7 @@ class PodSet(ChargedPods):
 
     def renamed(self, name: str) -> "PodSet":
         """Return a pod set for a single one of these pods, with this name and with generated claims of its own."""
-        pod, shared = msgspec.structs.replace(self.pod, name=name, uid=""), self.shared_claims
+        pod, shared = self.pod.edited(name=name, uid=""), self.shared_claims
         claims = tuple(
             claim if claim.name in shared else claim._replace(key=f"{pod.key}/{claim.name}")
             for claim in self.requirements.claims

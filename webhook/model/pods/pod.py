@@ -1,13 +1,16 @@
 """The compact record of a pod."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec.structs import astuple, replace
 
 from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Json, Metadata, Owner, Partial, decode, read_time
+from webhook.model.errors import FieldError
 from webhook.model.memo import MOST_BYTES, Memo, shared_text
 from webhook.model.nodes.constraints import GpuModel
 from webhook.model.pods.compression import compressed, unpacked
@@ -39,9 +42,40 @@ _NONE: Mapping[str, str] = {}
 _labels: Memo[bytes, Mapping[str, str]] = Memo(8192, 2 * MOST_BYTES)
 
 
+class PodDetails(msgspec.Struct, frozen=True, gc=False):
+    """What few pods have. The others share one record, which makes each of them a third smaller."""
+
+    pod_group: str = ""
+    extended_claim: str = ""
+    """The claim that the scheduler made for extended resources served by DRA."""
+    is_daemon: bool = False
+    """Its controller is named as Kubernetes' own DaemonSet. If that is a lie, the garbage collector acts on it."""
+    nominated: str = ""
+    """The node that its status names, on which the scheduler keeps room for it."""
+    withdrawn: datetime | None = None
+    """When the queue took back its release. It has no gate, and waits all the same."""
+    unschedulable: bool = False
+    """The scheduler has tried, and found no node."""
+    is_repelled: bool = False
+    """Another pod's anti-affinity was in its way, and no lack of room, for which it would be retried anyway."""
+    gone_at: float | None = None
+    """For a deleted pod, the Unix time at which its grace period ends."""
+    overdue_at: float | None = None
+    """For a deleted pod, the Unix time after which a ResourceQuota no longer counts it."""
+    succeeded: bool = False
+    unschedulable_since: datetime | None = None
+    container_error: str = ""
+    """For a bound device pod, why a container waits, such as `ImagePullBackOff`."""
+    is_being_created: bool = False
+    """For a bound device pod, whether its kubelet reports that none of its containers has started yet."""
+    ended: datetime | None = None
+    """For a finished pod with a node, when its last container stopped."""
+
+
 class Pod(msgspec.Struct, eq=False, gc=False):
+    key: str
+    """`namespace/name`. Every index has this same string, and the name is not kept beside it."""
     namespace: str
-    name: str
     uid: str
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
@@ -49,6 +83,10 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     node: str
     controller_kind: str
     controller_uid: str
+    controller_group: str
+    """The API group of its controller."""
+    service: str
+    """For a device pod, the Deployment, StatefulSet or the like that keeps it running, as `Kind/name`."""
     created: datetime | None
     started: datetime | None
     """When the kubelet took it, which is when `activeDeadlineSeconds` starts to run."""
@@ -56,36 +94,8 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     finished: bool
     deleting: bool
     generated_claims: Mapping[str, str]
-    extended_claim: str
-    """The claim that the scheduler made for extended resources served by DRA."""
-    volumes: PodVolumes = NO_VOLUMES
-    succeeded: bool = False
-    unschedulable: bool = False
-    """The scheduler has tried, and found no node."""
-    unschedulable_since: datetime | None = None
-    nominated: str = ""
-    """The node that its status names, on which the scheduler keeps room for it."""
-    withdrawn: datetime | None = None
-    """When the queue took back its release. It has no gate, and waits all the same."""
-    container_error: str = ""
-    """For a bound device pod, why a container waits, such as `ImagePullBackOff`."""
-    is_being_created: bool = False
-    """For a bound device pod, whether its kubelet reports that none of its containers has started yet."""
-    is_repelled: bool = False
-    """Another pod's anti-affinity was in its way, and no lack of room, for which it would be retried anyway."""
-    pod_group: str = ""
-    controller_group: str = ""
-    """The API group of its controller."""
-    service: str = ""
-    """For a device pod, the Deployment, StatefulSet or the like that keeps it running, as `Kind/name`."""
-    is_daemon: bool = False
-    """Its controller is named as Kubernetes' own DaemonSet. If that is a lie, the garbage collector acts on it."""
-    gone_at: float | None = None
-    """For a deleted pod, the Unix time at which its grace period ends."""
-    overdue_at: float | None = None
-    """For a deleted pod, the Unix time after which a ResourceQuota no longer counts it."""
-    ended: datetime | None = None
-    """For a finished pod with a node, when its last container stopped."""
+    volumes: PodVolumes
+    details: PodDetails
     packed: bytes = b""
     """For a device pod, its metadata and spec as JSON; compressed unless it is small and about to change again."""
     costly_verdicts: dict[str, bool | None] | None = None
@@ -94,8 +104,60 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     """In the queue's copy of a gated pod: it counts as if it were pinned to these nodes."""
 
     @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
+    def name(self) -> str:
+        return self.key[len(self.namespace) + 1 :]
+
+    @property
+    def pod_group(self) -> str:
+        return self.details.pod_group
+
+    @property
+    def extended_claim(self) -> str:
+        return self.details.extended_claim
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.details.is_daemon
+
+    @property
+    def nominated(self) -> str:
+        return self.details.nominated
+
+    @property
+    def withdrawn(self) -> datetime | None:
+        return self.details.withdrawn
+
+    @property
+    def unschedulable(self) -> bool:
+        return self.details.unschedulable
+
+    @property
+    def is_repelled(self) -> bool:
+        return self.details.is_repelled
+
+    @property
+    def container_error(self) -> str:
+        return self.details.container_error
+
+    @property
+    def is_being_created(self) -> bool:
+        return self.details.is_being_created
+
+    @property
+    def gone_at(self) -> float | None:
+        return self.details.gone_at
+
+    @property
+    def overdue_at(self) -> float | None:
+        return self.details.overdue_at
+
+    @property
+    def succeeded(self) -> bool:
+        return self.details.succeeded
+
+    @property
+    def ended(self) -> datetime | None:
+        return self.details.ended
 
     @property
     def is_crashing(self) -> bool:
@@ -104,7 +166,15 @@ class Pod(msgspec.Struct, eq=False, gc=False):
     @property
     def is_queued(self) -> bool:
         """Return whether the pod cannot be bound until the queue lets it."""
-        return QUEUE_GATE in self.spec.gates or self.withdrawn is not None
+        return QUEUE_GATE in self.spec.gates or self.details.withdrawn is not None
+
+    def edited(self, **fields: Any) -> "Pod":
+        """Return a copy with other values for these attributes, which may be its name or among its details."""
+        if "name" in fields:
+            fields["key"] = f"{self.namespace}/{fields.pop('name')}"
+        if details := {name: fields.pop(name) for name in PodDetails.__struct_fields__ if name in fields}:
+            fields["details"] = replace(self.details, **details)
+        return replace(self, **fields)
 
     def says_the_same(self, newer: "Pod") -> bool:
         """Return whether a newer record is the same. Most of what kubelets report of a pod is not in its record."""
@@ -175,10 +245,20 @@ class _Status(Partial):
     extended_resource_claim_status: _GeneratedClaim | None = None
 
 
+class _Metadata(Metadata):
+    resource_version: Any = ""
+
+
 class _Pod(Partial):
     spec: RawPodSpec
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     status: _Status = msgspec.field(default_factory=_Status)
+
+
+_decode_pod = msgspec.json.Decoder(_Pod, strict=False).decode
+_COMMON_DETAILS = {
+    details: details for details in (PodDetails(), PodDetails(is_daemon=True), PodDetails(succeeded=True))
+}
 
 
 def read_pod(raw: Json, namespace: str = "default", pause: Pause = None) -> Pod:
@@ -192,9 +272,9 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
     is_daemon = False
     for owner in meta.owner_references:
         if owner.controller:
-            controller_kind, controller_uid = owner.kind, owner.uid
-            controller_group = owner.api_version.rpartition("/")[0]
-            service = _service_of(owner, meta.labels) if spec.wants_devices else ""
+            controller_kind, controller_uid = shared_text(owner.kind), shared_text(owner.uid)
+            controller_group = shared_text(owner.api_version.rpartition("/")[0])
+            service = shared_text(_service_of(owner, meta.labels)) if spec.wants_devices else ""
             is_daemon = owner.kind == "DaemonSet" and owner.api_version in ("apps/v1", "")
     scheduled = unschedulable_since = withdrawn = None
     unschedulable = is_repelled = False
@@ -210,36 +290,40 @@ def _record(pod: _Pod, spec: PodSpec, namespace: str) -> Pod:
     generated, grace = status.resource_claim_statuses, meta.deletion_grace_period_seconds
     deleted = None if grace is None else read_time(meta.deletion_timestamp, ("metadata", "deletionTimestamp"))
     gone_at = deleted.timestamp() if deleted else None
+    details = PodDetails(
+        pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else "",
+        status.extended_resource_claim_status.resource_claim_name if status.extended_resource_claim_status else "",
+        is_daemon,
+        status.nominated_node_name,
+        withdrawn,
+        unschedulable,
+        is_repelled,
+        gone_at,
+        None if gone_at is None or grace is None else gone_at + min(max(grace, 0), 1 << 62),
+        status.phase == "Succeeded",
+        unschedulable_since,
+    )
+    namespace = shared_text(meta.namespace or namespace)
     return Pod(
-        meta.namespace or namespace,
-        meta.name or meta.generate_name,
+        f"{namespace}/{meta.name or meta.generate_name}",
+        namespace,
         meta.uid,
         meta.labels,
         meta.annotations,
         spec,
-        pod.spec.node_name,
+        shared_text(pod.spec.node_name),
         controller_kind,
         controller_uid,
+        controller_group,
+        service,
         read_time(meta.creation_timestamp, ("metadata", "creationTimestamp")),
         read_time(status.start_time, ("status", "startTime")),
         scheduled,
         status.phase in _FINISHED,
         meta.deletion_timestamp is not None,
         {shared_text(claim.name): claim.resource_claim_name for claim in generated} if generated else _NONE,
-        status.extended_resource_claim_status.resource_claim_name if status.extended_resource_claim_status else "",
-        volumes=read_pod_volumes(pod.spec.volumes) if pod.spec.volumes else NO_VOLUMES,
-        succeeded=status.phase == "Succeeded",
-        unschedulable=unschedulable,
-        unschedulable_since=unschedulable_since,
-        nominated=status.nominated_node_name,
-        withdrawn=withdrawn,
-        is_repelled=is_repelled,
-        pod_group=pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else "",
-        controller_group=controller_group,
-        service=service,
-        is_daemon=is_daemon,
-        gone_at=gone_at,
-        overdue_at=None if gone_at is None or grace is None else gone_at + min(max(grace, 0), 1 << 62),
+        read_pod_volumes(pod.spec.volumes) if pod.spec.volumes else NO_VOLUMES,
+        _COMMON_DETAILS.get(details, details),
     )
 
 
@@ -284,12 +368,23 @@ def _ended(status: Json, pause: Pause) -> datetime | None:
 
 def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
     """Return a pod's record like `read_pod`, but shrunk to be kept by the hundred thousand."""
-    read = decode(raw, _Pod)
+    return _stored(decode(raw, _Pod), lambda: raw, pause)
+
+
+def read_sent_pod(content: msgspec.Raw, pause: Pause = None) -> tuple[Pod, str]:
+    """Return the record of `read_stored_pod` and the resourceVersion, from JSON that has not been decoded.
+
+    It takes no odd JSON, such as a null for a list, and raises msgspec's errors as well as FieldError.
+    """
+    read = _decode_pod(content)
+    if not read.metadata.name:
+        raise FieldError(("metadata", "name"), "is required")
+    return _stored(read, partial(msgspec.json.decode, content), pause), str(read.metadata.resource_version)
+
+
+def _stored(read: _Pod, whole_object: Callable[[], Json], pause: Pause) -> Pod:
     awaits_node = not (read.spec.node_name or read.status.phase in _FINISHED)
     pod = _record(read, stored_spec(read.spec, awaits_node, pause), "default")
-    pod.namespace, pod.node = shared_text(pod.namespace), shared_text(pod.node)
-    pod.controller_kind, pod.controller_uid = shared_text(pod.controller_kind), shared_text(pod.controller_uid)
-    pod.controller_group, pod.service = shared_text(pod.controller_group), shared_text(pod.service)
     if len(pod.labels) <= _MOST_SHARED_LABELS:
         pod.labels = _shared_labels(pod.labels)
     annotations = pod.annotations
@@ -297,21 +392,36 @@ def read_stored_pod(raw: Json, pause: Pause = None) -> Pod:
         key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)
     }
     pod.annotations = our_annotations or _NONE
-    if pod.spec.wants_devices and not pod.finished:
-        metadata = {key: value for key, value in (raw.get("metadata") or {}).items() if key not in _BOOKKEEPING}
-        if "annotations" in metadata:
-            metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
-        manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]}
-        text = msgspec.json.encode(manifest)
+    if not pod.spec.wants_devices:
+        return pod
+    raw = whole_object()
+    if pause:
+        pause()  # Decoding a large pod and compressing it are each one stretch.
+    if not pod.finished:
+        text = _manifest(raw, annotations)
         pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else compressed(text)
-        init, main = _states(raw.get("status") or {}, pause) if pod.node else ([], [])
-        pod.container_error = _container_error(init + main)
-        # Beside an error, an init container has either finished or is a sidecar, so it does no work.
-        states = main if pod.container_error and main else init + main
-        pod.is_being_created = bool(states) and all(state.waiting for state in states)
-    elif pod.spec.wants_devices and pod.node:
-        pod.ended = _ended(raw["status"], pause)
+        if pod.node:
+            pod.details = _with_waiting_containers(pod.details, raw.get("status") or {}, pause)
+    elif pod.node:
+        pod.details = replace(pod.details, ended=_ended(raw["status"], pause))
     return pod
+
+
+def _manifest(raw: Json, annotations: Mapping[str, str]) -> bytes:
+    metadata = {key: value for key, value in (raw.get("metadata") or {}).items() if key not in _BOOKKEEPING}
+    if "annotations" in metadata:
+        metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
+    return msgspec.json.encode({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": raw["spec"]})
+
+
+def _with_waiting_containers(details: PodDetails, status: Json, pause: Pause) -> PodDetails:
+    init, main = _states(status, pause)
+    if not any(state.waiting for state in init + main):
+        return details
+    error = _container_error(init + main)
+    # Beside an error, an init container has either finished or is a sidecar, so it does no work.
+    states = main if error and main else init + main
+    return replace(details, container_error=error, is_being_created=all(state.waiting for state in states))
 
 
 def _shared_labels(labels: Mapping[str, str]) -> Mapping[str, str]:
