@@ -89,7 +89,10 @@ def adapter_of(kind: str, workload: Json) -> Adapter:
 
 
 def membership_of(pod: Pod) -> Membership | None:
-    return next(filter(None, (read(pod) for read in _MEMBERSHIPS)), None) if pod.controller_kind else None
+    for read in _MEMBERSHIPS if pod.controller_kind else ():
+        if member := read(pod):
+            return member
+    return None
 
 
 def watched_controllers(metadata: Metadata) -> Iterator[tuple[str, Owner]]:

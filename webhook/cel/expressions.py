@@ -121,4 +121,4 @@ def compile_condition(text: str) -> Condition:
 
 def warm_up() -> None:
     """Load everything that is otherwise loaded on first use, so that no request waits for it."""
-    compile_condition(r"'\n'.matches('.')").holds({}, Budget.unlimited())
+    compile_condition("'a'.matches('.')").holds({}, Budget.unlimited())

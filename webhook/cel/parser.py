@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -89,19 +89,13 @@ def _quoted(token: Token) -> str | bytes:
     return data if binary else data.decode()
 
 
-@lru_cache(maxsize=256)
 def _unescape(escape: str, binary: bool) -> bytes:
-    """Return the bytes that one escape stands for.
-
-    Given a whole literal, celpy would drop its line breaks and keep invalid escapes.
-    """
+    """Return the bytes that one escape stands for. Those that are left after the two checks are also Python's."""
     if escape == "\\" or (binary and escape[1] in "uU"):
         raise ValueError(escape)
     if escape[1] in "?`\\'\"":
         return escape[1].encode()
-    from celpy.evaluation import celstr
-
-    character: str = celstr(Token("STRING_LIT", "'" + escape.replace("X", "x") + "'"))
+    character = escape.replace("X", "x").encode().decode("unicode_escape")
     return character.encode("latin-1" if binary else "utf-8")
 
 

@@ -5,27 +5,26 @@ from collections.abc import Iterator, Mapping
 
 from webhook.adapters.table import membership_of
 from webhook.model.dra.claims import Claim
-from webhook.model.indexes import put_under
+from webhook.model.indexes import SmallGroups
 from webhook.model.pods.pod import Pod
 
 _OWN_UID = "Owner"
 """In place of a kind. A pod that has claim templates is also listed under its own uid, which its claims name."""
-_NO_PODS: Mapping[str, Pod] = {}
 
 
 class PodReferences:
     def __init__(self) -> None:
-        self._pods: defaultdict[str, dict[str, dict[str, Pod]]] = defaultdict(dict)
-        """By the kind and key of the object, and then by the pod's key."""
+        self._pods: defaultdict[str, SmallGroups[str, Pod]] = defaultdict(SmallGroups)
+        """By the kind and key of the object."""
 
     def put(self, key: str, pod: Pod, entry: Pod | None) -> None:
         """List `entry` under everything that `pod` refers to, or take the pod off those lists if `entry` is None."""
         for kind, name in _references_of(pod):
-            put_under(self._pods[kind], f"{pod.namespace}/{name}", key, entry)
+            self._pods[kind].put(f"{pod.namespace}/{name}", key, entry)
 
     def to(self, kind: str, key: str) -> Mapping[str, Pod]:
         """Return, by key, the pods that refer to a ResourceClaim, ResourceClaimTemplate, PodGroup or workload."""
-        return self._pods[kind].get(key, _NO_PODS)
+        return self._pods[kind].members(key)
 
     def owning(self, claim: Claim) -> Mapping[str, Pod]:
         """Return, by key, the pods that have the uid of the claim's controller."""

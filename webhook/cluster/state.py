@@ -1,8 +1,6 @@
 """The cluster as gpuwarden sees it: compact records, and indexes kept current as objects come and go."""
 
 import math
-import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -32,7 +30,7 @@ from webhook.model.dra.inventory import Inventory
 from webhook.model.dra.known_pools import KnownPools
 from webhook.model.dra.slices import SliceReader
 from webhook.model.errors import FieldError
-from webhook.model.indexes import put, put_under
+from webhook.model.indexes import SmallGroups, put, put_under
 from webhook.model.kueue import KUEUE_WORKLOAD
 from webhook.model.namespaces import settings
 from webhook.model.namespaces.labels import NamespaceLabels
@@ -60,7 +58,7 @@ _HARDWARE_KINDS = ("DeviceClass", "DeviceTaintRule", "Node", "ResourceSlice")
 _STORAGE_KINDS = tuple(kind for kind in STORAGE_READERS if kind not in NAMESPACED_KINDS)
 KINDS = ("Namespace", "RuntimeClass", "PriorityClass", *_HARDWARE_KINDS, *_STORAGE_KINDS, *NAMESPACED_KINDS)
 _IN_OWN_MAPS = frozenset(("Pod", "ResourceClaim", *WATCHED_KINDS))
-_NUMBER = re.compile("[1-9][0-9]{0,19}")
+_MOST_DIGITS = 20
 QUEUE_RECORD, QUEUE_RECORD_KEY = "gpuwarden-preemptions", "preemptions.json"
 
 MOST_OFFERS = 2
@@ -89,13 +87,15 @@ class DirtyPods:
 
 
 def _mark_dirty(subscribers: list[DirtyPods], keys: Iterable[str]) -> None:
-    for subscriber in subscribers:
-        subscriber.keys.update(dict.fromkeys(keys))
+    if subscribers and (marked := dict.fromkeys(keys)):
+        for subscriber in subscribers:
+            subscriber.keys.update(marked)
 
 
 def _compact(version: str) -> str | int:
     """Return a resourceVersion as a number, which takes half the memory, if `str` gives the same text back."""
-    return int(version) if _NUMBER.fullmatch(version) else version
+    is_number = version.isascii() and version.isdigit() and version[0] != "0" and len(version) <= _MOST_DIGITS
+    return int(version) if is_number else version
 
 
 @contextmanager
@@ -133,7 +133,7 @@ class ClusterState:
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """Unfinished pods by node."""
         self.services = ServiceReplicas()
-        self.bound_priorities: Counter[int] = Counter()
+        self.bound_priorities: dict[int, int] = {}
         """How many unfinished, bound pods have each priority."""
         self.guards: dict[str, dict[str, Pod]] = {}
         """Pods with the guard label, finished or not, by namespace. Only those in gpuwarden's own mean anything."""
@@ -166,7 +166,7 @@ class ClusterState:
         self.class_revision = 0
         self._classes_by_resource: dict[str, DeviceClass] = {}
         self._references = PodReferences()
-        self._offers: dict[tuple[str, ...], dict[str, Claim]] = {}
+        self._offers: SmallGroups[tuple[str, ...], Claim] = SmallGroups()
         self._device_pods_in: dict[str, dict[str, Pod]] = {}
         self.unbound_device_pods: dict[str, Pod] = {}
         self._bound_without_claims: dict[str, Pod] = {}
@@ -227,7 +227,7 @@ class ClusterState:
 
         The result has at most `MOST_OFFERS_READ` + 1 claims. If it has that many, there may be more.
         """
-        offers = self._offers.get((namespace, pod_uid, pod_claim_name))
+        offers = self._offers.members((namespace, pod_uid, pod_claim_name))
         return list(islice(offers.values(), MOST_OFFERS_READ + 1)) if offers else ()
 
     def keys(self, kind: str) -> Iterable[str]:
@@ -471,22 +471,22 @@ class ClusterState:
         self.availability.allocate(key, new.allocation if new else None)
         for claim in filter(None, (old, new)):
             self.absent.observe_allocation(claim.allocation)
-            self.mark_dirty(self._references.to("PodGroup", f"{claim.namespace}/{claim.owner_group}"))
+            if claim.owner_group:
+                self.mark_dirty(self._references.to("PodGroup", f"{claim.namespace}/{claim.owner_group}"))
         self.pod_groups.put_claim(old, new)
         self.known_pools.allocate(key, new.allocation if new else None)
         self.mark_dirty(self._references.to("ResourceClaim", key))
         return old
 
     def _index_offer(self, claim: Claim | None, entry: Claim | None) -> None:
-        if claim and claim.offer:
-            put_under(self._offers, (claim.namespace, *claim.offer), claim.name, entry)
+        if claim and (offer := claim.offer):
+            self._offers.put((claim.namespace, *offer), claim.key, entry)
             self.mark_dirty(self._references.owning(claim))
 
     def _index_bound_pod(self, key: str, pod: Pod, entry: Pod | None) -> None:
         put_under(self.pods_on, pod.node, key, entry)
-        self.bound_priorities[pod.spec.priority] += 1 if entry else -1
-        if not self.bound_priorities[pod.spec.priority]:
-            del self.bound_priorities[pod.spec.priority]
+        priorities, priority = self.bound_priorities, pod.spec.priority
+        put(priorities, priority, priorities.get(priority, 0) + (1 if entry else -1) or None)
 
     def _put_node(self, name: str, new: Node | None) -> Node | None:
         old = self.nodes.by_name.get(name)

@@ -1,10 +1,18 @@
 """Dictionaries that follow objects as they come and go."""
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Generic, Protocol, TypeVar
+
+
+class _Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
+
 
 G = TypeVar("G")
 K = TypeVar("K")
 V = TypeVar("V")
+R = TypeVar("R", bound=_Keyed)
 
 
 def put(index: dict[K, V], key: K, value: V | None) -> V | None:
@@ -27,3 +35,28 @@ def put_under(index: dict[G, dict[K, V]], group: G, key: K, value: V | None) -> 
         entries.pop(key, None)
         if not entries:
             del index[group]
+
+
+class SmallGroups(Generic[G, R]):
+    """Records in groups, most of which have one member. Such a group is stored without a dictionary of its own."""
+
+    def __init__(self) -> None:
+        self._groups: dict[G, R | dict[str, R]] = {}
+
+    def members(self, group: G) -> Mapping[str, R]:
+        """Return the group's records by key, in the order of their arrival."""
+        if (found := self._groups.get(group)) is None:
+            return {}
+        return found if isinstance(found, dict) else {found.key: found}
+
+    def put(self, group: G, key: str, record: R | None) -> None:
+        """Add or replace the record that has this key, or remove it if `record` is None."""
+        found = self._groups.get(group)
+        if isinstance(found, dict):
+            put(found, key, record)
+            if not found:
+                del self._groups[group]
+        elif found is None or found.key == key:
+            put(self._groups, group, record)
+        elif record is not None:
+            self._groups[group] = {found.key: found, key: record}

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import wraps
+from hashlib import blake2b
 from sys import getsizeof
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -125,6 +126,11 @@ def weigh(*roots: object) -> int:
 
 
 _COLLECTIONS = (list, dict, set, frozenset)
+
+
+def fingerprint(value: object) -> bytes:
+    """Return a short key that only values with the same JSON have. A tenant cannot make two of them collide."""
+    return blake2b(msgspec.json.encode(value), digest_size=24).digest()
 
 
 def hashed_once(key: Hashable) -> Hashable:

@@ -77,6 +77,8 @@ class Residents:
         self._log: deque[tuple[str, Resident | None]] = deque()
         """The key of each pod that changed lately, with its record before."""
         self._bytes_logged = 0
+        self._has_been_forked = False
+        """Until then nobody would read the log, which spares a first list the cost."""
         self._changes = 0
         """How many changes the origin has logged. For a fork, how many of them it has read."""
         self._counts: dict[_Question, DomainCounts] = {}
@@ -89,6 +91,7 @@ class Residents:
     def fork(self, nodes: NodeIndex) -> "Residents":
         """Return an independent copy. `nodes` is the fork's copy of the NodeIndex."""
         self._catch_up()
+        self._has_been_forked = True
         twin = Residents(nodes, self.namespaces, self._origin or self)
         twin._changes, twin._counts = self._changes, self._counts.copy()
         self._unshared.clear()
@@ -112,7 +115,7 @@ class Residents:
             self._index.add(key, new)
         if self._origin:
             self._hidden.add(key)
-        else:
+        elif self._has_been_forked:
             self._log_change(key, old)
         if self._counts or self._unfinished:
             for resident, sign in ((old, -1), (new, 1)):

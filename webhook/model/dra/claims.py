@@ -12,7 +12,7 @@ import msgspec
 from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Complete, Json, Metadata, Owner, Partial, QuantityText, Value, decode, quantity
 from webhook.model.errors import FieldError, FieldPath
-from webhook.model.memo import shared, shared_text
+from webhook.model.memo import MOST_BYTES, Memo, fingerprint, shared, shared_text
 from webhook.model.nodes.constraints import NodeSelector, Toleration
 from webhook.model.quantity import LARGEST_AMOUNT, Amount
 
@@ -208,6 +208,9 @@ class _Claim(Partial):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
+_specs: Memo[bytes, ClaimSpec] = Memo(8192, 2 * MOST_BYTES)
+
+
 def read_claim(kind: str, raw: Json, namespace: str = "default", pause: Pause = None) -> Claim:
     outer = decode(raw, _Claim)
     inner = decode(outer.spec, _Claim, ("spec",)) if kind == "ResourceClaimTemplate" else outer
@@ -237,6 +240,12 @@ def read_claim(kind: str, raw: Json, namespace: str = "default", pause: Pause = 
 def read_claim_spec(raw: Json, path: FieldPath = ("spec",), pause: Pause = None) -> ClaimSpec:
     unknown: list[str] = []
     devices = decode(raw, _Spec, path, unknown).devices
+    # Every claim that is made from a template has the template's spec.
+    written = fingerprint((devices.requests, devices.constraints, unknown))
+    return _specs.get(written) or _specs.put(written, _claim_spec(devices, path, unknown, pause))
+
+
+def _claim_spec(devices: _Devices, path: FieldPath, unknown: list[str], pause: Pause) -> ClaimSpec:
     where = (*path, "devices", "requests")
     numbered = enumerate(paced(devices.requests, pause))
     requests = tuple(_request(request, (*where, index), unknown, pause) for index, request in numbered)
@@ -247,7 +256,7 @@ def read_claim_spec(raw: Json, path: FieldPath = ("spec",), pause: Pause = None)
     )
     if len(constraints) < len(devices.constraints):
         unknown.append("constraints[]: {}")
-    return shared(ClaimSpec(requests, constraints, tuple(unknown)))
+    return ClaimSpec(requests, constraints, tuple(unknown))
 
 
 def read_subrequest(request: str, raw: Json) -> SubRequest:

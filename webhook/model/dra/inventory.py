@@ -10,6 +10,7 @@ from webhook.model.dra.devices import TaintRule
 from webhook.model.dra.hardware import HardwareProfile, NodeDevices, PoolView, unique_value_pattern
 from webhook.model.dra.pools import Layout, Pool, assemble
 from webhook.model.dra.slices import Slice
+from webhook.model.indexes import put
 from webhook.model.nodes.node import Node, NodeIndex
 
 
@@ -143,6 +144,7 @@ class Inventory:
             new = tuple(assemble(part for part in slices if part.generation == number) for number in generations)
             self.pools[pool_id] = new
             self._index(pool_id, new, present=True)
+        self._index_unique_values(pool_id, _unique_values(old), _unique_values(self.pools.get(pool_id, ())))
         self.revision += before != (set(self.layouts), set(self.incomplete))
 
     def _index(self, pool_id: PoolId, generations: tuple[Pool, ...], present: bool) -> None:
@@ -159,11 +161,13 @@ class Inventory:
             self.layouts[pool.layout] = self.layouts.get(pool.layout, 0) + (1 if present else -1)
             if not self.layouts[pool.layout]:
                 del self.layouts[pool.layout]
-        alone = (pool_id,)
-        for value in _unique_values(generations):
-            other_pools = tuple(other_id for other_id in self._by_unique_value.pop(value, ()) if other_id != pool_id)
-            if present or other_pools:
-                self._by_unique_value[value] = other_pools + alone if present else other_pools
+
+    def _index_unique_values(self, pool_id: PoolId, before: set[str], after: set[str]) -> None:
+        index, alone = self._by_unique_value, (pool_id,)
+        for value in before - after:
+            put(index, value, tuple(other_id for other_id in index[value] if other_id != pool_id) or None)
+        for value in after - before:
+            index[value] = index.get(value, ()) + alone
 
 
 def _reachable(published: Slice, node: Node) -> DeviceSet | None:
@@ -185,7 +189,7 @@ def _binds_late(pool: Pool) -> bool:
 
 
 def _unique_values(generations: Iterable[Pool]) -> set[str]:
-    return {value for pool in generations for values in pool.unique_values for value in values}
+    return set().union(*(chain.from_iterable(pool.unique_values) for pool in generations))
 
 
 def _file(index: dict[str, set[PoolId]], key: str, pool_id: PoolId, present: bool) -> None:

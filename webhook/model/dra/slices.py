@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from sys import intern
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,7 +18,7 @@ from webhook.model.memo import shared
 from webhook.model.nodes.constraints import NodeSelector, Taint
 from webhook.model.quantity import Amount
 
-_UNIQUE_ATTRIBUTE_NAME = re.compile("uuid|guid|serial", re.IGNORECASE)
+_is_named_as_unique = lru_cache(maxsize=256)(re.compile("uuid|guid|serial", re.IGNORECASE).search)
 _MOST_COMMON_VALUES = 64
 
 
@@ -175,7 +176,7 @@ class SliceReader:
             qualified = name if "/" in name else f"{driver}/{name}"
             if text in (common := self._common[qualified]):
                 continue
-            if len(common) < _MOST_COMMON_VALUES and not _UNIQUE_ATTRIBUTE_NAME.search(qualified):
+            if len(common) < _MOST_COMMON_VALUES and not _is_named_as_unique(qualified):
                 common.add(text)
             else:
                 unique_values[name] = intern(text)

@@ -18,11 +18,12 @@ _COMMON_TEXT = (
     b'"preemptionPolicy":"PreemptLowerPriority"}}'
 )
 """What the API server writes into most pods. As zlib's dictionary, it halves the result and shortens the work."""
+_PRIMED = zlib.compressobj(level=1, wbits=12, memLevel=3, zdict=_COMMON_TEXT)
+"""It has read the dictionary. Tables of the default size would take longer to copy than a pod takes to compress."""
 
 
 def compressed(text: bytes) -> bytes:
-    # zlib's default tables take longer to clear than a pod takes to compress.
-    packer = zlib.compressobj(level=1, wbits=12, memLevel=3, zdict=_COMMON_TEXT)
+    packer = _PRIMED.copy()
     return packer.compress(text) + packer.flush()
 
 

@@ -20,7 +20,7 @@ from webhook.model.budget import Pause, paced
 from webhook.model.decoding import Partial, QuantityText, Value
 from webhook.model.dra.claims import MOST_DEVICES_PER_CLAIM
 from webhook.model.errors import FieldPath
-from webhook.model.memo import MOST_BYTES, Memo, shared, weigh
+from webhook.model.memo import MOST_BYTES, Memo, fingerprint, shared, weigh
 from webhook.model.nodes.constraints import NodeConstraints, NodeSelector, Requirement, Toleration
 from webhook.model.pods.effective_requests import NOTHING, effective_requests
 from webhook.model.quantity import Amount
@@ -218,10 +218,8 @@ class PodSpec:
         self._node_constraints, self._peer_rules, self._raw = constraints, peers, _FORGOTTEN
         if self.oversize_reason:
             return None
-        rare += (
-            (container.name, container.path, container.claims, container.keeps_running, *container.extended.items())
-            for container in self.containers
-        )
+        for member in self.containers:
+            rare.append((member.name, member.path, member.claims, member.keeps_running, *member.extended.items()))
         limits = self.priority, self.may_preempt, self.deadline_seconds, self.grace_seconds, self.has_own_scheduler
         weight = _BYTES_PER_SPEC + _BYTES_PER_RESOURCE * len(requests) + sum(map(len, requests))
         if not rare:
@@ -232,17 +230,16 @@ class PodSpec:
 
     def _read_requests(self, pause: Pause) -> Resources:
         raw = self._raw
-        members = _members(raw, pause)
-        requests = effective_requests(
-            [(_asked(member.resources, path, pause), stays) for path, member, stays in members], pause
-        )
+        members = [(_asked(member.resources, path, pause), stays) for path, member, stays in _members(raw, pause)]
+        requests = effective_requests(members, pause)
         if raw.resources:
             limits = read_resources(raw.resources.limits, ("spec", "resources", "limits"), pause)
             asked = read_resources(raw.resources.requests, ("spec", "resources", "requests"), pause)
             requests = limits | dict(requests) | asked
         if raw.overhead:
             requests = added(requests, read_resources(raw.overhead, ("spec", "overhead"), pause))
-        return {name: amount for name, amount in {**requests, **self.extended, "pods": 1}.items() if amount}
+        total = {**requests, **self.extended, "pods": 1}
+        return total if all(total.values()) else {name: amount for name, amount in total.items() if amount}
 
     def _count_further_claims_unread(self, pause: Pause) -> None:
         """Count each claim past the limit as the largest possible, for the pod and for the containers that use it."""
@@ -269,14 +266,14 @@ _ANYWHERE = NodeConstraints()
 _FORGOTTEN = RawPodSpec()
 _NO_AFFINITY, _NO_POD_AFFINITY = _Affinity(), RawPodAffinity()
 _BYTES_PER_SPEC, _BYTES_PER_RESOURCE = 600, 120
-_as_written: Memo[bytes, PodSpec] = Memo(4096, 2 * MOST_BYTES)
+_as_written: Memo[bytes, PodSpec] = Memo(16384, 4 * MOST_BYTES)
 _alike: Memo[object, PodSpec] = Memo(16384, 4 * MOST_BYTES)
 _shapes: Memo[object, _Shape] = Memo(1024)
 
 
 def stored_spec(raw: RawPodSpec, awaits_node: bool, pause: Pause = None) -> PodSpec:
     """Return a spec to be kept by the hundred thousand. Siblings are read once, and alike pods get one record."""
-    written = msgspec.json.encode((replace(raw, node_name="", volumes=()), awaits_node))
+    written = fingerprint((replace(raw, node_name="", volumes=()), awaits_node))
     if cached := _as_written.get(written):
         return cached
     spec = PodSpec(raw, pause)
@@ -284,7 +281,7 @@ def stored_spec(raw: RawPodSpec, awaits_node: bool, pause: Pause = None) -> PodS
         return spec
     key, weight = shrunk
     spec = _alike.get(key) or _alike.put_weighed(key, spec, weight)
-    return _as_written.put_weighed(written, spec, weight + len(written))
+    return _as_written.put_weighed(written, spec, weight)
 
 
 def _shared_shape(key: tuple[object, ...], spec: PodSpec) -> _Shape:
@@ -304,8 +301,13 @@ def _members(raw: RawPodSpec, pause: Pause) -> Iterator[tuple[FieldPath, _Contai
 
 
 def _asked(raw: _Requirements, path: FieldPath, pause: Pause) -> Resources:
-    limits = read_resources(raw.limits, (*path, "resources", "limits"), pause)
-    return limits | read_resources(raw.requests, (*path, "resources", "requests"), pause)
+    """Return a container's requests. A limit stands in for a request that is left out."""
+    asked = {}
+    for section, amounts in (("limits", raw.limits), ("requests", raw.requests)):
+        where = (*path, "resources", section)
+        for name in paced(amounts, pause) if pause else amounts:
+            asked[name] = read_amount(name, amounts[name], where)
+    return asked
 
 
 def _devices(raw: _Requirements, path: FieldPath, pause: Pause) -> Resources:
@@ -335,7 +337,9 @@ def _read_constraints(raw: RawPodSpec) -> NodeConstraints:
 
 
 def _read_peer_rules(raw: RawPodSpec) -> PeerRules:
-    lasting = chain(raw.containers, (member for member in raw.init_containers if member.restart_policy == "Always"))
+    lasting = raw.containers
+    if raw.init_containers:
+        lasting += tuple(member for member in raw.init_containers if member.restart_policy == "Always")
     ports = [port for member in lasting for port in member.ports if port.host_port or raw.host_network]
     if not (ports or raw.affinity or raw.topology_spread_constraints):
         return NO_PEER_RULES
