@@ -106,10 +106,6 @@ def _macro(name: str, subject: Expr, variables: list[Expr], bodies: list[Expr], 
     return Expr("macro", name, [subject, *bodies], column, names)
 
 
-def _operator(symbol: str) -> Callable[[Any, Expr], tuple[str, Expr]]:
-    return lambda _, left: (symbol, left)
-
-
 def _logic(symbol: str) -> Callable[..., Expr]:
     def join(_: Any, left: Expr, right: Expr | None = None) -> Expr:
         if right is None:
@@ -130,24 +126,19 @@ class _Builder(Transformer[Token, Expr]):
     """One method for each rule of the grammar."""
 
     conditionalor, conditionaland = _logic("||"), _logic("&&")
-    relation_lt, relation_le, relation_gt, relation_ge = map(_operator, ("<", "<=", ">", ">="))
-    relation_eq, relation_ne, relation_in = map(_operator, ("==", "!=", "in"))
-    addition_add, addition_sub = map(_operator, "+-")
-    multiplication_mul, multiplication_div, multiplication_mod = map(_operator, "*/%")
 
     def expr(self, *parts: Expr) -> Expr:
         return parts[0] if len(parts) == 1 else Expr("choice", None, parts)
 
-    def relation(self, first: Any, right: Expr | None = None) -> Any:
-        return first if right is None else Expr("call", first[0], [first[1], right])
+    def relation(self, left: Expr, symbol: str = "", right: Expr | None = None) -> Expr:
+        return left if right is None else Expr("call", symbol, [left, right])
 
     addition = multiplication = relation
 
-    def unary_not(self) -> str:
-        return "!"
+    def relation_symbol(self, token: Token) -> str:
+        return str(token)
 
-    def unary_neg(self) -> str:
-        return "-"
+    addition_symbol = multiplication_symbol = unary_symbol = relation_symbol
 
     def unary(self, first: Any, operand: Expr | None = None) -> Any:
         if operand is None:
