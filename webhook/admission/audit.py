@@ -19,6 +19,8 @@ from webhook.model.namespaces.settings import Named
 from webhook.model.pods.pod import Pod, read_pod
 from webhook.policy.common import Policy, Spec
 from webhook.policy.policies import Policies
+from webhook.queue.admission import node_name
+from webhook.rules import capacity_check
 from webhook.rules.attributes import Finding
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.visible_devices import exposures
@@ -26,6 +28,8 @@ from webhook.rules.exemptions import Exemptions
 
 _CANNOT_WAIT = ("queue-node-name", "share-held")
 """The refusals of a new pod for naming its node."""
+_MOOT_ONCE_RUNNING = (capacity_check.validate, node_name.validate)
+"""Costly rules of which no finding `stands` against a running pod."""
 
 
 class Audit:
@@ -85,7 +89,7 @@ class Audit:
         for obj in sorted(self.objects, key=_claims_then_oldest):
             is_running = kind_of(obj) == "Pod" and bool(obj["spec"].get("nodeName"))
             # With the gate, a pod that is running would hold no total.
-            result = admit(obj, context, now, mutates=False)
+            result = admit(obj, context, now, mutates=False, skipped=_MOOT_ONCE_RUNNING if is_running else ())
             decision, was_refused = result.decision, not result.decision.allowed
             decision.notices.clear()
             decision.violations = [finding for finding in decision.violations if stands(finding, is_running)]

@@ -1,6 +1,6 @@
 """`(review, policies, cluster, now) -> decision`. The server and the CLI both come here."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -16,7 +16,7 @@ from webhook.cluster.api_defaults import copy_of
 from webhook.cluster.state import MOST_OFFERS
 from webhook.conflicts.share_tree import review_deletion
 from webhook.kinds.reading import PolicyError, read_policy
-from webhook.kinds.table import POLICY_KINDS, kinds_in, mutators_in, validators_in
+from webhook.kinds.table import POLICY_KINDS, Validator, kinds_in, mutators_in, validators_in
 from webhook.model.budget import OutOfTime, Pause
 from webhook.model.decoding import Json, Reference, decode
 from webhook.model.dra.claims import read_claim
@@ -58,9 +58,14 @@ def mutate(
 
 
 def validate(
-    review: Review, context: PolicyContext, now: datetime, pause: Pause = None, offline: bool = False
+    review: Review,
+    context: PolicyContext,
+    now: datetime,
+    pause: Pause = None,
+    offline: bool = False,
+    skipped: Container[Validator] = (),
 ) -> Decision:
-    """Run the rules of every policy kind on a review, and return the decision.
+    """Run the rules of every policy kind on a review, except the `skipped` ones, and return the decision.
 
     Raises FieldError for an object that cannot be read.
     """
@@ -72,7 +77,8 @@ def validate(
         decision.error = decision.error or _why_uncountable(attrs)
         decision.missing += missing_from_cache(attrs)
         decision.unproven_pod = unproven_pod(attrs)
-        for result in (result for rule in validators_in(context.policies, attrs.trigger) for result in rule(attrs)):
+        rules = validators_in(context.policies, attrs.trigger)
+        for result in (result for rule in rules if rule not in skipped for result in rule(attrs)):
             if isinstance(result, Booking):
                 decision.booking = decision.booking.merged(result) if decision.booking else result
             elif isinstance(result, LeftToKueue):

@@ -1,5 +1,6 @@
 """Admission without an API server: defaults, then mutation, then validation, in the order that it would apply them."""
 
+from collections.abc import Container
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from webhook.cluster.api_defaults import with_defaults
 from webhook.cluster.dra_conversion import as_v1
 from webhook.cluster.known_kinds import kind_of, may_create_pods
 from webhook.cluster.state import KINDS, NAMESPACED_KINDS, ClusterState
+from webhook.kinds.table import Validator
 from webhook.model.decoding import Json, decode, object_key
 from webhook.model.dra.claims import SPEC_PATHS, read_claim
 from webhook.model.namespaces.settings import Named
@@ -50,7 +52,12 @@ def prepare(obj: Json, cluster: ClusterState, namespace: str) -> tuple[str, str,
 
 
 def admit(
-    obj: Json, context: PolicyContext, now: datetime, namespace: str = "default", mutates: bool = True
+    obj: Json,
+    context: PolicyContext,
+    now: datetime,
+    namespace: str = "default",
+    mutates: bool = True,
+    skipped: Container[Validator] = (),
 ) -> Checked:
     """Judge the creation of an object, and add it to the context's cluster for those that follow."""
     cluster = context.cluster
@@ -58,21 +65,29 @@ def admit(
     kind, is_named = kind_of(obj), bool((obj.get("metadata") or {}).get("name"))
     if kind == "Pod" and is_named:
         cluster.remove("Pod", f"{namespace}/{name}")
-    checked = judge(obj, namespace, name, context, now, mutates)
+    checked = judge(obj, namespace, name, context, now, mutates, skipped)
     # A refused claim is stored all the same, so that its pods show what is wrong with them too.
     if kind in KINDS and name and (checked.decision.allowed or kind != "Pod"):
         store(checked.obj, namespace, name if is_named else f"{name}{cluster.changes:05x}", cluster)
     return checked
 
 
-def judge(obj: Json, namespace: str, name: str, context: PolicyContext, now: datetime, mutates: bool = True) -> Checked:
+def judge(
+    obj: Json,
+    namespace: str,
+    name: str,
+    context: PolicyContext,
+    now: datetime,
+    mutates: bool = True,
+    skipped: Container[Validator] = (),
+) -> Checked:
     """Judge the creation of an object that has its defaults already. It stores nothing."""
     kind, (group, _, version) = kind_of(obj), obj["apiVersion"].rpartition("/")
     gvk = {"group": group, "version": version, "kind": obj["kind"]}
     request = {"uid": "", "kind": gvk, "operation": "CREATE", "namespace": namespace, "name": name, "dryRun": False}
     mutation = mutate(review_of(request | {"object": obj}), context, now, offline=True) if mutates else Decision()
     obj = mutation.mutated or obj
-    decision = validate(review_of(request | {"object": obj}), context, now, offline=True)
+    decision = validate(review_of(request | {"object": obj}), context, now, offline=True, skipped=skipped)
     decision.notices[:0], decision.audited[:0] = mutation.notices, mutation.audited
     decision.unread += devices_elsewhere(kind, obj)
     if not mutates:
