@@ -1,11 +1,13 @@
-"""No API server of today stores these objects. One of tomorrow may."""
+"""Objects from a watch. No API server of today stores the unreadable ones. One of tomorrow may."""
 
+import msgspec
 import pytest
 
 from tests.queue.simulation import releases
 from tests.support.builders import I915, allocated, claim, container, namespace, node, pod, policy, request, template
 from tests.support.offline import NOW, context_of
-from webhook.cache.storing import store
+from webhook.cache.storing import store_sent
+from webhook.cluster.state import ClusterState, DirtyPods
 from webhook.model.pods.pod import QUEUE_GATE
 from webhook.model.quantity import LARGEST_AMOUNT
 from webhook.policy.policies import Policies
@@ -17,6 +19,12 @@ from webhook.workloads.index import WorkloadIndex
 
 GATED = {"schedulingGates": [{"name": QUEUE_GATE}]}
 TOTAL = policy("DeviceLimit", "total", maxPerNamespace=100)
+
+
+async def store(cluster, manifest, verbatim=b"{}"):
+    """`verbatim` is the JSON that takes the place of the text VERBATIM."""
+    content = msgspec.json.encode(manifest).replace(b'"VERBATIM"', verbatim)
+    await store_sent(cluster, msgspec.Raw(content), {"kind": manifest["kind"]})
 
 
 def usage(context):
@@ -78,3 +86,45 @@ async def test_an_unreadable_claim_counts_its_worst_case(manifest, counts):
     context = context_of([TOTAL], [namespace(), claim(), template(name="claim"), user])
     await store(context.cluster, manifest)
     assert usage(context) == counts
+
+
+WAITING = {"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]}
+ENDED = {"phase": "Succeeded", "containerStatuses": [{"state": {"terminated": {"finishedAt": "2026-01-05T09:00:00Z"}}}]}
+READABLE = {
+    "without devices": pod(labels={"app": "web"}, nodeName="node"),
+    "gated": pod(gpus=1, annotations={"gpuwarden.dev/priority": "1", "other": "x"}, **GATED),
+    "starting": pod(gpus=1, nodeName="node") | {"status": WAITING},
+    "finished": pod(gpus=1, nodeName="node") | {"status": ENDED},
+    "large enough to pause": pod(gpus=1, annotations={"other": "x" * 20_000}),
+    "with a null for a list": pod(gpus=1) | {"status": {"conditions": None}},
+}
+
+
+@pytest.mark.parametrize("manifest", READABLE.values(), ids=list(READABLE))
+async def test_a_pod_from_a_watch_has_the_same_record_as_one_from_a_file(manifest):
+    await store(cluster := ClusterState(), manifest)
+    assert cluster.pods["team-a/pod"].says_the_same(ClusterState.of([manifest]).pods["team-a/pod"])
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+@pytest.mark.parametrize("fields", [b"[" * 9000 + b"]" * 9000, b'"\\ud800"', b'"\xff"'], ids=["deep", "half", "bytes"])
+async def test_a_pod_is_stored_whatever_its_managed_fields_hold(gpus, fields):
+    manifest = pod(gpus=gpus)
+    manifest["metadata"]["managedFields"] = [{"fieldsV1": "VERBATIM"}]
+    await store(cluster := ClusterState(), manifest, fields)
+    assert cluster.pods["team-a/pod"].spec.wants_devices == bool(gpus)
+
+
+@pytest.mark.parametrize("version", ["12345", "0", "007", "", "abc", "\u0661", "9" * 5000], ids=lambda text: text[:5])
+async def test_a_resource_version_comes_back_as_it_was_written(version):
+    manifest = pod()
+    manifest["metadata"]["resourceVersion"] = version
+    await store(cluster := ClusterState(), manifest)
+    assert cluster.version("Pod", "team-a/pod") == version
+
+
+def test_every_subscriber_learns_of_keys_that_can_be_read_only_once():
+    cluster = ClusterState()
+    subscribers = DirtyPods(cluster), DirtyPods(cluster)
+    cluster.mark_dirty(iter(["team-a/pod"]))
+    assert [list(subscriber.keys) for subscriber in subscribers] == [["team-a/pod"]] * 2

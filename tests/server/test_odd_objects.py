@@ -20,12 +20,11 @@ from tests.support.builders import I915, NVIDIA, policy
 from tests.support.control_plane import running
 from tests.support.odd_objects import LARGEST, ODDITIES, SPELLINGS, Case
 from tests.support.offline import review
-from webhook.cache.storing import store
+from webhook.cache.storing import store_sent
 from webhook.cli.status.as_json import as_json
 from webhook.cli.status.overview import overview_of
 from webhook.cli.status.page import as_html
 from webhook.cli.status.tables import print_tables
-from webhook.kube.wire import decode_sent
 from webhook.model.pods.pod import QUEUE_GATE
 from webhook.queue.cycle import run_cycle
 from webhook.queue.history import History
@@ -146,7 +145,7 @@ class Server:
     async def store(self, obj):
         content = msgspec.json.encode(obj)
         async with pauses_measured(self.pauses, f"store {obj['kind']}"):
-            await store(self.cache.cluster, await decode_sent(content, msgspec.json.decode))
+            await store_sent(self.cache.cluster, msgspec.Raw(content), {"kind": obj["kind"]})
 
     async def run(self, work):
         async with pauses_measured(self.pauses, work.__name__):

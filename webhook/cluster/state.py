@@ -341,6 +341,8 @@ class ClusterState:
     def _store(self, kind: str, key: str, new: Any) -> None:
         catalog = self.catalog_revision
         old: Any = None
+        if kind in ("Node", "ResourceSlice") and (same := self._records[kind].get(key)) == new:
+            new = same  # The indexes keep the record that they have, so after a heartbeat there would be two.
         if kind not in _IN_OWN_MAPS:
             put(self._records[kind], key, new)
         match kind:

@@ -14,6 +14,7 @@ import msgspec
 
 from webhook.model.bitsets import NodeSet, members, toggle, union
 from webhook.model.decoding import Json, Metadata, Partial, QuantityText, decode, read_time
+from webhook.model.memo import shared
 from webhook.model.nodes.constraints import NodeConstraints, NodeSelector, Requirement, Taint, Term, as_integer
 from webhook.model.resources import Resources, is_extended, read_resources
 
@@ -81,7 +82,7 @@ def read_node(raw: Json) -> Node:
         intern(node.metadata.name),
         {intern(key): intern(value) for key, value in node.metadata.labels.items()},
         {key: value for key, value in node.metadata.annotations.items() if key.startswith("gpuwarden.dev/")},
-        frozenset((*node.spec.taints, CORDON) if node.spec.unschedulable else node.spec.taints),
+        shared(frozenset((*node.spec.taints, CORDON) if node.spec.unschedulable else node.spec.taints)),
         all(condition.status == "True" for condition in node.status.conditions if condition.type == "Ready"),
         allocatable,
         allocatable | unhealthy if unhealthy else allocatable,

@@ -379,6 +379,8 @@ def read_sent_pod(content: msgspec.Raw, pause: Pause = None) -> tuple[Pod, str]:
     read = _decode_pod(content)
     if not read.metadata.name:
         raise FieldError(("metadata", "name"), "is required")
+    if pause:
+        pause()  # A device pod is decoded once more, which is a stretch of its own.
     return _stored(read, partial(msgspec.json.decode, content), pause), str(read.metadata.resource_version)
 
 
@@ -395,8 +397,6 @@ def _stored(read: _Pod, whole_object: Callable[[], Json], pause: Pause) -> Pod:
     if not pod.spec.wants_devices:
         return pod
     raw = whole_object()
-    if pause:
-        pause()  # Decoding a large pod and compressing it are each one stretch.
     if not pod.finished:
         text = _manifest(raw, annotations)
         pod.packed = text if awaits_node and len(text) < _SMALL_BYTES else compressed(text)
