@@ -174,7 +174,8 @@ def test_a_stored_device_pod_can_be_searched_and_unpacked(node):
 
 def test_stored_pods_that_differ_only_in_cpu_share_their_containers():
     def stored(gpus, cpu):
-        return read_stored_pod(pod(container(gpus=gpus, limits={"cpu": cpu}))).spec
+        # No other test has this name, so none has left one of these specs in a cache.
+        return read_stored_pod(pod(container("alike", gpus=gpus, limits={"cpu": cpu}))).spec
 
     small, large, with_more_gpus = stored(1, "1"), stored(1, "2"), stored(2, "2")
     assert small.containers is large.containers

@@ -245,17 +245,21 @@ class _Status(Partial):
     extended_resource_claim_status: _GeneratedClaim | None = None
 
 
-class _Metadata(Metadata):
-    resource_version: Any = ""
-
-
 class _Pod(Partial):
     spec: RawPodSpec
-    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-_decode_pod = msgspec.json.Decoder(_Pod, strict=False).decode
+class _SentMetadata(Metadata):
+    resource_version: str = ""
+
+
+class _SentPod(_Pod):
+    metadata: _SentMetadata = msgspec.field(default_factory=_SentMetadata)
+
+
+_decode_pod = msgspec.json.Decoder(_SentPod, strict=False).decode
 _COMMON_DETAILS = {
     details: details for details in (PodDetails(), PodDetails(is_daemon=True), PodDetails(succeeded=True))
 }
@@ -381,7 +385,7 @@ def read_sent_pod(content: msgspec.Raw, pause: Pause = None) -> tuple[Pod, str]:
         raise FieldError(("metadata", "name"), "is required")
     if pause:
         pause()  # A device pod is decoded once more, which is a stretch of its own.
-    return _stored(read, partial(msgspec.json.decode, content), pause), str(read.metadata.resource_version)
+    return _stored(read, partial(msgspec.json.decode, content), pause), read.metadata.resource_version
 
 
 def _stored(read: _Pod, whole_object: Callable[[], Json], pause: Pause) -> Pod:
