@@ -52,7 +52,7 @@ def seconds_per_release(nodes: int, waiting: int, releases: int) -> float:
     def timed_cycle(*arguments: Any, **options: Any) -> Plan:
         nonlocal seconds
         started = process_time()
-        plan = run_cycle(*arguments, **options)
+        plan = run_cycle(*arguments, **options, may_end_early=True)
         seconds += process_time() - started
         return plan
 

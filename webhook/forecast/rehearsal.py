@@ -112,7 +112,7 @@ class Rehearsal:
         for owner in plan.unsized:
             self.started.append(Started(self.now, self.imitation.set_suspended(owner, False, self.now), None))
         has_news = self._finish_releases(index) | any(list(map(self._start, plan.starts)))
-        has_news |= not plan.is_complete
+        has_news |= plan.has_more_to_start
         return has_news or bool(plan.nominations or plan.withdrawals or plan.failures) or len(self.stopped) > stopped
 
     def depart(self, until: datetime) -> None:

@@ -13,6 +13,7 @@ from webhook.model.budget import Pause
 from webhook.queue.autoscaling.stand_ins import plan_stand_ins
 from webhook.queue.autoscaling.without_room import goes_without_room
 from webhook.queue.history import History
+from webhook.queue.order.early_end import EarlyEnd
 from webhook.queue.order.reservation_owners import OwnerAllowances
 from webhook.queue.order.stop_policy import drain_shares
 from webhook.queue.plan import Plan
@@ -37,14 +38,16 @@ def run_cycle(
     pause: Pause = None,
     *,
     most_starts: int | None = None,
+    may_end_early: bool = False,
     may_borrow: bool = True,
     most_explained: int = MOST_EXPLAINED,
 ) -> Plan:
     """Run one cycle and return its plan. Call this straight after `index.refresh`.
 
-    The cycle ends early once `most_starts` workloads have started or preempted in fair order. Without `may_borrow`,
-    workloads that would borrow are left for a later cycle. Of the workloads that are passed over, the first
-    `most_explained` get a reason in full, and the others a short one.
+    The cycle stops once `most_starts` workloads have started or preempted in fair order. With `may_end_early`, it also
+    stops once nothing more can start, unless a complete cycle is due. Without `may_borrow`, workloads that would borrow
+    are left for a later cycle. Of the workloads that are passed over, the first `most_explained` get a reason in full,
+    and the others a short one.
     """
     # A group in a crash loop looks healthy between crashes, so its timer needs a cycle even when nothing waits.
     if index.is_idle and not history.observed.relapses:
@@ -75,7 +78,8 @@ def run_cycle(
     finish_what_is_underway(state, turns, pods_of_resumed(state, had_room=False))
     # The nodes that were chosen at a resume are for the object's first pods. Its later pods are placed afresh.
     state.granted_nodes.clear()
-    serve_in_fair_order(state, turns, most_starts, may_borrow, most_explained)
+    early_end = EarlyEnd(state, may_end_early)
+    serve_in_fair_order(state, turns, early_end, most_starts, may_borrow, most_explained)
 
     # 4. Turn the decisions into the writes that the leader will make.
     Steering(state).release(turns.admitted, turns.promised)
@@ -86,7 +90,9 @@ def run_cycle(
     state.plan.unsized = unsized_to_resume(state)
 
     # 5. Record for the next cycle who was overtaken, and what is set aside.
-    turns.starvation.report(state.plan.observed)
+    turns.starvation.report(state.plan)
+    is_complete, due = state.plan.is_complete, history.observed.complete_due
+    state.plan.observed.complete_due = early_end.next_complete_cycle() if is_complete else due
     state.plan.observed.ahead_of_quota = owners.ahead_of_quota
     state.plan.kept_for, state.plan.placed = state.set_aside.kept_for, state.present.placed
     state.plan.steps = state.pace.spent

@@ -9,6 +9,7 @@ import msgspec
 
 from webhook.cluster.state import ClusterState
 from webhook.model.backoff import next_delay
+from webhook.model.moments import NEVER
 from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
 from webhook.workloads.index import InFlight
@@ -125,6 +126,8 @@ class Observations:
     """For each workload, the keys of its pods or the uid of its object, and the nodes that are set aside for it."""
     set_aside_trees: tuple[str, ...] = ()
     """The roots under which quota is set aside."""
+    complete_due: datetime = NEVER
+    """From then on, no cycle may end early until one has given every turn."""
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ from webhook.workloads.by_model import reason_on_all
 from webhook.workloads.workload import PodSet, Workload
 
 AHEAD = WaitReason("ahead", "other pods are ahead of it")
+NO_ROOM = WaitReason("room", "no node has room for it")
 ITS_TURN = WaitReason("turn", "it is its turn, and there is room")
 CLEARING = WaitReason("clearing", "its Reservation's nodes will have room once the pods that are stopping have left")
 RECLAIMING = WaitReason("reclaim", "the pods whose place it takes have to stop first")
@@ -120,7 +121,13 @@ class Plan:
     steps: int = 0
     """What the cycle has cost, in the steps of a `Budget`."""
     is_complete: bool = True
-    """False if the cycle has left the rest of a backlog for the next."""
+    """False if some workloads have had no turn, since the cycle has ended early or has started as many as it may."""
+    has_ended_early: bool = False
+    """True if the turns were cut short since nothing more could start. The plan then lacks most reasons to wait."""
+
+    @property
+    def has_more_to_start(self) -> bool:
+        return not (self.is_complete or self.has_ended_early)
 
     def reason_for(self, workload: Workload) -> WaitReason:
         """Return the workload's outcome in this cycle, or why it waits, over all its GPU models."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 
+from webhook.queue.order.early_end import EarlyEnd
 from webhook.queue.order.model_choice import best_option, borrows
 from webhook.queue.order.passing_over import BlockedWorkloads
 from webhook.queue.order.reservation_owners import OwnerAllowances
@@ -67,14 +68,14 @@ def serve_preemptors(state: CycleState, turns: Turns) -> None:
 
 
 def serve_in_fair_order(
-    state: CycleState, turns: Turns, most_starts: int | None, may_borrow: bool, most_explained: int
+    state: CycleState, turns: Turns, early_end: EarlyEnd, most_starts: int | None, may_borrow: bool, most_explained: int
 ) -> None:
     """Give the remaining workloads their turns in fair order. `run_cycle` describes the last three arguments.
 
     Workloads of one shape stand in one line and fit or fail alike, so the rest of a line is skipped once one fails.
     """
     plan, served_first = state.plan, len(turns.admitted)
-    lines = {share: by_shape.values() for share, by_shape in state.index.lines.by_share.items()}
+    lines = {share: state.index.lines.sorted_in(share).in_order for share in state.index.lines.by_share}
     past_use = PastUse(state.cluster.past_usage, state.now)
     blocked = BlockedWorkloads(state)
     order = Tournament(
@@ -85,8 +86,13 @@ def serve_in_fair_order(
     """The shares whose first workload fits, but may not borrow until a later cycle. Those behind it wait too."""
     skip_line = False
     while workload := order.next(skip_line):
-        if most_starts is not None and len(turns.admitted) - served_first + len(plan.preemptions) >= most_starts:
+        starts = len(turns.admitted) - served_first + len(plan.preemptions)
+        if most_starts is not None and starts >= most_starts:
             plan.is_complete = False
+            break
+        if early_end.is_reached(starts, order.has_turns_left):
+            plan.is_complete, plan.has_ended_early = False, True
+            turns.starvation.note_left_out(plan)
             break
         state.pace.spend(60 + workload.pod_count)
         skip_line = False
@@ -120,7 +126,7 @@ def serve_in_fair_order(
             else:
                 blocked.note(best, reason)
     turns.starvation.note_passed_over(blocked.passed_over, plan.passed_over)
-    for workload in blocked.passed_over[:most_explained]:
+    for workload in () if plan.has_ended_early else blocked.passed_over[:most_explained]:
         plan.reasons[workload.shape] = turns.reason_without_turn(workload)
 
 

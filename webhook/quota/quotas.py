@@ -57,10 +57,9 @@ class Quotas:
 
         Protected pods cannot be reclaimed, so they may not borrow.
         """
-        leaf, charges = (
-            pod_sets[0].share,
-            share_charges((pod_set for pod_set in pod_sets if pod_set.is_protected), reserved_pods),
-        )
+        if not (protected := [pod_set for pod_set in pod_sets if pod_set.is_protected]):
+            return None
+        leaf, charges = pod_sets[0].share, share_charges(protected, reserved_pods)
         if not charges or not (names := self.protected.past_own_quota(leaf, charges)):
             return None
         cards, quota = self.protected.cost(leaf, charges)[name := names[0]], leaf.bounds[name].quota

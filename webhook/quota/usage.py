@@ -83,11 +83,13 @@ class ShareUsage:
 
     def cost(self, leaf: QuotaNode, charges: Iterable[ShareCharge]) -> Cards:
         """Return what booking these charges would add to the usage. A claim that the leaf already pays for is free."""
-        parts, claims = [], dict[str, Cards]()
+        parts: list[Cards] = []
+        claims: dict[str, Cards] = {}
         for charge in charges:
             parts.append(charge.per_pod)
             claims |= charge.shared
-        parts += [cards for claim, cards in claims.items() if (leaf, claim) not in self._claims]
+        if claims:
+            parts += [cards for claim, cards in claims.items() if (leaf, claim) not in self._claims]
         return parts[0] if len(parts) == 1 else total(parts)
 
     def shortages(self, leaf: QuotaNode, cards: Cards) -> list[Shortage]:
@@ -133,10 +135,16 @@ class ShareUsage:
 
         Only borrowing under the quota names in `cards` counts for the first answer.
         """
-        after = {name: self.of(share, name) for name in cards}
+        after: dict[str, Amount] = {}
+        borrows = False
         for name, amount in cards.items():
-            after.update((name, used) for ancestor, used in self._climb(leaf, name, amount) if ancestor is share)
-        return any(used > share.bounds[name].quota for name, used in after.items()), self._dominant_share(share, after)
+            after[name] = self.of(share, name)
+            for ancestor, used in self._climb(leaf, name, amount):
+                if ancestor is share:
+                    after[name] = used
+                    break
+            borrows |= after[name] > share.bounds[name].quota
+        return borrows, self._dominant_share(share, after)
 
     def _dominant_share(self, share: QuotaNode, instead: Cards) -> DominantShare:
         borrowed, lendable = self._most_borrowed(share, instead)

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from operator import attrgetter
+from typing import NamedTuple
 
 from webhook.quota.gpu_models import GpuModels
 from webhook.quota.tree import QuotaNode
@@ -11,6 +12,15 @@ from webhook.workloads.by_model import on_each_model
 from webhook.workloads.workload import Workload
 
 _SORT_KEY = attrgetter("sort_key")
+
+
+class SortedLines(NamedTuple):
+    in_order: list[list[Workload]]
+    """The lines of one share, in the order of their first workloads."""
+    largest_first: list[Workload]
+    """Those first workloads, by their cards."""
+    smallest: list[Workload]
+    """The last of those in each family of similar workloads."""
 
 
 class Lines:
@@ -24,6 +34,7 @@ class Lines:
         """How many objects wait in each share."""
         self.of_pod: dict[str, Workload] = {}
         """The workload of each gated pod, by the pod's key."""
+        self._sorted: dict[QuotaNode, SortedLines] = {}
 
     def add(self, workload: Workload) -> Workload:
         """Put the workload in line on each GPU model that it could get. Return the copy to pass to `remove`."""
@@ -38,6 +49,7 @@ class Lines:
             self.suspended[filed.share] += 1
         for option in () if filed.obstacle else options:
             insort(self.by_share[option.share].setdefault(option.shape, []), option, key=_SORT_KEY)
+            self._sorted.pop(option.share, None)
         return filed
 
     def remove(self, filed: Workload) -> None:
@@ -52,7 +64,17 @@ class Lines:
             del line[line.index(option, bisect_left(line, option.sort_key, key=_SORT_KEY))]
             if not line:
                 del lines[option.shape]
+            self._sorted.pop(option.share, None)
         _unlink_options(filed)
+
+    def sorted_in(self, share: QuotaNode) -> SortedLines:
+        """Return the share's lines in the orders that a cycle needs. They are sorted again only after a change."""
+        if share not in self._sorted:
+            in_order = sorted(self.by_share[share].values(), key=lambda line: line[0].sort_key)
+            heads = sorted((line[0] for line in in_order), key=attrgetter("cards"), reverse=True)
+            by_family = {head.demand.family if head.demand else head.shape: head for head in heads}
+            self._sorted[share] = SortedLines(in_order, heads, list(by_family.values()))
+        return self._sorted[share]
 
     def close(self) -> None:
         for filed in self.workloads.values():

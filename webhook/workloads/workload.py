@@ -259,6 +259,16 @@ class Workload:
         """Return the id under which the workload's history is filed. It is the same on every GPU model."""
         return (self.owner.uid or self.owner.key) if self.owner else self.first.id
 
+    @cached_property
+    def sort_key_among_shares(self) -> SortKey:
+        """Return the sort key without the priority that a tenant states, which counts only within its share."""
+        return self.sort_key._replace(starts_something=True, negated_priority=-self.first.pod.spec.priority)
+
+    @cached_property
+    def starvation_key(self) -> str:
+        """Return the key under which it is counted how far the workload was overtaken on this GPU model."""
+        return f"{self.id} {self.model}" if self.model else self.id
+
     @property
     def job_id(self) -> str:
         """Return the id of what a user would call one workload. All the gated pods of one Job have the same."""
@@ -316,11 +326,11 @@ class Workload:
         ends = [(pod_set.time_limit.end(start), grace_of(pod_set.pod)) for pod_set in self.pod_sets]
         return max(end + grace if end < FOREVER else end for end, grace in ends)
 
-    @property
+    @cached_property
     def first(self) -> PodSet:
         return self.pod_sets[0]
 
-    @property
+    @cached_property
     def share(self) -> QuotaNode:
         return self.first.share
 

@@ -85,9 +85,10 @@ class QueueReconciler:
         if plan.starts:
             await self._wait_for_stale_guards(context)
         ledger_refused = not await self.leader.carry_out(plan, index)
-        self._events.update(index, plan)
+        if not plan.has_ended_early:
+            self._events.update(index, plan)
         await cooperatively(partial(self.status.report, index, plan))
-        return plan.is_complete or ledger_refused or not (plan.starts or plan.preemptions)
+        return not plan.has_more_to_start or ledger_refused or not (plan.starts or plan.preemptions)
 
     def _decide(self, context: PolicyContext, now: datetime, pause: Callable[[], None]) -> tuple[WorkloadIndex, Plan]:
         index = self.leader.refreshed_index(context, now, pause)
@@ -95,7 +96,8 @@ class QueueReconciler:
         is_gathering = self._burst.goes_on(index.arrivals - (before if counted is index else 0), monotonic())
         # Every cycle finds room again for the pods on their way, so it may do at least as much new work.
         most = max(SMALLEST_BATCH, len(index.unbound) + len(index.objects.resumed))
-        return index, run_cycle(index, self.leader.history, now, pause, most_starts=most, may_borrow=not is_gathering)
+        cycle = partial(run_cycle, index, self.leader.history, now, pause)
+        return index, cycle(most_starts=most, may_end_early=True, may_borrow=not is_gathering)
 
     async def _wait_for_stale_guards(self, context: PolicyContext) -> None:
         """Wait briefly for the guard pods of ended holds to go.

@@ -35,7 +35,7 @@ class QueueStatusReporter:
         if self._reported[0] is not index or monotonic() - self._reported[1] >= policies / STATUS_WRITES_PER_SECOND:
             self._reported = index, monotonic()
             self._report_policies(index, Budget.unlimited(pause))
-        if monotonic() >= self._order_due_at:
+        if monotonic() >= self._order_due_at and not plan.has_ended_early:
             self._note_order(index, plan, Budget.unlimited(pause))
 
     def _report_policies(self, index: WorkloadIndex, pace: Budget) -> None:

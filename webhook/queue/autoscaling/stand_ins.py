@@ -61,12 +61,12 @@ def _has_uncopied_rules(stand_in: StandIn) -> bool:
 
 def _lacking_room(state: CycleState) -> Iterator[Workload]:
     plan, cluster = state.plan, state.cluster
-    autoscaled = autoscaled_nodes(cluster)
+    autoscaled, sorted_in = autoscaled_nodes(cluster), state.index.lines.sorted_in
     lines = {
-        share: [line for line in by_shape.values() if _could_get_nodes(state, line[0], autoscaled)]
+        share: [line for line in sorted_in(share).in_order if _could_get_nodes(state, line[0], autoscaled)]
         if _may_ask_for_nodes(state, share)
         else []
-        for share, by_shape in state.index.lines.by_share.items()
+        for share in state.index.lines.by_share
     }
     if not any(lines.values()):
         return

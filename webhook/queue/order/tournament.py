@@ -42,7 +42,8 @@ class Tournament:
     ) -> None:
         """Rank the shares.
 
-        `lines` has every share, in tree order. A line is dropped if `pass_over` is true of its first workload.
+        `lines` has every share in tree order, and each share's lines in the order of their first workloads. A line is
+        dropped if `pass_over` is true of its first workload.
         """
         self._usage, self._past_use, self._is_starving, self._pass_over = usage, past_use, is_starving, pass_over
         self._pace = pace
@@ -50,10 +51,9 @@ class Tournament:
         """The shares that would have gone before the latest workload, but for past use."""
         self._heads: dict[QuotaNode | None, list[_Head]] = {share: [] for share in (None, *lines)}
         self._last: _Head | None = None
+        self._unopened = {share: iter(of_share) for share, of_share in lines.items()}
         for share in reversed(list(lines)):
-            for line in lines[share]:
-                self._push_next(iter(line))
-                pace.spend(3)
+            self._open_line(share)
             self._pass_up(share)
             pace.spend(15)
 
@@ -63,13 +63,14 @@ class Tournament:
         With `skip_line`, the rest of the previous workload's line is left out.
         """
         if last := self._last:
-            if not skip_line:
-                self._push_next(last.behind)
-            heads = self._heads[last.workload.share]
-            while heads and self._pass_over(heads[0].workload):
+            if not skip_line and (behind := next(last.behind, None)):
+                self._push(behind, last.behind)
+            leaf = last.workload.share
+            self._open_line(leaf)
+            while (heads := self._heads[leaf]) and self._pass_over(heads[0].workload):
                 heappop(heads)
-                self._pace.spend(2)
-            for share in last.workload.share.path:
+                self._open_line(leaf)
+            for share in leaf.path:
                 self._pass_up(share)
         self._last = heappop(self._heads[None]) if self._heads[None] else None
         if self._last is None:
@@ -87,12 +88,21 @@ class Tournament:
             different = next((other for other in last.behind if not is_alike(other)), None)
             self._last = last._replace(behind=chain((different,) if different else (), last.behind))
 
-    def _push_next(self, line: Iterator[Workload]) -> None:
-        if workload := next(line, None):
-            heappush(
-                self._heads[workload.share],
-                _Head(not workload.is_bumped, False, 0, NOT_BORROWING, workload.sort_key, workload, line),
-            )
+    def has_turns_left(self, share: QuotaNode) -> bool:
+        """Return whether the share may have a turn to come, counting the latest."""
+        return bool(self._heads[share]) or (self._last is not None and self._last.workload.share is share)
+
+    def _open_line(self, share: QuotaNode) -> None:
+        """Enter the share's next line. One is opened for each turn, which is soon enough since they come in order."""
+        for line in map(iter, self._unopened[share]):
+            self._pace.spend(3)
+            if (workload := next(line, None)) and not self._pass_over(workload):
+                self._push(workload, line)
+                return
+
+    def _push(self, workload: Workload, behind: Iterator[Workload]) -> None:
+        head = _Head(not workload.is_bumped, False, 0, NOT_BORROWING, workload.sort_key, workload, behind)
+        heappush(self._heads[workload.share], head)
 
     def _pass_up(self, share: QuotaNode) -> None:
         """Rank the share's first workload as if it ran, and enter it among the candidates of the share's parent."""
@@ -109,6 +119,5 @@ class Tournament:
             # Own quota in another GPU model's tree goes first. If the workload passed here for that, it would lose its
             # turn to borrow here.
             rank = True, *rank[1:]
-        # The priority that a tenant states counts only within its share.
-        sort_key = workload.sort_key._replace(starts_something=True, negated_priority=-workload.first.pod.spec.priority)
+        sort_key = workload.sort_key_among_shares
         heappush(self._heads[share.parent], _Head(head.is_ordinary, *rank, sort_key, workload, head.behind, share.name))

@@ -16,6 +16,7 @@ from webhook.queue.plan import ITS_TURN, Plan
 from webhook.queue.record import SHORTEST_SECONDS, stored_history
 from webhook.quota.charged import WaitReason
 from webhook.quota.past_use import PastUse
+from webhook.quota.tree import QuotaNode
 from webhook.rules.context import PolicyContext
 from webhook.workloads.index import WorkloadIndex
 from webhook.workloads.order_in_share import SortKey
@@ -168,11 +169,10 @@ def _in_order(index: WorkloadIndex, plan: Plan, now: datetime, namespace: str) -
             usage.book(workload.share, workload.charges)
             yield workload, reason
     reasons = {workload: plan.reason_for(workload) for workload in rest.values()}
-    hopeful = {workload for workload, reason in reasons.items() if reason.code != "never"}
-    lines = {
-        share: [filter(hopeful.__contains__, line) for line in by_shape.values()]
-        for share, by_shape in index.lines.by_share.items()
-    }
+    hopeful = [workload for workload, reason in reasons.items() if reason.code != "never" and not workload.obstacle]
+    lines: dict[QuotaNode, list[list[Workload]]] = {share: [[]] for share in index.lines.by_share}
+    for workload in sorted(hopeful, key=lambda workload: workload.sort_key):
+        lines[workload.share][0].append(workload)
     order = Tournament(lines, lambda: usage, Budget.unlimited(), PastUse(index.context.cluster.past_usage, now))
     while following := order.next():
         usage.book(following.share, following.charges)

@@ -42,6 +42,11 @@ class Overtaking:
     def has_starts(self) -> bool:
         return bool(self._taken)
 
+    @property
+    def smallest_start(self) -> Amount:
+        """Return the cards of the smallest workload that has started."""
+        return min(self._taken.get(_CLUSTER, ()), default=0)
+
     def note_start(self, leaf: QuotaNode, namespace: str, cards: Amount, cost: Cards, nodes: NodeSet) -> None:
         """Record what a workload that starts takes. `nodes` is empty if the scheduler chooses them."""
         amounts: dict[Hashable, Amount] = dict.fromkeys((_CLUSTER, namespace, leaf.root), cards)
@@ -82,7 +87,7 @@ class Overtaking:
                 )
                 cards = workload.cards * max(parts, default=0)
             if cards:
-                yield workload, cards
+                yield workload, cards.numerator if cards.denominator == 1 else cards  # Integers compare faster.
 
     def _scopes_of(self, workload: Workload, reason: WaitReason) -> dict[Hashable, Amount] | None:
         if reason.code in ("resource-quota", "namespace-total"):

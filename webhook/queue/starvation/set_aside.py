@@ -110,6 +110,12 @@ class SetAside:
         reason, closed = self._quota_reason_against(workload, 0), self._kept_from(workload) | self.promised_nodes
         return Assignment(reason) if reason else would_assign(workload, self.present, ~closed)
 
+    def nodes_left_for(self, workload: Workload) -> NodeSet | None:
+        """Return the nodes that are not kept from the workload, or None if it lacks quota beside what is set aside."""
+        if self._quota_reason_against(workload, 0) or self.present.quotas.shortage(workload.pod_sets):
+            return None
+        return ~self._kept_from(workload)
+
     def would_fit_later(self, workload: Workload) -> bool:
         """Return whether the workload fits the future snapshot without taking what is kept for a starving one."""
         return not self._kept_quota(workload, 0) and would_assign(workload, self.future, ~self.kept_nodes).fits
@@ -192,7 +198,8 @@ class SetAside:
         """
         if (quotas := self._kept_quotas) is None:
             return None
-        reason, times = self.kept_trees.get(workload.share.root.name), list[datetime]()
+        reason = self.kept_trees.get(workload.share.root.name)
+        times: list[datetime] = []
         if reason:
             exceeded = quotas.exceeded_shares(workload.pod_sets, reserved_pods)
             paths = (share.path for share, _ in exceeded)

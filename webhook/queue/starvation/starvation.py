@@ -10,6 +10,7 @@ from datetime import timedelta
 from webhook.model.moments import FOREVER
 from webhook.placement.clearing import clear_room
 from webhook.queue.history import Observations, StarvationTimer
+from webhook.queue.plan import NO_ROOM, Plan
 from webhook.queue.starvation.finishing import Finishing
 from webhook.queue.starvation.overtaking import Overtaking
 from webhook.queue.starvation.set_aside import SetAside
@@ -38,21 +39,21 @@ class Starvation:
 
     def is_starving(self, workload: Workload) -> bool:
         """Return whether the workload is bumped, or has been overtaken by as many cards as it asks for."""
-        return workload.is_bumped or self._overtaken.get(_starvation_key(workload), -1) >= workload.cards
+        return workload.is_bumped or self._overtaken.get(workload.starvation_key, -1) >= workload.cards
 
     def put_first(self, workload: Workload) -> None:
         """Count the workload as starving from now on, so that those who made way for it do not take its place again."""
-        self._overtaken[_starvation_key(workload)] = _PUT_FIRST
+        self._overtaken[workload.starvation_key] = _PUT_FIRST
 
     def was_put_first(self, workload: Workload) -> bool:
-        return self._before.overtaken.get(_starvation_key(workload), 0) >= _PUT_FIRST
+        return self._before.overtaken.get(workload.starvation_key, 0) >= _PUT_FIRST
 
     def may_keep_resource_quota(self, workload: Workload) -> bool:
         """Return whether later objects must still wait for this workload to get its ResourceQuota, and run its timer.
 
         After each timeout they go first for as long, and then the timeout doubles.
         """
-        key, now = _starvation_key(workload), self._checker.now
+        key, now = workload.starvation_key, self._checker.now
         timer = self._before.timers.get(key, StarvationTimer())
         if timer.since and now - timer.since >= timer.timeout:
             timer = StarvationTimer(2 * timer.timeout, rests_until=now + timer.timeout)
@@ -74,17 +75,43 @@ class Starvation:
 
     def note_passed_over(self, workloads: Iterable[Workload], reasons: Mapping[Hashable, WaitReason]) -> None:
         """Count how far these were overtaken, so that each gets its room as soon as it has a turn."""
+        smallest = self.overtaking.smallest_start
         for workload in workloads if self.overtaking.has_starts else ():
             self._checker.pace.spend()
-            if not self.is_starving(workload):
+            if workload.cards > smallest and not self.is_starving(workload):
                 self.overtaking.note_blocked(workload, reasons[workload.shape])
+
+    def note_left_out(self, plan: Plan) -> None:
+        """Stand in for the turns that a cycle leaves out when it ends early.
+
+        Those workloads are overtaken by the smaller ones that have started, and keep what was set aside for them.
+        """
+        lines, set_aside, named = self._index.lines, self._set_aside, self._checker.context.cluster.nodes.named
+
+        def is_left_out(workload: Workload) -> bool:
+            has_reason = workload.shape in plan.reasons or workload.shape in plan.passed_over
+            return not (has_reason or workload.id in plan.outcomes or workload.share.is_held)
+
+        smallest = self.overtaking.smallest_start
+        for share in lines.by_share if self.overtaking.has_starts else ():
+            self._checker.pace.spend(1 + len(lines.by_share[share]) // 4)
+            for head in lines.sorted_in(share).largest_first:
+                if head.cards <= smallest:
+                    break
+                if not self.is_starving(head) and is_left_out(head):
+                    self.overtaking.note_blocked(head, set_aside.present.quotas.shortage(head.pod_sets) or NO_ROOM)
+        for (key, *_), names in self._before.set_aside_for:
+            if (workload := lines.workloads.get(key) or lines.of_pod.get(key)) and is_left_out(workload):
+                set_aside.nodes_for[workload] = named(names)
+                set_aside.kept_nodes |= named(names)
+        set_aside.kept_trees = dict.fromkeys(self._before.set_aside_trees, NO_ROOM) | set_aside.kept_trees
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
         """Set quota and nodes aside for a starving workload.
 
         Nothing is set aside if it would not fit even after all the pods that may yet finish had done so.
         """
-        key, now, set_aside = _starvation_key(workload), self._checker.now, self._set_aside
+        key, now, set_aside = workload.starvation_key, self._checker.now, self._set_aside
         timer = self._before.timers.get(key, StarvationTimer())
         if timer.since and now - timer.since >= timer.timeout:
             timer = StarvationTimer(2 * timer.timeout, None, timer.since)
@@ -106,17 +133,19 @@ class Starvation:
         self._timers[key] = timer._replace(since=None if now < starts_at < FOREVER else timer.since or now)
         set_aside.keep(workload, nodes if finishing.has_drained else 0, why, starts_at)
 
-    def report(self, observed: Observations) -> None:
+    def report(self, plan: Plan) -> None:
         """Add what this cycle has counted to what is remembered of the workloads that still wait."""
-        waiting, named = self._index.lines.workloads, self._checker.context.cluster.nodes.named
+        observed, waiting, named = plan.observed, self._index.lines.workloads, self._checker.context.cluster.nodes.named
         for pod_set in self._index.started_by_name:
             pod = pod_set.pod
             self.overtaking.note_start(
                 pod_set.share, pod.namespace, pod_set.cards, pod_set.charge.cards, named((pod.node,))
             )
-        overtaken = {key: cards for key, cards in self._overtaken.items() if key.partition(" ")[0] in waiting}
+        overtaken = self._overtaken
+        if not plan.has_ended_early:
+            overtaken = {key: cards for key, cards in overtaken.items() if key.partition(" ")[0] in waiting}
         for workload, cards in self.overtaking.overtaken():
-            overtaken[_starvation_key(workload)] = overtaken.get(_starvation_key(workload), 0) + cards
+            overtaken[workload.starvation_key] = overtaken.get(workload.starvation_key, 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))
         nodes_in = self._checker.context.cluster.nodes.nodes_in
         observed.set_aside_nodes = tuple(node.name for node in nodes_in(self._set_aside.nodes))
@@ -147,7 +176,3 @@ class Starvation:
             for pod_set in running.values():
                 self._checker.pace.spend(3)
                 yield pod_set
-
-
-def _starvation_key(workload: Workload) -> str:
-    return f"{workload.id} {workload.model}" if workload.model else workload.id

@@ -1,0 +1,125 @@
+"""A cycle may end once nothing more can start. That changes when reasons are found, and never who goes first."""
+
+from datetime import timedelta
+from random import Random
+
+import pytest
+
+from tests.queue.simulation import Simulation, cohort, releases, team, victims
+from tests.queue.test_passing_over import varied_backlog
+from tests.support.builders import container, node
+from webhook.queue.order import early_end
+
+TEAMS = [f"team-{number}" for number in range(12)]
+
+
+@pytest.fixture
+def ends_at_once(monkeypatch):
+    monkeypatch.setattr(early_end, "LEAST_FAILED_TURNS", 0)
+
+
+def full_pool(seed=0, waiting=120, nominal=8):
+    """Each team fills one node. Its waiting pods differ in CPU and memory, so that few are passed over."""
+    rng = Random(seed)
+    nodes = [node(name, 8, cpu="64", memory="1Ti") for name in TEAMS]
+    queue = Simulation([cohort(), *(team(name, nominal) for name in TEAMS)], nodes)
+    for name in TEAMS:
+        queue.start(name, 2, on=name, times=4)
+    for number in range(waiting):
+        limits = {"cpu": f"{1000 + number}m", "memory": f"{9000 - number}Mi"}
+        queue.submit(rng.choice(TEAMS), containers=[container(gpus=rng.choice((1, 2, 2, 4, 8)), limits=limits)])
+    return queue
+
+
+def test_cycles_end_early_only_until_a_complete_one_is_due():
+    queue = full_pool()
+    complete = queue.cycle(may_end_early=True)
+    short = queue.cycle(may_end_early=True)
+    assert (complete.is_complete, short.is_complete, short.has_more_to_start) == (True, False, False)
+    assert len(short.reasons) == early_end.LEAST_FAILED_TURNS < len(complete.reasons)
+    queue.now += early_end.LONGEST_GAP
+    assert queue.cycle(may_end_early=True).is_complete
+
+
+def test_a_short_queue_gets_every_turn_in_every_cycle():
+    queue = full_pool(waiting=early_end.LEAST_FAILED_TURNS)
+    assert all(queue.cycle(may_end_early=True).is_complete for _ in range(2))
+
+
+@pytest.mark.usefixtures("ends_at_once")
+@pytest.mark.parametrize("nominal", [6, 8, 10], ids=["short of quota", "short of both", "short of room"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_same_workloads_start_as_in_a_complete_cycle(seed, nominal):
+    queue, rng, ended_early, started = full_pool(seed, nominal=nominal), Random(seed), 0, 0
+    queue.cycle()
+    for _ in range(30):
+        queue.delete(rng.choice(queue.running()).key)
+        complete, short = queue.plan(), queue.cycle(may_end_early=True)
+        assert list(releases(short)) == list(releases(complete))
+        ended_early, started = ended_early + short.has_ended_early, started + len(short.starts)
+        for key in releases(short):
+            queue.bind(key)
+    assert ended_early > 10
+    assert started
+
+
+@pytest.mark.usefixtures("ends_at_once")
+@pytest.mark.parametrize("seed", range(6))
+def test_with_preemption_it_does_the_first_part_of_what_a_complete_cycle_does(seed):
+    queue = varied_backlog(seed, 60)
+    for running in queue.running()[:6]:
+        queue.step()
+        if running.key in queue.manifests:
+            queue.delete(running.key)
+        complete, short = queue.plan(), queue.plan(may_end_early=True)
+        assert list(short.outcomes) == list(complete.outcomes)[: len(short.outcomes)]
+        assert victims(short) == victims(complete)[: len(victims(short))]
+
+
+def large_pod_behind_a_stream():
+    queue = Simulation([cohort(), team("small", 7), team("large", 1)], [node(gpus=8)])
+    running = [queue.start("small") for _ in range(8)]
+    large = queue.submit("large", 4)
+    queue.cycle()
+    return queue, running, large
+
+
+@pytest.mark.usefixtures("ends_at_once")
+def test_a_workload_without_a_turn_is_overtaken_all_the_same():
+    queue, running, large = large_pod_behind_a_stream()
+    for key in running[:2]:
+        queue.delete(key)
+    queue.submit("small", 1)
+    complete, short = queue.plan(), queue.plan(may_end_early=True)
+    assert short.has_ended_early
+    assert short.reason_for(queue.index.lines.of_pod[large]).code == "ahead"
+    assert short.observed.overtaken == complete.observed.overtaken != {}
+
+
+@pytest.mark.usefixtures("ends_at_once")
+def test_what_is_set_aside_outlasts_a_cycle_that_ends_before_that_turn():
+    queue, running, _ = large_pod_behind_a_stream()
+    for key in running[:6]:
+        queue.delete(key)
+        queue.submit("small", 1)
+        queue.step()
+    before = queue.history.observed
+    assert before.set_aside_nodes == ("node",)
+    plan = queue.cycle(may_end_early=True)
+    assert plan.has_ended_early
+    assert not plan.reasons
+    after = plan.observed
+    assert (after.set_aside_nodes, after.set_aside_trees) == (before.set_aside_nodes, before.set_aside_trees)
+    assert (after.set_aside_for, after.timers) == (before.set_aside_for, before.timers)
+
+
+@pytest.mark.usefixtures("ends_at_once")
+def test_a_preemption_that_is_left_out_comes_with_the_next_complete_cycle():
+    queue = Simulation([cohort(reclaim="Evict"), team("a", 4), team("b", 4)], [node(gpus=8)])
+    queue.start("a", 4, times=2, controller="job")
+    queue.submit("a", 4)
+    queue.cycle()
+    queue.submit("b", 4)
+    assert not victims(queue.cycle(may_end_early=True))
+    queue.now += timedelta(seconds=1)
+    assert victims(queue.cycle(may_end_early=True))
