@@ -182,7 +182,8 @@ class AllKinds(Simulation):
     def lead(self):
         self.api.catch_up(self.rng if self.trouble else None)
         is_in_burst = self.rng.random() < self.trouble if self.trouble else False
-        plan = self.cycle(ticks=self.rng.randint(0, 12) if self.trouble else None, may_borrow=not is_in_burst)
+        ticks = self.rng.randint(0, 12) if self.trouble else None
+        plan = self.cycle(ticks=ticks, may_end_early=True, may_borrow=not is_in_burst)
         self.stopped += [stop for preemption in plan.preemptions for stop in preemption.stops]
         if self.rng.random() < self.trouble:
             self.change_leader(in_good_order=False)

@@ -3,10 +3,12 @@
 import math
 import os
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from tests.queue.all_kinds import MIN_RUNTIME, MODEL, NAMESPACES, RACK, SERVING, TEAMS, TURN, AllKinds
+from webhook.queue.order import early_end
 
 SEEDS = range(int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 10)))
 TURNS_WITH_ARRIVALS, MOST_TURNS, MOST_ROUNDS = 20, 500, 120
@@ -113,7 +115,11 @@ def unfinished(world):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_limit_is_passed_no_job_is_harmed_and_all_that_can_run_finishes(seed):
+def test_no_limit_is_passed_no_job_is_harmed_and_all_that_can_run_finishes(seed, monkeypatch):
+    if seed % 2:  # These queues are short, so cycles would not end early otherwise.
+        monkeypatch.setattr(early_end, "LEAST_FAILED_TURNS", 1)
+        monkeypatch.setattr(early_end, "GAP_PER_TURN", timedelta(seconds=1))
+        monkeypatch.setattr(early_end, "LONGEST_GAP", timedelta(seconds=2))
     world = AllKinds(seed)
     rng, kubernetes = world.rng, world.kubernetes
     for turn in range(MOST_TURNS):

@@ -77,7 +77,7 @@ def test_with_preemption_it_does_the_first_part_of_what_a_complete_cycle_does(se
 
 
 def large_pod_behind_a_stream():
-    queue = Simulation([cohort(), team("small", 7), team("large", 1)], [node(gpus=8)])
+    queue = Simulation([cohort(), team("small", 20), team("large", 1)], [node(gpus=8)])
     running = [queue.start("small") for _ in range(8)]
     large = queue.submit("large", 4)
     queue.cycle()

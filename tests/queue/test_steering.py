@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.queue.simulation import UNSCHEDULABLE, Simulation, cohort, in_group, nominations, pins_of, releases, team
-from tests.support.builders import container, device_class, gpus, node, policy, resource_slice, template
+from tests.support.builders import container, device_class, gpus, node, policy, request, resource_slice, template
 from webhook.allocator.fit import fit
 from webhook.allocator.requirements import requirements_of
 from webhook.kube.transport import ApiError
@@ -48,7 +48,7 @@ def test_one_pod_that_differs_gets_the_others_their_nodes(other):
 def test_only_a_placement_packs(policies, nodes):
     queue = teams(*policies)
     queue.submit("a", times=3)
-    queue.submit("a", 2)
+    queue.submit("a", 5)
     assert len(set(nominations(queue.plan()).values())) == nodes
 
 
@@ -56,6 +56,80 @@ def test_under_pack_a_service_still_uses_two_nodes():
     queue = teams(policy("Placement"))
     queue.submit("a", times=4, controller="web", controller_kind="ReplicaSet")
     assert len(set(nominations(queue.plan()).values())) == 2
+
+
+@pytest.mark.parametrize(("pods", "roams"), [(6, True), (7, False)])
+def test_pods_of_different_sizes_roam_while_there_is_room_for_as_many_of_the_largest(pods, roams):
+    queue = teams()
+    queue.submit("a", 4)
+    queue.submit("b", times=pods - 1)
+    plan = queue.plan()
+    assert (len(releases(plan)), len(nominations(plan))) == (pods, 0 if roams else pods)
+
+
+@pytest.mark.parametrize(("cores", "roams"), [(4, True), (9, False)])
+def test_pods_with_claims_roam_if_their_nodes_would_hold_them_at_the_largest_requests(cores, roams):
+    hardware = [device_class(), node("n0", cpu="16"), resource_slice("n0", gpus(2)), node("bare", cpu="64")]
+    queue = Simulation([cohort(), team("a", 100)], [*hardware, template(request(), name="one", namespace="a")])
+    claim = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "one"}]}
+    for cpu in (1, cores):
+        queue.submit("a", containers=[container(limits={"cpu": str(cpu)})], **claim)
+    plan = queue.plan()
+    assert (len(releases(plan)), len(nominations(plan))) == (2, 0 if roams else 2)
+
+
+def test_nothing_takes_the_room_to_spare_until_roaming_pods_of_different_sizes_are_bound():
+    queue = teams()
+    roaming = [queue.submit("a", 1), queue.submit("a", 8)]
+    queue.step(bind=False)
+    queue.submit("b", 4, times=3)
+    waiting = queue.submit("c", 8)
+    plans = [queue.cycle() for _ in range(3)]
+    assert not any(plan.starts or plan.nominations for plan in plans)
+    assert plans[0].observed.overtaken == plans[2].observed.overtaken
+    for key in roaming:
+        queue.bind(key)
+    assert len(releases(queue.cycle())) > 1
+    assert queue.cluster.pods[waiting].is_queued or queue.cluster.pods[waiting].nominated
+
+
+@pytest.mark.parametrize(("is_answered", "seconds"), [(True, 15), (False, 1)], ids=["never bound", "gate stays on"])
+def test_roaming_pods_that_get_nowhere_hold_up_others_only_briefly(is_answered, seconds):
+    def time_out(verb, kind, key):
+        if key in roaming and not is_answered:
+            raise ApiError(504, "Timeout", "no answer")
+
+    queue = teams()
+    roaming, queue.api.on_write = [queue.submit("a", 1), queue.submit("a", 8)], time_out
+    queue.cycle()
+    queue.submit("b", 4, times=2)
+    assert not namespaces(queue.cycle())
+    queue.now += timedelta(seconds=seconds)
+    assert namespaces(queue.cycle()) == {"b"}
+
+
+def test_pods_that_roam_find_room_whichever_nodes_the_scheduler_picks():
+    mixed = 0
+    for seed in range(60):
+        rng, queue = random.Random(seed), teams(nodes=6)
+        for _ in range(4):
+            for _ in range(rng.randint(2, 5)):
+                limits = {"cpu": str(rng.choice((1, 2, 6)))}
+                queue.submit(rng.choice("abc"), containers=[container(gpus=rng.choice((1, 2, 4)), limits=limits)])
+            queue.step(bind=False)
+            unbound = [each for each in queue.running() if not each.node]
+            roaming = [each for each in unbound if not each.nominated]
+            if len({each.spec for each in roaming}) > 1 and rng.random() < 0.7:
+                mixed += 1
+                for each in (each for each in unbound if each.nominated):
+                    queue.bind(each.key)
+                for each in rng.sample(roaming, len(roaming)):
+                    needs, names = requirements_of(each, queue.cluster), rng.sample(range(6), 6)
+                    fits = (fit(needs, queue.cluster, among=queue.cluster.nodes.named([f"n{at}"])) for at in names)
+                    on = next((result.node for result in fits if result.node), "")
+                    assert on, seed
+                    queue.edit(each.key, "spec", nodeName=on)
+    assert mixed > 40
 
 
 def test_a_group_waits_until_pods_of_another_size_that_could_land_anywhere_are_bound():
@@ -76,7 +150,7 @@ def test_a_group_does_not_wait_for_a_pod_whose_release_is_held_up():
             raise ApiError(504, "Timeout", "no answer")
 
     queue = teams()
-    slow, queue.api.on_write = queue.submit("a"), time_out
+    slow, queue.api.on_write = queue.submit("a", nodeSelector={"zone": "a"}), time_out
     queue.cycle()
     queue.submit("b", 8, times=2, **in_group("job", 2))
     assert [namespaces(queue.cycle()) for _ in range(2)] == [set(), {"b"}]
@@ -84,7 +158,7 @@ def test_a_group_does_not_wait_for_a_pod_whose_release_is_held_up():
 
 def test_a_pod_that_the_scheduler_turns_away_holds_up_a_group_only_until_it_is_taken_back():
     queue = teams()
-    stuck = queue.submit("a")
+    stuck = queue.submit("a", nodeSelector={"zone": "a"})
     queue.step(bind=False)
     queue.edit(stuck, "status", conditions=UNSCHEDULABLE)
     queue.submit("b", 8, times=2, **in_group("job", 2))

@@ -14,7 +14,9 @@ from webhook.admission.decide import mutate
 from webhook.admission.review import read_review
 from webhook.cluster.groups import GROUP_LABEL, GROUP_SIZE
 from webhook.kube.transport import ApiError
+from webhook.model.pods.pod import WAIT_REASON
 from webhook.queue.reports.waiting import queue_order
+from webhook.workloads.index import WorkloadIndex
 
 GROUPS = policy("Placement", groups="Auto")
 
@@ -294,3 +296,11 @@ def test_groups_of_several_jobs_do_not_each_take_part_of_a_resource_quota():
         queue.submit_job("a", pods=2, name=name, template={"labels": {GROUP_LABEL: name[0], GROUP_SIZE: "4"}})
         queue.step()
     assert [key for key in queue.jobs if not queue.is_suspended(key)] == ["a/x1", "a/x2"]
+
+
+def test_a_job_that_lacks_quota_is_told_so_at_admission_and_one_that_may_start_is_told_nothing():
+    queue = Simulation([cohort(), team("a", 4)])
+    queue.start("a", 3)
+    WorkloadIndex.current(queue.context, queue.now)
+    reasons = [queue.jobs[queue.submit_job("a", gpus)]["metadata"]["annotations"].get(WAIT_REASON) for gpus in (1, 2)]
+    assert reasons == [None, 'it asks for 2 gpu, and share "root" uses 3 of 4']

@@ -2,23 +2,23 @@
 
 A *nominated* pod has its node kept for it, and goes elsewhere if that fails. A *pinned* pod cannot go elsewhere. For a
 pod that *roams*, the scheduler is told nothing. That saves a write, and is safe only while all the pods on their way
-could swap places.
+could swap places, or would all fit if each were as large as the largest.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from webhook.adapters.marks import Grant
 from webhook.model.bitsets import NodeSet
 from webhook.model.nodes.constraints import Requirement
 from webhook.model.nodes.node import HOSTNAME_LABEL
-from webhook.model.storage.volumes import NO_VOLUMES
 from webhook.placement.assign import pods_to_place
 from webhook.placement.pins import MOST_HOSTS, model_pins, node_pin
 from webhook.queue.autoscaling.without_room import safe_hosts
 from webhook.queue.plan import PodRelease, Start
 from webhook.queue.preemption.victims import is_replaced
+from webhook.queue.roaming import Size, can_be_nominated, fit_in_any_order, nodes_left_to_roamers, size_of
 from webhook.queue.state import CycleState
 from webhook.workloads.workload import PodSet, Workload
 
@@ -38,13 +38,13 @@ class Steering:
 
     def __init__(self, state: CycleState) -> None:
         self._state, self._plan, self._present = state, state.plan, state.present
-        self._sizes: dict[str, Hashable | None] = {}
-        self._roaming: dict[tuple[Hashable | None, bool], NodeSet] = {}
+        self._sizes: dict[str, Size | None] = {}
+        self._roaming: dict[tuple[Size | None, bool], NodeSet] = {}
         """The nodes on which roaming pods may land, by the pods' size and by whether their gate is off yet."""
         for pod_set, _ in self._present.placed.values():
             state.pace.spend(3)
-            size = self._sizes[pod_set.pod.key] = self._size_of(pod_set)
-            if not (pod_set.waits or state.nomination_of(pod_set)) and _can_be_nominated(pod_set):
+            size = self._sizes[pod_set.pod.key] = size_of(pod_set, state)
+            if not (pod_set.waits or state.nomination_of(pod_set)) and can_be_nominated(pod_set):
                 key = size, not pod_set.pod.is_queued
                 self._roaming[key] = self._roaming.get(key, 0) | state.checker.allowed_nodes(pod_set)
         gated = (pod_set for pod_set in state.index.nominated.values() if pod_set.id not in state.history.unnominated)
@@ -54,8 +54,9 @@ class Steering:
         self._nominated_in_vain = state.cluster.nodes.named(stale)
         """The nodes on which the scheduler still keeps room for a gated pod that this cycle does not count there."""
         self._is_nobodys_room = not (state.relied_on or state.set_aside.nodes or state.exposure.has_pods_without_room)
-        sizes = set(self._sizes.values())
-        self._may_roam = len(sizes) == 1 and None not in sizes and not (state.set_aside.nodes or state.index.withdrawn)
+        is_clear = not (state.set_aside.nodes or state.index.withdrawn)
+        self._may_roam = is_clear and fit_in_any_order(state, self._sizes.values())
+        self._awaited = 0 if self._may_roam else nodes_left_to_roamers(state, self._sizes)
 
     def release(self, admitted: Iterable[Admitted], promised: Iterable[Workload]) -> None:
         """Plan the release or resume of each admitted workload, and bring the nominations up to date.
@@ -70,6 +71,8 @@ class Steering:
                 continue  # A node was deleted during the cycle.
             if workload.stage == "suspended":
                 self._plan.starts.append(Start(workload, grant=self._grant_for(workload), overtook=overtook))
+            elif self._awaited & state.cluster.nodes.named(nodes):
+                continue
             elif self._must_nominate_first(workload):
                 nominations |= {pod_set: self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets}
             else:
@@ -101,7 +104,7 @@ class Steering:
         """
         state = self._state
         pods = [
-            pod_set for pod_set in workload.pod_sets if pod_set.pod.key in self._sizes and _can_be_nominated(pod_set)
+            pod_set for pod_set in workload.pod_sets if pod_set.pod.key in self._sizes and can_be_nominated(pod_set)
         ]
         if not any(map(state.relies_on_room, pods)):
             return False
@@ -132,7 +135,7 @@ class Steering:
             pins += model_pins(pod_set.pod, pod_set.model, "" if pod_set.has_other_gates else node, state.index.models)
         is_left_to_scheduler = pod_set.placement and not (pod_set.is_packed or pod_set.owns) and self._is_nobodys_room
         roams = (self._may_roam or is_left_to_scheduler) and not state.nomination_of(pod_set)
-        is_nominated = node and _can_be_nominated(pod_set) and not roams and pod_set.pod.nominated != node
+        is_nominated = node and can_be_nominated(pod_set) and not roams and pod_set.pod.nominated != node
         # A withdrawn pod has no gate, so its spec cannot change any more.
         return PodRelease(pod_set, node if is_nominated else "", () if pod_set.pod.withdrawn else tuple(pins))
 
@@ -190,7 +193,7 @@ class Steering:
         """
         state, index = self._state, self._state.index
         released = {release.pod_set.id for start in self._plan.starts for release in start.pods}
-        by_id = {pod_set.id: (pod_set, node) for pod_set, node in wanted.items() if _can_be_nominated(pod_set)}
+        by_id = {pod_set.id: (pod_set, node) for pod_set, node in wanted.items() if can_be_nominated(pod_set)}
         for pod_set in index.nominated.values():
             if pod_set.id not in released:
                 by_id.setdefault(pod_set.id, (pod_set, ""))
@@ -200,27 +203,3 @@ class Steering:
         self._plan.nominations = {
             pod_set: node for pod_set, node in by_id.values() if state.nomination_of(pod_set) != node
         }
-
-    def _size_of(self, pod_set: PodSet) -> Hashable | None:
-        """Return a key that is equal for pods that could swap places, or None if the pod needs its particular node."""
-        state, needs = self._state, pod_set.requirements
-        has_own_place = pod_set.is_packed or pod_set.keep_together or pod_set.owns or pod_set.shared_claims
-        if has_own_place or needs.has_peer_rules or needs.volumes is not NO_VOLUMES or state.exposure.outranks(pod_set):
-            return None
-        if state.exposure.closed_to(pod_set):
-            return None
-        claims = tuple(claim.spec for claim in needs.claims)
-        return (
-            frozenset(needs.requests.items()),
-            claims,
-            state.checker.allowed_nodes(pod_set),
-            state.checker.repelled_by(pod_set),
-        )
-
-
-def _can_be_nominated(pod_set: PodSet) -> bool:
-    """Return whether the queue may nominate the pod: it uses the default scheduler, and has no other gate.
-
-    The scheduler would keep the node for as long as another gate stays on the pod.
-    """
-    return not (pod_set.has_other_gates or pod_set.pod.spec.has_own_scheduler)

@@ -204,9 +204,10 @@ class Turns:
         if workload.stage == "expected":
             return
         self.admitted.append(Admitted(workload, overtook))
-        is_granted = workload.stage == "gated" and workload.first.owner_uid in state.granted_nodes
-        # The start was counted already if the workload has a grant or a nomination.
-        if not (is_granted or state.nomination_of(workload.first)):
+        first = workload.first
+        had_room = first.owner_uid in state.granted_nodes or first.pod.key in state.history.observed.nodes
+        # The start was counted already if the workload has a grant or a nomination, or its release was put off.
+        if not ((workload.stage == "gated" and had_room) or state.nomination_of(first)):
             cost = total(charge.cards for charge in workload.charges)
             self.starvation.overtaking.note_start(workload.share, workload.namespace, workload.cards, cost, nodes)
 

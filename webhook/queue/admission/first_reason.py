@@ -7,7 +7,6 @@ from webhook.model.budget import Pause
 from webhook.model.pods.pod import Pod
 from webhook.queue.order.stop_policy import stop_policy_reason
 from webhook.queue.plan import AHEAD
-from webhook.quota.charged import WaitReason
 from webhook.quota.membership import ShareMembership
 from webhook.quota.quotas import share_shortage
 from webhook.rules.context import PolicyContext
@@ -16,32 +15,23 @@ from webhook.workloads.suspended import expected_workload
 from webhook.workloads.workload import PodSet, Workload
 
 BACKLOG = 25
-"""Admission gives a reason only if this many wait. With fewer, the leader gives the exact one in a second or two."""
+"""While fewer wait, admission reports only a lack of quota. The leader gives any other reason in a second or two."""
 
 
 def reason_for_object(owner: WorkloadObject, context: PolicyContext, now: datetime, pause: Pause) -> str | None:
-    if (index := _index_with_backlog(context, now)) is None:
-        return None
-    return _reason(expected_workload(owner, owner, context, now, pause), index).text
+    return _reason(expected_workload(owner, owner, context, now, pause), context, now)
 
 
 def reason_for_pod(pod: Pod, membership: ShareMembership | None, context: PolicyContext, now: datetime) -> str | None:
-    if (index := _index_with_backlog(context, now)) is None:
-        return None
-    return _reason(Workload.of(PodSet(pod, *membership)) if membership else None, index).text
+    return _reason(Workload.of(PodSet(pod, *membership)) if membership else None, context, now)
 
 
-def _index_with_backlog(context: PolicyContext, now: datetime) -> WorkloadIndex | None:
-    """Return the workload index as the server last refreshed it, or None if few workloads wait.
+def _reason(workload: Workload | None, context: PolicyContext, now: datetime) -> str | None:
+    """Return a reason that needs no search for nodes: the share's stop policy, its quota, or that others are ahead.
 
-    A reason may be a moment old. Refreshing for each pod of a large group would regroup all its members each time.
+    It may be a moment old. Refreshing the index for each pod of a large group would regroup all its members each time.
     """
-    index = context.index(WorkloadIndex, now)
-    return index if len(index.lines.workloads) >= BACKLOG else None
-
-
-def _reason(workload: Workload | None, index: WorkloadIndex) -> WaitReason:
-    """Return a reason that needs no search for nodes: the share's stop policy, its quota, or that others are ahead."""
-    if workload is None or workload.first.options or not workload.share.name:
-        return AHEAD
-    return stop_policy_reason(workload) or share_shortage(index.usage, workload.pod_sets) or AHEAD
+    index, reason = context.index(WorkloadIndex, now), AHEAD
+    if workload and workload.share.name and not workload.first.options:
+        reason = stop_policy_reason(workload) or share_shortage(index.usage, workload.pod_sets) or AHEAD
+    return reason.text if reason.code == "quota" or len(index.lines.workloads) >= BACKLOG else None
