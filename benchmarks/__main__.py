@@ -12,7 +12,21 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import cap, check, forecast, group, live, placement, releases, reviews, scale, snapshot, versus, week
+from benchmarks import (
+    cap,
+    check,
+    cycle,
+    forecast,
+    group,
+    live,
+    placement,
+    releases,
+    reviews,
+    scale,
+    snapshot,
+    versus,
+    week,
+)
 from benchmarks.bench import FULL, QUICK, Bench, PeerMissing, Result, py_spy
 from benchmarks.demand import TRACE_NODES, TRACE_PODS
 from benchmarks.replayer import EVENTS_PER_SECOND
@@ -28,6 +42,7 @@ TOPICS = {
     "queue": ("queue",),
     "kueue": versus.ROWS,
     "releases": ("releases",),
+    "cycle": cycle.ROWS,
     "reviews": reviews.ROWS,
     "group": ("group",),
     "placement": tuple(placement.ROWS),
@@ -44,6 +59,7 @@ RUNS = (
     (live.queue, ("queue",)),
     (versus.measure, ("kueue",)),
     (releases.measure, ("releases",)),
+    (cycle.measure, ("cycle",)),
     (reviews.measure, ("reviews",)),
     (group.measure, ("group",)),
     (placement.measure, ("placement",)),
@@ -70,6 +86,7 @@ ROWS (default: all):
   queue      releases a second, beside the scheduler's binds
   kueue      beside the Kueue in KUEUE and KUEUE_CONFIG; or one of {", ".join(versus.ROWS)}
   releases   CPU for each release behind a long queue, beside a short one
+  cycle      CPU for each pod that starts, by the size of the cluster; or one of {", ".join(cycle.ROWS)}
   reviews    of a large workload, beside those of its pods; or one of {", ".join(reviews.ROWS)}
   group      placing a large group, beside admitting its pods
   placement  GPUs placed, beside the stock scheduler; or one of {", ".join(placement.ROWS)}
