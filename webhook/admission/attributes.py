@@ -18,7 +18,7 @@ from webhook.model.namespaces.labels import has_node_selector
 from webhook.model.namespaces.settings import Named
 from webhook.model.pods.pod import MIRROR_ANNOTATION, Pod, read_pod
 from webhook.policy.matching import MatchInput
-from webhook.rules.attributes import POD_SUBRESOURCES, Attributes
+from webhook.rules.attributes import POD_SUBRESOURCES, Attributes, Trigger
 from webhook.rules.claim_users import pods_waiting_for
 from webhook.rules.context import PolicyContext
 from webhook.rules.reservation.admission import pod_to_bind
@@ -48,11 +48,7 @@ def build_attributes(
     the other way round for an edited workload: the templates that ask for what they did before are yielded.
     """
     kind, namespace, operation, request = review.kind, review.namespace, review.operation, review.request
-    if context.exempts(namespace) or operation not in ("CREATE", "UPDATE"):
-        return
-    is_pod_update = (kind, operation) == ("Pod", "UPDATE")
-    subresource = request.get("subResource")
-    if subresource and kind != "Binding" and not (is_pod_update and str(subresource) in POD_SUBRESOURCES):
+    if context.exempts(namespace) or (trigger := _trigger_of(review)) is None:
         return
     budget = Budget(STEPS_PER_REVIEW, pause)
     context.cluster.advance(now)
@@ -63,8 +59,8 @@ def build_attributes(
         labels = pod.labels if pod else claim.labels if claim else {}
         namespace_labels = context.cluster.labels_of_namespace(namespace)
         variables, pace = {"object": obj, "request": request}, Budget.unlimited(pause)
-        match_input = MatchInput(namespace, namespace_labels, labels, lambda: variables, budget=pace)
-        request_fields = request, kind, operation, namespace, obj, match_input, pod, claim
+        match_input = MatchInput(namespace, namespace_labels, labels, lambda: variables, None, pace)
+        request_fields = request, trigger, kind, operation, namespace, obj, match_input, pod, claim
         return Attributes(context, now, budget, KIND_HOOKS, *request_fields, offline=offline)
 
     if kind == "Pod" and not _is_mirror(pod := read_pod(review.obj, namespace, pause), request):
@@ -94,6 +90,18 @@ def build_attributes(
             yield attributes_of(review.obj, claim=claim)
     elif kind == "Binding":
         yield attributes_of(review.obj)
+
+
+def _trigger_of(review: Review) -> Trigger | None:
+    """Return which rules a review is for, or None if it is for none."""
+    if review.operation not in ("CREATE", "UPDATE"):
+        return None
+    if review.kind == "Binding":
+        return "binding"
+    subresource = review.request.get("subResource")
+    if review.kind == "Pod" and review.operation == "UPDATE":
+        return POD_SUBRESOURCES.get(str(subresource)) if subresource else "pod-update"
+    return None if subresource else "devices"
 
 
 def missing_from_cache(attrs: Attributes) -> list[Reference]:
@@ -126,7 +134,7 @@ def missing_from_cache(attrs: Attributes) -> list[Reference]:
 def unproven_pod(attrs: Attributes) -> Pod | None:
     """Return a controller's new pod if it has the label of Kueue's admission, and the cache has no proof of that."""
     pod, kueue = attrs.pod, attrs.context.cluster.kueue
-    if pod and attrs.is_new_pod and pod.controller_kind and KUEUE_POD_SET_LABEL in pod.labels:
+    if pod and KUEUE_POD_SET_LABEL in pod.labels and pod.controller_kind and attrs.is_new_pod:
         return pod if kueue.is_installed and not kueue.manages_pod(pod) else None
     return None
 

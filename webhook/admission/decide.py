@@ -31,7 +31,7 @@ from webhook.queue.admission.group_admission import may_form_group, validate_gro
 from webhook.queue.admission.reapply import restore_pins, restore_tolerations
 from webhook.queue.admission.suspension import keep_in_queue
 from webhook.quota.membership import QuotaTrees
-from webhook.rules.attributes import Attributes, Finding, LeftToKueue
+from webhook.rules.attributes import Attributes, Finding
 from webhook.rules.claim_defaults import restore
 from webhook.rules.context import PolicyContext
 from webhook.rules.device_limit.booking import Booking
@@ -72,13 +72,14 @@ def validate(
         decision.error = decision.error or _why_uncountable(attrs)
         decision.missing += missing_from_cache(attrs)
         decision.unproven_pod = unproven_pod(attrs)
-        for result in (result for rule in validators_in(context.policies, attrs.trigger) for result in rule(attrs)):
-            if isinstance(result, Booking):
-                decision.booking = decision.booking.merged(result) if decision.booking else result
-            elif isinstance(result, LeftToKueue):
-                decision.left_to_kueue = None if review.dry_run else result
-            else:
-                decision.add(for_workload(result, attrs) if attrs.template else result)
+        for rule in validators_in(context.policies, attrs.trigger):
+            for result in rule(attrs):
+                if isinstance(result, Finding):
+                    decision.add(for_workload(result, attrs) if attrs.template else result)
+                elif isinstance(result, Booking):
+                    decision.booking = decision.booking.merged(result) if decision.booking else result
+                else:
+                    decision.left_to_kueue = None if review.dry_run else result
         if attrs.template and not queue and attrs.pod:
             queue = queued_by(attrs, attrs.pod, attrs.match_input)
         if may_form_group(attrs):
@@ -95,7 +96,7 @@ def validate(
 def _why_uncountable(attrs: Attributes) -> str:
     """Return why no policy could count the object rightly once it is stored, or ""."""
     pod, claim = attrs.pod, attrs.claim
-    if attrs.is_new_pod and pod and MIRROR_ANNOTATION in pod.annotations and pod.spec.wants_devices:
+    if pod and MIRROR_ANNOTATION in pod.annotations and attrs.is_new_pod and pod.spec.wants_devices:
         return f"only a kubelet may create a pod with devices and the annotation {MIRROR_ANNOTATION}"
     if claim and claim.offer:
         offered = attrs.context.cluster.claims_offered(claim.namespace, *claim.offer)
@@ -135,14 +136,14 @@ def _draft(
         return draft
     if review.kind in SUSPENDABLE_KINDS and not (offline or review.request.get("subResource")):
         return _draft_of_workload(review, context, now, pause)
-    mutators = mutators_in(context.policies, review.kind)
-    all_attrs = build_attributes(review, context, now, pause, offline, [])
-    if not mutators or review.operation != "CREATE" or (attrs := next(all_attrs, None)) is None:
+    if review.operation != "CREATE" or not (mutators := mutators_in(context.policies, review.kind)):
+        return None
+    if (attrs := next(build_attributes(review, context, now, pause, offline, []), None)) is None:
         return None
     decision.missing, draft = missing_from_cache(attrs), copy_of(review.obj, pause)
     decision.unproven_pod = unproven_pod(attrs)
-    for mutator in mutators:
-        if draft != attrs.obj:  # Each sees the edits of those before it, as validation will.
+    for position, mutator in enumerate(mutators):
+        if position and draft != attrs.obj:  # Each sees the edits of those before it, as validation will.
             edited = msgspec.structs.replace(review, obj=draft)
             attrs = next(build_attributes(edited, context, now, pause, offline, []))
             draft = copy_of(draft, pause)

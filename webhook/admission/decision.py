@@ -73,12 +73,13 @@ class Decision(Struct):
     @property
     def message(self) -> str:
         """Return the text of the refusal. A policy's own message comes once, after the last of its findings."""
+        if self.error:
+            return printable(self.error)
+        texts = [violation.without_note for violation in self.violations]
         last = {finding.policy: position for position, finding in enumerate(self.violations[:MOST_FINDINGS])}
-        texts = (
-            str(violation) if last.get(violation.policy) == position else violation.without_note
-            for position, violation in enumerate(self.violations)
-        )
-        return printable(self.error or listed(texts, MOST_FINDINGS, "; "))
+        for policy, position in last.items():
+            texts[position] = with_note(texts[position], policy.spec.note)
+        return printable(listed(texts, MOST_FINDINGS, "; "))
 
     @property
     def warnings(self) -> list[str]:
@@ -89,10 +90,14 @@ class Decision(Struct):
     @property
     def outcomes(self) -> list[tuple[str, list[Finding]]]:
         """Return the findings, grouped by what came of them. Outcomes without any are left out."""
-        if not (self.violations or self.notices or self.audited):
-            return []
-        groups = ("refused", self.violations), ("warned", self.notices), ("audited", self.audited)
-        return [group for group in groups if group[1]]
+        groups = []
+        if self.violations:
+            groups.append(("refused", self.violations))
+        if self.notices:
+            groups.append(("warned", self.notices))
+        if self.audited:
+            groups.append(("audited", self.audited))
+        return groups
 
 
 def _warning(text: str, note: str) -> str:

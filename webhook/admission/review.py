@@ -36,9 +36,11 @@ class Review(msgspec.Struct, gc=False):
 
     @property
     def name(self) -> str:
+        if name := self.request.get("name"):
+            return str(name)
         metadata = self.obj.get("metadata")
         generated = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else ""
-        return str(self.request.get("name") or generated or "")
+        return str(generated or "")
 
 
 def read_review(envelope: object) -> Review:

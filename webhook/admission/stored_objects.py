@@ -90,7 +90,8 @@ class StoredJudge:
     ) -> Breaches:
         self.judged += 1
         request_fields = claim.kind if claim else "Pod", STORED, match_input.namespace, obj, match_input, pod, claim
-        attrs = Attributes(self._context, self._now, Budget(STEPS_PER_REVIEW, pause), KIND_HOOKS, {}, *request_fields)
+        budget = Budget(STEPS_PER_REVIEW, pause)
+        attrs = Attributes(self._context, self._now, budget, KIND_HOOKS, {}, "stored", *request_fields)
         is_running = bool((pod and pod.node) or (claim and claim.allocation))
         kinds = (kind for kind in kinds_in(self._context.policies) if kind.audit == "always" or not is_running)
         rules = dict.fromkeys(rule for kind in kinds for rule in kind.validate.get("stored", ()))

@@ -68,6 +68,8 @@ class PolicyKind:
     mutates: Callable[[Any], bool] = lambda spec: True
     """Returns whether a policy with this spec needs the mutators."""
     validate: Mapping[Trigger, tuple[Validator, ...]] = field(default_factory=dict)
+    validates: Mapping[Validator, Callable[[Any], bool]] = field(default_factory=dict)
+    """For a validator that only some policies need, whether one with this spec does."""
     review: PolicyReviewer | None = None
     """Warns about a policy of this kind that is being applied. It runs for the first one too."""
     default_claim: ClaimDefaulter | None = None
@@ -84,7 +86,7 @@ _KINDS = (
         DeviceLimit,
         "devicelimits",
         mutate={"Pod": runtime.mutate},
-        mutates=lambda spec: bool(spec.default_runtime or spec.max_runtime),
+        mutates=runtime.is_limited,
         columns={
             "Per-Container": ".spec.maxPerContainer",
             "Per-Pod": ".spec.maxPerPod",
@@ -102,6 +104,7 @@ _KINDS = (
             "template-edit": (caps.validate_template_edit, runtime.validate, rollout.validate),
             "stored": (caps.validate, runtime.validate, totals_admission.validate_stored),
         },
+        validates={runtime.validate: runtime.is_limited},
         review=review_limit,
         permits_claim=totals_admission.permits_claim,
         indexes=(LimitUsageIndex,),
@@ -213,9 +216,16 @@ def kinds_in(policies: Policies) -> list[PolicyKind]:
 
 @lru_cache(maxsize=8)
 def validators_in(policies: Policies, trigger: Trigger) -> list[Validator]:
-    return list(dict.fromkeys(rule for kind in kinds_in(policies) for rule in kind.validate.get(trigger, ())))
+    needed = (
+        rule
+        for kind in kinds_in(policies)
+        for rule in kind.validate.get(trigger, ())
+        if rule not in kind.validates or any(kind.validates[rule](policy.spec) for policy in policies.of(kind.spec))
+    )
+    return list(dict.fromkeys(needed))
 
 
+@lru_cache(maxsize=8)
 def mutators_in(policies: Policies, object_kind: str) -> list[Mutator]:
     kinds = (kind for kind in kinds_in(policies) if any(kind.mutates(policy.spec) for policy in policies.of(kind.spec)))
     return list(dict.fromkeys(kind.mutate[object_kind] for kind in kinds if object_kind in kind.mutate))

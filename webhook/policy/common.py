@@ -74,7 +74,7 @@ class Spec(Model):
     @property
     def note(self) -> str:
         """Return the policy's `message` on one line."""
-        return " ".join((self.message or "").split())
+        return " ".join(self.message.split()) if self.message else ""
 
     def applies_to(self, match_input: MatchInput, now: datetime, on_error: bool) -> bool:
         """Return whether the object matches and is not excluded. `on_error` decides where a condition fails."""

@@ -95,6 +95,7 @@ class Attributes(Struct):
     hooks: KindHooks
     request: Json
     """The AdmissionRequest."""
+    trigger: Trigger
     kind: str
     operation: str
     namespace: str
@@ -136,16 +137,6 @@ class Attributes(Struct):
         if self.trigger != "pod-update" or self.pod is None or QUEUE_GATE in self.pod.spec.gates:
             return False
         return {"name": QUEUE_GATE} in (self.request["oldObject"].get("spec", {}).get("schedulingGates") or ())
-
-    @property
-    def trigger(self) -> Trigger:
-        if self.operation == STORED:
-            return "stored"
-        if self.kind == "Binding":
-            return "binding"
-        if self.kind == "Pod" and self.operation == "UPDATE":
-            return POD_SUBRESOURCES.get(self.request.get("subResource") or "", "pod-update")
-        return "devices"
 
     def matches(self, policy: Policy[Spec], on_error: bool = False) -> bool:
         return policy.spec.applies_to(self.match_input, self.now, on_error)

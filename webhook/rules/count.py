@@ -192,9 +192,10 @@ def path_of(item: Item, pod: Pod) -> FieldPath:
     """Return the field of the pod that asks for the item."""
     if item.claim:
         return ("spec", "resourceClaims", [ref.name for ref in pod.spec.claims].index(item.claim))
-    asking = (container for container in pod.spec.containers if item.name in container.extended)
-    limits = ((*container.path, "resources", "limits", item.name) for container in asking)
-    return next(limits, ("spec", "overhead", item.name))
+    for container in pod.spec.containers:
+        if item.name in container.extended:
+            return (*container.path, "resources", "limits", item.name)
+    return ("spec", "overhead", item.name)
 
 
 def _largest(claim: Claim | None, offered: Iterable[Claim], scope: DeviceScope, budget: Budget) -> Claim | None:

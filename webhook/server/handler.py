@@ -58,7 +58,8 @@ class ReviewHandler:
                 decision.add_unless_said(finding)
         if decision.missing and decision.allowed and review.kind == "Pod" and not review.dry_run:
             self._remember(review, decision.missing)
-        if not decision.allowed or decision.audited or any(finding.refuses for finding in decision.notices):
+        is_warned = decision.notices and any(finding.refuses for finding in decision.notices)
+        if not decision.allowed or decision.audited or is_warned:
             _log(review, decision)
         return decision
 
@@ -110,8 +111,16 @@ def _log(review: Review, decision: Decision) -> None:
         for outcome, with_outcome in decision.outcomes
         for finding in with_outcome[:MOST_FINDINGS]
     ]
-    message = "admitted against a policy" if decision.allowed else "refused"
-    header = {"time": datetime.now(UTC), "level": "info", "message": message}
-    obj = {"kind": review.kind, "namespace": review.namespace, "name": review.name}
-    request = {"user": user.get("username") if isinstance(user, dict) else None, "dryRun": review.dry_run}
-    logs.record({**header, **obj, **request, "error": decision.error or None, "findings": findings})
+    entry = {
+        "time": datetime.now(UTC),
+        "level": "info",
+        "message": "admitted against a policy" if decision.allowed else "refused",
+        "kind": review.kind,
+        "namespace": review.namespace,
+        "name": review.name,
+        "user": user.get("username") if isinstance(user, dict) else None,
+        "dryRun": review.dry_run,
+        "error": decision.error or None,
+        "findings": findings,
+    }
+    logs.record(entry)

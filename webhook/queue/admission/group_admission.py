@@ -37,13 +37,15 @@ def may_form_group(attrs: Attributes) -> bool:
     pod, policies = attrs.pod, attrs.context.policies
     if pod is None or attrs.trigger != "devices" or not pod.spec.wants_devices:
         return False
+    if attrs.template is None and GROUP_LABEL not in pod.labels:
+        return False
     if attrs.is_managed or not attrs.namespace or attrs.context.cluster.kueue.manages_pod(pod):
         return False
     is_queued = bool(policies.of(FairShare) or policies.of(Placement))
     if GROUP_LABEL not in pod.labels:
         runs_whole = is_queued and attrs.kind in WORKLOAD_KINDS and WORKLOAD_KINDS[attrs.kind].adapter.runs_whole
         is_auto = any(policy.spec.groups == "Auto" for policy in policies.of(Placement))
-        return attrs.template is not None and (runs_whole or is_auto)
+        return runs_whole or is_auto
     return is_queued and pod.controller_kind not in WORKLOAD_KINDS
 
 

@@ -30,9 +30,11 @@ def validate(attrs: Attributes) -> Iterator[Finding]:
             yield from check_claim(policy, attrs.claim, attrs)
         elif attrs.pod and comes_under(policy, attrs):
             scope = attrs.context.scope(policy.spec.devices)
-            findings = _check_pod(policy, attrs.pod, count_pod(attrs.pod, scope, attrs.budget), attrs.budget.pause)
-            yield from (with_other_nodes(finding, attrs) for finding in findings)
-            yield from exposed_devices(policy, scope, attrs) if scope.includes(attrs.pod) else ()
+            count = count_pod(attrs.pod, scope, attrs.budget)
+            for finding in _check_pod(policy, attrs.pod, count, attrs.budget.pause):
+                yield with_other_nodes(finding, attrs)
+            if scope.includes(attrs.pod):
+                yield from exposed_devices(policy, scope, attrs)
 
 
 def with_other_nodes(finding: Finding, attrs: Attributes) -> Finding:
@@ -114,7 +116,8 @@ def _check_pod(policy: LimitPolicy, pod: Pod, count: Count, pause: Pause) -> Ite
     if (cap := spec.max_per_pod) is not None and (asked := count.devices) > cap:
         problem = f"the pod asks for {plural(asked, 'device')} ({_itemized(count)}), maxPerPod is {cap}"
         yield Finding(policy, "pod-cap", problem, _remedy(cap, count), path_of(count.items[-1], pod))
-    yield from per_device_caps(policy, pod, count)
+    if spec.max_per_device:
+        yield from per_device_caps(policy, pod, count)
 
 
 def per_device_caps(policy: LimitPolicy, pod: Pod, count: Count) -> Iterator[Finding]:
@@ -174,7 +177,7 @@ def _admin_access(policy: LimitPolicy, name: str) -> Finding:
 
 
 def _itemized(count: Count) -> str:
-    return listed((f"{item.devices} {_source(item)}" for item in count.items), _MOST_LISTED)
+    return listed([f"{item.devices} {_source(item)}" for item in count.items], _MOST_LISTED)
 
 
 def _source(item: Item) -> str:
@@ -198,8 +201,9 @@ def special_causes(count: Count) -> list[str]:
 
 
 def _remedy(cap: int, count: Count) -> str:
-    remedies = special_causes(count)
-    if sum(item.devices for item in count.items if not (item.admin_access or item.missing_class)) > cap:
+    ordinary = [item.devices for item in count.items if not (item.admin_access or item.missing_class)]
+    remedies = special_causes(count) if len(ordinary) < len(count.items) else []
+    if sum(ordinary) > cap:
         remedies.append(
             "ask for fewer, or split the work across pods" if cap else "these devices are not available here"
         )

@@ -23,6 +23,10 @@ _WITHOUT_DEADLINES = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
 """The API server refuses a deadline in the templates of these kinds."""
 
 
+def is_limited(spec: DeviceLimit) -> bool:
+    return bool(spec.default_runtime or spec.max_runtime)
+
+
 def mutate(attrs: Attributes, draft: Json) -> Iterator[Finding]:
     for policy, seconds in _defaults(attrs):
         if policy.is_enforced:

@@ -45,13 +45,15 @@ def validate(attrs: Attributes) -> Iterator[Finding | Booking]:
         if policy.spec.has_totals or (has_claims and policy.is_enforced and policy.spec.limits_each_pod)
         if (_is_new(claim, attrs) and covers_namespace(policy.spec, attrs) if claim else _begins_under(policy, attrs))
     ]
+    if not limits:
+        return
     if pod and (is_workload or is_booked_at_release(pod)):
         totals = (policy for policy in limits if policy.spec.has_totals)
         yield from (finding for policy in totals for finding in _check_alone(policy, pod, attrs))
     elif claim:
         totals = (policy for policy in limits if policy.spec.has_totals)
         yield from (finding for policy in totals for finding in _check_queued_users(policy, claim, attrs))
-    if limits and not is_workload:
+    if not is_workload:
         entry = Booking(attrs, tuple(limits)).entry(attrs.budget)
         is_open = pod and any(resolve_claim(pod, ref, context.cluster) is None for ref in pod.spec.claims)
         charged = {charge.policy for charge in entry.charges if charge.cards or is_open}
