@@ -3,7 +3,7 @@ import random
 import jsonpatch
 import pytest
 
-from webhook.admission.patch import json_patch
+from webhook.admission.patch import draft_of, json_patch
 
 
 def random_value(rng, depth=0):
@@ -27,3 +27,12 @@ def test_a_long_list_takes_one_operation():
     terms = [{"key": str(index)} for index in range(10_000)]
     assert list(json_patch({"a": terms}, {"a": [*terms, 1]})) == [{"op": "add", "path": "/a/-", "value": 1}]
     assert list(json_patch({"a": terms}, {"a": terms[::-1]})) == [{"op": "replace", "path": "/a", "value": terms[::-1]}]
+
+
+@pytest.mark.parametrize("metadata", [{"labels": {}}, {"labels": {}, "managedFields": [{"manager": "kubectl"}]}])
+def test_editing_a_draft_leaves_the_object_alone(metadata):
+    obj = {"metadata": metadata, "spec": {}}
+    draft = draft_of(obj, None)
+    assert draft == obj
+    draft["metadata"]["labels"]["team"] = draft["spec"]["nodeName"] = "a"
+    assert [operation["path"] for operation in json_patch(obj, draft)] == ["/metadata/labels/team", "/spec/nodeName"]

@@ -9,10 +9,9 @@ import msgspec
 from webhook.adapters.table import SUSPENDABLE_KINDS, WORKLOAD_KINDS
 from webhook.admission.attributes import build_attributes, missing_from_cache, unproven_pod
 from webhook.admission.decision import Decision
-from webhook.admission.patch import json_patch
+from webhook.admission.patch import draft_of, json_patch
 from webhook.admission.review import Review
 from webhook.admission.workloads import for_workload
-from webhook.cluster.api_defaults import copy_of
 from webhook.cluster.state import MOST_OFFERS
 from webhook.conflicts.share_tree import review_deletion
 from webhook.kinds.reading import PolicyError, read_policy
@@ -124,13 +123,13 @@ def _draft(
     if review.kind == "ResourceClaim" and review.operation == "UPDATE" and not review.request.get("subResource"):
         for obj in (review.obj, review.old):
             read_claim(review.kind, obj, pause=pause)
-        draft = copy_of(review.obj, pause)
+        draft = draft_of(review.obj, pause)
         restore(review.old, draft)
         return draft
     if review.kind == "Pod" and review.operation == "UPDATE" and not review.request.get("subResource"):
         for obj in (review.obj, review.old):
             read_pod(obj, pause=pause)
-        draft = copy_of(review.obj, pause)
+        draft = draft_of(review.obj, pause)
         restore_pins(review.old, draft)
         restore_tolerations(review.old, draft, context.index(QuotaTrees, now).tolerations)
         return draft
@@ -140,13 +139,13 @@ def _draft(
         return None
     if (attrs := next(build_attributes(review, context, now, pause, offline, []), None)) is None:
         return None
-    decision.missing, draft = missing_from_cache(attrs), copy_of(review.obj, pause)
+    decision.missing, draft = missing_from_cache(attrs), draft_of(review.obj, pause)
     decision.unproven_pod = unproven_pod(attrs)
     for position, mutator in enumerate(mutators):
         if position and draft != attrs.obj:  # Each sees the edits of those before it, as validation will.
             edited = msgspec.structs.replace(review, obj=draft)
             attrs = next(build_attributes(edited, context, now, pause, offline, []))
-            draft = copy_of(draft, pause)
+            draft = draft_of(draft, pause)
         for finding in mutator(attrs, draft):
             decision.add(finding)
     return draft
@@ -162,7 +161,7 @@ def _draft_of_workload(review: Review, context: PolicyContext, now: datetime, pa
 
     if review.operation not in ("CREATE", "UPDATE"):
         return None
-    draft, old = copy_of(review.obj, pause), review.old if review.operation == "UPDATE" else None
+    draft, old = draft_of(review.obj, pause), review.old if review.operation == "UPDATE" else None
     context.cluster.advance(now)
     queued = keep_in_queue(review.kind, old, draft, context.cluster, is_queued, pause)
     if queued and (reason := reason_for_object(queued._replace(namespace=review.namespace), context, now, pause)):

@@ -1,11 +1,26 @@
-"""The JSON Patch of a mutation, in linear time. A general differ looks for moved items, which is quadratic."""
+"""The draft that a mutation edits, and its JSON Patch in linear time.
+
+A general differ looks for moved items, which is quadratic.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
+from webhook.cluster.api_defaults import copy_of
+from webhook.model.budget import Pause
 from webhook.model.decoding import Json
 
 _MOST_ITEMS_COMPARED = 64
+
+
+def draft_of(obj: Json, pause: Pause) -> Json:
+    """Return a copy for a mutation to edit. It shares `managedFields`, which are large and which no mutation edits."""
+    metadata = obj.get("metadata")
+    if type(metadata) is not dict or "managedFields" not in metadata:
+        return copy_of(obj, pause)
+    draft = copy_of(obj | {"metadata": metadata | {"managedFields": None}}, pause)
+    draft["metadata"]["managedFields"] = metadata["managedFields"]
+    return draft
 
 
 def json_patch(before: Any, after: Any, path: str = "") -> Iterator[Json]:
