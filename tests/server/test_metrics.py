@@ -9,6 +9,7 @@ from tests.support.control_plane import running, until
 from tests.support.offline import review, write
 from webhook.model.card_hours.itemized_usage import ModelTotals
 from webhook.model.card_hours.past_usage import PastUsage, UsagePeriod
+from webhook.policy.device_limit import DeviceLimit
 
 
 async def scrape(client):
@@ -51,6 +52,20 @@ async def test_a_deleted_policy_takes_its_series_along(serving, tmp_path):
         await until(lambda: len(list(client.cache.source.policies)) == 1)
     decisions = [sample for sample in await scrape(client) if sample.name == "gpuwarden_decisions_total"]
     assert [(sample.labels["policy"], sample.value) for sample in decisions] == [("kept", 1)]
+
+
+async def test_a_policy_that_comes_back_is_counted_anew(serving, tmp_path):
+    cap = policy("DeviceLimit", "cap", maxPerPod=1)
+    client = await serving([cap])
+    await client.post("/validate", json=review(pod(gpus=2)))
+    async with running(client.cache.run()):
+        write(tmp_path / "policies.yaml", policy("Placement"))
+        await until(lambda: not client.cache.source.policies.of(DeviceLimit))
+        await scrape(client)
+        write(tmp_path / "policies.yaml", cap)
+        await until(lambda: client.cache.source.policies.of(DeviceLimit))
+    await client.post("/validate", json=review(pod(gpus=2)))
+    assert [sample.value for sample in await scrape(client) if sample.name == "gpuwarden_decisions_total"] == [1]
 
 
 async def test_card_hours_of_many_namespaces_are_one_family(serving):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 
 from prometheus_client import Counter, Histogram, ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -38,21 +38,24 @@ class Metrics:
         meaning = "Time to answer a review."
         self._latency = Histogram("gpuwarden_review_seconds", meaning, ("route",), registry=None, buckets=BUCKETS)
         self._latency_of = {route: self._latency.labels(route) for route in ("mutate", "validate")}
+        # `labels` checks its arguments and takes a lock, which costs more than counting does.
+        self._reviews_of = lru_cache(maxsize=None)(self._reviews.labels)
+        self._findings_of = lru_cache(maxsize=None)(self._findings.labels)
         self.sources: list[Source] = [partial(_cache_gauges, cache), _pools, _models]
         self.sources += ShareMetrics(cache), reservation_metrics, usage_metrics
 
     def observe(self, route: str, kind: str, decision: Decision, seconds: float) -> None:
         result = "error" if decision.status >= 500 else "allowed" if decision.allowed else "denied"
-        self._reviews.labels(route, kind or "Other", result).inc()
+        self._reviews_of(route, kind or "Other", result).inc()
         self._latency_of[route].observe(seconds)
         if (skipped := decision.left_to_kueue) and decision.allowed:
             self._kueue_pods.labels(skipped.policy.kind, skipped.policy.name).inc()
         for outcome, findings in decision.outcomes:
             for finding in findings:
-                self._findings.labels(finding.policy.kind, finding.policy.name, finding.code, outcome).inc()
+                self._findings_of(finding.policy.kind, finding.policy.name, finding.code, outcome).inc()
 
     def count_malformed(self, route: str) -> None:
-        self._reviews.labels(route, "Other", "malformed").inc()
+        self._reviews_of(route, "Other", "malformed").inc()
 
     def add_gauge(self, name: str, meaning: str, value: Callable[[], float]) -> None:
         self.sources.append(lambda *_: [GaugeMetricFamily(name, meaning, value())])
@@ -84,6 +87,7 @@ class Metrics:
             for labels in (tuple(sample.labels.values()) for sample in family.samples):
                 if labels[:2] not in in_force:
                     counter.remove(*labels)
+        self._findings_of.cache_clear()
 
 
 def _cache_gauges(cache: ClusterCache, context: PolicyContext, *_: object) -> Iterator[Metric]:
