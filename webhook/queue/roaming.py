@@ -16,14 +16,14 @@ from webhook.workloads.workload import PodSet
 LONGEST_WRITE = timedelta(seconds=1)
 
 
-class Size(NamedTuple):
+class PodSize(NamedTuple):
     """Pods of one size could swap places."""
 
     requests: frozenset[tuple[str, int]]
     other_needs: Hashable
 
 
-def size_of(pod_set: PodSet, state: CycleState) -> Size | None:
+def size_of(pod_set: PodSet, state: CycleState) -> PodSize | None:
     """Return the pod's size, or None if it needs its particular node."""
     needs = pod_set.requirements
     has_own_place = pod_set.is_packed or pod_set.keep_together or pod_set.owns or pod_set.shared_claims
@@ -33,7 +33,7 @@ def size_of(pod_set: PodSet, state: CycleState) -> Size | None:
         return None
     claims = tuple(claim.spec for claim in needs.claims)
     other_needs = claims, state.checker.allowed_nodes(pod_set), state.checker.repelled_by(pod_set)
-    return Size(frozenset(needs.requests.items()), other_needs)
+    return PodSize(frozenset(needs.requests.items()), other_needs)
 
 
 def can_be_nominated(pod_set: PodSet) -> bool:
@@ -44,7 +44,7 @@ def can_be_nominated(pod_set: PodSet) -> bool:
     return not (pod_set.has_other_gates or pod_set.pod.spec.has_own_scheduler)
 
 
-def fit_in_any_order(state: CycleState, sizes: Iterable[Size | None]) -> bool:
+def fit_in_any_order(state: CycleState, sizes: Iterable[PodSize | None]) -> bool:
     """Return whether the pods on their way, which have these sizes, fit in whatever order they take their nodes.
 
     They do if all are of one size, or if they differ only in requests and there is room for as many of the largest.
@@ -58,7 +58,7 @@ def fit_in_any_order(state: CycleState, sizes: Iterable[Size | None]) -> bool:
     return _has_room_for_all(largest, state)
 
 
-def nodes_left_to_roamers(state: CycleState, sizes: Mapping[str, Size | None]) -> NodeSet:
+def nodes_left_to_roamers(state: CycleState, sizes: Mapping[str, PodSize | None]) -> NodeSet:
     """Return the nodes on which nothing may be released until the roaming pods of different sizes are bound.
 
     They were let roam for the room that there was to spare, which a pod that is nominated now could use up.

@@ -18,7 +18,7 @@ from webhook.placement.pins import MOST_HOSTS, model_pins, node_pin
 from webhook.queue.autoscaling.without_room import safe_hosts
 from webhook.queue.plan import PodRelease, Start
 from webhook.queue.preemption.victims import is_replaced
-from webhook.queue.roaming import Size, can_be_nominated, fit_in_any_order, nodes_left_to_roamers, size_of
+from webhook.queue.roaming import PodSize, can_be_nominated, fit_in_any_order, nodes_left_to_roamers, size_of
 from webhook.queue.state import CycleState
 from webhook.workloads.workload import PodSet, Workload
 
@@ -38,8 +38,8 @@ class Steering:
 
     def __init__(self, state: CycleState) -> None:
         self._state, self._plan, self._present = state, state.plan, state.present
-        self._sizes: dict[str, Size | None] = {}
-        self._roaming: dict[tuple[Size | None, bool], NodeSet] = {}
+        self._sizes: dict[str, PodSize | None] = {}
+        self._roaming: dict[tuple[PodSize | None, bool], NodeSet] = {}
         """The nodes on which roaming pods may land, by the pods' size and by whether their gate is off yet."""
         for pod_set, _ in self._present.placed.values():
             state.pace.spend(3)
