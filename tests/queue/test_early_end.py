@@ -114,12 +114,45 @@ def test_what_is_set_aside_outlasts_a_cycle_that_ends_before_that_turn():
 
 
 @pytest.mark.usefixtures("ends_at_once")
-def test_a_preemption_that_is_left_out_comes_with_the_next_complete_cycle():
+def test_a_new_workload_that_could_preempt_gets_its_turn_at_once():
     queue = Simulation([cohort(reclaim="Evict"), team("a", 4), team("b", 4)], [node(gpus=8)])
     queue.start("a", 4, times=2, controller="job")
     queue.submit("a", 4)
     queue.cycle()
+    assert queue.cycle(may_end_early=True).has_ended_early
     queue.submit("b", 4)
-    assert not victims(queue.cycle(may_end_early=True))
-    queue.now += timedelta(seconds=1)
     assert victims(queue.cycle(may_end_early=True))
+
+
+def test_a_cycle_in_which_nobody_may_borrow_does_not_put_off_the_next_complete_one():
+    queue = full_pool()
+    queue.cycle()
+    queue.now += early_end.LONGEST_GAP
+    assert queue.cycle(may_end_early=True, may_borrow=False).is_complete
+    assert queue.cycle(may_end_early=True).is_complete
+
+
+def test_a_clock_that_is_set_back_does_not_put_off_the_next_complete_cycle():
+    queue = full_pool()
+    queue.cycle()
+    queue.now -= timedelta(minutes=10)
+    assert queue.cycle(may_end_early=True).is_complete
+
+
+@pytest.mark.usefixtures("ends_at_once")
+@pytest.mark.parametrize("by_name", [False, True], ids=["by the queue's pods", "by pods with a nodeName"])
+def test_only_those_are_overtaken_that_a_complete_cycle_would_count(by_name):
+    strict = team("strict", 20, queueingStrategy="StrictFIFO")
+    queue = Simulation([cohort(), team("small", 20), team("large", 1), strict], [node(gpus=8)])
+    running = [queue.start("small") for _ in range(8)]
+    queue.submit("large", 4)
+    queue.submit("large", 3, nodeSelector={"no": "such"})
+    for gpus in (4, 3):
+        queue.submit("strict", gpus)
+    queue.cycle()
+    queue.delete(running[0])
+    (queue.start if by_name else queue.submit)("small", priority=1, preemptionPolicy="Never")
+    complete, short = queue.plan(), queue.plan(may_end_early=True)
+    assert short.has_ended_early
+    assert short.observed.overtaken == complete.observed.overtaken
+    assert len(short.observed.overtaken) == 2

@@ -108,6 +108,23 @@ def test_roaming_pods_that_get_nowhere_hold_up_others_only_briefly(is_answered, 
     assert namespaces(queue.cycle()) == {"b"}
 
 
+def test_roaming_pods_hold_up_nobody_while_there_is_room_to_spare():
+    queue = teams(nodes=10)
+    for size in (1, 2):
+        queue.submit("a", size)
+    queue.cycle()
+    queue.submit("b", nodeSelector={"zone": "b"})
+    assert namespaces(queue.cycle()) == {"b"}
+
+
+@pytest.mark.parametrize("policies", [[], [policy("Placement", strategy="Scheduler")]], ids=["share", "Placement"])
+def test_a_group_does_not_rely_on_room_to_spare(policies):
+    queue = teams(*policies)
+    queue.submit("b")
+    queue.submit("a", 8, times=2, **in_group("job", 2))
+    assert len(nominations(queue.plan())) == 3
+
+
 def test_pods_that_roam_find_room_whichever_nodes_the_scheduler_picks():
     mixed = 0
     for seed in range(60):

@@ -68,7 +68,7 @@ class PolicyKind:
     mutates: Callable[[Any], bool] = lambda spec: True
     """Returns whether a policy with this spec needs the mutators."""
     validate: Mapping[Trigger, tuple[Validator, ...]] = field(default_factory=dict)
-    validates: Mapping[Validator, Callable[[Any], bool]] = field(default_factory=dict)
+    needs_validator: Mapping[Validator, Callable[[Any], bool]] = field(default_factory=dict)
     """For a validator that only some policies need, whether one with this spec does."""
     review: PolicyReviewer | None = None
     """Warns about a policy of this kind that is being applied. It runs for the first one too."""
@@ -104,7 +104,7 @@ _KINDS = (
             "template-edit": (caps.validate_template_edit, runtime.validate, rollout.validate),
             "stored": (caps.validate, runtime.validate, totals_admission.validate_stored),
         },
-        validates={runtime.validate: runtime.is_limited},
+        needs_validator={runtime.validate: runtime.is_limited},
         review=review_limit,
         permits_claim=totals_admission.permits_claim,
         indexes=(LimitUsageIndex,),
@@ -220,7 +220,8 @@ def validators_in(policies: Policies, trigger: Trigger) -> list[Validator]:
         rule
         for kind in kinds_in(policies)
         for rule in kind.validate.get(trigger, ())
-        if rule not in kind.validates or any(kind.validates[rule](policy.spec) for policy in policies.of(kind.spec))
+        if rule not in kind.needs_validator
+        or any(kind.needs_validator[rule](policy.spec) for policy in policies.of(kind.spec))
     )
     return list(dict.fromkeys(needed))
 

@@ -82,8 +82,8 @@ def run_cycle(
     serve_in_fair_order(state, turns, early_end, most_starts, may_borrow, most_explained)
 
     # 4. Turn the decisions into the writes that the leader will make.
-    Steering(state).release(turns.admitted, turns.promised)
     IdleObjects(state).suspend()
+    Steering(state).release(turns.admitted, turns.promised)
     if state.plan.is_complete:
         free_devices_of_withdrawn(state)
         plan_stand_ins(state)
@@ -91,8 +91,7 @@ def run_cycle(
 
     # 5. Record for the next cycle who was overtaken, and what is set aside.
     turns.starvation.report(state.plan)
-    is_complete, due = state.plan.is_complete, history.observed.complete_due
-    state.plan.observed.complete_due = early_end.next_complete_cycle() if is_complete else due
+    early_end.report(may_borrow)
     state.plan.observed.ahead_of_quota = owners.ahead_of_quota
     state.plan.kept_for, state.plan.placed = state.set_aside.kept_for, state.present.placed
     state.plan.steps = state.pace.spent

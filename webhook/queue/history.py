@@ -1,6 +1,6 @@
 """`History`, which holds what a cycle knows of earlier cycles and of the leader's writes."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Annotated, NamedTuple
@@ -12,6 +12,7 @@ from webhook.model.backoff import next_delay
 from webhook.model.moments import NEVER
 from webhook.model.pods.pod import Pod
 from webhook.model.quantity import Amount
+from webhook.quota.charged import WaitReason
 from webhook.workloads.index import InFlight
 
 BACKOFF_REMEMBERED = timedelta(days=1)
@@ -128,6 +129,8 @@ class Observations:
     """The roots under which quota is set aside."""
     complete_due: datetime = NEVER
     """From then on, no cycle may end early until one has given every turn."""
+    reasons: Mapping[Hashable, WaitReason] = field(default_factory=dict)
+    """Why the workloads of each shape had to wait at their latest turn."""
 
 
 @dataclass(slots=True)

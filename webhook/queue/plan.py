@@ -21,6 +21,8 @@ NO_ROOM = WaitReason("room", "no node has room for it")
 ITS_TURN = WaitReason("turn", "it is its turn, and there is room")
 CLEARING = WaitReason("clearing", "its Reservation's nodes will have room once the pods that are stopping have left")
 RECLAIMING = WaitReason("reclaim", "the pods whose place it takes have to stop first")
+SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
+"""The wait reasons that stopping other pods can remove."""
 
 
 class PodRelease(NamedTuple):
@@ -128,6 +130,10 @@ class Plan:
     @property
     def has_more_to_start(self) -> bool:
         return not (self.is_complete or self.has_ended_early)
+
+    def has_had_turn(self, workload: Workload) -> bool:
+        """Return whether the workload has had a turn so far, or has been passed over."""
+        return workload.id in self.outcomes or workload.shape in self.reasons or workload.shape in self.passed_over
 
     def reason_for(self, workload: Workload) -> WaitReason:
         """Return the workload's outcome in this cycle, or why it waits, over all its GPU models."""

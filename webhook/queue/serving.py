@@ -95,6 +95,7 @@ def serve_in_fair_order(
             turns.starvation.note_left_out(plan)
             break
         state.pace.spend(60 + workload.pod_count)
+        early_end.turns += 1
         skip_line = False
         if reason := stop_policy_reason(workload) or strict_order.reason_for(workload):
             plan.reasons.setdefault(workload.shape, reason)

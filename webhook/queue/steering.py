@@ -55,8 +55,8 @@ class Steering:
         """The nodes on which the scheduler still keeps room for a gated pod that this cycle does not count there."""
         self._is_nobodys_room = not (state.relied_on or state.set_aside.nodes or state.exposure.has_pods_without_room)
         is_clear = not (state.set_aside.nodes or state.index.withdrawn)
-        self._may_roam = is_clear and fit_in_any_order(state, self._sizes.values())
-        self._awaited = 0 if self._may_roam else nodes_left_to_roamers(state, self._sizes)
+        self._may_roam = is_clear and fit_in_any_order(state, self._sizes)
+        self._left_to_roamers = 0 if self._may_roam else nodes_left_to_roamers(state, self._sizes)
 
     def release(self, admitted: Iterable[Admitted], promised: Iterable[Workload]) -> None:
         """Plan the release or resume of each admitted workload, and bring the nominations up to date.
@@ -69,9 +69,11 @@ class Steering:
             nodes = {self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets} - {""}
             if not nodes <= state.cluster.nodes.by_name.keys():
                 continue  # A node was deleted during the cycle.
+            if state.is_being_stopped(workload):
+                continue  # That was decided after its turn, and the stop would not know of these pods.
             if workload.stage == "suspended":
                 self._plan.starts.append(Start(workload, grant=self._grant_for(workload), overtook=overtook))
-            elif self._awaited & state.cluster.nodes.named(nodes):
+            elif self._left_to_roamers & state.cluster.nodes.named(nodes):
                 continue
             elif self._must_nominate_first(workload):
                 nominations |= {pod_set: self._present.node_of(pod_set.pod) for pod_set in workload.pod_sets}

@@ -20,7 +20,7 @@ class SortedLines(NamedTuple):
     largest_first: list[Workload]
     """Those first workloads, by their cards."""
     smallest: list[Workload]
-    """The last of those in each family of similar workloads."""
+    """In each family of similar workloads, the first workload with the fewest cards."""
 
 
 class Lines:

@@ -32,6 +32,6 @@ def _reason(workload: Workload | None, context: PolicyContext, now: datetime) ->
     It may be a moment old. Refreshing the index for each pod of a large group would regroup all its members each time.
     """
     index, reason = context.index(WorkloadIndex, now), AHEAD
-    if workload and workload.share.name and not workload.first.options:
+    if workload and workload.share.name and workload.share.queues and not workload.first.options:
         reason = stop_policy_reason(workload) or share_shortage(index.usage, workload.pod_sets) or AHEAD
     return reason.text if reason.code == "quota" or len(index.lines.workloads) >= BACKLOG else None

@@ -5,42 +5,60 @@ here only delays a workload until the next cycle that gives every turn.
 """
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 
+from webhook.queue.plan import AHEAD
+from webhook.queue.preemption.search import could_preempt
 from webhook.queue.state import CycleState
 from webhook.quota.tree import QuotaNode
 from webhook.workloads.workload import Workload
 
 LEAST_FAILED_TURNS = 50
-"""A cycle goes on until this many turns have started nothing. Those who may reclaim come first, and so get theirs."""
+"""A cycle goes on until this many turns have started nothing, so a short queue always gets every turn."""
 GAP_PER_TURN, LONGEST_GAP = timedelta(milliseconds=5), timedelta(seconds=5)
 """How long cycles may end early after a complete one."""
 
 
 class EarlyEnd:
-    """Tells whether one cycle's fair order may end. Ask it before each turn."""
+    """Tells whether one cycle's fair order may end."""
 
     def __init__(self, state: CycleState, is_allowed: bool) -> None:
-        self._state, self._turns = state, 0
+        self._state, self._before = state, state.history.observed
+        # The upper bound is for a clock that has been set back.
+        is_in_gap = timedelta() < self._before.complete_due - state.now <= LONGEST_GAP
         # A pod without a turn would lose its nomination.
-        self._is_allowed = is_allowed and state.now < state.history.observed.complete_due and not state.index.nominated
+        self._is_allowed = is_allowed and is_in_gap and not state.index.nominated
+        self.turns = 0
+        """How many turns the fair order has given."""
         self._undecided = list(state.index.lines.by_share)
         """The shares that might still start something. A cycle only uses up room and quota, so none comes back."""
 
     def is_reached(self, starts: int, has_turns_left: Callable[[QuotaNode], bool]) -> bool:
-        self._turns += 1
-        if not self._is_allowed or self._turns - starts <= LEAST_FAILED_TURNS:
+        if not self._is_allowed or self.turns - starts < LEAST_FAILED_TURNS:
             return False
         while self._undecided:
-            share, lines = self._undecided[-1], self._state.index.lines
-            if has_turns_left(share) and any(map(self._might_start, lines.sorted_in(share).smallest)):
+            share = self._undecided[-1]
+            smallest = self._state.index.lines.sorted_in(share).smallest if has_turns_left(share) else ()
+            if any(self._might_start(workload) or self._might_preempt(workload) for workload in smallest):
                 return False
             self._undecided.pop()
         return True
 
-    def next_complete_cycle(self) -> datetime:
-        """Return when a cycle must give every turn again, if this one has. The more turns it took, the later."""
-        return self._state.now + min(self._turns * GAP_PER_TURN, LONGEST_GAP)
+    def report(self, may_borrow: bool) -> None:
+        """Leave for the next cycle the latest wait reasons, and when a cycle must give every turn again."""
+        plan, before = self._state.plan, self._before
+        # While a burst is gathered, a borrower's turn comes to nothing.
+        is_complete = plan.is_complete and may_borrow
+        gap = min(self.turns * GAP_PER_TURN, LONGEST_GAP)
+        plan.observed.complete_due = self._state.now + gap if is_complete else before.complete_due
+        found = {shape: reason for shape, reason in plan.reasons.items() if reason is not AHEAD}
+        plan.observed.reasons = {**({} if is_complete else before.reasons), **plan.passed_over, **found}
+
+    def _might_preempt(self, workload: Workload) -> bool:
+        """Return whether the workload may preempt, and has not tried since it arrived."""
+        state, plan = self._state, self._state.plan
+        has_tried = workload.shape in self._before.reasons or plan.has_had_turn(workload)
+        return not has_tried and could_preempt(workload, state.index, state.may_stop)
 
     def _might_start(self, workload: Workload) -> bool:
         """Return whether the workload has quota, and either needs no room or finds enough free devices for one pod."""

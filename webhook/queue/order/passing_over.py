@@ -1,6 +1,6 @@
 """Lets a cycle pass over a workload once an earlier one of its share, which asks for no more, has had to wait.
 
-This makes a cycle's cost follow the number of shares, however long and varied their lines are.
+So a share takes few turns, however long and varied its lines are.
 """
 
 from collections.abc import Hashable

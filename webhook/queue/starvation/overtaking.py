@@ -1,5 +1,6 @@
 """Counts how far the workloads that start in one cycle overtake those that must wait."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from fractions import Fraction
@@ -39,13 +40,9 @@ class Overtaking:
         self._blocked: list[_Blocked] = []
 
     @property
-    def has_starts(self) -> bool:
-        return bool(self._taken)
-
-    @property
-    def smallest_start(self) -> Amount:
-        """Return the cards of the smallest workload that has started."""
-        return min(self._taken.get(_CLUSTER, ()), default=0)
+    def smallest_start(self) -> Amount | float:
+        """Return the cards of the smallest workload that has started, or infinity if none has."""
+        return min(self._taken.get(_CLUSTER, ()), default=math.inf)
 
     def note_start(self, leaf: QuotaNode, namespace: str, cards: Amount, cost: Cards, nodes: NodeSet) -> None:
         """Record what a workload that starts takes. `nodes` is empty if the scheduler chooses them."""

@@ -4,13 +4,15 @@ Others may overtake a blocked workload until they have taken as much as it asks 
 room and quota are set aside for it.
 """
 
+import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from webhook.model.moments import FOREVER
+from webhook.model.quantity import Amount
 from webhook.placement.clearing import clear_room
 from webhook.queue.history import Observations, StarvationTimer
-from webhook.queue.plan import NO_ROOM, Plan
+from webhook.queue.plan import AHEAD, NO_ROOM, SHORTAGES, Plan
 from webhook.queue.starvation.finishing import Finishing
 from webhook.queue.starvation.overtaking import Overtaking
 from webhook.queue.starvation.set_aside import SetAside
@@ -75,8 +77,8 @@ class Starvation:
 
     def note_passed_over(self, workloads: Iterable[Workload], reasons: Mapping[Hashable, WaitReason]) -> None:
         """Count how far these were overtaken, so that each gets its room as soon as it has a turn."""
-        smallest = self.overtaking.smallest_start
-        for workload in workloads if self.overtaking.has_starts else ():
+        smallest = self._smallest_start()
+        for workload in workloads if smallest < math.inf else ():
             self._checker.pace.spend()
             if workload.cards > smallest and not self.is_starving(workload):
                 self.overtaking.note_blocked(workload, reasons[workload.shape])
@@ -87,24 +89,20 @@ class Starvation:
         Those workloads are overtaken by the smaller ones that have started, and keep what was set aside for them.
         """
         lines, set_aside, named = self._index.lines, self._set_aside, self._checker.context.cluster.nodes.named
-
-        def is_left_out(workload: Workload) -> bool:
-            has_reason = workload.shape in plan.reasons or workload.shape in plan.passed_over
-            return not (has_reason or workload.id in plan.outcomes or workload.share.is_held)
-
-        smallest = self.overtaking.smallest_start
-        for share in lines.by_share if self.overtaking.has_starts else ():
+        smallest = self._smallest_start()
+        for share in lines.by_share if smallest < math.inf else ():
             self._checker.pace.spend(1 + len(lines.by_share[share]) // 4)
             for head in lines.sorted_in(share).largest_first:
                 if head.cards <= smallest:
                     break
-                if not self.is_starving(head) and is_left_out(head):
-                    self.overtaking.note_blocked(head, set_aside.present.quotas.shortage(head.pod_sets) or NO_ROOM)
+                if not (self.is_starving(head) or plan.has_had_turn(head)) and (lack := self._likely_lack(head)):
+                    self.overtaking.note_blocked(head, lack)
         for (key, *_), names in self._before.set_aside_for:
-            if (workload := lines.workloads.get(key) or lines.of_pod.get(key)) and is_left_out(workload):
+            if (workload := lines.workloads.get(key) or lines.of_pod.get(key)) and not plan.has_had_turn(workload):
                 set_aside.nodes_for[workload] = named(names)
                 set_aside.kept_nodes |= named(names)
         set_aside.kept_trees = dict.fromkeys(self._before.set_aside_trees, NO_ROOM) | set_aside.kept_trees
+        self._timers = self._before.timers | self._timers
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
         """Set quota and nodes aside for a starving workload.
@@ -153,6 +151,21 @@ class Starvation:
             keys = [workload.id] if workload.owner else [pod_set.pod.key for pod_set in workload.pod_sets]
             observed.set_aside_for.append((keys, [node.name for node in nodes_in(nodes)]))
         observed.timers = {key: timer for key, timer in self._before.timers.items() if key in overtaken} | self._timers
+
+    def _smallest_start(self) -> Amount | float:
+        """Return the cards that a workload must exceed to be overtaken by the starts that came before its turn.
+
+        A pod with a `nodeName` has taken no turn, so it overtakes workloads of any size.
+        """
+        return 0 if self._index.started_by_name else self.overtaking.smallest_start
+
+    def _likely_lack(self, workload: Workload) -> WaitReason | None:
+        """Return what a workload without a turn lacks, or None if no start could make it wait longer."""
+        is_in_line = not (workload.share.is_held or workload.share.is_strict)
+        latest = self._before.reasons.get(workload.shape, NO_ROOM if is_in_line else AHEAD)
+        if latest.code not in (*SHORTAGES, "kept"):
+            return latest if latest.code == "resource-quota" else None
+        return self._set_aside.present.quotas.shortage(workload.pod_sets) or NO_ROOM
 
     def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: Finishing) -> bool:
         """Return whether the workload would lack quota even after all the pods that may yet finish had done so."""
