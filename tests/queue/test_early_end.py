@@ -156,3 +156,30 @@ def test_only_those_are_overtaken_that_a_complete_cycle_would_count(by_name):
     assert short.has_ended_early
     assert short.observed.overtaken == complete.observed.overtaken
     assert len(short.observed.overtaken) == 2
+
+
+@pytest.mark.usefixtures("ends_at_once")
+def test_the_workload_behind_an_alike_one_in_back_off_is_the_one_that_is_overtaken():
+    queue, running, first = large_pod_behind_a_stream()
+    second = queue.submit("large", 4)
+    ids = [queue.index.lines.of_pod[key].id for key in (first, second)]
+    queue.history.back_off(ids[0], queue.now, 3600, 3600, "its pods never came")
+    queue.cycle()
+    queue.delete(running[0])
+    queue.submit("small")
+    plan = queue.cycle(may_end_early=True)
+    assert (plan.has_ended_early, plan.observed.overtaken) == (True, {ids[1]: 1})
+
+
+@pytest.mark.usefixtures("ends_at_once")
+def test_nothing_stays_set_aside_for_a_workload_that_has_gone():
+    queue, running, large = large_pod_behind_a_stream()
+    for key in running[:6]:
+        queue.delete(key)
+        queue.submit("small")
+        queue.step()
+    assert queue.history.observed.set_aside_trees == ("root",)
+    queue.delete(large)
+    queue.submit("small", 8)
+    plan = queue.cycle(may_end_early=True)
+    assert (plan.has_ended_early, plan.observed.set_aside_trees, plan.observed.set_aside_nodes) == (True, (), ())

@@ -90,7 +90,7 @@ def _quoted(token: Token) -> str | bytes:
 
 
 def _unescape(escape: str, binary: bool) -> bytes:
-    """Return the bytes that one escape stands for. Those that are left after the two checks are also Python's."""
+    """Return the bytes that one escape stands for. Past the two checks, it means the same as in Python."""
     if escape == "\\" or (binary and escape[1] in "uU"):
         raise ValueError(escape)
     if escape[1] in "?`\\'\"":

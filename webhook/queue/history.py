@@ -1,6 +1,6 @@
 """`History`, which holds what a cycle knows of earlier cycles and of the leader's writes."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Annotated, NamedTuple
@@ -129,8 +129,12 @@ class Observations:
     """The roots under which quota is set aside."""
     complete_due: datetime = NEVER
     """From then on, no cycle may end early until one has given every turn."""
-    reasons: Mapping[Hashable, WaitReason] = field(default_factory=dict)
-    """Why the workloads of each shape had to wait at their latest turn."""
+    tried_shapes: set[Hashable] = field(default_factory=set)
+    """The shapes that have had to wait, in the last complete cycle or since."""
+    blocked: dict[str, tuple[Amount, WaitReason]] = field(default_factory=dict)
+    """The workloads whose overtaking was counted in those cycles, each with its cards and what it lacked."""
+    kept_for: tuple[str, ...] = ()
+    """The starving workloads for which something is set aside. Like `blocked`, it has the keys of `overtaken`."""
 
 
 @dataclass(slots=True)

@@ -21,8 +21,6 @@ NO_ROOM = WaitReason("room", "no node has room for it")
 ITS_TURN = WaitReason("turn", "it is its turn, and there is room")
 CLEARING = WaitReason("clearing", "its Reservation's nodes will have room once the pods that are stopping have left")
 RECLAIMING = WaitReason("reclaim", "the pods whose place it takes have to stop first")
-SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
-"""The wait reasons that stopping other pods can remove."""
 
 
 class PodRelease(NamedTuple):

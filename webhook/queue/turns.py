@@ -8,7 +8,7 @@ from webhook.model.text import listed
 from webhook.placement.assign import Assignment, reason_against, would_assign
 from webhook.queue.autoscaling.without_room import is_only_passing_through
 from webhook.queue.order.reservation_owners import OwnerAllowances
-from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, SHORTAGES, Preemption
+from webhook.queue.plan import CLEARING, ITS_TURN, RECLAIMING, Preemption
 from webhook.queue.preemption.search import VictimSearch, could_preempt
 from webhook.queue.preemption.standing import Standings
 from webhook.queue.preemption.victims import Candidates, Victim, is_free, is_stand_in
@@ -26,6 +26,8 @@ OUTRANKED = WaitReason("kept", "the free room is kept for a released pod of high
 MAKING_WAY = WaitReason("kept", "the namespace's ResourceQuota is kept for a workload ahead of it")
 
 _NEGLIGIBLE_PART_OF_DEADLINE = 0.01
+_SHORTAGES = ("quota", "room", "reserved", "scale-up", "namespace-total", "cluster-total")
+"""The wait reasons that stopping other pods can remove."""
 
 
 class TurnResult(NamedTuple):
@@ -73,13 +75,13 @@ class Turns:
         """
         if (reason := self.start(workload, overtook=overtook).reason) is None:
             return _GOES_AHEAD
-        if reason.code in SHORTAGES and (volume := self._volume_reason(workload)):
+        if reason.code in _SHORTAGES and (volume := self._volume_reason(workload)):
             return TurnResult(volume)
-        if reason.code in SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
+        if reason.code in _SHORTAGES and (self.promise(workload) or self.preempt(workload, overtook)):
             return _GOES_AHEAD
         if reason.code == "resource-quota":
             reason = self._resource_quotas.make_way_for(workload, self._find_victims) or reason
-        if reason.code in (*SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
+        if reason.code in (*_SHORTAGES, "resource-quota") and not is_only_passing_through(workload):
             self.starvation.note_blocked(workload, reason)
         return TurnResult(self._explained(workload, reason))
 
@@ -88,14 +90,14 @@ class Turns:
 
         If it could not, those that do start overtake it.
         """
-        if (reason := self._shortage_of(workload)) and reason.code in (*SHORTAGES, "resource-quota"):
+        if (reason := self._shortage_of(workload)) and reason.code in (*_SHORTAGES, "resource-quota"):
             self.starvation.note_blocked(workload, reason)
         return reason is None
 
     def reason_without_turn(self, workload: Workload) -> WaitReason:
         """Return why a workload that was passed over waits. This changes nothing."""
         reason = self._shortage_of(workload) or self._plan.passed_over[workload.shape]
-        return (reason.code in SHORTAGES and self._volume_reason(workload)) or self._explained(workload, reason)
+        return (reason.code in _SHORTAGES and self._volume_reason(workload)) or self._explained(workload, reason)
 
     def take_as_owner(self, workload: Workload) -> bool:
         """Start the workload, or promise it room, on an open Reservation.
@@ -224,12 +226,16 @@ class Turns:
         if reason.code == "never" and workload.first.owns and state.present.quotas.exceeded_shares(workload.pod_sets):
             waits = f'so it waits for the window and nodes of Reservation "{workload.first.owns[0].name}"'
             return WaitReason("reserved", f"{reason.text}, {waits}")
-        if reason.code in SHORTAGES and "Pod" in state.cluster.forbidden and could_preempt(workload, state.index, True):
+        if (
+            reason.code in _SHORTAGES
+            and "Pod" in state.cluster.forbidden
+            and could_preempt(workload, state.index, True)
+        ):
             return reason._replace(text=f"{reason.text}; gpuwarden is not allowed to preempt")
-        if reason.code in SHORTAGES and (standing := self._standings.of(workload.id)).is_barred(state.now):
+        if reason.code in _SHORTAGES and (standing := self._standings.of(workload.id)).is_barred(state.now):
             until = f"{standing.barred_until:%Y-%m-%d %H:%M} UTC"
             return reason._replace(text=f"{reason.text}; it has preempted in vain, and may not again until {until}")
-        if reason.code in SHORTAGES and share.evicts and self._candidates.has_young_pods(share):
+        if reason.code in _SHORTAGES and share.evicts and self._candidates.has_young_pods(share):
             return reason._replace(
                 text=f"{reason.text}; pods that it might evict have not yet run for their minRuntime"
             )

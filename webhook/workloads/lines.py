@@ -17,8 +17,6 @@ _SORT_KEY = attrgetter("sort_key")
 class SortedLines(NamedTuple):
     in_order: list[list[Workload]]
     """The lines of one share, in the order of their first workloads."""
-    largest_first: list[Workload]
-    """Those first workloads, by their cards."""
     smallest: list[Workload]
     """In each family of similar workloads, the first workload with the fewest cards."""
 
@@ -73,7 +71,7 @@ class Lines:
             in_order = sorted(self.by_share[share].values(), key=lambda line: line[0].sort_key)
             heads = sorted((line[0] for line in in_order), key=attrgetter("cards"), reverse=True)
             by_family = {head.demand.family if head.demand else head.shape: head for head in heads}
-            self._sorted[share] = SortedLines(in_order, heads, list(by_family.values()))
+            self._sorted[share] = SortedLines(in_order, list(by_family.values()))
         return self._sorted[share]
 
     def close(self) -> None:

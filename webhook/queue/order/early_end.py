@@ -45,19 +45,19 @@ class EarlyEnd:
         return True
 
     def report(self, may_borrow: bool) -> None:
-        """Leave for the next cycle the latest wait reasons, and when a cycle must give every turn again."""
+        """Leave for the next cycle which shapes have been tried, and when a cycle must give every turn again."""
         plan, before = self._state.plan, self._before
         # While a burst is gathered, a borrower's turn comes to nothing.
         is_complete = plan.is_complete and may_borrow
         gap = min(self.turns * GAP_PER_TURN, LONGEST_GAP)
         plan.observed.complete_due = self._state.now + gap if is_complete else before.complete_due
-        found = {shape: reason for shape, reason in plan.reasons.items() if reason is not AHEAD}
-        plan.observed.reasons = {**({} if is_complete else before.reasons), **plan.passed_over, **found}
+        tried = (shape for shape, reason in plan.reasons.items() if reason is not AHEAD)
+        plan.observed.tried_shapes = (set() if is_complete else before.tried_shapes).union(tried, plan.passed_over)
 
     def _might_preempt(self, workload: Workload) -> bool:
-        """Return whether the workload may preempt, and has not tried since it arrived."""
+        """Return whether the workload may preempt, and none of its shape has tried lately."""
         state, plan = self._state, self._state.plan
-        has_tried = workload.shape in self._before.reasons or plan.has_had_turn(workload)
+        has_tried = workload.shape in self._before.tried_shapes or plan.has_had_turn(workload)
         return not has_tried and could_preempt(workload, state.index, state.may_stop)
 
     def _might_start(self, workload: Workload) -> bool:

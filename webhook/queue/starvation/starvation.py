@@ -4,7 +4,6 @@ Others may overtake a blocked workload until they have taken as much as it asks 
 room and quota are set aside for it.
 """
 
-import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
@@ -12,7 +11,7 @@ from webhook.model.moments import FOREVER
 from webhook.model.quantity import Amount
 from webhook.placement.clearing import clear_room
 from webhook.queue.history import Observations, StarvationTimer
-from webhook.queue.plan import AHEAD, NO_ROOM, SHORTAGES, Plan
+from webhook.queue.plan import NO_ROOM, Plan
 from webhook.queue.starvation.finishing import Finishing
 from webhook.queue.starvation.overtaking import Overtaking
 from webhook.queue.starvation.set_aside import SetAside
@@ -37,6 +36,7 @@ class Starvation:
         self._checker = set_aside.present.checker
         self._overtaken = dict(before.overtaken)
         self._timers: dict[str, StarvationTimer] = {}
+        self._blocked: dict[str, tuple[Amount, WaitReason]] = {}
         self.overtaking = Overtaking(set_aside.present)
 
     def is_starving(self, workload: Workload) -> bool:
@@ -67,6 +67,7 @@ class Starvation:
     def note_blocked(self, workload: Workload, reason: WaitReason) -> None:
         """Count how far a workload that must wait is overtaken or, if it starves already, set room aside for it."""
         if not self.is_starving(workload):
+            self._blocked[workload.starvation_key] = workload.cards, reason
             self.overtaking.note_blocked(workload, reason)
         # Setting quota and nodes aside would block the gated pods that use the ResourceQuota, which only free it by
         # running.
@@ -78,30 +79,39 @@ class Starvation:
     def note_passed_over(self, workloads: Iterable[Workload], reasons: Mapping[Hashable, WaitReason]) -> None:
         """Count how far these were overtaken, so that each gets its room as soon as it has a turn."""
         smallest = self._smallest_start()
-        for workload in workloads if smallest < math.inf else ():
+        for workload in workloads:
             self._checker.pace.spend()
-            if workload.cards > smallest and not self.is_starving(workload):
-                self.overtaking.note_blocked(workload, reasons[workload.shape])
+            if not self.is_starving(workload):
+                self._blocked[workload.starvation_key] = workload.cards, reasons[workload.shape]
+                if workload.cards > smallest:
+                    self.overtaking.note_blocked(workload, reasons[workload.shape])
 
     def note_left_out(self, plan: Plan) -> None:
-        """Stand in for the turns that a cycle leaves out when it ends early.
+        """Repeat, for the workloads that get no turn in a cycle that ends early, what came of their last turns.
 
-        Those workloads are overtaken by the smaller ones that have started, and keep what was set aside for them.
+        Those that were blocked are overtaken by the smaller ones that have started. What was set aside stays so.
         """
         lines, set_aside, named = self._index.lines, self._set_aside, self._checker.context.cluster.nodes.named
-        smallest = self._smallest_start()
-        for share in lines.by_share if smallest < math.inf else ():
-            self._checker.pace.spend(1 + len(lines.by_share[share]) // 4)
-            for head in lines.sorted_in(share).largest_first:
-                if head.cards <= smallest:
-                    break
-                if not (self.is_starving(head) or plan.has_had_turn(head)) and (lack := self._likely_lack(head)):
-                    self.overtaking.note_blocked(head, lack)
+
+        def left_out(key: str) -> Workload | None:
+            filed = lines.workloads.get(key.partition(" ")[0])
+            options = (filed.options or (filed,)) if filed and not filed.obstacle else ()
+            workload = next((option for option in options if option.starvation_key == key), None)
+            return None if workload is None or plan.has_had_turn(workload) else workload
+
+        smallest, overtaken = self._smallest_start(), self._overtaken
+        self._checker.pace.spend(len(self._before.blocked) // 8)
+        for key, (cards, reason) in self._before.blocked.items():
+            if cards > smallest and overtaken.get(key, 0) < cards and (workload := left_out(key)):
+                self.overtaking.note_blocked(workload, reason)
+        for workload in filter(None, map(left_out, self._before.kept_for)):
+            set_aside.kept_for.append(workload)
+            if workload.share.name:
+                set_aside.kept_trees.setdefault(workload.share.root.name, NO_ROOM)
         for (key, *_), names in self._before.set_aside_for:
             if (workload := lines.workloads.get(key) or lines.of_pod.get(key)) and not plan.has_had_turn(workload):
                 set_aside.nodes_for[workload] = named(names)
                 set_aside.kept_nodes |= named(names)
-        set_aside.kept_trees = dict.fromkeys(self._before.set_aside_trees, NO_ROOM) | set_aside.kept_trees
         self._timers = self._before.timers | self._timers
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
@@ -145,6 +155,8 @@ class Starvation:
         for workload, cards in self.overtaking.overtaken():
             overtaken[workload.starvation_key] = overtaken.get(workload.starvation_key, 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))
+        observed.blocked = self._blocked if plan.is_complete else self._before.blocked | self._blocked
+        observed.kept_for = tuple(workload.starvation_key for workload in self._set_aside.kept_for)
         nodes_in = self._checker.context.cluster.nodes.nodes_in
         observed.set_aside_nodes = tuple(node.name for node in nodes_in(self._set_aside.nodes))
         for workload, nodes in self._set_aside.nodes_for.items():
@@ -158,14 +170,6 @@ class Starvation:
         A pod with a `nodeName` has taken no turn, so it overtakes workloads of any size.
         """
         return 0 if self._index.started_by_name else self.overtaking.smallest_start
-
-    def _likely_lack(self, workload: Workload) -> WaitReason | None:
-        """Return what a workload without a turn lacks, or None if no start could make it wait longer."""
-        is_in_line = not (workload.share.is_held or workload.share.is_strict)
-        latest = self._before.reasons.get(workload.shape, NO_ROOM if is_in_line else AHEAD)
-        if latest.code not in (*SHORTAGES, "kept"):
-            return latest if latest.code == "resource-quota" else None
-        return self._set_aside.present.quotas.shortage(workload.pod_sets) or NO_ROOM
 
     def _lacks_quota_for_good(self, workload: Workload, timer: StarvationTimer, finishing: Finishing) -> bool:
         """Return whether the workload would lack quota even after all the pods that may yet finish had done so."""
