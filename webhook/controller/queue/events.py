@@ -1,5 +1,6 @@
 """Records on each waiting pod and workload object why it waits, at a rate that leaves room for the releases."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +22,8 @@ from webhook.quota.tree import QuotaNode
 from webhook.workloads.index import WorkloadIndex
 
 EVENTS_PER_SECOND = 50
+EVENTS_AT_ONCE = 10
+"""Events that are sent side by side cost the control plane less than those sent one by one."""
 IDLE_SECONDS = 0.1
 _PASSING = ("quota", "room", "kept", "protected", "namespace-total", "cluster-total", "backoff")
 """A workload in a busy queue goes back and forth between these reasons, so it gets an Event for each only once."""
@@ -32,6 +35,7 @@ _Notices = list[tuple[Subject, QuotaNode, WaitReason]]
 class QueueEventRecorder:
     def __init__(self, api: Api, writes: Writes) -> None:
         self._api, self.reasons = api, WaitReasonWriter(api, writes)
+        self._slots = asyncio.Semaphore(EVENTS_AT_ONCE)
         self._reported_codes: dict[str, tuple[str, ...]] = {}
         self._latest: tuple[WorkloadIndex, Plan] | None = None
 
@@ -48,6 +52,7 @@ class QueueEventRecorder:
         due_events, due_annotations = await cooperatively(partial(self._due_notices, *latest))
         if max(len(due_events), len(due_annotations)) > EVENTS_PER_SECOND:
             self._latest = self._latest or latest
+        events = []
         for subject, share, reason in due_events[:EVENTS_PER_SECOND]:
             self._reported_codes[subject.uid] = (
                 *(code for code in self._reported_codes.get(subject.uid, ()) if code in _PASSING),
@@ -55,11 +60,16 @@ class QueueEventRecorder:
             )
             where = f' in share "{share.name}"' if share.name else ""
             message = with_note(f"waiting{where}: {reason.text}", share.policy.spec.note)
-            await record_event(self._api, subject, "Queued", message, warning=reason.code in ("never", "broken"))
+            events.append(self._record(subject, message, is_warning=reason.code in ("never", "broken")))
+        await asyncio.gather(*events)
         for subject, _, reason in due_annotations[:EVENTS_PER_SECOND]:
             self.reasons.write(subject, reason)
         self.reasons.clear_left_over(EVENTS_PER_SECOND - len(due_annotations))
         return Requeue(started + 1 - monotonic())
+
+    async def _record(self, subject: Subject, message: str, is_warning: bool) -> None:
+        async with self._slots:
+            await record_event(self._api, subject, "Queued", message, warning=is_warning)
 
     def _due_notices(self, index: WorkloadIndex, plan: Plan, pause: Callable[[], None]) -> tuple[_Notices, _Notices]:
         """Return the subjects that need an Event, and those whose wait-reason annotation is due to be written."""
