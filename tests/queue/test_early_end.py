@@ -8,6 +8,7 @@ import pytest
 from tests.queue.simulation import Simulation, cohort, releases, team, victims
 from tests.queue.test_passing_over import varied_backlog
 from tests.support.builders import container, node
+from tests.support.gpu_models import asking, gpu_node, quotas_by_model
 from webhook.queue.order import early_end
 
 TEAMS = [f"team-{number}" for number in range(12)]
@@ -183,3 +184,30 @@ def test_nothing_stays_set_aside_for_a_workload_that_has_gone():
     queue.submit("small", 8)
     plan = queue.cycle(may_end_early=True)
     assert (plan.has_ended_early, plan.observed.set_aside_trees, plan.observed.set_aside_nodes) == (True, (), ())
+
+
+def test_a_cycle_that_has_more_to_start_is_not_followed_by_one_that_ends_early():
+    queue = full_pool()
+    queue.cycle()
+    assert queue.cycle(may_end_early=True, most_starts=0).has_more_to_start
+    assert queue.cycle(may_end_early=True).is_complete
+
+
+@pytest.mark.usefixtures("ends_at_once")
+def test_nodes_stay_set_aside_on_whichever_gpu_model_they_were_kept():
+    with_nodes = 0
+    for seed in range(8):
+        rng = Random(seed)
+        quotas = (quotas_by_model(H100=rng.choice((1, 4, 8)), L4=rng.choice((1, 4, 8))) for _ in "abc")
+        teams = (team(name, quotas=own) for name, own in zip("abc", quotas, strict=True))
+        hardware = [gpu_node("h", "H100", 4), gpu_node("l", "L4", 8)]
+        queue = Simulation([cohort(quotas=quotas_by_model(H100=0, L4=0)), *teams], hardware)
+        for _ in range(25):
+            queue.submit(rng.choice("abc"), times=rng.randint(1, 2), **asking(rng.choice((1, 1, 1, 2, 4))))
+            if queue.running() and rng.random() < 0.6:
+                queue.delete(rng.choice(queue.running()).key)
+            queue.settle()
+            before, after = queue.history.observed, queue.plan(may_end_early=True).observed
+            assert (after.set_aside_nodes, after.set_aside_trees) == (before.set_aside_nodes, before.set_aside_trees)
+            with_nodes += bool(before.set_aside_nodes)
+    assert with_nodes > 10

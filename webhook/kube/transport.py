@@ -97,7 +97,8 @@ class Transport:
         self._relogin_at = -math.inf
         self._relogin_lock = asyncio.Lock()
         # Watches hold their connections, so they have a pool of their own.
-        self._calls = _session(credentials, limit=64)
+        # More than the queue's writes and Events can use, so that the Lease and the ledger do not wait behind them.
+        self._calls = _session(credentials, limit=100)
         self._watches = _session(credentials, limit=0)
         # A connection keeps buffers as large as the pages that it has read, so few should read any.
         self._pages = _session(credentials, limit=0)

@@ -130,11 +130,11 @@ class Observations:
     complete_due: datetime = NEVER
     """From then on, no cycle may end early until one has given every turn."""
     tried_shapes: set[Hashable] = field(default_factory=set)
-    """The shapes that have had to wait, in the last complete cycle or since."""
+    """The shapes that have had to wait, in the last cycle that did not end early or since."""
     blocked: dict[str, tuple[Amount, WaitReason]] = field(default_factory=dict)
     """The workloads whose overtaking was counted in those cycles, each with its cards and what it lacked."""
-    kept_for: tuple[str, ...] = ()
-    """The starving workloads for which something is set aside. Like `blocked`, it has the keys of `overtaken`."""
+    kept_for: dict[str, list[str]] = field(default_factory=dict)
+    """The starving workloads for which something is kept, with their nodes. The keys are those of `overtaken`."""
 
 
 @dataclass(slots=True)

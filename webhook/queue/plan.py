@@ -17,7 +17,6 @@ from webhook.workloads.by_model import reason_on_all
 from webhook.workloads.workload import PodSet, Workload
 
 AHEAD = WaitReason("ahead", "other pods are ahead of it")
-NO_ROOM = WaitReason("room", "no node has room for it")
 ITS_TURN = WaitReason("turn", "it is its turn, and there is room")
 CLEARING = WaitReason("clearing", "its Reservation's nodes will have room once the pods that are stopping have left")
 RECLAIMING = WaitReason("reclaim", "the pods whose place it takes have to stop first")

@@ -47,12 +47,14 @@ class EarlyEnd:
     def report(self, may_borrow: bool) -> None:
         """Leave for the next cycle which shapes have been tried, and when a cycle must give every turn again."""
         plan, before = self._state.plan, self._before
-        # While a burst is gathered, a borrower's turn comes to nothing.
-        is_complete = plan.is_complete and may_borrow
-        gap = min(self.turns * GAP_PER_TURN, LONGEST_GAP)
-        plan.observed.complete_due = self._state.now + gap if is_complete else before.complete_due
+        if plan.has_ended_early or (plan.is_complete and not may_borrow):
+            # While a burst is gathered, a borrower's turn comes to nothing, so that cycle does not count as complete.
+            plan.observed.complete_due = before.complete_due
+        elif plan.is_complete:
+            plan.observed.complete_due = self._state.now + min(self.turns * GAP_PER_TURN, LONGEST_GAP)
         tried = (shape for shape, reason in plan.reasons.items() if reason is not AHEAD)
-        plan.observed.tried_shapes = (set() if is_complete else before.tried_shapes).union(tried, plan.passed_over)
+        earlier = before.tried_shapes if plan.has_ended_early else set()
+        plan.observed.tried_shapes = earlier.union(tried, plan.passed_over)
 
     def _might_preempt(self, workload: Workload) -> bool:
         """Return whether the workload may preempt, and none of its shape has tried lately."""

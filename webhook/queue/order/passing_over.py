@@ -7,12 +7,12 @@ from collections.abc import Hashable
 from datetime import datetime
 from typing import NamedTuple
 
-from webhook.queue.plan import NO_ROOM
 from webhook.queue.state import CycleState
 from webhook.quota.charged import WaitReason
 from webhook.workloads.demand import Demand
 from webhook.workloads.workload import Workload
 
+_NO_ROOM = WaitReason("room", "no node has room for it")
 _NO_QUOTA = WaitReason("quota", "a workload ahead of it asks for no more, and lacks quota")
 _SHORT_OF_QUOTA = ("quota", "protected", "namespace-total", "cluster-total")
 
@@ -42,7 +42,7 @@ class BlockedWorkloads:
         elif reason.code == "kept":
             blocked = _Blocked(demand, reason, workload.gone_by(self._state.now))
         elif reason.code == "room" and workload.share.spec.when_no_room != "Release":
-            blocked = _Blocked(demand, NO_ROOM, None)
+            blocked = _Blocked(demand, _NO_ROOM, None)
         else:
             return
         self._by_family.setdefault(demand.family, []).append(blocked)

@@ -176,6 +176,15 @@ class SetAside:
                 quotas.totals.add(pod_set)
             self.book_creations(workload)
 
+    def keep_as_before(self, workload: Workload, nodes: NodeSet) -> None:
+        """Record what an earlier cycle has kept for a workload that has had no turn. Call this after the turns."""
+        self.kept_for.append(workload)
+        if workload.share.name:
+            self.kept_trees.setdefault(workload.share.root.name, self._kept_reason)
+        if nodes:
+            self.kept_nodes |= nodes
+            self.nodes_for[workload] = nodes
+
     def resource_quota_shortage(self, workload: Workload, freed: Booked | None = None) -> WaitReason | None:
         """Return why the workload's pods could not be created even with what is `freed`, or None if they could."""
         if workload.stage != "suspended" or not (workload.share.name or workload.first.placement):

@@ -11,7 +11,7 @@ from webhook.model.moments import FOREVER
 from webhook.model.quantity import Amount
 from webhook.placement.clearing import clear_room
 from webhook.queue.history import Observations, StarvationTimer
-from webhook.queue.plan import NO_ROOM, Plan
+from webhook.queue.plan import Plan
 from webhook.queue.starvation.finishing import Finishing
 from webhook.queue.starvation.overtaking import Overtaking
 from webhook.queue.starvation.set_aside import SetAside
@@ -104,14 +104,9 @@ class Starvation:
         for key, (cards, reason) in self._before.blocked.items():
             if cards > smallest and overtaken.get(key, 0) < cards and (workload := left_out(key)):
                 self.overtaking.note_blocked(workload, reason)
-        for workload in filter(None, map(left_out, self._before.kept_for)):
-            set_aside.kept_for.append(workload)
-            if workload.share.name:
-                set_aside.kept_trees.setdefault(workload.share.root.name, NO_ROOM)
-        for (key, *_), names in self._before.set_aside_for:
-            if (workload := lines.workloads.get(key) or lines.of_pod.get(key)) and not plan.has_had_turn(workload):
-                set_aside.nodes_for[workload] = named(names)
-                set_aside.kept_nodes |= named(names)
+        for key, names in self._before.kept_for.items():
+            if workload := left_out(key):
+                set_aside.keep_as_before(workload, named(names))
         self._timers = self._before.timers | self._timers
 
     def set_aside_for(self, workload: Workload, why: str) -> None:
@@ -155,9 +150,11 @@ class Starvation:
         for workload, cards in self.overtaking.overtaken():
             overtaken[workload.starvation_key] = overtaken.get(workload.starvation_key, 0) + cards
         observed.overtaken, observed.set_aside_trees = overtaken, tuple(sorted(self._set_aside.kept_trees))
-        observed.blocked = self._blocked if plan.is_complete else self._before.blocked | self._blocked
-        observed.kept_for = tuple(workload.starvation_key for workload in self._set_aside.kept_for)
+        observed.blocked = self._before.blocked | self._blocked if plan.has_ended_early else self._blocked
         nodes_in = self._checker.context.cluster.nodes.nodes_in
+        for workload in self._set_aside.kept_for:
+            nodes = self._set_aside.nodes_for.get(workload, 0)
+            observed.kept_for[workload.starvation_key] = [node.name for node in nodes_in(nodes)]
         observed.set_aside_nodes = tuple(node.name for node in nodes_in(self._set_aside.nodes))
         for workload, nodes in self._set_aside.nodes_for.items():
             keys = [workload.id] if workload.owner else [pod_set.pod.key for pod_set in workload.pod_sets]
