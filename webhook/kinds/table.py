@@ -65,11 +65,9 @@ class PolicyKind:
     """Returns the status fields behind those columns, where no controller reports them."""
     mutate: Mapping[str, Mutator] = field(default_factory=dict)
     """The mutator for each kind of new object."""
-    mutates: Callable[[Any], bool] = lambda spec: True
-    """Returns whether a policy with this spec needs the mutators."""
     validate: Mapping[Trigger, tuple[Validator, ...]] = field(default_factory=dict)
-    needs_validator: Mapping[Validator, Callable[[Any], bool]] = field(default_factory=dict)
-    """For a validator that only some policies need, whether one with this spec does."""
+    only_if: Mapping[Mutator | Validator, Callable[[Any], bool]] = field(default_factory=dict)
+    """For a mutator or validator that only some policies need, whether one with this spec does."""
     review: PolicyReviewer | None = None
     """Warns about a policy of this kind that is being applied. It runs for the first one too."""
     default_claim: ClaimDefaulter | None = None
@@ -86,7 +84,6 @@ _KINDS = (
         DeviceLimit,
         "devicelimits",
         mutate={"Pod": runtime.mutate},
-        mutates=runtime.is_limited,
         columns={
             "Per-Container": ".spec.maxPerContainer",
             "Per-Pod": ".spec.maxPerPod",
@@ -104,7 +101,7 @@ _KINDS = (
             "template-edit": (caps.validate_template_edit, runtime.validate, rollout.validate),
             "stored": (caps.validate, runtime.validate, totals_admission.validate_stored),
         },
-        needs_validator={runtime.validate: runtime.is_limited},
+        only_if={runtime.mutate: runtime.is_limited, runtime.validate: runtime.is_limited},
         review=review_limit,
         permits_claim=totals_admission.permits_claim,
         indexes=(LimitUsageIndex,),
@@ -216,17 +213,15 @@ def kinds_in(policies: Policies) -> list[PolicyKind]:
 
 @lru_cache(maxsize=8)
 def validators_in(policies: Policies, trigger: Trigger) -> list[Validator]:
-    needed = (
-        rule
-        for kind in kinds_in(policies)
-        for rule in kind.validate.get(trigger, ())
-        if rule not in kind.needs_validator
-        or any(kind.needs_validator[rule](policy.spec) for policy in policies.of(kind.spec))
-    )
-    return list(dict.fromkeys(needed))
+    rules = ((kind, rule) for kind in kinds_in(policies) for rule in kind.validate.get(trigger, ()))
+    return list(dict.fromkeys(rule for kind, rule in rules if _is_needed(rule, kind, policies)))
 
 
 @lru_cache(maxsize=8)
 def mutators_in(policies: Policies, object_kind: str) -> list[Mutator]:
-    kinds = (kind for kind in kinds_in(policies) if any(kind.mutates(policy.spec) for policy in policies.of(kind.spec)))
-    return list(dict.fromkeys(kind.mutate[object_kind] for kind in kinds if object_kind in kind.mutate))
+    rules = ((kind, kind.mutate[object_kind]) for kind in kinds_in(policies) if object_kind in kind.mutate)
+    return list(dict.fromkeys(rule for kind, rule in rules if _is_needed(rule, kind, policies)))
+
+
+def _is_needed(rule: Mutator | Validator, kind: PolicyKind, policies: Policies) -> bool:
+    return rule not in kind.only_if or any(kind.only_if[rule](policy.spec) for policy in policies.of(kind.spec))
