@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 
+from webhook.model.budget import paced
 from webhook.queue.order.early_end import EarlyEnd
 from webhook.queue.order.model_choice import best_option, borrows
 from webhook.queue.order.passing_over import BlockedWorkloads
@@ -75,7 +76,8 @@ def serve_in_fair_order(
     Workloads of one shape stand in one line and fit or fail alike, so the rest of a line is skipped once one fails.
     """
     plan, served_first = state.plan, len(turns.admitted)
-    lines = {share: state.index.lines.sorted_in(share).in_order for share in state.index.lines.by_share}
+    shares = paced(state.index.lines.by_share, state.pace.pause)
+    lines = {share: state.index.lines.sorted_in(share).in_order for share in shares}
     past_use = PastUse(state.cluster.past_usage, state.now)
     blocked = BlockedWorkloads(state)
     order = Tournament(

@@ -3,8 +3,8 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple
 
 from webhook.quota.gpu_models import GpuModels
 from webhook.quota.tree import QuotaNode
@@ -14,11 +14,17 @@ from webhook.workloads.workload import Workload
 _SORT_KEY = attrgetter("sort_key")
 
 
-class SortedLines(NamedTuple):
-    in_order: list[list[Workload]]
-    """The lines of one share, in the order of their first workloads."""
-    smallest: list[Workload]
-    """In each family of similar workloads, the first workload with the fewest cards."""
+class SortedLines:
+    """The lines of one share as they are now, in the order of their first workloads."""
+
+    def __init__(self, lines: Iterable[list[Workload]]) -> None:
+        self.in_order = sorted(lines, key=lambda line: line[0].sort_key)
+
+    @cached_property
+    def smallest(self) -> list[Workload]:
+        """Return, for each family of similar workloads, the first workload with the fewest cards."""
+        heads = sorted((line[0] for line in self.in_order), key=attrgetter("cards"), reverse=True)
+        return list({head.demand.family if head.demand else head.shape: head for head in heads}.values())
 
 
 class Lines:
@@ -66,12 +72,9 @@ class Lines:
         _unlink_options(filed)
 
     def sorted_in(self, share: QuotaNode) -> SortedLines:
-        """Return the share's lines in the orders that a cycle needs. They are sorted again only after a change."""
+        """Return the share's lines in order. They are sorted again only after a change."""
         if share not in self._sorted:
-            in_order = sorted(self.by_share[share].values(), key=lambda line: line[0].sort_key)
-            heads = sorted((line[0] for line in in_order), key=attrgetter("cards"), reverse=True)
-            by_family = {head.demand.family if head.demand else head.shape: head for head in heads}
-            self._sorted[share] = SortedLines(in_order, list(by_family.values()))
+            self._sorted[share] = SortedLines(self.by_share[share].values())
         return self._sorted[share]
 
     def close(self) -> None:
