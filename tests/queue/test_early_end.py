@@ -85,6 +85,15 @@ def large_pod_behind_a_stream():
     return queue, running, large
 
 
+def starving_large_pod():
+    queue, running, large = large_pod_behind_a_stream()
+    for key in running[:6]:
+        queue.delete(key)
+        queue.submit("small")
+        queue.step()
+    return queue, large
+
+
 @pytest.mark.usefixtures("ends_at_once")
 def test_a_workload_without_a_turn_is_overtaken_all_the_same():
     queue, running, large = large_pod_behind_a_stream()
@@ -99,11 +108,7 @@ def test_a_workload_without_a_turn_is_overtaken_all_the_same():
 
 @pytest.mark.usefixtures("ends_at_once")
 def test_what_is_set_aside_outlasts_a_cycle_that_ends_before_that_turn():
-    queue, running, _ = large_pod_behind_a_stream()
-    for key in running[:6]:
-        queue.delete(key)
-        queue.submit("small", 1)
-        queue.step()
+    queue, _ = starving_large_pod()
     before = queue.history.observed
     assert before.set_aside_nodes == ("node",)
     plan = queue.cycle(may_end_early=True)
@@ -174,11 +179,7 @@ def test_the_workload_behind_an_alike_one_in_back_off_is_the_one_that_is_overtak
 
 @pytest.mark.usefixtures("ends_at_once")
 def test_nothing_stays_set_aside_for_a_workload_that_has_gone():
-    queue, running, large = large_pod_behind_a_stream()
-    for key in running[:6]:
-        queue.delete(key)
-        queue.submit("small")
-        queue.step()
+    queue, large = starving_large_pod()
     assert queue.history.observed.set_aside_trees == ("root",)
     queue.delete(large)
     queue.submit("small", 8)

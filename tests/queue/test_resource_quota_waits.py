@@ -271,20 +271,12 @@ def test_a_long_first_stage_keeps_the_resource_quota_only_as_long_as_its_room():
 
 
 def test_a_pod_is_not_released_in_the_cycle_that_suspends_its_job():
-    def note_use(pods):
-        hard = {"hard": {"pods": 1}}
-        status = hard | {"used": {"pods": pods}}
-        metadata = {"namespace": "a", "name": "pods"}
-        queue.api.put(
-            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": hard, "status": status}
-        )
-
     queue = Simulation([cohort(), team("a", 8)], [node(gpus=8)])
-    note_use(0)
+    set_resource_quota(queue, 1)
     later = queue.submit_job("a", name="later")
     queue.cycle()
     queue.create_pods(later, 1)
-    note_use(1)
+    set_resource_quota(queue, 1)
     queue.submit_job("a", name="ahead", template={"priority": 10})
     plan = queue.plan()
     assert [requeue.stop.owner.name for requeue in plan.requeues] == ["later"]
